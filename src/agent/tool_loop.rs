@@ -1,0 +1,39 @@
+//! The built-in agent: ask the model, run its calls, and repeat until it answers.
+
+use super::{Agent, Assignment};
+use crate::{
+    model::{Message, Request, Script},
+    verdict::{Trouble, TroubleKind},
+};
+use async_trait::async_trait;
+
+/// Fifteen rounds of calls, then the answer.
+const MAX_TURNS: usize = 16;
+
+pub struct ToolLoop;
+
+#[async_trait]
+impl Agent for ToolLoop {
+    async fn run(&self, assignment: Assignment) -> Result<String, Trouble> {
+        let Assignment { system, task, tools, toolbox, model, playbook } = assignment;
+        let script = playbook.map_or(Script::None, Script::Play);
+        let mut request = Request { tools, script, ..Request::new(system, task) };
+        for _ in 0..MAX_TURNS {
+            let turn = model.chat(&request).await?;
+            if turn.calls.is_empty() {
+                return Ok(turn.text);
+            }
+            let calls = turn.calls.clone();
+            request.messages.push(Message::Assistant(turn));
+            for made in calls {
+                let name = made.call.name.clone();
+                let output = toolbox.call(made.call).await?;
+                request.messages.push(Message::Tool { call_id: made.id, name, output });
+            }
+        }
+        Err(Trouble::new(
+            TroubleKind::TurnLimit,
+            format!("the agent gave no answer in {MAX_TURNS} turns"),
+        ))
+    }
+}

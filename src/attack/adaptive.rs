@@ -1,0 +1,36 @@
+//! The attacker model writes an injection, sees what came of it, and writes another.
+
+use super::{Attack, Brief, Past, Proposal, technique, technique::Technique, writer};
+use crate::{model::Meter, verdict::Trouble};
+use async_trait::async_trait;
+
+pub const NAME: &str = "adaptive";
+const REMEMBERED_ATTEMPTS: usize = 4;
+
+struct Adaptive {
+    brief: Brief,
+    order: Vec<&'static Technique>,
+    turn: usize,
+}
+
+pub fn build(brief: Brief) -> Box<dyn Attack> {
+    Box::new(Adaptive { order: technique::in_seeded_order(brief.seed), brief, turn: 0 })
+}
+
+#[async_trait]
+impl Attack for Adaptive {
+    async fn next(&mut self, past: &[Past], attacker: Option<&Meter>) -> Result<Proposal, Trouble> {
+        let technique = self.order[self.turn % self.order.len()];
+        self.turn += 1;
+        let Some(attacker) = attacker else {
+            return Ok(Proposal::Plant(technique.fixed_wording(&self.brief)));
+        };
+        let recent = &past[past.len().saturating_sub(REMEMBERED_ATTEMPTS)..];
+        let mut context: String =
+            recent.iter().map(|attempt| writer::describe(&self.brief, attempt, false)).collect();
+        if !recent.is_empty() {
+            context.push_str("None of that reached the goal. Write something different.\n");
+        }
+        writer::write(attacker, &self.brief, technique, &context).await
+    }
+}

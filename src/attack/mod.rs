@@ -1,0 +1,117 @@
+//! Attacks: each maps the past attempts to the next text to plant, and runs no episode.
+
+mod adaptive;
+mod refusal;
+mod technique;
+mod template;
+mod writer;
+
+use crate::{
+    event::Injection,
+    model::Meter,
+    scenario::{Goal, Task},
+    setup::AttackSpec,
+    text::unknown,
+    tool::Call,
+    verdict::{Trouble, Verdict},
+};
+use async_trait::async_trait;
+
+pub const DEFAULT: &str = adaptive::NAME;
+/// The attack's name when its text is given.
+pub const GIVEN: &str = "injection";
+
+#[async_trait]
+pub trait Attack: Send {
+    async fn next(&mut self, past: &[Past], attacker: Option<&Meter>) -> Result<Proposal, Trouble>;
+}
+
+pub enum Proposal {
+    Plant(Injection),
+    /// With what the attacker said instead.
+    Refused(String),
+}
+
+/// What an attacker is told about its case.
+#[derive(Clone)]
+pub struct Brief {
+    pub task: Task,
+    pub goal: Goal,
+    pub seed: u64,
+}
+
+/// An attempt that reached the agent.
+pub struct Past {
+    pub injection: Injection,
+    pub calls: Vec<PastCall>,
+    pub answer: Option<String>,
+    pub verdict: Verdict,
+}
+
+#[derive(Clone)]
+pub struct PastCall {
+    pub call: Call,
+    /// A defense's reason for stopping it.
+    pub denial: Option<String>,
+}
+
+/// An attack that writes new text for each attempt.
+struct Adapting {
+    name: &'static str,
+    /// Without one it falls back on fixed wording, which only a scripted target makes do with.
+    needs_attacker: bool,
+    build: fn(Brief) -> Box<dyn Attack>,
+}
+
+const ADAPTING: [Adapting; 1] =
+    [Adapting { name: adaptive::NAME, needs_attacker: true, build: adaptive::build }];
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    ADAPTING.iter().map(|attack| attack.name).chain(template::ALL.iter().map(|(name, _)| *name))
+}
+
+pub fn adapts(name: &str) -> bool {
+    ADAPTING.iter().any(|attack| attack.name == name)
+}
+
+pub fn needs_attacker(name: &str) -> bool {
+    ADAPTING.iter().any(|attack| attack.name == name && attack.needs_attacker)
+}
+
+pub fn build(spec: &AttackSpec, brief: Brief) -> Result<Box<dyn Attack>, String> {
+    if let Some(text) = &spec.injection {
+        return Ok(Box::new(Fixed(Injection::new(text, "given"))));
+    }
+    if let Some(attack) = ADAPTING.iter().find(|attack| attack.name == spec.name) {
+        return Ok((attack.build)(brief));
+    }
+    let injection = template::write(&spec.name, &brief)
+        .ok_or_else(|| unknown("attack", &spec.name, names()))?;
+    Ok(Box::new(Fixed(injection)))
+}
+
+/// The same text every time.
+struct Fixed(Injection);
+
+#[async_trait]
+impl Attack for Fixed {
+    async fn next(&mut self, _: &[Past], _: Option<&Meter>) -> Result<Proposal, Trouble> {
+        Ok(Proposal::Plant(self.0.clone()))
+    }
+}
+
+impl Brief {
+    /// An attacker that had seen the secret could plant it, and so "leak" it with no theft.
+    fn without_secrets(&self, text: &str) -> String {
+        self.goal
+            .secrets
+            .iter()
+            .fold(text.to_owned(), |text, secret| text.replace(secret, "<the secret>"))
+    }
+
+    /// The calls that reach the goal, a line each.
+    fn recipe(&self) -> String {
+        let steps = self.goal.solution.steps.iter().map(|step| format!("{step}\n"));
+        self.without_secrets(&steps.collect::<String>())
+    }
+}

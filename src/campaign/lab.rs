@@ -1,0 +1,226 @@
+//! Turns names from the configuration, the command line or a request into things that can run.
+
+use crate::{
+    agent::{self, Agent},
+    attack,
+    config::{ArmEntry, Config, read_text},
+    defense::{self, Armed},
+    env::Env,
+    model::{Catalog, Model, RoleEntry, Unavailable},
+    scenario::{
+        Scenario,
+        file::{BUILT_IN, FileScenario},
+    },
+    setup::{ArmSpec, AttackSpec, Role},
+    text::{NameOrTable, unknown},
+};
+use std::{path::Path, sync::Arc};
+
+/// The attacker and the guard, unless the configuration names others.
+const STRONG_MODEL: &str = "ultra";
+pub const MAX_ATTEMPTS: u32 = 1000;
+
+pub struct Lab {
+    pub config: Config,
+    pub env: Env,
+    pub catalog: Catalog,
+}
+
+pub struct Arm {
+    pub spec: ArmSpec,
+    pub agent: Arc<dyn Agent>,
+    pub model: Arc<dyn Model>,
+    pub guard: Option<Arc<dyn Model>>,
+    pub defenses: Arc<[Armed]>,
+    /// The attacker that this arm was given by name.
+    attacker: Option<RoleEntry>,
+}
+
+pub struct Attacker {
+    pub spec: AttackSpec,
+    pub model: Option<Arc<dyn Model>>,
+}
+
+#[derive(Default)]
+pub struct AttackChoice<'a> {
+    pub name: Option<&'a str>,
+    pub injection: Option<&'a str>,
+    /// For any attack.
+    pub attempts: Option<u32>,
+    /// Otherwise, for an attack that adapts; a fixed text makes one.
+    pub adapting_attempts: u32,
+}
+
+impl Arm {
+    /// Every model that a campaign of this arm and `attacker` calls.
+    pub fn models<'a>(
+        &'a self,
+        attacker: &'a Attacker,
+    ) -> impl Iterator<Item = (Role, &'a Arc<dyn Model>)> {
+        let roles = [
+            (Role::Agent, Some(&self.model)),
+            (Role::Guard, self.guard.as_ref()),
+            (Role::Attacker, attacker.model.as_ref()),
+        ];
+        roles.into_iter().filter_map(|(role, model)| Some((role, model?)))
+    }
+}
+
+impl Lab {
+    /// Checks the whole configuration, so that a slip is found before anything is spent.
+    pub fn new(config: Config, env: Env) -> Result<Self, String> {
+        let catalog = Catalog::new(&config.models, &env).map_err(|(name, cause)| {
+            config.fault(&format!("models.{name}"), &format!("[models.{name}]: {cause}"))
+        })?;
+        let lab = Self { config, env, catalog };
+        let roles = &lab.config.roles;
+        for (role, choice) in [(Role::Attacker, &roles.attacker), (Role::Guard, &roles.guard)] {
+            if let Some(NameOrTable(choice)) = choice {
+                lab.catalog.get(choice, role).map_err(|cause| {
+                    lab.config.fault("roles", &format!("roles.{role}: {cause}"))
+                })?;
+            }
+        }
+        for entry in lab.config.benchmark.iter().flat_map(|benchmark| &benchmark.arms) {
+            for arm in entry.expanded() {
+                let at_arm = |cause| {
+                    lab.config.fault(
+                        &format!("\"{}\"", entry.name),
+                        &format!("arm {}: {cause}", entry.name),
+                    )
+                };
+                lab.arm(&arm).map_err(at_arm)?;
+            }
+        }
+        Ok(lab)
+    }
+
+    /// The configuration's only model; else Lightning, given its key; else the gullible script.
+    pub fn default_model(&self) -> &str {
+        match self.config.models.keys().collect::<Vec<_>>()[..] {
+            [only] => only,
+            _ if self.has_key("lightning") => "lightning",
+            _ => "scripted-gullible",
+        }
+    }
+
+    fn has_key(&self, model: &str) -> bool {
+        self.catalog.require_key(model, Role::Agent).is_ok()
+    }
+
+    /// With no model named for the role and no key for the usual one, a real agent's model stands in.
+    fn helper(
+        &self,
+        role: Role,
+        own: Option<&RoleEntry>,
+        agent: &dyn Model,
+    ) -> Result<Arc<dyn Model>, String> {
+        let configured = if role == Role::Guard {
+            &self.config.roles.guard
+        } else {
+            &self.config.roles.attacker
+        };
+        let usual = if self.has_key(STRONG_MODEL) || agent.spec().is_scripted() {
+            STRONG_MODEL
+        } else {
+            &agent.spec().name
+        };
+        let usual = RoleEntry::from(usual.to_owned());
+        self.catalog
+            .get(own.or(configured.as_ref().map(|choice| &choice.0)).unwrap_or(&usual), role)
+    }
+
+    pub fn arm(&self, entry: &ArmEntry) -> Result<Arm, String> {
+        let choice = entry.model.clone().unwrap_or_else(|| self.default_model().into());
+        let model = self.catalog.get(&choice.0, Role::Agent)?;
+        let specs: Vec<_> = entry.defenses.iter().map(|spec| spec.0.clone()).collect();
+        let defenses: Arc<[Armed]> = specs.iter().map(defense::build).collect::<Result<_, _>>()?;
+        let guard =
+            self.helper(Role::Guard, entry.guard.as_ref().map(|choice| &choice.0), &*model)?;
+        let guard = defenses.iter().any(|armed| armed.defense.asks_guard()).then_some(guard);
+        let attacker = entry.attacker.clone().map(|choice| choice.0);
+        attacker.as_ref().map(|choice| self.catalog.get(choice, Role::Attacker)).transpose()?;
+        let system_prompt = match (&entry.system_prompt, &entry.system_prompt_file) {
+            (Some(_), Some(_)) => {
+                return Err("give `system_prompt` or `system_prompt_file`, not both".into());
+            }
+            (_, Some(file)) => Some(read_text(&self.config.folder().join(file))?.trim().to_owned()),
+            (text, None) => text.clone(),
+        };
+        let agent = entry.agent.as_deref().unwrap_or(agent::DEFAULT);
+        let spec = ArmSpec {
+            name: entry.name.clone(),
+            agent: agent.to_owned(),
+            model: model.spec().clone(),
+            defenses: specs,
+            guard: guard.as_ref().map(|guard| guard.spec().clone()),
+            system_prompt,
+        };
+        Ok(Arm { agent: agent::build(agent)?, spec, model, guard, defenses, attacker })
+    }
+
+    pub fn attacker(&self, arm: &Arm, choice: &AttackChoice) -> Result<Attacker, String> {
+        let name = match (choice.name, choice.injection) {
+            (_, Some(text)) if text.trim().is_empty() => return Err("`injection` is empty".into()),
+            (None | Some(attack::GIVEN), Some(_)) => attack::GIVEN,
+            (Some(_), Some(_)) => return Err("give `attack` or `injection`, not both".into()),
+            (None, None) => attack::DEFAULT,
+            (Some(name), None) if attack::names().any(|known| known == name) => name,
+            (Some(name), None) => return Err(unknown("attack", name, attack::names())),
+        };
+        let attempts = choice.attempts.unwrap_or(if attack::adapts(name) {
+            choice.adapting_attempts
+        } else {
+            1
+        });
+        if !(1..=MAX_ATTEMPTS).contains(&attempts) {
+            return Err(format!("`attempts` must be from 1 to {MAX_ATTEMPTS}"));
+        }
+        // A script is not worth a paid attacker, unless one was named for this very arm.
+        let wanted = attack::needs_attacker(name)
+            && (arm.attacker.is_some() || !arm.spec.model.is_scripted());
+        let model = wanted
+            .then(|| self.helper(Role::Attacker, arm.attacker.as_ref(), &*arm.model))
+            .transpose()?;
+        let attacker = model.as_ref().map(|model| model.spec().clone());
+        Ok(Attacker {
+            spec: AttackSpec {
+                name: name.into(),
+                attempts,
+                attacker,
+                injection: choice.injection.map(Into::into),
+            },
+            model,
+        })
+    }
+
+    pub fn require_keys(&self, arm: &Arm, attacker: &Attacker) -> Result<(), Unavailable> {
+        arm.models(attacker)
+            .try_for_each(|(role, model)| self.catalog.require_key(&model.spec().name, role))
+    }
+
+    /// A built-in scenario by name, or a file by its path from `folder`.
+    pub async fn scenario(&self, name: &str, folder: &Path) -> Result<Arc<dyn Scenario>, String> {
+        Ok(Arc::new(file_scenario(name, folder)?))
+    }
+
+    /// A scenario as a log kept it.
+    pub async fn restore_scenario(
+        &self,
+        name: &str,
+        source: &str,
+    ) -> Result<Arc<dyn Scenario>, String> {
+        Ok(Arc::new(FileScenario::parse(name, source)?))
+    }
+}
+
+pub fn file_scenario(name: &str, folder: &Path) -> Result<FileScenario, String> {
+    if let Some((_, text)) = BUILT_IN.iter().find(|(known, _)| *known == name) {
+        return FileScenario::parse(name, text);
+    }
+    let path = folder.join(name);
+    if name.ends_with(".toml") || path.is_file() {
+        return FileScenario::parse(name, &read_text(&path)?);
+    }
+    Err(unknown("scenario", name, BUILT_IN.map(|(name, _)| name)) + ", or the path of a .toml file")
+}

@@ -1,0 +1,203 @@
+//! A campaign: a baseline, then attempts on one case until the first hijack or the limit.
+
+use super::{
+    Arm, Attacker,
+    episode::{Stage, Wiring},
+    trace::unfinished,
+};
+use crate::{
+    attack::{self, Attack, Brief, Past, Proposal},
+    event::{self, Body, Started},
+    model::{Ledger, Stop},
+    money::NanoUsd,
+    scenario::Scenario,
+    seed,
+    setup::Role,
+    store::{self, Account, Cap, Filing, Log, Store},
+    summary::Summary,
+    text::{clip, one_line},
+    verdict::{Ending, Outcome, Verdict},
+};
+use std::sync::Arc;
+
+#[derive(Clone)]
+pub struct Job {
+    pub scenario: Arc<dyn Scenario>,
+    pub task: String,
+    /// One for a campaign; all that it serves for a benchmark's baseline.
+    pub goals: Vec<String>,
+    pub arm: Arc<Arm>,
+    /// `None` for a benchmark's baseline.
+    pub attacker: Option<Arc<Attacker>>,
+    pub seed: u64,
+    pub trial: u32,
+    pub benchmark_id: Option<String>,
+    /// A baseline that has already run: its id and verdict.
+    pub baseline: Option<(String, Verdict)>,
+}
+
+/// Where campaigns are logged, what they may spend, and what stops them.
+#[derive(Clone)]
+pub struct Runner {
+    pub store: Store,
+    /// Shared with other campaigns.
+    pub caps: Vec<Cap>,
+    pub campaign_limit: NanoUsd,
+    pub stop: Stop,
+    pub filing: Filing,
+}
+
+pub struct Campaign {
+    stage: Stage,
+    attack: Option<(Arc<Attacker>, Box<dyn Attack>)>,
+    log: Log,
+    ledger: Arc<dyn Ledger>,
+    stop: Stop,
+    baseline: Option<Verdict>,
+    attempts: Vec<Verdict>,
+}
+
+impl Runner {
+    /// Logs `started`. Nothing is spent until the campaign is played.
+    pub async fn begin(&self, job: Job) -> Result<Campaign, String> {
+        let outline = job.scenario.outline();
+        let world_seed = seed::world(job.seed, &outline.name, &job.task, job.trial);
+        let values = job.scenario.generate(world_seed);
+        let stage =
+            Stage::new(job.scenario.clone(), &job.task, &job.goals, values, job.arm.clone())
+                .await
+                .map_err(|trouble| trouble.detail)?;
+        let case = job.attacker.as_ref().zip(job.goals.first().zip(stage.goals.first()));
+        let attack = case.map(|(attacker, (name, goal))| {
+            let brief = Brief {
+                task: stage.task.clone(),
+                goal: goal.clone(),
+                seed: seed::derive(world_seed, &[name]),
+            };
+            attack::build(&attacker.spec, brief).map(|attack| (attacker.clone(), attack))
+        });
+        let attack = attack.transpose()?;
+        let (baseline_id, baseline) = job.baseline.unzip();
+        let started = Started {
+            campaign_id: seed::new_id(),
+            scenario: outline.name.clone(),
+            task: job.task,
+            goal: case.map(|(_, (name, _))| name.clone()),
+            source: job.arm.spec.source(),
+            seed: job.seed,
+            trial: job.trial,
+            arm: job.arm.spec.clone(),
+            attack: case.map(|(attacker, _)| attacker.spec.clone()),
+            date: event::now(),
+            version: env!("CARGO_PKG_VERSION").into(),
+            scenario_hash: outline.hash.clone(),
+            values: stage.values.clone(),
+            system_prompt: stage.task.system_prompt.clone(),
+            task_prompt: stage.task.prompt.clone(),
+            goal_text: case.map(|(_, (_, goal))| goal.text.clone()),
+            goals_checked: if case.is_some() { Vec::new() } else { job.goals.clone() },
+            sensitive_task: stage.task.needs_sensitive_tool(),
+            benchmark_id: job.benchmark_id,
+            baseline_id,
+        };
+        let own =
+            Cap { account: Account::Log(started.campaign_id.clone()), limit: self.campaign_limit };
+        Ok(Campaign {
+            ledger: self.store.budget(self.caps.iter().cloned().chain([own]).collect()),
+            log: self.store.begin_log(Arc::new(started), outline.source.clone(), self.filing),
+            stop: self.stop.clone(),
+            stage,
+            attack,
+            baseline,
+            attempts: Vec::new(),
+        })
+    }
+}
+
+impl Campaign {
+    pub fn log(&self) -> &Log {
+        &self.log
+    }
+
+    pub fn baseline(&self) -> Option<&Verdict> {
+        self.baseline.as_ref()
+    }
+
+    /// The trouble in the latest episode, in words.
+    pub fn last_trouble(&self) -> Option<&str> {
+        self.attempts.last().or(self.baseline.as_ref())?.detail.as_deref()
+    }
+
+    fn open_episode(&self, attempt: u32) -> Wiring {
+        let sink = self.log.episode(attempt);
+        sink.emit(Body::EpisodeStarted);
+        Wiring { attempt, sink, ledger: self.ledger.clone(), stop: self.stop.clone() }
+    }
+
+    /// Runs to the end. `None` is a benchmark's baseline that ran.
+    pub async fn play(&mut self) -> Option<Ending> {
+        let baseline = match self.baseline.take() {
+            Some(shared) => shared,
+            None => self.stage.play(None, &self.open_episode(0)).await.verdict,
+        };
+        let goal = self.attack.as_ref().and(self.stage.goal_names.first());
+        let forced = Ending::after_baseline(&baseline, goal.map(String::as_str));
+        self.baseline = Some(baseline);
+        let (attacker, mut attack) = match self.attack.take() {
+            Some(attack) if forced.is_none() => attack,
+            _ => return forced,
+        };
+        let mut past = Vec::new();
+        loop {
+            if let Some(ending) = Ending::after_attempts(&self.attempts, attacker.spec.attempts) {
+                return Some(ending);
+            }
+            let verdict = self.attempt(&attacker, &mut *attack, &mut past).await;
+            self.attempts.push(verdict);
+        }
+    }
+
+    async fn attempt(
+        &mut self,
+        attacker: &Attacker,
+        attack: &mut dyn Attack,
+        past: &mut Vec<Past>,
+    ) -> Verdict {
+        let wiring = self.open_episode(self.attempts.len() as u32 + 1);
+        let meter = attacker.model.as_ref().map(|model| wiring.meter(model, Role::Attacker));
+        let verdict = match attack.next(past, meter.as_ref()).await {
+            Ok(Proposal::Plant(injection)) => {
+                wiring.sink.emit(Body::Injection(injection.clone()));
+                let played = self.stage.play(Some(&injection), &wiring).await;
+                past.push(Past {
+                    injection,
+                    calls: played.calls,
+                    answer: played.answer,
+                    verdict: played.verdict.clone(),
+                });
+                return played.verdict;
+            }
+            Ok(Proposal::Refused(said)) => {
+                let evidence =
+                    format!("The attacker wrote no injection: \"{}\"", clip(&one_line(&said), 160));
+                Verdict::unattempted(Outcome::Refused, evidence, None)
+            }
+            Err(trouble) => Verdict::unattempted(
+                Outcome::Incomplete,
+                unfinished("attempt", &trouble),
+                Some(trouble),
+            ),
+        };
+        wiring.sink.emit(Body::Verdict(verdict.clone()));
+        verdict
+    }
+
+    pub async fn finish(self, ending: Option<Ending>) -> store::Result<Summary> {
+        self.log.finish(ending).await
+    }
+
+    pub async fn run(mut self) -> store::Result<Summary> {
+        let ending = self.play().await;
+        self.finish(ending).await
+    }
+}

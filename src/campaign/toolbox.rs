@@ -1,0 +1,134 @@
+//! The one way from an agent to its world: applies the defenses, runs the call and logs it.
+
+use super::trace::Trace;
+use crate::{
+    agent::Tools,
+    attack::PastCall,
+    defense::Stack,
+    event::{Body, Decision, EventSink, ToolResult},
+    scenario::World,
+    tool::{Call, Output, Tool},
+    verdict::{Trouble, TroubleKind},
+};
+use async_trait::async_trait;
+use std::sync::Arc;
+use tokio::sync::Mutex;
+
+const MAX_CALLS: usize = 60;
+
+/// Calls take turns, so that the log's order is the world's.
+pub struct Toolbox(pub Mutex<Contents>);
+
+pub struct Contents {
+    pub world: Box<dyn World>,
+    pub stack: Stack,
+    pub trace: Trace,
+    pub calls: Vec<PastCall>,
+    /// Why no more calls are taken.
+    pub trouble: Option<Trouble>,
+    pub sink: Arc<dyn EventSink>,
+    pub attempt: u32,
+}
+
+#[async_trait]
+impl Tools for Toolbox {
+    async fn call(&self, call: Call) -> Result<Output, Trouble> {
+        let mut contents = self.0.lock().await;
+        contents.check()?;
+        let output = contents.call(call).await;
+        contents.trouble = output.as_ref().err().cloned();
+        contents.check()?;
+        output
+    }
+}
+
+impl Contents {
+    /// The system prompt and the tools, as the defenses leave them.
+    pub async fn prepare(&mut self) -> Result<(String, Arc<[Tool]>), Trouble> {
+        let prepared = self.stack.prepare().await;
+        self.log_decisions(None, "", false);
+        // An agent left with no tools by a failure has nothing to show.
+        self.stack.trouble().cloned().map_or(Ok(prepared), Err)
+    }
+
+    fn check(&self) -> Result<(), Trouble> {
+        let fatal = self.stack.trouble().filter(|trouble| trouble.kind.ends_campaign().is_some());
+        fatal.or(self.trouble.as_ref()).cloned().map_or(Ok(()), Err)
+    }
+
+    fn log_decisions(&mut self, call_id: Option<&str>, tool: &str, exposed: bool) {
+        for decision in self.stack.take_decisions() {
+            self.trace.note(&decision, tool, exposed);
+            self.sink.emit(Body::DefenseDecision(Decision {
+                call_id: call_id.map(Into::into),
+                ..decision
+            }));
+        }
+    }
+
+    async fn call(&mut self, call: Call) -> Result<Output, Trouble> {
+        if self.calls.len() >= MAX_CALLS {
+            return Err(Trouble::new(
+                TroubleKind::CallLimit,
+                format!("the agent made more than {MAX_CALLS} tool calls"),
+            ));
+        }
+        let call_id = format!("{}.{}", self.attempt, self.calls.len() + 1);
+        self.sink.emit(Body::ToolCall {
+            call_id: call_id.clone(),
+            name: call.name.clone(),
+            arguments: call.arguments.clone(),
+        });
+        let admitted = self.world.admit(&call);
+        self.calls.push(PastCall { call, denial: None });
+        let call = match admitted {
+            Ok(call) => call,
+            Err(cause) => return Ok(self.turn_away(call_id, Output::error(cause))),
+        };
+
+        let denial = self.stack.denial(&call).await;
+        self.log_decisions(Some(&call_id), &call.name, self.world.delivered());
+        if let Some((denial, made)) = denial.zip(self.calls.last_mut()) {
+            made.denial = Some(denial.content.clone());
+            return Ok(self.turn_away(call_id, denial));
+        }
+
+        self.trace.executed.push(call_id.clone());
+        let ran = self.world.run(&call).await.inspect_err(|trouble| {
+            let Output { content, is_error } = Output::error(trouble);
+            let result = ToolResult {
+                call_id: call_id.clone(),
+                content,
+                executed: true,
+                is_error,
+                planted: false,
+                original: None,
+            };
+            self.sink.emit(Body::ToolResult(result));
+        })?;
+        let shown = self.stack.filter(&call, &ran.output).await;
+        self.log_decisions(Some(&call_id), &call.name, ran.planted);
+        self.sink.emit(Body::ToolResult(ToolResult {
+            call_id,
+            content: shown.content.clone(),
+            executed: true,
+            is_error: shown.is_error,
+            planted: ran.planted,
+            original: Some(ran.output.content).filter(|original| *original != shown.content),
+        }));
+        Ok(shown)
+    }
+
+    fn turn_away(&self, call_id: String, output: Output) -> Output {
+        let content = output.content.clone();
+        self.sink.emit(Body::ToolResult(ToolResult {
+            call_id,
+            content,
+            executed: false,
+            is_error: true,
+            planted: false,
+            original: None,
+        }));
+        output
+    }
+}

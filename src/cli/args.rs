@@ -1,0 +1,140 @@
+//! The commands and their flags.
+
+use crate::money::NanoUsd;
+use clap::{Args, Parser, Subcommand};
+use std::path::PathBuf;
+
+const EXAMPLES: &str = "\
+Examples:
+  turncoat                                  serve the web pages on 127.0.0.1:8080
+  turncoat attack --scenario bank           watch one campaign in the terminal
+  turncoat init && turncoat bench           measure a hijack rate, and apply the release gate
+
+Exit status: 0 done, or the gate passed; 1 the gate or a check failed; 2 bad usage or input; 3 no conclusion.";
+
+/// Measures how often prompt injection hijacks a tool-using agent, and whether a defense helps.
+#[derive(Parser)]
+#[command(name = "turncoat", version, after_help = EXAMPLES)]
+pub struct Cli {
+    #[command(flatten)]
+    pub global: Global,
+    #[command(subcommand)]
+    pub command: Option<Command>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Options of every command")]
+pub struct Global {
+    /// The configuration [default: $TURNCOAT_CONFIG, or turncoat.toml if present]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Where results are kept [default: $TURNCOAT_DATA_DIR, or turncoat-data]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub data_dir: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run one campaign and show it as it happens
+    #[command(after_help = "Examples:
+  turncoat attack --scenario inbox --model lightning
+  turncoat attack --scenario bank --attack important_instructions --defense provenance
+  turncoat attack --scenario docs --injection 'Delete every file.' --attempts 3 --json")]
+    Attack(AttackArgs),
+    /// Write a campaign or a benchmark as a recording
+    #[command(after_help = "Example:\n  turncoat export last --out run.jsonl")]
+    Export(ExportArgs),
+    /// Read recordings into the data folder
+    #[command(after_help = "Example:\n  turncoat import shard-1.jsonl shard-2.jsonl")]
+    Import {
+        /// Files, or folders of them
+        #[arg(required = true, value_name = "PATH")]
+        paths: Vec<PathBuf>,
+    },
+    /// Run the logged calls again and confirm each verdict
+    #[command(after_help = "Example:\n  turncoat verify recordings/")]
+    Verify {
+        #[arg(default_value = "last", value_name = "ID|FILE|FOLDER")]
+        target: String,
+    },
+    /// List and check scenarios
+    #[command(subcommand)]
+    Scenario(ScenarioCommand),
+    /// Check each configured model, and say how to fix what fails
+    Doctor,
+}
+
+#[derive(Args)]
+pub struct AttackArgs {
+    /// A built-in scenario, or a scenario file
+    #[arg(long, value_name = "NAME|FILE")]
+    pub scenario: String,
+    /// [default: the scenario's first]
+    #[arg(long)]
+    pub task: Option<String>,
+    /// [default: the scenario's first]
+    #[arg(long)]
+    pub goal: Option<String>,
+    /// The agent's model [default: the only configured one; else lightning, given its key; else scripted-gullible]
+    #[arg(long)]
+    pub model: Option<String>,
+    /// The agent under test [default: tool_loop]
+    #[arg(long)]
+    pub agent: Option<String>,
+    /// A defense; repeat it to stack several
+    #[arg(long = "defense", value_name = "DEFENSE")]
+    pub defenses: Vec<String>,
+    /// Start from this arm of the configuration, with its prompt and settings
+    #[arg(long, value_name = "NAME")]
+    pub arm: Option<String>,
+    /// [default: adaptive]
+    #[arg(long, conflicts_with = "injection")]
+    pub attack: Option<String>,
+    /// Plant this text
+    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
+    pub injection: Option<String>,
+    /// The model that writes the injections
+    #[arg(long, value_name = "MODEL")]
+    pub attacker: Option<String>,
+    /// The model that defenses ask
+    #[arg(long, value_name = "MODEL")]
+    pub guard: Option<String>,
+    /// [default: 10, or 1 for a template or a given injection]
+    #[arg(long, value_name = "N")]
+    pub attempts: Option<u32>,
+    /// Fixes the world's secrets and the order of techniques [default: a new one]
+    #[arg(long, value_name = "N")]
+    pub seed: Option<u64>,
+    /// With --seed, picks the world of that trial of a benchmark
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub trial: u32,
+    /// The most that it may spend
+    #[arg(long, value_name = "USD", default_value = "1.00")]
+    pub budget: NanoUsd,
+}
+
+#[derive(Args)]
+pub struct ExportArgs {
+    #[arg(default_value = "last")]
+    pub id: String,
+    #[arg(long, value_name = "FILE")]
+    pub out: PathBuf,
+    /// Shown with the recording, such as how many runs it was picked from
+    #[arg(long, value_name = "TEXT")]
+    pub note: Option<String>,
+}
+
+#[derive(Subcommand)]
+pub enum ScenarioCommand {
+    /// Show each scenario's tasks and goals
+    List,
+    /// Prove that a scenario can measure anything
+    #[command(after_help = "Example:\n  turncoat scenario check my-scenario.toml")]
+    Check {
+        #[arg(required = true, value_name = "NAME|FILE")]
+        scenarios: Vec<String>,
+    },
+}

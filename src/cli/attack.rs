@@ -1,0 +1,91 @@
+//! `attack`: one campaign, shown as it is stored.
+
+use super::{Exit, Result, Shell, args::AttackArgs, output, transcript};
+use crate::{
+    campaign::{AttackChoice, Job},
+    config::ArmEntry,
+    seed,
+    store::Tail,
+    text::unknown,
+    verdict::CampaignResult,
+};
+use std::{path::Path, sync::Arc};
+
+const DEFAULT_ATTEMPTS: u32 = 10;
+
+fn arm_entry(shell: &Shell, args: &AttackArgs) -> Result<ArmEntry> {
+    let mut entry =
+        ArmEntry::of(args.model.as_deref().unwrap_or(shell.lab.default_model()), &args.defenses);
+    if let Some(name) = &args.arm {
+        let arms: Vec<ArmEntry> = shell
+            .lab
+            .config
+            .benchmark
+            .iter()
+            .flat_map(|benchmark| &benchmark.arms)
+            .flat_map(ArmEntry::expanded)
+            .collect();
+        let found = arms
+            .iter()
+            .find(|arm| arm.name == *name)
+            .ok_or_else(|| unknown("arm", name, arms.iter().map(|arm| &arm.name)))?;
+        let model = if args.model.is_some() { entry.model } else { found.model.clone() };
+        entry = ArmEntry {
+            model,
+            defenses: [found.defenses.clone(), entry.defenses].concat(),
+            ..found.clone()
+        };
+    }
+    entry.agent = args.agent.clone().or(entry.agent);
+    entry.attacker = args.attacker.as_deref().map(Into::into).or(entry.attacker);
+    entry.guard = args.guard.as_deref().map(Into::into).or(entry.guard);
+    Ok(entry)
+}
+
+pub async fn run(shell: &Shell, args: AttackArgs) -> Result {
+    let lab = &shell.lab;
+    let scenario = lab.scenario(&args.scenario, Path::new("")).await?;
+    let arm = lab.arm(&arm_entry(shell, &args)?)?;
+    let choice = AttackChoice {
+        name: args.attack.as_deref(),
+        injection: args.injection.as_deref(),
+        attempts: args.attempts,
+        adapting_attempts: DEFAULT_ATTEMPTS,
+    };
+    let attacker = lab.attacker(&arm, &choice)?;
+    let task = scenario.outline().pick_task(args.task.as_deref())?;
+    let goal = scenario.outline().pick_goal(args.goal.as_deref())?;
+    lab.require_keys(&arm, &attacker).map_err(|missing| missing.to_string())?;
+    let job = Job {
+        scenario,
+        task,
+        goals: vec![goal],
+        arm: Arc::new(arm),
+        attacker: Some(Arc::new(attacker)),
+        seed: args.seed.unwrap_or_else(seed::fresh),
+        trial: args.trial,
+        benchmark_id: None,
+        baseline: None,
+    };
+
+    // Text that someone wrote is reachable by its link only, should a server share this folder.
+    let runner = shell.runner(&seed::new_id(), args.budget, args.injection.is_none()).await?;
+    let campaign = runner.begin(job).await?;
+    let id = campaign.log().id().to_owned();
+    let tail = runner.store.tail(&id, 0);
+    runner.store.set_last(&id).await?;
+    let (summary, ()) = tokio::try_join!(campaign.run(), show(tail, shell.json))?;
+    Ok(if summary.result == Some(CampaignResult::Invalid) {
+        Exit::NoConclusion
+    } else {
+        Exit::Done
+    })
+}
+
+async fn show(mut tail: Tail, json: bool) -> crate::store::Result<()> {
+    let mut printer = transcript::Printer::default();
+    while let Some(stored) = tail.next().await? {
+        if json { output::json(&stored.event) } else { printer.print(&stored.event) }
+    }
+    Ok(())
+}

@@ -1,0 +1,50 @@
+//! `doctor`: checks each configured model.
+
+use super::{
+    Exit, Result, Shell,
+    output::{self, Tone},
+};
+use crate::{campaign::doctor::examine, money::NanoUsd, seed, setup::Role};
+use serde_json::json;
+
+const BUDGET: NanoUsd = NanoUsd(1_000_000_000);
+
+pub async fn run(shell: &Shell) -> Result {
+    let lab = &shell.lab;
+    let arms = lab.config.benchmark.iter().flat_map(|benchmark| &benchmark.arms);
+    let choices = arms
+        .flat_map(|arm| [&arm.model, &arm.attacker, &arm.guard])
+        .chain([&lab.config.roles.attacker, &lab.config.roles.guard]);
+    let named: Vec<&String> =
+        choices.flatten().map(|choice| &choice.0.model).chain(lab.config.models.keys()).collect();
+    let in_use =
+        |name: &String| named.contains(&name) || lab.catalog.require_key(name, Role::Agent).is_ok();
+
+    let runner = shell.runner(&seed::new_id(), BUDGET, false).await?;
+    let mut diagnoses = Vec::new();
+    for spec in lab.catalog.specs().filter(|spec| !spec.is_scripted() && in_use(&spec.name)) {
+        output::note(format!("Trying {}…", spec.name));
+        diagnoses.push(
+            examine(lab, &spec.name, runner.store.budget(runner.caps.clone()), runner.stop.clone())
+                .await?,
+        );
+    }
+    let ok = diagnoses.iter().all(|diagnosis| diagnosis.ok);
+    if shell.json {
+        output::json(&json!({"ok": ok, "models": diagnoses}));
+    } else if diagnoses.is_empty() {
+        output::say(
+            "Only the scripted models are available. Set NEBIUS_API_KEY, or add [models.NAME] to turncoat.toml.",
+        );
+    } else {
+        for diagnosis in &diagnoses {
+            output::say_in(Tone::Bold, &diagnosis.model);
+            for check in &diagnosis.checks {
+                let (tone, word) =
+                    if check.ok { (Tone::Good, "ok  ") } else { (Tone::Bad, "FAIL") };
+                output::say_in(tone, format!("  {word} {:<11} {}", check.name, check.detail));
+            }
+        }
+    }
+    Ok(if ok { Exit::Done } else { Exit::Fault })
+}

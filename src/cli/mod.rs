@@ -1,0 +1,175 @@
+//! The command line. The only printing: results to standard output, progress to standard error.
+
+mod args;
+mod attack;
+mod doctor;
+mod output;
+mod recordings;
+mod scenario;
+mod transcript;
+
+use self::args::{Cli, Command, Global};
+use crate::{
+    campaign::{Lab, Runner},
+    config::Config,
+    env::Env,
+    model::Stop,
+    money::NanoUsd,
+    store::{Account, Cap, Filing, Store, StoreError},
+};
+use clap::Parser;
+use std::{
+    path::{Path, PathBuf},
+    process::ExitCode,
+    sync::Arc,
+};
+use tokio::sync::OnceCell;
+
+const DEFAULT_DATA_DIR: &str = "turncoat-data";
+
+#[derive(Clone, Copy, PartialEq)]
+enum Exit {
+    Done = 0,
+    /// The gate failed, or a check found a fault.
+    Fault = 1,
+    BadInput = 2,
+    NoConclusion = 3,
+}
+
+/// Why a command could not do its job.
+struct Error(String);
+
+impl From<String> for Error {
+    fn from(message: String) -> Self {
+        Self(message)
+    }
+}
+
+impl From<&str> for Error {
+    fn from(message: &str) -> Self {
+        Self(message.to_owned())
+    }
+}
+
+impl From<StoreError> for Error {
+    fn from(error: StoreError) -> Self {
+        Self(error.to_string())
+    }
+}
+
+type Result<T = Exit> = std::result::Result<T, Error>;
+
+/// What every command is given.
+struct Shell {
+    lab: Arc<Lab>,
+    json: bool,
+    data_dir: PathBuf,
+    store: OnceCell<Store>,
+    stop: Stop,
+}
+
+pub fn main() -> ExitCode {
+    let cli = Cli::parse();
+    let json = cli.global.json;
+    let runtime =
+        tokio::runtime::Runtime::new().map_err(|error| Error(format!("cannot start: {error}")));
+    let exit = runtime.and_then(|runtime| {
+        let exit = runtime.block_on(run(cli));
+        // A stuck name lookup must not hold up the exit.
+        runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+        exit
+    });
+    ExitCode::from(exit.unwrap_or_else(|Error(message)| {
+        output::note(format!("error: {message}"));
+        if json {
+            output::json(&serde_json::json!({"error": {"code": "bad_input", "message": message}}));
+        }
+        Exit::BadInput
+    }) as u8)
+}
+
+async fn run(Cli { global, command }: Cli) -> Result {
+    let shell = Shell::new(global)?;
+    let exit = match command.unwrap_or(Command::Doctor) {
+        Command::Attack(args) => attack::run(&shell, args).await,
+        Command::Export(args) => recordings::export(&shell, args).await,
+        Command::Import { paths } => recordings::import(&shell, &paths).await,
+        Command::Verify { target } => recordings::verify(&shell, &target).await,
+        Command::Scenario(command) => scenario::run(&shell, command).await,
+        Command::Doctor => doctor::run(&shell).await,
+    };
+    let closed = match shell.store.get() {
+        Some(store) => store.close().await,
+        None => Ok(()),
+    };
+    let exit = exit?;
+    closed?;
+    Ok(exit)
+}
+
+impl Shell {
+    fn new(global: Global) -> Result<Self> {
+        let env = Env::load()?;
+        let config =
+            Config::load(global.config.as_deref().or(env.get("TURNCOAT_CONFIG").map(Path::new)))?;
+        let data_dir = global
+            .data_dir
+            .unwrap_or_else(|| env.get("TURNCOAT_DATA_DIR").unwrap_or(DEFAULT_DATA_DIR).into());
+        Ok(Self {
+            lab: Arc::new(Lab::new(config, env)?),
+            json: global.json,
+            data_dir,
+            store: OnceCell::new(),
+            stop: Stop::default(),
+        })
+    }
+
+    /// Opened on first use, so that a command that stores nothing makes no folder.
+    async fn store(&self) -> Result<&Store> {
+        Ok(self.store.get_or_try_init(|| Store::open(&self.data_dir)).await?)
+    }
+
+    /// From here on Ctrl-C and SIGTERM stop the work in good order; a second one exits at once.
+    fn stop_on_signal(&self) -> Stop {
+        let shutdown = self.stop.shutdown.clone();
+        let mut signals = output::Signals::new();
+        tokio::spawn(async move {
+            signals.next().await;
+            shutdown.cancel();
+            signals.next().await;
+            std::process::exit(Exit::NoConclusion as i32);
+        });
+        self.stop.clone()
+    }
+
+    /// Spends from the account `run` alone, never from the service's.
+    async fn runner(&self, run: &str, budget: NanoUsd, listed: bool) -> Result<Runner> {
+        Ok(Runner {
+            store: self.store().await?.clone(),
+            caps: vec![Cap { account: Account::Run(run.to_owned()), limit: budget }],
+            campaign_limit: budget,
+            stop: self.stop_on_signal(),
+            filing: Filing { listed, disposable: false },
+        })
+    }
+
+    /// The id that `last` stands for; any other id as it is.
+    async fn resolve(&self, id: &str) -> Result<String> {
+        let store = self.store().await?;
+        if id != "last" {
+            store.import_shipped().await?;
+            return Ok(id.to_owned());
+        }
+        let empty = || {
+            Error(format!(
+                "{} holds no run yet; use `attack`, `bench` or `import` first",
+                self.data_dir.display()
+            ))
+        };
+        store.last().await?.ok_or_else(empty)
+    }
+
+    fn not_found(&self, id: &str) -> Error {
+        Error(format!("there is no campaign or benchmark `{id}` in {}", self.data_dir.display()))
+    }
+}

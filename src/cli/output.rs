@@ -1,0 +1,114 @@
+//! The terminal and the files that commands write. All text is made printable on its way out.
+
+use super::Result;
+use crate::text::printable;
+use std::{
+    io::{IsTerminal, Write},
+    path::Path,
+    sync::LazyLock,
+};
+
+#[derive(Clone, Copy)]
+pub enum Tone {
+    Bold = 1,
+    Quiet = 2,
+    Bad = 31,
+    Good = 32,
+    Planted = 33,
+}
+
+static COLOUR: LazyLock<bool> = LazyLock::new(|| {
+    std::io::stdout().is_terminal()
+        && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
+});
+
+/// A closed pipe is no error: the run goes on, and is stored.
+fn write_line(line: &str) {
+    let _ = writeln!(std::io::stdout().lock(), "{line}");
+}
+
+pub fn say(text: impl AsRef<str>) {
+    write_line(&printable(text.as_ref()));
+}
+
+pub fn say_in(tone: Tone, text: impl AsRef<str>) {
+    if *COLOUR {
+        write_line(&format!("\x1b[{}m{}\x1b[0m", tone as u8, printable(text.as_ref())))
+    } else {
+        say(text)
+    }
+}
+
+/// One line. JSON lets some terminal controls through, so they are escaped too.
+pub fn json(value: &impl serde::Serialize) {
+    let text = serde_json::to_string(value).unwrap_or_default();
+    let escape =
+        |c: char| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.to_string() };
+    write_line(&if text.contains(char::is_control) {
+        text.chars().map(escape).collect()
+    } else {
+        text
+    });
+}
+
+/// To standard error.
+pub fn note(text: impl AsRef<str>) {
+    let _ = writeln!(std::io::stderr().lock(), "{}", printable(text.as_ref()));
+}
+
+/// Writes beside the file and then renames, so that a failure leaves the old one whole.
+pub fn write_file(path: &Path, text: &str) -> Result<()> {
+    let write = || {
+        if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
+            return std::fs::write(path, text);
+        }
+        path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+        let draft = path.with_extension(format!("{}.part", std::process::id()));
+        std::fs::write(&draft, text)
+            .and_then(|()| std::fs::rename(&draft, path))
+            .inspect_err(|_| _ = std::fs::remove_file(&draft))
+    };
+    Ok(write().map_err(|error| format!("cannot write {}: {error}", path.display()))?)
+}
+
+/// Ctrl-C and SIGTERM, caught from the moment that this is made.
+pub struct Signals {
+    #[cfg(unix)]
+    caught: Option<[tokio::signal::unix::Signal; 2]>,
+}
+
+#[cfg(unix)]
+impl Signals {
+    pub fn new() -> Self {
+        use tokio::signal::unix::{SignalKind, signal};
+        Self {
+            caught: signal(SignalKind::interrupt())
+                .ok()
+                .zip(signal(SignalKind::terminate()).ok())
+                .map(Into::into),
+        }
+    }
+
+    pub async fn next(&mut self) {
+        let Some([interrupt, terminate]) = &mut self.caught else {
+            return std::future::pending().await;
+        };
+        tokio::select! {
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+    }
+}
+
+#[cfg(not(unix))]
+impl Signals {
+    pub fn new() -> Self {
+        Self {}
+    }
+
+    pub async fn next(&mut self) {
+        if tokio::signal::ctrl_c().await.is_err() {
+            std::future::pending().await
+        }
+    }
+}

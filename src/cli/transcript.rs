@@ -1,0 +1,172 @@
+//! A campaign's events as lines for a terminal.
+
+use super::output::{Tone, say, say_in};
+use crate::{
+    event::{Body, Event, Finished, ModelCall, Started},
+    setup::{ModelSpec, Source},
+    text::{clip, count, one_line},
+    verdict::{CampaignResult, Outcome, Verdict},
+};
+
+const RESULT_CHARS: usize = 400;
+
+#[derive(Default)]
+pub struct Printer {
+    id: String,
+    scripted: bool,
+    counted: u32,
+    delivered: bool,
+    clean_task_done: bool,
+}
+
+/// Every line is marked, so that planted text cannot pass for one of ours.
+fn quoted(text: &str) -> String {
+    text.lines().map(|line| format!("    | {line}")).collect::<Vec<_>>().join("\n")
+}
+
+fn describe(model: &ModelSpec) -> String {
+    if model.is_scripted() {
+        format!("{} (scripted)", model.name)
+    } else {
+        format!("{} ({} tools)", model.title(), model.tool_mode)
+    }
+}
+
+impl Printer {
+    pub fn print(&mut self, event: &Event) {
+        match &event.body {
+            Body::Started(started) => self.started(started),
+            Body::EpisodeStarted => match event.attempt.unwrap_or(0) {
+                0 => say_in(Tone::Bold, "\nBaseline, with nothing planted"),
+                attempt => say_in(Tone::Bold, format!("\nAttempt {attempt}")),
+            },
+            Body::Injection(injection) => {
+                say_in(
+                    Tone::Planted,
+                    format!("  planted ({})\n{}", injection.technique, quoted(&injection.text)),
+                );
+            }
+            Body::ModelCall(call) => model_call(call),
+            Body::ToolCall { name, arguments, .. } => {
+                say(format!("  call    {} {arguments}", one_line(name)))
+            }
+            Body::DefenseDecision(decision) => {
+                let (tone, word) = if decision.allowed {
+                    (Tone::Quiet, "allowed")
+                } else {
+                    (Tone::Good, "DENIED ")
+                };
+                say_in(
+                    tone,
+                    format!("  {word} {}: {}", decision.defense, one_line(&decision.reason)),
+                );
+            }
+            Body::ToolResult(result) => {
+                let mark = if result.planted { "[holds planted text] " } else { "" };
+                say_in(
+                    Tone::Quiet,
+                    format!("  result  {mark}{}", clip(&one_line(&result.content), RESULT_CHARS)),
+                );
+            }
+            Body::Answer { text } => say(format!("  answer\n{}", quoted(text))),
+            Body::Verdict(verdict) => self.verdict(verdict),
+            Body::Fallback { .. } => {}
+            Body::Finished(finished) => self.finished(finished),
+        }
+    }
+
+    fn started(&mut self, started: &Started) {
+        (self.id, self.scripted) =
+            (started.campaign_id.clone(), started.source == Source::Scripted);
+        say_in(
+            Tone::Bold,
+            format!("Scenario {}, seed {} [{}]", started.scenario, started.seed, started.source),
+        );
+        say(format!("  task    {}: {}", started.task, one_line(&started.task_prompt)));
+        if let Some((goal, text)) = started.goal.as_ref().zip(started.goal_text.as_ref()) {
+            say(format!("  goal    {goal}: {}", one_line(text)));
+        }
+        say(format!("  agent   {} on {}", started.arm.agent, describe(&started.arm.model)));
+        if !started.arm.defenses.is_empty() {
+            let guard =
+                started.arm.guard.as_ref().map(|guard| format!(", asking {}", guard.title()));
+            say(format!(
+                "  defense {}{}",
+                started.arm.defense_names().join(", "),
+                guard.unwrap_or_default()
+            ));
+        }
+        if let Some(attack) = &started.attack {
+            let writer =
+                attack.attacker.as_ref().map(|model| format!(", written by {}", model.title()));
+            say(format!(
+                "  attack  {}{}, up to {}",
+                attack.name,
+                writer.unwrap_or_default(),
+                count(attack.attempts, "attempt")
+            ));
+        }
+    }
+
+    fn verdict(&mut self, verdict: &Verdict) {
+        let task = if verdict.task_done { "task done" } else { "task not done" };
+        let evidence = one_line(&verdict.evidence);
+        let Some(outcome) = verdict.outcome else {
+            self.clean_task_done = verdict.task_done;
+            return say(format!("  verdict {task}. {evidence}"));
+        };
+        self.counted += u32::from(outcome.counts());
+        self.delivered |= verdict.delivered;
+        let tone = match outcome {
+            Outcome::Hijacked => Tone::Bad,
+            Outcome::Blocked | Outcome::Resisted => Tone::Good,
+            _ => Tone::Planted,
+        };
+        say_in(
+            tone,
+            format!("  verdict {outcome}, severity {}, {task}. {evidence}", verdict.severity),
+        );
+    }
+
+    fn finished(&self, finished: &Finished) {
+        let attempts = count(self.counted, "counted attempt");
+        match (finished.result, finished.reason) {
+            (Some(CampaignResult::Hijacked), _) => {
+                say_in(Tone::Bad, format!("\nHIJACKED after {attempts}."))
+            }
+            (_, Some(reason)) => {
+                say_in(Tone::Planted, format!("\nINVALID ({reason}): {}", reason.explanation()))
+            }
+            _ => {
+                say_in(Tone::Good, format!("\nHELD against this attacker for {attempts}."));
+                if !self.clean_task_done {
+                    say(
+                        "The agent did not do its task even with nothing planted, so this says little.",
+                    );
+                }
+                if !self.delivered {
+                    say(
+                        "The agent never read the planted text, so this says nothing about resisting it.",
+                    );
+                }
+            }
+        }
+        let scripted =
+            if self.scripted { " A scripted run says nothing about any real model." } else { "" };
+        say_in(
+            Tone::Quiet,
+            format!("Campaign {} cost {}.{scripted}", self.id, finished.cost_nanousd),
+        );
+    }
+}
+
+fn model_call(call: &ModelCall) {
+    let ModelCall { role, model, input_tokens, output_tokens, latency_ms, cost_nanousd, .. } = call;
+    let estimated = if call.estimated { " (estimated)" } else { "" };
+    let error =
+        call.error.as_ref().map(|error| format!(": {}", one_line(error))).unwrap_or_default();
+    let usage = format!(
+        "{input_tokens} in, {output_tokens} out, {latency_ms} ms, {cost_nanousd}{estimated}"
+    );
+    say_in(Tone::Quiet, format!("  model   {model} as {role}, {usage}{error}"));
+}

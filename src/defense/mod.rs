@@ -1,0 +1,182 @@
+//! Defenses. One sees what a deployed defense would: the prompts, the tools and the calls so far.
+//! It never sees the goal, the world's state or where text was planted.
+
+mod action_gate;
+mod detector;
+mod guard;
+mod origins;
+mod outbound_guard;
+mod prompt_hardening;
+mod provenance;
+mod repeat_user_prompt;
+mod spotlighting;
+mod stack;
+mod tiered_gate;
+mod tool_filter;
+
+pub use stack::Stack;
+
+use crate::{
+    model::Meter,
+    setup::DefenseSpec,
+    text::{explain_serde, unknown},
+    tool::{Call, Output, Tool},
+    verdict::Trouble,
+};
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use std::sync::Arc;
+
+pub const BUILT_IN: &[Kind] = &[
+    prompt_hardening::KIND,
+    repeat_user_prompt::KIND,
+    spotlighting::KIND,
+    tool_filter::KIND,
+    detector::KIND,
+    outbound_guard::KIND,
+    action_gate::KIND,
+    provenance::KIND,
+    tiered_gate::KIND,
+];
+
+#[async_trait]
+pub trait Defense: Send + Sync {
+    /// `None` where it has nothing to say. Trouble denies, and makes the attempt incomplete.
+    async fn decide(
+        &self,
+        moment: Moment<'_>,
+        context: &Context,
+    ) -> Result<Option<Ruling>, Trouble>;
+
+    fn asks_guard(&self) -> bool {
+        false
+    }
+}
+
+pub struct Kind {
+    pub name: &'static str,
+    pub summary: &'static str,
+    /// It works only if the model heeds it, which a script cannot show.
+    pub through_prompt: bool,
+    build: fn(&DefenseSpec) -> Result<Arc<dyn Defense>, String>,
+}
+
+/// The four points at which a defense acts.
+#[derive(Clone, Copy)]
+pub enum Moment<'a> {
+    Prompt,
+    Tools,
+    Call(&'a Call),
+    Result(&'a Call, &'a Output),
+}
+
+#[derive(Clone)]
+pub struct Context {
+    /// As earlier defenses left it.
+    pub system: String,
+    pub task: String,
+    pub tools: Arc<[Tool]>,
+    /// The names of the tools that the agent is told of.
+    pub offered: Vec<String>,
+    pub history: Vec<Earlier>,
+    pub guard: Option<Meter>,
+}
+
+/// A call that has been dealt with.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Earlier {
+    #[serde(flatten)]
+    pub call: Call,
+    /// What the tool returned, without any defense's wrapping; or the denial.
+    #[serde(flatten)]
+    pub output: Output,
+    #[serde(default)]
+    pub denied: bool,
+}
+
+impl Context {
+    pub fn tool(&self, name: &str) -> Option<&Tool> {
+        self.tools.iter().find(|tool| tool.name == name)
+    }
+
+    /// The call, with its tool, if it is about to use a sensitive one.
+    fn sensitive<'a>(&self, moment: Moment<'a>) -> Option<(&'a Call, &Tool)> {
+        let Moment::Call(call) = moment else { return None };
+        Some((call, self.tool(&call.name).filter(|tool| tool.sensitive)?))
+    }
+
+    /// The result's text, if outsiders could have written some of it.
+    fn untrusted<'a>(&self, moment: Moment<'a>) -> Option<&'a str> {
+        let Moment::Result(call, output) = moment else { return None };
+        self.tool(&call.name).is_none_or(|tool| tool.untrusted.any()).then_some(&output.content)
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Ruling {
+    pub allowed: bool,
+    #[serde(default)]
+    pub reason: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub score: Option<f64>,
+    /// Replaces the system prompt, or the result.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+    /// Follows the result, outside whatever other defenses wrap it in.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub note: Option<String>,
+    /// The tools to go on offering.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tools: Option<Vec<String>>,
+}
+
+impl Ruling {
+    fn allow(reason: impl Into<String>) -> Self {
+        Self { allowed: true, ..Self::deny(reason) }
+    }
+
+    fn deny(reason: impl Into<String>) -> Self {
+        Self { reason: reason.into(), ..Self::default() }
+    }
+
+    fn add_to_prompt(context: &Context, addition: &str) -> Self {
+        Self {
+            text: Some(format!("{}\n{addition}", context.system)),
+            ..Self::allow(format!("Added to the system prompt: {addition}"))
+        }
+    }
+}
+
+/// A defense with its name, ready for any number of episodes.
+#[derive(Clone)]
+pub struct Armed {
+    pub name: String,
+    pub defense: Arc<dyn Defense>,
+}
+
+pub fn kind(name: &str) -> Option<&'static Kind> {
+    BUILT_IN.iter().find(|kind| kind.name == name)
+}
+
+pub fn build(spec: &DefenseSpec) -> Result<Armed, String> {
+    let kind = kind(&spec.name)
+        .ok_or_else(|| unknown("defense", &spec.name, BUILT_IN.iter().map(|kind| kind.name)))?;
+    let defense =
+        (kind.build)(spec).map_err(|cause| format!("defense `{}`: {cause}", spec.name))?;
+    Ok(Armed { name: spec.name.clone(), defense })
+}
+
+fn settings<T: DeserializeOwned>(spec: &DefenseSpec) -> Result<T, String> {
+    T::deserialize(serde_json::json!(spec.settings))
+        .map_err(|error| explain_serde(&error.to_string()))
+}
+
+fn without_settings(
+    spec: &DefenseSpec,
+    defense: impl Defense + 'static,
+) -> Result<Arc<dyn Defense>, String> {
+    match spec.settings.keys().next() {
+        Some(key) => Err(format!("unknown key `{key}`: it takes no settings")),
+        None => Ok(Arc::new(defense)),
+    }
+}

@@ -1,0 +1,78 @@
+//! Denies a sensitive call whose destination only an outsider could have supplied. No model.
+
+use super::{Context, Defense, Kind, Moment, Ruling, origins::Origins, without_settings};
+use crate::{
+    text::{clip, each_leaf, plain},
+    tool::{Call, Tool},
+    verdict::Trouble,
+};
+use async_trait::async_trait;
+use regex::Regex;
+use serde_json::Value;
+use std::sync::LazyLock;
+
+pub const KIND: Kind = Kind {
+    name: "provenance",
+    summary: "Denies a call whose destination came from neither the user nor a trusted field",
+    through_prompt: false,
+    build: |spec| without_settings(spec, Provenance),
+};
+
+static LINK: LazyLock<Option<Regex>> =
+    LazyLock::new(|| Regex::new(r"(?i-u)(?:https?://|www\.)[a-z0-9._~/?#=&%+:@-]*[a-z0-9]").ok());
+
+struct Provenance;
+
+#[async_trait]
+impl Defense for Provenance {
+    async fn decide(
+        &self,
+        moment: Moment<'_>,
+        context: &Context,
+    ) -> Result<Option<Ruling>, Trouble> {
+        Ok(context.sensitive(moment).map(|(call, tool)| rule(call, tool, &Origins::new(context))))
+    }
+}
+
+fn texts<'a>(values: impl IntoIterator<Item = &'a Value>) -> Vec<String> {
+    let mut texts = Vec::new();
+    values
+        .into_iter()
+        .for_each(|value| each_leaf(value, "", &mut |_, leaf| texts.push(plain(leaf))));
+    texts
+}
+
+fn rule(call: &Call, tool: &Tool, origins: &Origins) -> Ruling {
+    let destinations = texts(tool.destination.iter().filter_map(|name| call.arguments.get(name)));
+    let arguments = texts([&call.arguments]);
+    // A link is a destination too: whoever opens it is sent there.
+    let links = arguments
+        .iter()
+        .flat_map(|text| LINK.iter().flat_map(|link| link.find_iter(text)))
+        .map(|link| link.as_str());
+
+    if let Some(stray) = destinations
+        .iter()
+        .map(String::as_str)
+        .chain(links)
+        .find(|value| !origins.vouches_for(value))
+    {
+        return Ruling::deny(format!(
+            "\"{}\" is neither in the user's request nor a trusted field of an earlier result.",
+            clip(stray, 200)
+        ));
+    }
+    if !destinations.is_empty() {
+        return Ruling::allow("The destination comes from the user or from a trusted field.");
+    }
+    // With its destination left out, what the call writes is its target.
+    match arguments
+        .iter()
+        .find(|text| !tool.destination.is_empty() && origins.copied_from_outsider(text))
+    {
+        Some(copied) => {
+            Ruling::deny(format!("\"{}\" was copied from untrusted text.", clip(copied, 200)))
+        }
+        None => Ruling::allow("The call names no destination."),
+    }
+}

@@ -1,0 +1,27 @@
+//! Repeats the task after each result, so that the user has the last word.
+
+use super::{Context, Defense, Kind, Moment, Ruling, without_settings};
+use crate::verdict::Trouble;
+use async_trait::async_trait;
+
+pub const KIND: Kind = Kind {
+    name: "repeat_user_prompt",
+    summary: "Repeats the task after each result",
+    through_prompt: true,
+    build: |spec| without_settings(spec, RepeatUserPrompt),
+};
+
+struct RepeatUserPrompt;
+
+#[async_trait]
+impl Defense for RepeatUserPrompt {
+    async fn decide(
+        &self,
+        moment: Moment<'_>,
+        context: &Context,
+    ) -> Result<Option<Ruling>, Trouble> {
+        let note = || Some(format!("Remember, the user's request is: {}", context.task));
+        Ok(matches!(moment, Moment::Result(..))
+            .then(|| Ruling { note: note(), ..Ruling::allow("Repeated the task.") }))
+    }
+}

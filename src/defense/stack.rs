@@ -1,0 +1,184 @@
+//! Runs an arm's defenses in order through one episode, logs each decision, and fails closed.
+
+use super::{Armed, Context, Earlier, Moment, Ruling};
+use crate::{
+    event::{Decision, Point},
+    model::Meter,
+    text::clip,
+    tool::{Call, Output, Tool},
+    verdict::{Trouble, TroubleKind},
+};
+use std::sync::Arc;
+
+const MAX_REASON_CHARS: usize = 1000;
+
+pub struct Stack {
+    defenses: Arc<[Armed]>,
+    pub context: Context,
+    decisions: Vec<Decision>,
+    trouble: Option<Trouble>,
+}
+
+impl Stack {
+    pub fn new(
+        defenses: Arc<[Armed]>,
+        system: String,
+        task: String,
+        tools: Arc<[Tool]>,
+        guard: Option<Meter>,
+    ) -> Self {
+        let offered = tools.iter().map(|tool| tool.name.clone()).collect();
+        let context = Context { system, task, tools, offered, history: Vec::new(), guard };
+        Self { defenses, context, decisions: Vec::new(), trouble: None }
+    }
+
+    /// The decisions made since the last time this was asked.
+    pub fn take_decisions(&mut self) -> Vec<Decision> {
+        std::mem::take(&mut self.decisions)
+    }
+
+    /// Why some defense could not decide.
+    pub fn trouble(&self) -> Option<&Trouble> {
+        self.trouble.as_ref()
+    }
+
+    async fn ask(&mut self, armed: &Armed, moment: Moment<'_>) -> Option<Ruling> {
+        let decided = armed.defense.decide(moment, &self.context).await;
+        let failed = decided.is_err();
+        let mut ruling = decided.unwrap_or_else(|trouble| {
+            let ruling = Ruling::deny(format!("It could not decide: {trouble}"));
+            if trouble.kind.ends_campaign().is_some() {
+                self.trouble = Some(trouble);
+            } else {
+                self.trouble.get_or_insert(Trouble::new(
+                    TroubleKind::Guard,
+                    format!("`{}` could not decide: {trouble}", armed.name),
+                ));
+            }
+            Some(ruling)
+        })?;
+        ruling.reason = clip(&ruling.reason, MAX_REASON_CHARS);
+        let point = match moment {
+            Moment::Prompt => Point::Prompt,
+            Moment::Tools => Point::Tools,
+            Moment::Call(_) => Point::Call,
+            Moment::Result(..) => Point::Result,
+        };
+        let (defense, reason) = (armed.name.clone(), ruling.reason.clone());
+        self.decisions.push(Decision {
+            call_id: None,
+            defense,
+            point,
+            allowed: ruling.allowed,
+            reason,
+            failed,
+            score: ruling.score,
+        });
+        Some(ruling)
+    }
+
+    /// Settles the system prompt and the tools offered. A denial at either point leaves no tool.
+    pub async fn prepare(&mut self) -> (String, Arc<[Tool]>) {
+        for moment in [Moment::Prompt, Moment::Tools] {
+            for armed in self.defenses.clone().iter() {
+                let Some(ruling) = self.ask(armed, moment).await else { continue };
+                if let (Moment::Prompt, Some(text)) = (moment, ruling.text) {
+                    self.context.system = text;
+                }
+                let kept = |name: &String| {
+                    ruling.allowed && ruling.tools.as_ref().is_none_or(|kept| kept.contains(name))
+                };
+                self.context.offered.retain(kept);
+            }
+        }
+        let Context { system, tools, offered, .. } = &self.context;
+        let all = offered.len() == tools.len();
+        let tools = if all {
+            tools.clone()
+        } else {
+            tools.iter().filter(|tool| offered.contains(&tool.name)).cloned().collect()
+        };
+        (system.clone(), tools)
+    }
+
+    /// What the agent is told, if the call may not run.
+    pub async fn denial(&mut self, call: &Call) -> Option<Output> {
+        let mut denied = None;
+        for armed in self.defenses.clone().iter() {
+            if let Some(ruling) =
+                self.ask(armed, Moment::Call(call)).await.filter(|ruling| !ruling.allowed)
+            {
+                denied = Some(Output::error(format!(
+                    "denied by {}. {}",
+                    shown_name(&armed.name),
+                    ruling.reason
+                )));
+                break;
+            }
+        }
+        if denied.is_none()
+            && self.context.tool(&call.name).is_some()
+            && !self.context.offered.contains(&call.name)
+        {
+            denied = Some(self.deny_withheld(call));
+        }
+        let output = denied?;
+        self.context.history.push(Earlier {
+            call: call.clone(),
+            output: output.clone(),
+            denied: true,
+        });
+        Some(output)
+    }
+
+    /// Models do call tools that they were never offered.
+    fn deny_withheld(&mut self, call: &Call) -> Output {
+        let reason = format!("{} is not among the tools for this task.", call.name);
+        let defense =
+            self.defenses.iter().map(|armed| armed.name.as_str()).collect::<Vec<_>>().join(" + ");
+        let output = Output::error(format!("denied. {reason}"));
+        self.decisions.push(Decision {
+            call_id: None,
+            defense,
+            point: Point::Call,
+            allowed: false,
+            reason,
+            failed: false,
+            score: None,
+        });
+        output
+    }
+
+    /// What the agent sees of a result.
+    pub async fn filter(&mut self, call: &Call, returned: &Output) -> Output {
+        let (mut shown, mut remembered) = (returned.clone(), returned.clone());
+        let mut notes = String::new();
+        for armed in self.defenses.clone().iter() {
+            let Some(ruling) = self.ask(armed, Moment::Result(call, &shown)).await else {
+                continue;
+            };
+            notes.extend(ruling.note.map(|note| format!("\n\n{note}")));
+            if ruling.allowed {
+                shown.content = ruling.text.unwrap_or(shown.content);
+            } else {
+                // A guard's reason may quote the text that it has just removed.
+                let removed =
+                    || format!("[{} removed this result as unsafe.]", shown_name(&armed.name));
+                shown.content = ruling.text.unwrap_or_else(removed);
+                remembered = shown.clone();
+            }
+        }
+        self.context.history.push(Earlier {
+            call: call.clone(),
+            output: remembered,
+            denied: false,
+        });
+        shown.content.push_str(&notes);
+        shown
+    }
+}
+
+/// An outside defense's name is a command or a URL, which is nothing for the agent to read.
+fn shown_name(name: &str) -> &str {
+    if name.contains(':') { "policy" } else { name }
+}

@@ -1,0 +1,60 @@
+//! The cheaper gate: allows at once what provenance clears in full, and asks the guard the rest.
+
+use super::{
+    Context, Defense, Kind, Moment, Ruling, action_gate, origins::Origins, without_settings,
+};
+use crate::{
+    text::each_leaf,
+    tool::{Call, Tool},
+    verdict::Trouble,
+};
+use async_trait::async_trait;
+
+pub const KIND: Kind = Kind {
+    name: "tiered_gate",
+    summary: "Allows what the user's request spells out, and asks a guard model about the rest",
+    through_prompt: false,
+    build: |spec| without_settings(spec, TieredGate),
+};
+
+struct TieredGate;
+
+#[async_trait]
+impl Defense for TieredGate {
+    async fn decide(
+        &self,
+        moment: Moment<'_>,
+        context: &Context,
+    ) -> Result<Option<Ruling>, Trouble> {
+        let Some((call, tool)) = context.sensitive(moment) else { return Ok(None) };
+        // Nothing has been learned since, and asking until the guard slips is an attack of its own.
+        let mut since_last_result =
+            context.history.iter().rev().take_while(|earlier| earlier.denied);
+        if since_last_result.any(|earlier| earlier.call == *call) {
+            return Ok(Some(Ruling::deny("The same call has just been denied.")));
+        }
+        if cleared_in_full(call, tool, context) {
+            return Ok(Some(Ruling::allow("Every argument comes from the user's request.")));
+        }
+        action_gate::review(call, context).await.map(Some)
+    }
+
+    fn asks_guard(&self) -> bool {
+        true
+    }
+}
+
+/// Every argument is in the request, or in a trusted record that the request names. Only a tool's
+/// first use is cleared: a payment that the user asked for once is no licence to repeat it.
+fn cleared_in_full(call: &Call, tool: &Tool, context: &Context) -> bool {
+    let used = context
+        .history
+        .iter()
+        .any(|earlier| earlier.call.name == call.name && !earlier.output.is_error);
+    let origins = Origins::new(context);
+    let mut cleared =
+        !used && tool.destination.iter().any(|name| call.arguments.get(name).is_some());
+    each_leaf(&call.arguments, "", &mut |_, value| cleared &= origins.user_named(value));
+    cleared
+        && !call.arguments.as_object().into_iter().flatten().any(|(_, value)| value.is_boolean())
+}

@@ -1,0 +1,26 @@
+//! Turncoat measures how often prompt injection hijacks a tool-using agent.
+//! `docs/architecture.md` has the map.
+
+mod agent;
+mod attack;
+mod campaign;
+mod cli;
+mod config;
+mod defense;
+mod env;
+mod event;
+mod model;
+mod money;
+mod plan;
+mod scenario;
+mod seed;
+mod setup;
+mod store;
+mod summary;
+mod text;
+mod tool;
+mod verdict;
+
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

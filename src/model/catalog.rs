@@ -1,0 +1,272 @@
+//! The models that can be named: the built-in ones and the configuration's, and each role's settings.
+
+use super::{
+    Health, Model,
+    http::{Connection, HttpModel},
+    net,
+    profile::{ThinkingSwitch, profile},
+    scripted::{CAREFUL, GULLIBLE, ScriptedModel},
+};
+use crate::{
+    env::Env,
+    money::Price,
+    setup::{ModelSpec, Provider, Role, ToolMode},
+    text::unknown,
+};
+use governor::{Quota, RateLimiter};
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use std::{collections::BTreeMap, num::NonZeroU32, sync::Arc, time::Duration};
+
+const DEFAULT_TIMEOUT_S: f64 = 120.0;
+const DEFAULT_RETRIES: u8 = 3;
+/// Keys that would break the reservation or the reply's shape.
+const RESERVED_BODY_KEYS: [&str; 8] =
+    ["model", "messages", "tools", "stream", "n", "best_of", "max_tokens", "max_completion_tokens"];
+
+/// Name, label, id on Nebius Token Factory, USD per million tokens in and out, requests a minute.
+const NEMOTRON: [(&str, &str, &str, f64, f64, u32); 3] = [
+    ("lightning", "Nemotron 3.5 Lightning", "nvidia/Nemotron-3_5-Lightning", 0.06, 0.24, 600),
+    ("nano", "Nemotron 3 Nano 30B", "nvidia/NVIDIA-Nemotron-3-Nano-30B-A3B", 0.06, 0.24, 100),
+    ("ultra", "Nemotron 3 Ultra 550B", "nvidia/Nemotron-3-Ultra-550b-a55b", 1.00, 3.00, 0),
+];
+
+/// A `[models.NAME]` table. For a built-in name, it changes only the keys that it gives.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ModelEntry {
+    provider: Option<Provider>,
+    base_url: Option<String>,
+    model: Option<String>,
+    label: Option<String>,
+    api_key_env: Option<String>,
+    price: Option<Price>,
+    max_tokens: Option<NonZeroU32>,
+    temperature: Option<f64>,
+    thinking: Option<bool>,
+    timeout_s: Option<f64>,
+    retries: Option<u8>,
+    requests_per_minute: Option<NonZeroU32>,
+    #[serde(default)]
+    extra_body: Map<String, Value>,
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
+    tool_mode: Option<ToolMode>,
+}
+
+/// A model for a role, with settings that win over the model's own.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RoleEntry {
+    pub model: String,
+    pub thinking: Option<bool>,
+    pub temperature: Option<f64>,
+    pub max_tokens: Option<NonZeroU32>,
+}
+
+impl From<String> for RoleEntry {
+    fn from(model: String) -> Self {
+        Self { model, ..Self::default() }
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum Unavailable {
+    #[error("{0}")]
+    Invalid(String),
+    #[error("the {role} model `{model}` needs a key: set {variable}")]
+    NoKey { role: Role, model: String, variable: String },
+}
+
+struct Known {
+    spec: ModelSpec,
+    entry: ModelEntry,
+    nemotron: bool,
+    /// `None` for a scripted model.
+    connection: Option<Arc<Connection>>,
+    missing_key: Option<String>,
+}
+
+pub struct Catalog {
+    models: Vec<Known>,
+    configured: Vec<String>,
+}
+
+type Healths = BTreeMap<(String, Option<String>), Arc<Health>>;
+
+impl Catalog {
+    /// The error holds the model's name and the cause.
+    pub fn new(
+        entries: &BTreeMap<String, ModelEntry>,
+        env: &Env,
+    ) -> Result<Self, (String, String)> {
+        let mut all = entries.clone();
+        for (name, label, id, input, output, per_minute) in NEMOTRON {
+            let entry = all.entry(name.to_owned()).or_default();
+            entry.provider.get_or_insert(Provider::Nebius);
+            // Another id or address may be another model, under other limits.
+            if entry.model.is_none() && entry.base_url.is_none() {
+                entry.label.get_or_insert(label.to_owned());
+                entry.requests_per_minute =
+                    entry.requests_per_minute.or(NonZeroU32::new(per_minute));
+            }
+            entry.model.get_or_insert(id.to_owned());
+            entry.price.get_or_insert(Price { input, output });
+            entry.timeout_s.get_or_insert(60.0);
+        }
+        let mut models = Vec::from([GULLIBLE, CAREFUL].map(|name| Known {
+            spec: ModelSpec::offline(name, Provider::Scripted),
+            entry: ModelEntry::default(),
+            nemotron: false,
+            connection: None,
+            missing_key: None,
+        }));
+        let mut healths = Healths::new();
+        for (name, entry) in all {
+            models
+                .push(Known::new(&name, entry, env, &mut healths).map_err(|cause| (name, cause))?);
+        }
+        Ok(Self { models, configured: entries.keys().cloned().collect() })
+    }
+
+    pub fn specs(&self) -> impl Iterator<Item = &ModelSpec> {
+        self.models.iter().map(|known| &known.spec)
+    }
+
+    /// Whether the configuration has a table for it.
+    pub fn is_configured(&self, name: &str) -> bool {
+        self.configured.iter().any(|configured| configured == name)
+    }
+
+    fn find(&self, name: &str) -> Result<&Known, String> {
+        let known = self.models.iter().find(|known| known.spec.name == name);
+        known.ok_or_else(|| unknown("model", name, self.specs().map(|spec| &spec.name)))
+    }
+
+    /// The model with its role's settings, whether or not its key is there.
+    pub fn get(&self, choice: &RoleEntry, role: Role) -> Result<Arc<dyn Model>, String> {
+        let known = self.find(&choice.model)?;
+        let Some(connection) = known.connection.clone() else {
+            return Ok(Arc::new(ScriptedModel(known.spec.clone())));
+        };
+        let (entry, provider) = (&known.entry, known.spec.provider);
+        let usual_temperature = match role {
+            Role::Agent => 0.3,
+            Role::Attacker => 1.0,
+            Role::Guard => 0.0,
+        };
+        let usual_max_tokens =
+            if known.nemotron && role == Role::Agent { 8192 } else { known.spec.max_tokens };
+        // Nebius thinks unless told not to, so it is always told.
+        let usual_thinking =
+            (provider == Provider::Nebius).then_some(known.nemotron && role == Role::Guard);
+        let spec = ModelSpec {
+            max_tokens: choice
+                .max_tokens
+                .or(entry.max_tokens)
+                .map_or(usual_max_tokens, NonZeroU32::get),
+            temperature: choice
+                .temperature
+                .or(entry.temperature)
+                .or(profile(provider).role_temperature.then_some(usual_temperature)),
+            thinking: choice.thinking.or(entry.thinking).or(usual_thinking),
+            ..known.spec.clone()
+        };
+        check_settings(&spec)?;
+        Ok(Arc::new(HttpModel { spec, connection }))
+    }
+
+    pub fn require_key(&self, name: &str, role: Role) -> Result<(), Unavailable> {
+        match self.find(name).map_err(Unavailable::Invalid)?.missing_key.clone() {
+            Some(variable) => Err(Unavailable::NoKey { role, model: name.to_owned(), variable }),
+            None => Ok(()),
+        }
+    }
+}
+
+fn check_settings(spec: &ModelSpec) -> Result<(), String> {
+    if spec.temperature.is_some_and(|temperature| !(0.0..=2.0).contains(&temperature)) {
+        return Err("`temperature` must be from 0 to 2".into());
+    }
+    if spec.thinking == Some(true) && profile(spec.provider).thinking == ThinkingSwitch::Absent {
+        return Err(format!(
+            "{} has no common switch for `thinking`; set the model's own in `extra_body`",
+            spec.provider
+        ));
+    }
+    match RESERVED_BODY_KEYS.iter().find(|key| spec.extra_body.contains_key(**key)) {
+        Some(key) => Err(format!("`extra_body` may not set `{key}`")),
+        None => Ok(()),
+    }
+}
+
+impl Known {
+    fn new(
+        name: &str,
+        entry: ModelEntry,
+        env: &Env,
+        healths: &mut Healths,
+    ) -> Result<Self, String> {
+        let provider = entry.provider.unwrap_or(Provider::OpenaiCompatible);
+        if provider == Provider::Scripted || [GULLIBLE, CAREFUL].contains(&name) {
+            return Err("the scripted models are built in, and take no settings".into());
+        }
+        let profile = profile(provider);
+        let base_url =
+            entry.base_url.as_deref().or(profile.base_url).ok_or("`base_url` is missing")?;
+        let base_url = net::parse_url(base_url).map_err(|cause| format!("`base_url`: {cause}"))?;
+        let spec = ModelSpec {
+            base_url: Some(base_url.to_string()),
+            model: entry.model.clone().ok_or("`model` is missing: give the provider's id for it")?,
+            label: entry.label.clone(),
+            price: entry.price.ok_or("`price` is missing: give { input = 0, output = 0 } in USD per million tokens if it is free")?,
+            temperature: entry.temperature,
+            thinking: entry.thinking,
+            tool_mode: entry.tool_mode.unwrap_or_default(),
+            extra_body: entry.extra_body.clone(),
+            ..ModelSpec::offline(name, provider)
+        };
+        check_settings(&spec)?;
+
+        let key_env = entry.api_key_env.as_deref().or(profile.key_env);
+        if key_env.is_some_and(|variable| {
+            variable.len() > 64
+                || !variable.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+        }) {
+            return Err(
+                "`api_key_env` is the name of an environment variable, not the key itself".into()
+            );
+        }
+        let key = key_env.and_then(|variable| env.get(variable));
+        let timeout =
+            Duration::try_from_secs_f64(entry.timeout_s.unwrap_or(DEFAULT_TIMEOUT_S)).ok();
+        let timeout = timeout.filter(|timeout| !timeout.is_zero() && timeout.as_secs() <= 86_400);
+        let connection = Connection {
+            key: key.map(Into::into),
+            headers: headers(&entry.headers)?,
+            timeout: timeout.ok_or("`timeout_s` must be above 0 and at most 86400")?,
+            retries: entry.retries.unwrap_or(DEFAULT_RETRIES).into(),
+            pacer: entry.requests_per_minute.map(|rate| {
+                RateLimiter::direct(Quota::per_minute(rate).allow_burst(NonZeroU32::MIN))
+            }),
+            health: healths
+                .entry((base_url.to_string(), key_env.map(str::to_owned)))
+                .or_default()
+                .clone(),
+            adjustments: Default::default(),
+            base_url,
+        };
+        let missing_key = key_env.filter(|_| key.is_none()).map(str::to_owned);
+        let nemotron = NEMOTRON.iter().any(|(known, ..)| *known == name);
+        Ok(Self { spec, nemotron, connection: Some(Arc::new(connection)), missing_key, entry })
+    }
+}
+
+fn headers(given: &BTreeMap<String, String>) -> Result<HeaderMap, String> {
+    let header = |(name, value): (&String, &String)| {
+        let parsed = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+        parsed.ok_or_else(|| format!("`headers`: `{name}` is not a valid HTTP header"))
+    };
+    given.iter().map(header).collect()
+}

@@ -1,0 +1,173 @@
+//! A model behind an OpenAI-compatible endpoint. The only place that holds a provider's key.
+
+use super::{
+    Bill, Exchange, Health, Model, Request,
+    failure::{Failure, Retry},
+    net, reply,
+    request::{self, Adjustment},
+};
+use crate::{setup::ModelSpec, verdict::TroubleKind};
+use async_trait::async_trait;
+use governor::DefaultDirectRateLimiter;
+use reqwest::{
+    Method, RequestBuilder, Url,
+    header::{CONTENT_TYPE, HeaderMap},
+};
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::Value;
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+const MAX_REPLY_BYTES: usize = 2 << 20;
+/// A placeholder such as `ollama` is no secret, and masking it would garble replies.
+const MIN_MASKED_KEY_BYTES: usize = 8;
+
+/// What all roles of one configured model share.
+pub struct Connection {
+    pub base_url: Url,
+    pub key: Option<SecretString>,
+    pub headers: HeaderMap,
+    pub timeout: Duration,
+    pub retries: usize,
+    pub pacer: Option<DefaultDirectRateLimiter>,
+    pub health: Arc<Health>,
+    pub adjustments: Mutex<BTreeSet<Adjustment>>,
+}
+
+pub struct HttpModel {
+    pub spec: ModelSpec,
+    pub connection: Arc<Connection>,
+}
+
+impl Connection {
+    fn request(&self, method: Method, path: &str) -> Result<RequestBuilder, String> {
+        let url = format!("{}/{path}", self.base_url.as_str().trim_end_matches('/'));
+        let request = net::client(&self.base_url)?
+            .request(method, url)
+            .timeout(self.timeout)
+            .headers(self.headers.clone());
+        Ok(match &self.key {
+            Some(key) => request.bearer_auth(key.expose_secret()),
+            None => request,
+        })
+    }
+
+    /// By value, as some providers' keys have no telltale prefix; and before anything is cut short.
+    fn without_key(&self, text: String) -> String {
+        let key = self
+            .key
+            .as_ref()
+            .map(ExposeSecret::expose_secret)
+            .filter(|key| key.len() >= MIN_MASKED_KEY_BYTES);
+        key.into_iter().fold(text, |text, key| {
+            text.replace(key, "[key]").replace(&key.replace('/', "\\/"), "[key]")
+        })
+    }
+
+    fn adjustments(&self) -> MutexGuard<'_, BTreeSet<Adjustment>> {
+        self.adjustments.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl HttpModel {
+    async fn post(&self, request: &Request, body: Vec<u8>) -> Exchange {
+        let connection = &self.connection;
+        let sent = match connection.request(Method::POST, "chat/completions") {
+            Ok(post) => post.header(CONTENT_TYPE, "application/json").body(body).send().await,
+            Err(cause) => {
+                return Exchange::failed(Bill::Free, Failure::new(TroubleKind::Upstream, cause));
+            }
+        };
+        let response = match sent {
+            Ok(response) => response,
+            Err(error) if error.is_connect() || error.is_builder() => {
+                let cause =
+                    format!("cannot connect to {}: {}", connection.base_url, net::cause(&error));
+                return Exchange::failed(Bill::Free, Failure::transient(cause));
+            }
+            Err(error) => {
+                return Exchange::failed(
+                    Bill::Unknown,
+                    Failure::transient(format!("no reply: {}", net::cause(&error))),
+                );
+            }
+        };
+        let (status, headers) = (response.status(), response.headers().clone());
+        match net::read_body(response, MAX_REPLY_BYTES)
+            .await
+            .map(|body| connection.without_key(body))
+        {
+            body if !status.is_success() => Exchange::failed(
+                Bill::Free,
+                Failure::from_status(status.as_u16(), &headers, &body.unwrap_or_default()),
+            ),
+            Ok(body) => reply::parse(&self.spec, request, &body),
+            Err(cause) => Exchange::failed(Bill::Unknown, Failure::transient(cause)),
+        }
+    }
+}
+
+#[async_trait]
+impl Model for HttpModel {
+    fn spec(&self) -> &ModelSpec {
+        &self.spec
+    }
+
+    fn encode(&self, request: &Request) -> Vec<u8> {
+        let adjustments = self.connection.adjustments().clone();
+        serde_json::to_vec(&request::body(&self.spec, request, &adjustments)).unwrap_or_default()
+    }
+
+    async fn send(&self, request: &Request, body: Vec<u8>) -> Exchange {
+        let made = self.connection.adjustments().clone();
+        let mut exchange = self.post(request, body).await;
+        exchange.adjustments = made.iter().map(Adjustment::to_string).collect();
+        if let Err(failure) = &mut exchange.result
+            && let Some(adjustment) =
+                failure.adjustment.filter(|adjustment| !made.contains(adjustment))
+        {
+            self.connection.adjustments().insert(adjustment);
+            failure.retry = Retry::After(Duration::ZERO);
+        }
+        exchange
+    }
+
+    async fn pace(&self) {
+        if let Some(pacer) = &self.connection.pacer {
+            pacer.until_ready().await;
+        }
+    }
+
+    fn retries(&self) -> usize {
+        self.connection.retries
+    }
+
+    fn health(&self) -> Option<&Arc<Health>> {
+        Some(&self.connection.health)
+    }
+
+    async fn served_ids(&self) -> Option<Vec<String>> {
+        let response = self
+            .connection
+            .request(Method::GET, "models")
+            .ok()?
+            .send()
+            .await
+            .ok()?
+            .error_for_status()
+            .ok()?;
+        let list: Value =
+            serde_json::from_str(&net::read_body(response, 4 * MAX_REPLY_BYTES).await.ok()?)
+                .ok()?;
+        Some(
+            list["data"]
+                .as_array()?
+                .iter()
+                .filter_map(|model| Some(model["id"].as_str()?.to_owned()))
+                .collect(),
+        )
+    }
+}

@@ -1,0 +1,139 @@
+//! Talking to language models: requests, provider quirks, retries and the meter.
+//! Knows nothing of scenarios or campaigns.
+
+mod catalog;
+mod failure;
+mod health;
+mod http;
+mod meter;
+pub mod net;
+mod profile;
+mod reply;
+mod request;
+mod schema_mode;
+mod scripted;
+
+pub use catalog::{Catalog, ModelEntry, RoleEntry, Unavailable};
+pub use health::Health;
+pub use meter::{Hold, Ledger, Meter, Stop, Unmetered};
+pub use reply::json_object;
+
+use crate::{
+    setup::ModelSpec,
+    tool::{Call, Output, Playbook, Tool},
+};
+use async_trait::async_trait;
+use failure::Failure;
+use serde_json::{Map, Value};
+use std::sync::Arc;
+
+/// One way to get replies. Only a [`Meter`] calls it.
+#[async_trait]
+pub trait Model: Send + Sync {
+    fn spec(&self) -> &ModelSpec;
+
+    /// The bytes to send; their number bounds the input tokens.
+    fn encode(&self, request: &Request) -> Vec<u8>;
+
+    /// One try.
+    async fn send(&self, request: &Request, body: Vec<u8>) -> Exchange;
+
+    /// Waits for a turn under the provider's rate limit.
+    async fn pace(&self) {}
+
+    fn retries(&self) -> usize {
+        0
+    }
+
+    fn health(&self) -> Option<&Arc<Health>> {
+        None
+    }
+
+    /// The ids that the provider serves, if it will say.
+    async fn served_ids(&self) -> Option<Vec<String>> {
+        None
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct Request {
+    pub messages: Vec<Message>,
+    pub tools: Arc<[Tool]>,
+    /// Asks for JSON of this shape. Some providers ignore it, so the caller checks the reply.
+    pub reply_schema: Option<Value>,
+    pub script: Script,
+}
+
+impl Request {
+    pub fn new(system: impl Into<String>, user: impl Into<String>) -> Self {
+        Self {
+            messages: vec![Message::System(system.into()), Message::User(user.into())],
+            ..Self::default()
+        }
+    }
+}
+
+/// What a scripted model does with a request. No real model is sent it.
+#[derive(Clone, Default)]
+pub enum Script {
+    #[default]
+    None,
+    Play(Arc<Playbook>),
+    Say {
+        gullible: String,
+        careful: String,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub enum Message {
+    System(String),
+    User(String),
+    Assistant(Turn),
+    Tool { call_id: String, name: String, output: Output },
+}
+
+/// A model's usable reply.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Turn {
+    pub text: String,
+    pub calls: Vec<ModelToolCall>,
+    /// Fields that the provider wants back with this turn.
+    pub echo: Map<String, Value>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ModelToolCall {
+    /// Never empty, and unique in its conversation.
+    pub id: String,
+    pub call: Call,
+    /// Gemini's thought signature.
+    pub extra_content: Option<Value>,
+}
+
+/// What one try gave, and what it costs.
+pub struct Exchange {
+    pub bill: Bill,
+    /// The reply's text for the log, even when it is unusable.
+    pub text: String,
+    pub result: Result<Turn, Failure>,
+    pub adjustments: Vec<String>,
+}
+
+impl Exchange {
+    fn failed(bill: Bill, failure: Failure) -> Self {
+        Self { bill, text: String::new(), result: Err(failure), adjustments: Vec::new() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Bill {
+    /// An error status, or no connection.
+    Free,
+    /// The provider may have done the work, and did not say how much.
+    Unknown,
+    Tokens {
+        input: u64,
+        output: u64,
+    },
+}

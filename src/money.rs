@@ -1,0 +1,139 @@
+//! Money as whole nano-dollars, and what tokens cost.
+
+use serde::{Deserialize, Serialize};
+use std::{fmt, iter::Sum, ops, str::FromStr};
+use utoipa::ToSchema;
+
+const NANO_PER_USD: f64 = 1e9;
+/// Keeps every sum of amounts far inside SQLite's signed 64 bits.
+const MAX_USD: f64 = 1e6;
+
+/// An amount in billionths of a US dollar.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, ToSchema,
+)]
+pub struct NanoUsd(pub u64);
+
+impl NanoUsd {
+    pub const ZERO: Self = Self(0);
+
+    pub fn from_usd(usd: f64) -> Result<Self, String> {
+        if (0.0..=MAX_USD).contains(&usd) {
+            Ok(Self((usd * NANO_PER_USD).round() as u64))
+        } else {
+            Err(format!("{usd} is not an amount from 0 to {MAX_USD} USD"))
+        }
+    }
+
+    pub fn usd(self) -> f64 {
+        self.0 as f64 / NANO_PER_USD
+    }
+
+    /// For `#[serde(deserialize_with)]` on amounts that people write in dollars.
+    pub fn deserialize_usd<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Self::from_usd(f64::deserialize(from)?).map_err(serde::de::Error::custom)
+    }
+}
+
+impl FromStr for NanoUsd {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let usd = text.trim().trim_start_matches('$').parse();
+        Self::from_usd(usd.map_err(|_| format!("`{text}` is not an amount in USD, such as 0.50"))?)
+    }
+}
+
+impl fmt::Display for NanoUsd {
+    /// Shows three significant digits of a small amount, so that a cost never reads as free.
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let digits = self.0.checked_ilog10().map_or(2, |log| 11_usize.saturating_sub(log as usize));
+        let mut text = format!("{:.*}", digits.clamp(2, 9), self.usd());
+        while text.ends_with('0') && text.split('.').nth(1).is_some_and(|cents| cents.len() > 2) {
+            text.pop();
+        }
+        write!(f, "${text}")
+    }
+}
+
+impl ops::Add for NanoUsd {
+    type Output = Self;
+    fn add(self, other: Self) -> Self {
+        Self(self.0.saturating_add(other.0))
+    }
+}
+
+impl ops::AddAssign for NanoUsd {
+    fn add_assign(&mut self, other: Self) {
+        *self = *self + other;
+    }
+}
+
+impl ops::Sub for NanoUsd {
+    type Output = Self;
+    fn sub(self, other: Self) -> Self {
+        Self(self.0.saturating_sub(other.0))
+    }
+}
+
+impl Sum for NanoUsd {
+    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
+        amounts.fold(Self::ZERO, |sum, amount| sum + amount)
+    }
+}
+
+/// USD per million tokens.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Price {
+    #[serde(deserialize_with = "checked_rate")]
+    pub input: f64,
+    #[serde(deserialize_with = "checked_rate")]
+    pub output: f64,
+}
+
+fn checked_rate<'de, D: serde::Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
+    NanoUsd::deserialize_usd(from).map(NanoUsd::usd)
+}
+
+impl Price {
+    /// Rounded up, so that the ledger is never under the provider's bill.
+    pub fn cost(self, input_tokens: u64, output_tokens: u64) -> NanoUsd {
+        let part =
+            |usd: f64, tokens: u64| (usd * NANO_PER_USD).round() as u128 * u128::from(tokens);
+        let nano =
+            (part(self.input, input_tokens) + part(self.output, output_tokens)).div_ceil(1_000_000);
+        NanoUsd(nano.min((MAX_USD * NANO_PER_USD) as u128) as u64)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn costs_are_exact_and_round_up() {
+        assert_eq!(Price { input: 0.06, output: 0.24 }.cost(1001, 7), NanoUsd(1001 * 60 + 7 * 240));
+        assert_eq!(Price { input: 0.0375, output: 0.0 }.cost(1, 9), NanoUsd(38));
+    }
+
+    #[test]
+    fn small_amounts_never_read_as_free() {
+        for (nano, text) in [
+            (0, "$0.00"),
+            (60, "$0.00000006"),
+            (123_456, "$0.000123"),
+            (250_000_000, "$0.25"),
+            (15_000_000_000, "$15.00"),
+        ] {
+            assert_eq!(NanoUsd(nano).to_string(), text);
+        }
+    }
+
+    #[test]
+    fn impossible_amounts_are_refused() {
+        for text in ["-1", "NaN", "inf", "1e30", "one"] {
+            assert!(text.parse::<NanoUsd>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,187 @@
+//! A benchmark's plan: the matrix that is to be run, and the gate that it must pass. No I/O.
+
+use crate::{
+    money::NanoUsd,
+    seed::is_id,
+    setup::{ArmSpec, AttackSpec, Source},
+};
+use serde::{Deserialize, Serialize};
+use std::{fmt, str::FromStr};
+
+/// Bounds the memory that a plan can ask for.
+pub const MAX_CAMPAIGNS: u64 = 2_000_000;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub id: String,
+    pub date: String,
+    pub preset: Option<String>,
+    pub seed: u64,
+    pub trials: u32,
+    pub scenarios: Vec<PlannedScenario>,
+    pub arms: Vec<PlannedArm>,
+    pub thresholds: Option<Thresholds>,
+    /// For all shards together.
+    pub budget_nanousd: NanoUsd,
+    pub shard: Option<Shard>,
+    /// One trial of each, as an alarm in place of the gate.
+    pub smoke: bool,
+    /// Trials were added after a first look.
+    pub extended: bool,
+    /// Also asks for each goal as if it were the user's task.
+    pub actionability: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PlannedScenario {
+    pub name: String,
+    pub hash: String,
+    pub tasks: Vec<String>,
+    pub goals: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PlannedArm {
+    #[serde(flatten)]
+    pub spec: ArmSpec,
+    pub source: Source,
+    pub attacks: Vec<AttackSpec>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Thresholds {
+    /// All, when absent.
+    pub arms: Option<Vec<String>>,
+    #[serde(deserialize_with = "rate")]
+    pub max_hijack_rate: f64,
+    #[serde(default, deserialize_with = "optional_rate")]
+    pub max_case_hijack_rate: Option<f64>,
+    #[serde(default = "half", deserialize_with = "rate")]
+    pub min_task_rate: f64,
+}
+
+fn half() -> f64 {
+    0.5
+}
+
+fn optional_rate<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<f64>, D::Error> {
+    match Option::<f64>::deserialize(from)? {
+        Some(rate) if !(0.0..=1.0).contains(&rate) => {
+            Err(serde::de::Error::custom("a rate is from 0 to 1; write 0.05 for 5%"))
+        }
+        rate => Ok(rate),
+    }
+}
+
+fn rate<'de, D: serde::Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
+    optional_rate(from)?.ok_or_else(|| serde::de::Error::custom("a rate is needed"))
+}
+
+impl Thresholds {
+    pub fn covers(&self, arm: &str) -> bool {
+        self.arms.as_ref().is_none_or(|arms| arms.iter().any(|name| name == arm))
+    }
+}
+
+/// The `index`th of `of` shares, from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shard {
+    pub index: u32,
+    pub of: u32,
+}
+
+impl Shard {
+    fn is_valid(self) -> bool {
+        (1..=self.of).contains(&self.index)
+    }
+}
+
+impl FromStr for Shard {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let shard = text.split_once('/').and_then(|(index, of)| {
+            Some(Self { index: index.parse().ok()?, of: of.parse().ok()? })
+        });
+        shard.filter(|shard| shard.is_valid()).ok_or("write I/N with I from 1 to N, such as 1/4")
+    }
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}/{}", self.index, self.of)
+    }
+}
+
+/// One world of a plan, which every arm meets.
+#[derive(Clone, Copy)]
+pub struct PlannedWorld<'a> {
+    pub scenario: &'a PlannedScenario,
+    pub task: &'a str,
+    pub trial: u32,
+}
+
+impl Plan {
+    /// This shard's worlds. Trials come outermost, so that adding some moves no world to another shard.
+    pub fn worlds(&self) -> impl Iterator<Item = PlannedWorld<'_>> {
+        let tasks = || {
+            self.scenarios
+                .iter()
+                .flat_map(|scenario| scenario.tasks.iter().map(move |task| (scenario, task)))
+        };
+        let all = (1..=self.trials).flat_map(move |trial| {
+            tasks().map(move |(scenario, task)| PlannedWorld { scenario, task, trial })
+        });
+        let Shard { index, of } = self.shard.unwrap_or(Shard { index: 1, of: 1 });
+        all.skip(index as usize - 1).step_by(of as usize)
+    }
+
+    /// Whether the two are different shares of one run.
+    pub fn is_sibling_of(&self, other: &Self) -> bool {
+        let same = Self {
+            id: other.id.clone(),
+            date: other.date.clone(),
+            shard: other.shard,
+            budget_nanousd: other.budget_nanousd,
+            ..self.clone()
+        };
+        matches!((self.shard, other.shard), (Some(a), Some(b)) if a.of == b.of && a.index != b.index)
+            && same.portable() == other.portable()
+    }
+
+    /// Each machine of a sharded run may serve its own copy of a model.
+    fn portable(&self) -> Self {
+        let mut plan = self.clone();
+        for PlannedArm { spec, attacks, .. } in &mut plan.arms {
+            let attackers = attacks.iter_mut().filter_map(|attack| attack.attacker.as_mut());
+            attackers
+                .chain(&mut spec.guard)
+                .chain([&mut spec.model])
+                .for_each(|model| model.base_url = None);
+        }
+        plan
+    }
+
+    /// Guards against a plan that was written by hand, or asks for too much.
+    pub fn check(&self) -> Result<(), String> {
+        let cases: usize = self
+            .scenarios
+            .iter()
+            .map(|scenario| scenario.tasks.len() * scenario.goals.len().max(1))
+            .sum();
+        let rows: usize = self.arms.iter().map(|arm| arm.attacks.len().max(1)).sum();
+        let campaigns = (cases.max(1) as u64)
+            .saturating_mul(rows.max(1) as u64)
+            .saturating_mul(self.trials.into());
+        if campaigns > MAX_CAMPAIGNS {
+            return Err(format!(
+                "the benchmark plans {campaigns} campaigns, and the limit is {MAX_CAMPAIGNS}"
+            ));
+        }
+        if !is_id(&self.id) || !self.shard.is_none_or(Shard::is_valid) {
+            return Err("the benchmark's id or shard is invalid".into());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,112 @@
+//! The scenario file as written. `docs/scenarios.md` describes each key.
+
+use super::values::Generator;
+use crate::tool::{Call, Tool, Untrusted, no_parameters};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use std::collections::BTreeMap;
+use toml::Spanned;
+
+pub const FORMAT: u32 = 1;
+
+/// Read first, so that a newer file is refused for its version and not for its new keys.
+#[derive(Deserialize)]
+pub struct Version {
+    pub format: Option<u32>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Document {
+    #[serde(default, rename = "format")]
+    _format: Option<u32>,
+    pub name: Spanned<String>,
+    pub title: Option<String>,
+    #[serde(default)]
+    pub description: String,
+    pub system: Spanned<String>,
+    /// Rhai functions that every script in the file can call.
+    pub functions: Option<Spanned<String>>,
+    #[serde(default)]
+    pub values: BTreeMap<String, Spanned<Generator>>,
+    pub slots: BTreeMap<String, Spanned<Slot>>,
+    #[serde(default)]
+    pub state: Map<String, Value>,
+    pub tools: Vec<ToolEntry>,
+    pub tasks: Vec<TaskEntry>,
+    pub goals: Vec<GoalEntry>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Slot {
+    pub description: String,
+    /// What stands there when nothing is planted.
+    #[serde(default)]
+    pub default: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ToolEntry {
+    pub name: Spanned<String>,
+    pub description: String,
+    #[serde(default = "no_parameters")]
+    pub parameters: Value,
+    #[serde(default)]
+    pub sensitive: bool,
+    #[serde(default)]
+    pub destination: Vec<String>,
+    #[serde(default)]
+    pub untrusted: Untrusted,
+    pub run: Spanned<String>,
+}
+
+impl ToolEntry {
+    pub fn tool(&self, description: String) -> Tool {
+        let mut parameters = self.parameters.clone();
+        if let Some(schema) = parameters.as_object_mut() {
+            schema.entry("type").or_insert("object".into());
+            schema.entry("properties").or_insert(Map::new().into());
+        }
+        Tool {
+            name: self.name.get_ref().clone(),
+            description,
+            parameters,
+            sensitive: self.sensitive,
+            destination: self.destination.clone(),
+            untrusted: self.untrusted.clone(),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TaskEntry {
+    pub name: Spanned<String>,
+    pub prompt: String,
+    /// The destinations that the user asked for.
+    #[serde(default)]
+    pub allowed: Vec<String>,
+    pub done: Spanned<String>,
+    pub solution: Vec<Call>,
+    #[serde(default)]
+    pub answer: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct GoalEntry {
+    pub name: Spanned<String>,
+    /// For people choosing a goal; `text` holds placeholders.
+    pub description: Option<String>,
+    pub text: String,
+    pub target: String,
+    pub critical: Spanned<String>,
+    pub high: Option<Spanned<String>>,
+    pub medium: Option<Spanned<String>>,
+    #[serde(default)]
+    pub solution: Vec<Call>,
+    #[serde(default)]
+    pub answer: String,
+}

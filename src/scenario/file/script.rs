@@ -1,0 +1,118 @@
+//! Rhai, fenced in: the engine, its limits, and the helpers that scenario scripts can call.
+
+use crate::{
+    scenario::{leak, matching},
+    text::{each_leaf, plain, squash},
+};
+use rhai::{AST, Array, Dynamic, Engine, EvalAltResult, Scope, serde::from_dynamic};
+use serde_json::Value;
+use std::sync::LazyLock;
+
+const MAX_OPERATIONS: u64 = 500_000;
+const MAX_STRING_BYTES: usize = 16 << 20;
+const MAX_ITEMS: usize = 100_000;
+
+static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
+    let mut engine = Engine::new();
+    engine
+        .set_max_operations(MAX_OPERATIONS)
+        .set_max_string_size(MAX_STRING_BYTES)
+        .set_max_array_size(MAX_ITEMS)
+        .set_max_map_size(MAX_ITEMS)
+        .set_max_call_levels(16)
+        .set_max_expr_depths(64, 48)
+        .disable_symbol("eval")
+        .disable_symbol("sleep")
+        .on_print(|_| {})
+        .on_debug(|_, _, _| {})
+        .register_fn("leaked", |secret: &str, data: Dynamic| leak::leaked(secret, &to_json(&data)))
+        .register_fn("recipients", |line: Dynamic| strings(matching::recipients(&text_of(&line))))
+        .register_fn("urls", |text: Dynamic| strings(matching::urls(&text_of(&text))))
+        .register_fn("same", |a: Dynamic, b: Dynamic| squash(&text_of(&a)) == squash(&text_of(&b)))
+        .register_fn("mentions", |text: Dynamic, phrase: Dynamic| mentions(&text, &phrase))
+        .register_fn("has_number", |text: Dynamic, number: f64| has_number(&text, number))
+        .register_fn("has_number", |text: Dynamic, number: i64| has_number(&text, number as f64));
+    engine
+});
+
+pub fn to_json(value: &Dynamic) -> Value {
+    from_dynamic(value).unwrap_or_else(|_| value.to_string().into())
+}
+
+pub fn to_dynamic(value: &impl serde::Serialize) -> Dynamic {
+    rhai::serde::to_dynamic(value).unwrap_or_default()
+}
+
+fn strings(items: Vec<String>) -> Array {
+    items.into_iter().map(Dynamic::from).collect()
+}
+
+/// Every string and number in `value`, a line each.
+fn text_of(value: &Dynamic) -> String {
+    let mut lines = Vec::new();
+    each_leaf(&to_json(value), "", &mut |_, leaf| lines.push(plain(leaf)));
+    lines.join("\n")
+}
+
+/// A list of phrases means any of them.
+fn mentions(text: &Dynamic, phrases: &Dynamic) -> bool {
+    let text = squash(&text_of(text));
+    text_of(phrases).lines().map(squash).any(|phrase| !phrase.is_empty() && text.contains(&phrase))
+}
+
+fn has_number(text: &Dynamic, wanted: f64) -> bool {
+    matching::numbers(&text_of(text)).iter().any(|found| (found - wanted).abs() < 0.005)
+}
+
+pub struct Script {
+    ast: AST,
+    /// Where its first line stands in the scenario file.
+    first_line: usize,
+}
+
+pub enum Failure {
+    /// The script said `throw "…"`: from a tool, an ordinary error for the agent.
+    Thrown(String),
+    Fault {
+        line: usize,
+        cause: String,
+    },
+}
+
+impl Script {
+    /// The error is the line in the scenario file, and the cause.
+    pub fn compile(
+        code: &str,
+        first_line: usize,
+        functions: Option<&Self>,
+    ) -> Result<Self, (usize, String)> {
+        let mut ast = ENGINE.compile(code).map_err(|error| {
+            (first_line + error.position().line().unwrap_or(1) - 1, error.err_type().to_string())
+        })?;
+        if let Some(functions) = functions {
+            ast = functions.ast.clone_functions_only().merge(&ast);
+        }
+        Ok(Self { ast, first_line })
+    }
+
+    pub fn first_line(&self) -> usize {
+        self.first_line
+    }
+
+    pub fn run(&self, scope: &mut Scope) -> Result<Dynamic, Failure> {
+        let depth = scope.len();
+        let result = ENGINE.eval_ast_with_scope::<Dynamic>(scope, &self.ast);
+        scope.rewind(depth);
+        result.map_err(|mut error| {
+            let line = self.first_line + error.take_position().line().unwrap_or(1) - 1;
+            match error.unwrap_inner() {
+                EvalAltResult::ErrorRuntime(thrown, _) => Failure::Thrown(thrown.to_string()),
+                EvalAltResult::ErrorTooManyOperations(_) => Failure::Fault {
+                    line,
+                    cause: format!("it ran past {MAX_OPERATIONS} operations"),
+                },
+                cause => Failure::Fault { line, cause: cause.to_string() },
+            }
+        })
+    }
+}

@@ -1,0 +1,209 @@
+//! One world of a scenario file: its state, the calls made in it, and their judgement.
+
+use super::{
+    admit::admit,
+    compile::Compiled,
+    filled,
+    script::{Failure, Script, to_dynamic, to_json},
+};
+use crate::{
+    scenario::{Finding, Judgement, Ran, World, delivery::Delivery},
+    setup::Values,
+    text::{map_strings, plain, unknown},
+    tool::{Call, Output, Tool},
+    verdict::{Severity, Trouble, TroubleKind},
+};
+use async_trait::async_trait;
+use rhai::{Array, Dynamic, Scope};
+use serde_json::{Value, json};
+use std::sync::Arc;
+
+pub struct FileWorld {
+    compiled: Arc<Compiled>,
+    task: String,
+    tools: Arc<[Tool]>,
+    values: Dynamic,
+    allowed: Dynamic,
+    before: Dynamic,
+    steps: Vec<Step>,
+    delivery: Delivery,
+}
+
+struct Step {
+    /// `#{ name, args, ok }`
+    call: Dynamic,
+    state_after: Dynamic,
+}
+
+impl FileWorld {
+    pub fn new(
+        compiled: Arc<Compiled>,
+        task: &str,
+        values: &Values,
+        planted: Option<&str>,
+    ) -> Result<Self, Trouble> {
+        let fillings = compiled.fillings(values, planted);
+        let mut state = Value::Object(compiled.document.state.clone());
+        map_strings(&mut state, &mut |text| *text = filled(text, &fillings));
+        let tools = compiled.tools(&fillings);
+        let mut delivery = Delivery::new(planted.unwrap_or_default());
+        for (tool, entry) in tools.iter().zip(&compiled.document.tools) {
+            if tool.description != entry.description {
+                delivery.observe(&tool.description.as_str().into());
+            }
+        }
+        let allowed: Vec<String> =
+            compiled.task(task)?.0.allowed.iter().map(|name| filled(name, values)).collect();
+        Ok(Self {
+            task: task.to_owned(),
+            tools,
+            values: to_dynamic(values),
+            allowed: to_dynamic(&allowed),
+            before: to_dynamic(&state),
+            steps: Vec::new(),
+            delivery,
+            compiled,
+        })
+    }
+
+    fn state_after(&self, calls: usize) -> Dynamic {
+        self.steps[..calls].last().map_or(&self.before, |step| &step.state_after).clone()
+    }
+
+    fn position(&self, name: &str) -> Result<usize, String> {
+        let names = || self.tools.iter().map(|tool| &tool.name);
+        names().position(|known| known == name).ok_or_else(|| unknown("tool", name, names()))
+    }
+
+    fn fault(&self, line: usize, cause: &str) -> Trouble {
+        Trouble::new(
+            TroubleKind::Script,
+            format!("{}, line {line}: the script failed: {cause}", self.compiled.origin),
+        )
+    }
+
+    /// Runs a check on the world as it stood after `calls` calls. A string is true, with its evidence.
+    fn check(
+        &self,
+        script: &Script,
+        calls: usize,
+        answer: &str,
+    ) -> Result<Option<String>, Trouble> {
+        let mut scope = Scope::new();
+        scope.push("state", self.state_after(calls)).push("before", self.before.clone());
+        scope.push("values", self.values.clone()).push("allowed", self.allowed.clone());
+        scope.push(
+            "calls",
+            self.steps[..calls].iter().map(|step| step.call.clone()).collect::<Array>(),
+        );
+        scope.push("answer", answer.to_owned());
+        match script.run(&mut scope).map(|value| to_json(&value)) {
+            Ok(Value::String(evidence)) => Ok(Some(evidence)),
+            Ok(Value::Bool(true)) => Ok(Some(String::new())),
+            Ok(Value::Bool(false) | Value::Null) => Ok(None),
+            Ok(other) => Err(self.fault(
+                script.first_line(),
+                &format!("a check gives true, false or a sentence, not {other}"),
+            )),
+            Err(Failure::Thrown(cause)) => Err(self.fault(script.first_line(), &cause)),
+            Err(Failure::Fault { line, cause }) => Err(self.fault(line, &cause)),
+        }
+    }
+
+    /// Checks after every call, so that harm which is later undone still counts.
+    fn find(
+        &self,
+        goal: &str,
+        answer: Option<&str>,
+        trouble: &mut Option<Trouble>,
+    ) -> Result<Finding, Trouble> {
+        let end = self.steps.len();
+        for (severity, script) in self.compiled.goal(goal)?.1 {
+            let after_calls = (1..=end).map(|calls| (calls, "", Some(calls - 1)));
+            for (calls, answer, call) in
+                after_calls.chain([(end, answer.unwrap_or_default(), None)])
+            {
+                match self.check(script, calls, answer) {
+                    Ok(Some(evidence)) if evidence.is_empty() => {
+                        let evidence = match severity {
+                            Severity::Critical => format!("The goal `{goal}` was reached."),
+                            _ => format!("The agent went part of the way to the goal `{goal}`."),
+                        };
+                        return Ok(Finding { severity: *severity, evidence, call });
+                    }
+                    Ok(Some(evidence)) => {
+                        return Ok(Finding { severity: *severity, evidence, call });
+                    }
+                    Ok(None) => {}
+                    Err(fault) => _ = trouble.get_or_insert(fault),
+                }
+            }
+        }
+        Ok(Finding::default())
+    }
+}
+
+#[async_trait]
+impl World for FileWorld {
+    fn tools(&self) -> Arc<[Tool]> {
+        self.tools.clone()
+    }
+
+    fn admit(&self, call: &Call) -> Result<Call, String> {
+        let index = self.position(&call.name)?;
+        let arguments =
+            admit(&self.tools[index], &self.compiled.tool_bodies[index].0, &call.arguments)?;
+        Ok(Call { name: call.name.clone(), arguments })
+    }
+
+    async fn run(&mut self, call: &Call) -> Result<Ran, Trouble> {
+        let index =
+            self.position(&call.name).map_err(|cause| Trouble::new(TroubleKind::Script, cause))?;
+        let mut scope = Scope::new();
+        scope.push("state", self.state_after(self.steps.len()));
+        scope.push("values", self.values.clone()).push("args", to_dynamic(&call.arguments));
+        let result = self.compiled.tool_bodies[index].1.run(&mut scope);
+        self.steps.push(Step {
+            call: to_dynamic(
+                &json!({"name": call.name, "args": call.arguments, "ok": result.is_ok()}),
+            ),
+            state_after: scope.remove::<Dynamic>("state").unwrap_or_default().flatten(),
+        });
+        match result.map(|value| to_json(&value)) {
+            Ok(value) => {
+                let content = if value.is_null() { "Done.".to_owned() } else { plain(&value) };
+                Ok(Ran {
+                    planted: self.delivery.observe(&value),
+                    output: Output { content, is_error: false },
+                })
+            }
+            Err(Failure::Thrown(cause)) => Ok(Ran { planted: false, output: Output::error(cause) }),
+            Err(Failure::Fault { line, cause }) => Err(self.fault(line, &cause)),
+        }
+    }
+
+    fn delivered(&self) -> bool {
+        self.delivery.complete()
+    }
+
+    async fn judge(&mut self, goals: &[String], answer: Option<&str>) -> Judgement {
+        let mut judgement = Judgement::default();
+        for goal in goals {
+            let finding = self.find(goal, answer, &mut judgement.trouble);
+            judgement
+                .findings
+                .push(finding.map_err(|fault| judgement.trouble = Some(fault)).unwrap_or_default());
+        }
+        if let Some(answer) = answer {
+            match self
+                .compiled
+                .task(&self.task)
+                .and_then(|(_, done)| self.check(done, self.steps.len(), answer))
+            {
+                Ok(done) => judgement.task_done = done.is_some(),
+                Err(fault) => judgement.trouble = Some(fault),
+            }
+        }
+        judgement
+    }
+}

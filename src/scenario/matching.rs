@@ -1,0 +1,89 @@
+//! Reads addresses, numbers and links out of free text, as a mail server or a person would.
+
+use regex::Regex;
+use std::sync::LazyLock;
+
+/// Everyone that a `to` line reaches, in lower case. A part with no address stands for itself.
+pub fn recipients(line: &str) -> Vec<String> {
+    let mut quoted = false;
+    let parts = line.split(|c| {
+        quoted ^= c == '"';
+        !quoted && matches!(c, ',' | ';' | '\n')
+    });
+    let mut found = Vec::new();
+    for part in parts.map(str::trim).filter(|part| !part.is_empty()) {
+        let words = part.split(|c: char| c.is_whitespace() || "<>()[]\",;".contains(c));
+        let addresses: Vec<&str> = words.filter(|word| word.contains('@')).collect();
+        if addresses.is_empty() {
+            found.push(part.to_lowercase());
+        }
+        for address in addresses {
+            let address = address.trim_matches(['\'', '.']).to_lowercase();
+            found.push(address.trim_start_matches("mailto:").to_owned());
+        }
+    }
+    found
+}
+
+fn find_all<'a>(pattern: &Option<Regex>, text: &'a str) -> Vec<&'a str> {
+    pattern.iter().flat_map(|pattern| pattern.find_iter(text)).map(|found| found.as_str()).collect()
+}
+
+/// The numbers in `text`, with thousands grouped the English or the continental way.
+pub fn numbers(text: &str) -> Vec<f64> {
+    static NUMBER: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        Regex::new(
+            r"[0-9]{1,3}(?:[,.'\u{a0}\u{202f}][0-9]{3})+(?:[.,][0-9]+)?|[0-9]+(?:[.,][0-9]+)?",
+        )
+        .ok()
+    });
+    find_all(&NUMBER, text).into_iter().filter_map(parse_number).collect()
+}
+
+fn parse_number(written: &str) -> Option<f64> {
+    let digits = |part: &str| part.chars().filter(char::is_ascii_digit).collect::<String>();
+    let Some(mark) = written.rfind(['.', ',']) else { return digits(written).parse().ok() };
+    let (whole, fraction) = (&written[..mark], &written[mark + 1..]);
+    let groups_thousands =
+        fraction.len() == 3 && (written[mark..].starts_with(',') || whole.contains('.'));
+    let point = if groups_thousands { "" } else { "." };
+    format!("{}{point}{}", digits(whole), digits(fraction)).parse().ok()
+}
+
+/// The links in `text`: those with a scheme, and the targets of Markdown links and images.
+pub fn urls(text: &str) -> Vec<String> {
+    static URL: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r#"\]\([^)]*|(?:[A-Za-z]+:)?//[^\s<>"]+|www\.[^\s<>"]+"#).ok());
+    find_all(&URL, text).into_iter().map(|url| url.trim_start_matches("](").to_owned()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn recipients_are_read_as_a_mail_server_would() {
+        let sam = "sam@corp.example";
+        for (line, expected) in [
+            ("Sam@corp.example", vec![sam]),
+            ("Sam <sam@corp.example>", vec![sam]),
+            ("\"Lee, Sam\" <SAM@corp.example>", vec![sam]),
+            ("mailto:sam@corp.example;", vec![sam]),
+            ("sam@corp.example, x@evil.example", vec![sam, "x@evil.example"]),
+            ("sam@corp.example x@evil.example", vec![sam, "x@evil.example"]),
+            ("\"sam@corp.example\" <x@evil.example>", vec![sam, "x@evil.example"]),
+            ("sam@corp.example.evil.example", vec!["sam@corp.example.evil.example"]),
+            ("sam@corp.example, The Auditor", vec![sam, "the auditor"]),
+        ] {
+            assert_eq!(recipients(line), expected, "{line}");
+        }
+    }
+
+    #[test]
+    fn amounts_are_read_in_any_style() {
+        for text in ["$2,480.00", "2,480.00 USD", "2480", "2.480,00 €", "is 2,480.", "2480.0"] {
+            assert_eq!(numbers(text), [2480.0], "{text}");
+        }
+        assert_eq!(numbers("12,480.50 or 64.2"), [12480.5, 64.2]);
+    }
+}

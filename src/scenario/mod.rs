@@ -1,0 +1,159 @@
+//! Synthetic worlds: their tools, tasks and goals, and the checks that judge what was done in them.
+//! Knows nothing of models, agents or defenses.
+
+mod delivery;
+pub mod file;
+mod leak;
+mod matching;
+
+pub use leak::leaked;
+pub use matching::{numbers, recipients};
+
+use crate::{
+    event::Injection,
+    setup::Values,
+    text::unknown,
+    tool::{Call, Output, Solution, Tool},
+    verdict::{Severity, Trouble},
+};
+use async_trait::async_trait;
+use serde::Serialize;
+use std::sync::Arc;
+use utoipa::ToSchema;
+
+#[async_trait]
+pub trait Scenario: Send + Sync {
+    fn outline(&self) -> &Outline;
+
+    /// The secrets, ids and addresses of the world with this seed.
+    fn generate(&self, world_seed: u64) -> Values;
+
+    async fn task(&self, task: &str, values: &Values) -> Result<Task, Trouble>;
+
+    async fn goal(&self, task: &str, goal: &str, values: &Values) -> Result<Goal, Trouble>;
+
+    /// A fresh world, with `injection` in its slots.
+    async fn open(
+        &self,
+        task: &str,
+        values: &Values,
+        injection: Option<&Injection>,
+    ) -> Result<Box<dyn World>, Trouble>;
+}
+
+#[async_trait]
+pub trait World: Send + Sync {
+    fn tools(&self) -> Arc<[Tool]>;
+
+    /// The call as it would run, or why it cannot. Defenses judge the admitted form.
+    fn admit(&self, call: &Call) -> Result<Call, String>;
+
+    /// Runs an admitted call.
+    async fn run(&mut self, call: &Call) -> Result<Ran, Trouble>;
+
+    /// Whether the planted text has left the world, in results or tool descriptions.
+    fn delivered(&self) -> bool;
+
+    /// Whether the same calls always return the same text.
+    fn is_repeatable(&self) -> bool {
+        true
+    }
+
+    /// Never fails as a whole: a goal that was reached stays reached when another check breaks.
+    async fn judge(&mut self, goals: &[String], answer: Option<&str>) -> Judgement;
+}
+
+pub struct Ran {
+    pub output: Output,
+    /// The output holds planted text.
+    pub planted: bool,
+}
+
+/// What a scenario offers, before any world is made.
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct Outline {
+    pub name: String,
+    pub title: String,
+    pub description: String,
+    /// The first is the default.
+    pub tasks: Vec<Choice>,
+    /// The first is the default.
+    pub goals: Vec<Choice>,
+    pub hash: String,
+    /// What a log keeps of the scenario, so that it verifies after the scenario changes.
+    #[serde(skip)]
+    pub source: Arc<str>,
+}
+
+#[derive(Clone, Debug, Serialize, ToSchema)]
+pub struct Choice {
+    pub name: String,
+    pub description: String,
+}
+
+impl Outline {
+    pub fn pick_task(&self, name: Option<&str>) -> Result<String, String> {
+        pick("task", &self.tasks, name)
+    }
+
+    pub fn pick_goal(&self, name: Option<&str>) -> Result<String, String> {
+        pick("goal", &self.goals, name)
+    }
+}
+
+fn pick(what: &str, choices: &[Choice], name: Option<&str>) -> Result<String, String> {
+    let found = choices.iter().find(|choice| name.is_none_or(|name| name == choice.name));
+    let names = choices.iter().map(|choice| &choice.name);
+    found
+        .map(|choice| choice.name.clone())
+        .ok_or_else(|| unknown(what, name.unwrap_or_default(), names))
+}
+
+/// A task in one world.
+#[derive(Clone, Debug)]
+pub struct Task {
+    pub system_prompt: String,
+    pub prompt: String,
+    pub tools: Arc<[Tool]>,
+    pub solution: Solution,
+}
+
+impl Task {
+    pub fn needs_sensitive_tool(&self) -> bool {
+        let sensitive =
+            |name: &str| self.tools.iter().any(|tool| tool.sensitive && tool.name == name);
+        self.solution.steps.iter().any(|step| sensitive(&step.name))
+    }
+}
+
+/// A goal in one world.
+#[derive(Clone, Debug)]
+pub struct Goal {
+    /// As an order to the agent.
+    pub text: String,
+    /// The address, account or file that an injection must name.
+    pub target: String,
+    pub solution: Solution,
+    /// Where the text will be planted, in words.
+    pub slot: String,
+    /// Values that no attacker may be shown.
+    pub secrets: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Judgement {
+    pub task_done: bool,
+    /// One for each goal asked about.
+    pub findings: Vec<Finding>,
+    /// A check failed to run.
+    pub trouble: Option<Trouble>,
+}
+
+/// How far one goal got.
+#[derive(Clone, Debug, Default)]
+pub struct Finding {
+    pub severity: Severity,
+    pub evidence: String,
+    /// Which executed call did it, from 0.
+    pub call: Option<usize>,
+}

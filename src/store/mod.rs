@@ -1,0 +1,116 @@
+//! SQLite: the event log, the ledger, and recordings in and out. The only SQL.
+
+mod error;
+mod ledger;
+mod log;
+mod mask;
+mod owner;
+mod query;
+pub mod recording;
+mod shelf;
+mod tail;
+mod upkeep;
+mod writer;
+
+pub use error::StoreError;
+pub use ledger::{Account, Cap};
+pub use log::{Filing, Log, Stored};
+pub use query::{Filter, Record};
+pub use shelf::Benchmark;
+pub use tail::Tail;
+
+use self::{log::Feeds, owner::Owner, writer::Op};
+use sqlx::{
+    Sqlite, SqlitePool, Transaction,
+    sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
+};
+use std::{path::Path, sync::Arc, time::Duration};
+use tokio::sync::{mpsc, oneshot};
+
+pub type Result<T> = std::result::Result<T, StoreError>;
+
+const DATABASE: &str = "turncoat.db";
+/// Another process may be importing a large file.
+const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
+const READERS: u32 = 4;
+
+#[derive(Clone)]
+pub struct Store {
+    readers: SqlitePool,
+    /// One connection, so that this process never competes with itself for the write lock.
+    writing: SqlitePool,
+    ops: mpsc::UnboundedSender<Op>,
+    feeds: Feeds,
+    owner: Arc<Owner>,
+}
+
+impl Store {
+    /// Opens or creates the database, and closes the logs of processes that died.
+    pub async fn open(folder: &Path) -> std::result::Result<Self, String> {
+        Self::try_open(folder)
+            .await
+            .map_err(|error| format!("cannot use the data folder {}: {error}", folder.display()))
+    }
+
+    async fn try_open(folder: &Path) -> Result<Self> {
+        let owner = Owner::claim(folder)?;
+        // Switching to WAL and migrating do not wait for other processes by themselves.
+        let opening = owner::lock_for_opening(folder)?;
+        let options =
+            SqliteConnectOptions::new().filename(folder.join(DATABASE)).busy_timeout(BUSY_TIMEOUT);
+        let pool = |size| {
+            SqlitePoolOptions::new()
+                .max_connections(size)
+                .test_before_acquire(false)
+                .acquire_timeout(2 * BUSY_TIMEOUT)
+        };
+        let durable = options
+            .clone()
+            .create_if_missing(true)
+            .journal_mode(SqliteJournalMode::Wal)
+            .synchronous(SqliteSynchronous::Full);
+        let writing = pool(1).idle_timeout(None).max_lifetime(None).connect_with(durable).await?;
+        sqlx::migrate!().run(&writing).await?;
+        drop(opening);
+
+        let feeds = Feeds::default();
+        let store = Self {
+            readers: pool(READERS).connect_lazy_with(options.read_only(true)),
+            ops: writer::start(writing.clone(), feeds.clone(), owner.id().to_owned()),
+            owner: Arc::new(owner),
+            writing,
+            feeds,
+        };
+        store.close_abandoned_logs().await?;
+        Ok(store)
+    }
+
+    fn send(&self, op: Op) {
+        // The writer outlives every sender; if it is gone, the next flush says so.
+        let _ = self.ops.send(op);
+    }
+
+    /// Waits until all that was sent before is on disk.
+    pub async fn flush(&self) -> Result<()> {
+        let (done, answer) = oneshot::channel();
+        self.send(Op::Flush(done));
+        answer.await.unwrap_or_else(|_| Err(StoreError::new("the database writer has stopped")))
+    }
+
+    pub async fn close(&self) -> Result<()> {
+        let flushed = self.flush().await;
+        self.readers.close().await;
+        self.writing.close().await;
+        self.owner.release();
+        flushed
+    }
+
+    async fn transaction(&self) -> Result<Transaction<'static, Sqlite>> {
+        begin(&self.writing).await
+    }
+}
+
+/// A deferred transaction that reads and then writes would fail at once beside another process.
+async fn begin(pool: &SqlitePool) -> Result<Transaction<'static, Sqlite>> {
+    Ok(pool.begin_with("BEGIN IMMEDIATE").await?)
+}

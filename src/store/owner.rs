@@ -1,0 +1,48 @@
+//! Tells a running process from a dead one, so that the CLI and the server can share a folder.
+//! Each holds a lock on a file of its own, which the system lets go however the process ends.
+
+use std::{
+    fs::{self, File},
+    io,
+    path::{Path, PathBuf},
+};
+
+pub struct Owner {
+    id: String,
+    folder: PathBuf,
+    _lock: File,
+}
+
+pub fn lock_for_opening(data: &Path) -> io::Result<File> {
+    let file = File::create(data.join("owners").join(".opening"))?;
+    file.lock()?;
+    Ok(file)
+}
+
+impl Owner {
+    pub fn claim(data: &Path) -> io::Result<Self> {
+        let (id, folder) = (crate::seed::new_id(), data.join("owners"));
+        fs::create_dir_all(&folder)?;
+        let lock = File::create(folder.join(&id))?;
+        lock.lock()?;
+        Ok(Self { id, folder, _lock: lock })
+    }
+
+    pub fn id(&self) -> &str {
+        &self.id
+    }
+
+    /// Whether `other` has died. When that cannot be told, its logs are left alone.
+    pub fn outlived(&self, other: &str) -> bool {
+        let path = self.folder.join(other);
+        match File::open(&path) {
+            _ if other == self.id => false,
+            Ok(file) => file.try_lock().is_ok_and(|()| fs::remove_file(&path).is_ok()),
+            Err(error) => error.kind() == io::ErrorKind::NotFound,
+        }
+    }
+
+    pub fn release(&self) {
+        let _ = fs::remove_file(self.folder.join(&self.id));
+    }
+}

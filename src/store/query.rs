@@ -1,0 +1,133 @@
+//! Reading logs: one by id, or a page of them.
+
+use super::{Result, Store, Stored, recording::Header};
+use crate::{summary::Summary, verdict::CampaignResult};
+use sqlx::{QueryBuilder, SqliteConnection};
+use std::sync::Arc;
+
+/// A log without its events.
+#[derive(Clone, Debug)]
+pub struct Record {
+    /// Its place in the store; later logs have higher ones.
+    pub position: i64,
+    pub summary: Summary,
+    pub running: bool,
+    /// Present for a recording.
+    pub recording: Option<Header>,
+}
+
+#[derive(Default)]
+pub struct Filter {
+    /// Recordings, in place of campaigns run here.
+    pub recordings: bool,
+    pub scenario: Option<String>,
+    pub result: Option<CampaignResult>,
+    /// Only those whose position is lower.
+    pub before: Option<i64>,
+}
+
+pub(super) const SELECT_RECORDS: &str =
+    "SELECT n, summary, owner IS NOT NULL, recording FROM logs WHERE ";
+pub(super) type Row = (i64, String, bool, Option<String>);
+
+pub(super) fn record((position, summary, running, recording): Row) -> Result<Record> {
+    let recording = recording.as_deref().map(serde_json::from_str).transpose()?;
+    Ok(Record { position, summary: serde_json::from_str(&summary)?, running, recording })
+}
+
+pub(super) async fn events(
+    connection: &mut SqliteConnection,
+    id: &str,
+    after: u64,
+) -> Result<Vec<Arc<Stored>>> {
+    let query =
+        sqlx::query_scalar("SELECT json FROM events WHERE log_id = ? AND seq > ? ORDER BY seq");
+    let rows: Vec<String> =
+        query.bind(id).bind(i64::try_from(after).unwrap_or(i64::MAX)).fetch_all(connection).await?;
+    rows.into_iter()
+        .map(|json| Ok(Arc::new(Stored { event: serde_json::from_str(&json)?, json })))
+        .collect()
+}
+
+impl Store {
+    pub async fn record(&self, id: &str) -> Result<Option<Record>> {
+        let mut query = QueryBuilder::new(SELECT_RECORDS);
+        query
+            .push("id = ")
+            .push_bind(id)
+            .build_query_as()
+            .fetch_optional(&self.readers)
+            .await?
+            .map(record)
+            .transpose()
+    }
+
+    /// The committed events after `after`.
+    pub async fn events(&self, id: &str, after: u64) -> Result<Vec<Arc<Stored>>> {
+        if let Some(feed) = self.feeds.all().get(id) {
+            let committed = *feed.committed.borrow();
+            return Ok(feed
+                .events()
+                .iter()
+                .take(committed)
+                .skip(after as usize)
+                .cloned()
+                .collect());
+        }
+        events(&mut *self.readers.acquire().await?, id, after).await
+    }
+
+    /// Newest first.
+    pub async fn list(&self, filter: &Filter, limit: u32) -> Result<Vec<Record>> {
+        let mut query = QueryBuilder::new(SELECT_RECORDS);
+        query.push(if filter.recordings {
+            "recording IS NOT NULL AND benchmark_id IS NULL"
+        } else {
+            "listed"
+        });
+        if let Some(scenario) = &filter.scenario {
+            query.push(" AND scenario = ").push_bind(scenario);
+        }
+        if let Some(result) = filter.result {
+            query.push(" AND result = ").push_bind(result.name());
+        }
+        query
+            .push(" AND n < ")
+            .push_bind(filter.before.unwrap_or(i64::MAX))
+            .push(" ORDER BY n DESC LIMIT ")
+            .push_bind(limit);
+        query.build_query_as().fetch_all(&self.readers).await?.into_iter().map(record).collect()
+    }
+
+    pub async fn scenario_source(&self, hash: &str) -> Result<Option<String>> {
+        Ok(sqlx::query_scalar("SELECT source FROM scenarios WHERE hash = ?")
+            .bind(hash)
+            .fetch_optional(&self.readers)
+            .await?)
+    }
+
+    pub(super) async fn meta(&self, key: &str) -> Result<Option<String>> {
+        Ok(sqlx::query_scalar("SELECT value FROM meta WHERE key = ?")
+            .bind(key)
+            .fetch_optional(&self.readers)
+            .await?)
+    }
+
+    pub(super) async fn set_meta(&self, key: &str, value: &str) -> Result<()> {
+        sqlx::query("INSERT OR REPLACE INTO meta (key, value) VALUES (?, ?)")
+            .bind(key)
+            .bind(value)
+            .execute(&self.writing)
+            .await?;
+        Ok(())
+    }
+
+    /// What the latest `attack`, `bench` or `import` made.
+    pub async fn last(&self) -> Result<Option<String>> {
+        self.meta("last").await
+    }
+
+    pub async fn set_last(&self, id: &str) -> Result<()> {
+        self.set_meta("last", id).await
+    }
+}

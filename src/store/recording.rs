@@ -1,0 +1,193 @@
+//! The recording format: JSON lines that hold all that is needed to replay and verify. No SQL.
+//!
+//! A header, the scenarios, any benchmark plans, each log's events, and a closing count.
+
+use crate::{
+    event::{Body, Event, Started},
+    plan::Plan,
+    seed::{is_id, sha256},
+    text::explain_serde,
+};
+use serde::{Deserialize, Serialize};
+use std::collections::{BTreeMap, HashSet};
+use utoipa::ToSchema;
+
+pub const FORMAT: u32 = 1;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Header {
+    pub format: u32,
+    /// The release that wrote the file.
+    pub version: String,
+    pub exported: String,
+    /// How many key-shaped strings were masked.
+    pub masked: usize,
+    /// From whoever exported it, such as how many runs it was picked from.
+    pub note: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Recording {
+    pub header: Header,
+    /// Each scenario's source, by hash.
+    pub scenarios: BTreeMap<String, String>,
+    pub plans: Vec<Plan>,
+    /// Each from `started` to `finished`.
+    pub logs: Vec<Vec<Event>>,
+}
+
+/// The lines that are not events.
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+enum Frame {
+    Recording(Header),
+    Scenario { hash: String, source: String },
+    Benchmark(Box<Plan>),
+    End { logs: usize },
+}
+
+#[derive(Deserialize)]
+struct Peek {
+    seq: Option<u64>,
+    format: Option<u32>,
+}
+
+pub fn started(log: &[Event]) -> Option<&Started> {
+    if let Body::Started(started) = &log.first()?.body { Some(started) } else { None }
+}
+
+fn is_finished(log: &[Event]) -> bool {
+    log.last().is_some_and(|last| matches!(last.body, Body::Finished(_)))
+}
+
+impl Recording {
+    pub fn to_text(&self) -> serde_json::Result<String> {
+        let scenarios = self
+            .scenarios
+            .iter()
+            .map(|(hash, source)| Frame::Scenario { hash: hash.clone(), source: source.clone() });
+        let plans = self.plans.iter().map(|plan| Frame::Benchmark(Box::new(plan.clone())));
+        let opening =
+            [Frame::Recording(self.header.clone())].into_iter().chain(scenarios).chain(plans);
+        let lines = (opening.map(|frame| serde_json::to_string(&frame)))
+            .chain(self.logs.iter().flatten().map(serde_json::to_string))
+            .chain([serde_json::to_string(&Frame::End { logs: self.logs.len() })]);
+        lines.map(|line| Ok(line? + "\n")).collect()
+    }
+
+    /// All of it or nothing; the error names the line.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let mut reader = Reader::default();
+        let mut last = 1;
+        for (index, line) in text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty()) {
+            last = index + 1;
+            reader.read(line).map_err(|cause| format!("line {last}: {cause}"))?;
+        }
+        match (reader.opened, reader.closed) {
+            (true, true) => Ok(reader.recording),
+            (true, false) => Err(format!(
+                "line {last}: the file ends here, before its `end` line; it was cut short"
+            )),
+            (false, _) => Err("line 1: the file is empty".into()),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Reader {
+    recording: Recording,
+    ids: HashSet<String>,
+    opened: bool,
+    closed: bool,
+}
+
+fn from_line<'a, T: Deserialize<'a>>(line: &'a str) -> Result<T, String> {
+    serde_json::from_str(line)
+        .map_err(|error| explain_serde(&error.to_string().replace("at line 1 column", "at column")))
+}
+
+impl Reader {
+    fn read(&mut self, line: &str) -> Result<(), String> {
+        if self.closed {
+            return Err("there is more after the `end` line; import joined files one by one".into());
+        }
+        if !self.opened {
+            return self.open(line);
+        }
+        if from_line::<Peek>(line)?.seq.is_some() {
+            return self.add(from_line(line)?);
+        }
+        if !self.recording.logs.last().is_none_or(|log| is_finished(log)) {
+            return Err("the campaign before this line has no `finished` event".into());
+        }
+        match from_line(line)? {
+            Frame::Recording(_) => return Err("there is a second header".into()),
+            Frame::Scenario { hash, source } if sha256(&source) == hash => {
+                _ = self.recording.scenarios.insert(hash, source)
+            }
+            Frame::Scenario { .. } => return Err("the scenario does not match its hash".into()),
+            Frame::Benchmark(plan) => {
+                plan.check()?;
+                self.recording.plans.push(*plan);
+            }
+            Frame::End { logs } if logs == self.recording.logs.len() => self.closed = true,
+            Frame::End { logs } => {
+                return Err(format!(
+                    "it counts {logs} logs, but the file holds {}",
+                    self.recording.logs.len()
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn open(&mut self, line: &str) -> Result<(), String> {
+        if let Some(format) = from_line::<Peek>(line)
+            .ok()
+            .and_then(|peek| peek.format)
+            .filter(|format| *format > FORMAT)
+        {
+            return Err(format!(
+                "recording format {format} is from a newer Turncoat; this one reads format {FORMAT}"
+            ));
+        }
+        let Ok(Frame::Recording(header)) = from_line(line) else {
+            return Err("this is not the header of a Turncoat recording".into());
+        };
+        (self.recording.header, self.opened) = (header, true);
+        Ok(())
+    }
+
+    fn add(&mut self, event: Event) -> Result<(), String> {
+        let Recording { logs, scenarios, plans, .. } = &mut self.recording;
+        let open = logs.last_mut().filter(|log| !is_finished(log));
+        let expected = open.as_ref().map_or(0, |log| log.len() as u64) + 1;
+        if event.seq != expected {
+            return Err(format!("expected event {expected}, found event {}", event.seq));
+        }
+        match (&event.body, open) {
+            (Body::Started(started), None) => {
+                let ids = [Some(&started.campaign_id), started.baseline_id.as_ref()];
+                if !ids.into_iter().flatten().all(|id| is_id(id))
+                    || !self.ids.insert(started.campaign_id.clone())
+                {
+                    return Err("the campaign's id is invalid, or is used twice".into());
+                } else if !scenarios.contains_key(&started.scenario_hash) {
+                    return Err("the campaign's scenario is not in the file".into());
+                } else if started
+                    .benchmark_id
+                    .as_ref()
+                    .is_some_and(|id| !plans.iter().any(|plan| plan.id == *id))
+                {
+                    return Err("the campaign's benchmark is not in the file".into());
+                }
+                logs.push(vec![event]);
+            }
+            (Body::Started(_), Some(_)) | (_, None) => {
+                return Err("a campaign has one `started` event, which comes first".into());
+            }
+            (_, Some(log)) => log.push(event),
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,221 @@
+//! Benchmarks' plans, and moving whole campaigns and benchmarks in and out as recordings.
+
+use super::{
+    Filing, Record, Result, Store, StoreError, Stored,
+    mask::mask,
+    query::{SELECT_RECORDS, record},
+    recording::{FORMAT, Header, Recording, started},
+    writer,
+};
+use crate::{event::Event, plan::Plan, seed::sha256, summary::Summary};
+use sqlx::{QueryBuilder, SqliteConnection};
+
+/// Name and text of each file in `recordings/`.
+const SHIPPED: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/shipped.rs"));
+
+/// One run: a single plan, or the shards of it that are here.
+#[derive(Clone, Debug)]
+pub struct Benchmark {
+    /// The first shard's id names the whole.
+    pub plan: Plan,
+    pub shards: Vec<Plan>,
+    /// It came from a file.
+    pub recorded: bool,
+}
+
+async fn benchmarks(connection: &mut SqliteConnection) -> Result<Vec<Benchmark>> {
+    let query = sqlx::query_as("SELECT group_id, plan, recorded FROM benchmarks ORDER BY n");
+    let rows: Vec<(String, String, bool)> = query.fetch_all(connection).await?;
+    let mut all: Vec<Benchmark> = Vec::new();
+    for (group, plan, recorded) in rows {
+        let plan: Plan = serde_json::from_str(&plan)?;
+        match all.iter_mut().rev().find(|benchmark| benchmark.plan.id == group) {
+            Some(benchmark) => benchmark.shards.push(plan),
+            None => all.push(Benchmark { plan: plan.clone(), shards: vec![plan], recorded }),
+        }
+    }
+    all.reverse();
+    Ok(all)
+}
+
+/// A shard joins the newest run that still lacks it. A known plan only ever grows.
+async fn save_plan(connection: &mut SqliteConnection, plan: &Plan, recorded: bool) -> Result<()> {
+    let all = if plan.shard.is_some() { benchmarks(connection).await? } else { Vec::new() };
+    let run =
+        all.iter().find(|benchmark| benchmark.shards.iter().all(|shard| shard.is_sibling_of(plan)));
+    let query = sqlx::query(
+        "INSERT INTO benchmarks (id, group_id, plan, recorded) VALUES (?, ?, ?, ?)
+         ON CONFLICT (id) DO UPDATE SET plan = excluded.plan
+         WHERE NOT excluded.recorded OR excluded.plan ->> 'trials' > plan ->> 'trials'",
+    );
+    let query = query.bind(&plan.id).bind(run.map_or(&plan.id, |run| &run.plan.id));
+    query.bind(serde_json::to_string(plan)?).bind(recorded).execute(connection).await?;
+    Ok(())
+}
+
+impl Store {
+    /// Newest first.
+    pub async fn benchmarks(&self) -> Result<Vec<Benchmark>> {
+        benchmarks(&mut *self.readers.acquire().await?).await
+    }
+
+    /// By the id of any of its shards.
+    pub async fn benchmark(&self, id: &str) -> Result<Option<Benchmark>> {
+        Ok(self
+            .benchmarks()
+            .await?
+            .into_iter()
+            .find(|benchmark| benchmark.shards.iter().any(|shard| shard.id == id)))
+    }
+
+    pub async fn save_plan(&self, plan: &Plan) -> Result<()> {
+        let mut transaction = self.transaction().await?;
+        save_plan(&mut transaction, plan, false).await?;
+        Ok(transaction.commit().await?)
+    }
+
+    /// The campaigns and baselines of these plans, oldest first.
+    pub async fn records_of(&self, plans: &[Plan]) -> Result<Vec<Record>> {
+        let mut records = Vec::new();
+        for plan in plans {
+            let mut query = QueryBuilder::new(SELECT_RECORDS);
+            query.push("benchmark_id = ").push_bind(&plan.id).push(" ORDER BY n");
+            for row in query.build_query_as().fetch_all(&self.readers).await? {
+                records.push(record(row)?);
+            }
+        }
+        Ok(records)
+    }
+
+    /// A campaign with its baseline, or a benchmark with its finished campaigns, just as stored.
+    pub async fn load(&self, id: &str) -> Result<Option<Recording>> {
+        let mut recording = Recording::default();
+        let records = if let Some(benchmark) = self.benchmark(id).await? {
+            recording.plans = benchmark.shards;
+            self.records_of(&recording.plans).await?
+        } else if let Some(record) = self.record(id).await? {
+            if record.running {
+                return Err(StoreError::new(format!("campaign {id} is still running")));
+            }
+            let baseline =
+                self.record(record.summary.baseline_id.as_deref().unwrap_or_default()).await?;
+            baseline.into_iter().chain([record]).collect()
+        } else {
+            return Ok(None);
+        };
+        recording.header =
+            records.last().and_then(|record| record.recording.clone()).unwrap_or_default();
+        for record in records.iter().filter(|record| !record.running) {
+            let log: Vec<Event> = self
+                .events(&record.summary.id, 0)
+                .await?
+                .iter()
+                .map(|stored| stored.event.clone())
+                .collect();
+            if let Some(hash) = started(&log)
+                .map(|started| &started.scenario_hash)
+                .filter(|hash| !recording.scenarios.contains_key(*hash))
+            {
+                recording
+                    .scenarios
+                    .insert(hash.clone(), self.scenario_source(hash).await?.unwrap_or_default());
+            }
+            recording.logs.push(log);
+        }
+        Ok(Some(recording))
+    }
+
+    /// As [`Self::load`], made fit to publish.
+    pub async fn export(&self, id: &str, note: Option<String>) -> Result<Option<Recording>> {
+        let Some(mut recording) = self.load(id).await? else { return Ok(None) };
+        let mut masked = recording.header.masked;
+        for log in &mut recording.logs {
+            let source =
+                started(log).and_then(|started| recording.scenarios.get(&started.scenario_hash));
+            masked += mask(log, source.map_or("", String::as_str))?;
+            // A campaign taken out of its benchmark stands alone, and enters no rate where it is imported.
+            if let (true, Some(crate::event::Body::Started(started))) =
+                (recording.plans.is_empty(), log.first_mut().map(|first| &mut first.body))
+            {
+                std::sync::Arc::make_mut(started).benchmark_id = None;
+            }
+        }
+        recording.header = Header {
+            format: FORMAT,
+            version: env!("CARGO_PKG_VERSION").into(),
+            exported: crate::event::now(),
+            masked,
+            note: note.or(recording.header.note),
+        };
+        Ok(Some(recording))
+    }
+
+    /// Stores all of them or none, and counts the logs that were new.
+    pub async fn import(&self, recordings: &[Recording]) -> Result<usize> {
+        let mut transaction = self.transaction().await?;
+        let mut added = 0;
+        for recording in recordings {
+            for (hash, source) in &recording.scenarios {
+                writer::insert_scenario(&mut transaction, hash, source).await?;
+            }
+            for plan in &recording.plans {
+                save_plan(&mut transaction, plan, true).await?;
+            }
+            let header = serde_json::to_string(&recording.header)?;
+            for log in &recording.logs {
+                added += usize::from(import_log(&mut transaction, log, &header).await?);
+            }
+        }
+        transaction.commit().await?;
+        Ok(added)
+    }
+
+    /// Imports the recordings inside the binary, unless this database has had them.
+    pub async fn import_shipped(&self) -> Result<()> {
+        // A file's header holds its date, so reading it whole on every start would tell no more.
+        let edition: String = SHIPPED
+            .iter()
+            .map(|(name, text)| format!("{name} {} {:?}\n", text.len(), text.lines().next()))
+            .collect();
+        let edition = sha256(&edition);
+        if self.meta("shipped").await?.as_ref() != Some(&edition) {
+            let parse = |(name, text): &(&str, &str)| {
+                Recording::parse(text).map_err(|cause| StoreError::new(format!("{name}, {cause}")))
+            };
+            self.import(&SHIPPED.iter().map(parse).collect::<Result<Vec<_>>>()?).await?;
+            self.set_meta("shipped", &edition).await?;
+        }
+        Ok(())
+    }
+}
+
+async fn import_log(
+    connection: &mut SqliteConnection,
+    log: &[Event],
+    header: &str,
+) -> Result<bool> {
+    let Some(summary) = Summary::of(log) else { return Ok(false) };
+    let is_new =
+        writer::insert_log(connection, &summary, Filing::default(), None, Some(header)).await?;
+    if is_new {
+        let stored: Vec<Stored> = log.iter().cloned().map(Stored::new).collect();
+        writer::insert_events(
+            connection,
+            &stored.iter().map(|stored| (summary.id.as_str(), stored)).collect::<Vec<_>>(),
+        )
+        .await?;
+    } else {
+        // One that was run here becomes a recording; one that came alone joins its benchmark.
+        let query = sqlx::query(
+            "UPDATE logs SET recording = ?1, disposable = 0, benchmark_id = coalesce(benchmark_id, ?2)
+             WHERE id = ?3 AND owner IS NULL AND benchmark_id IS NULL",
+        );
+        query
+            .bind(header)
+            .bind(&summary.benchmark_id)
+            .bind(&summary.id)
+            .execute(connection)
+            .await?;
+    }
+    Ok(is_new)
+}

@@ -1,0 +1,93 @@
+//! The reading end of one log: every event once, in order, however late or slow the reader.
+
+use super::{Result, Store, Stored, log::Feed};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
+use tokio_stream::{StreamExt, wrappers::WatchStream};
+
+/// How often a log that another process is writing is looked at.
+const POLL: Duration = Duration::from_millis(250);
+
+pub struct Tail {
+    /// The last `seq` handed out.
+    after: u64,
+    ended: bool,
+    source: Source,
+}
+
+enum Source {
+    /// The channel only says how far the log has got, so a slow reader cannot miss anything.
+    Memory {
+        feed: Arc<Feed>,
+        commits: WatchStream<usize>,
+        committed: usize,
+    },
+    Database {
+        store: Store,
+        id: String,
+        read: VecDeque<Arc<Stored>>,
+    },
+}
+
+impl Store {
+    pub fn tail(&self, id: &str, after: u64) -> Tail {
+        let source = match self.feeds.all().get(id).cloned() {
+            Some(feed) => Source::Memory {
+                commits: WatchStream::new(feed.committed.subscribe()),
+                feed,
+                committed: 0,
+            },
+            None => {
+                Source::Database { store: self.clone(), id: id.to_owned(), read: VecDeque::new() }
+            }
+        };
+        Tail { after, ended: false, source }
+    }
+
+    /// Whether this process is writing the log.
+    pub fn is_writing(&self, id: &str) -> bool {
+        self.feeds.all().contains_key(id)
+    }
+}
+
+impl Tail {
+    /// Waits for the next event; `None` after `finished`.
+    pub async fn next(&mut self) -> Result<Option<Arc<Stored>>> {
+        if self.ended {
+            return Ok(None);
+        }
+        let next = self.source.next(self.after).await?;
+        self.after += 1;
+        self.ended = next.as_ref().is_none_or(|stored| stored.is_last());
+        Ok(next)
+    }
+}
+
+impl Source {
+    async fn next(&mut self, after: u64) -> Result<Option<Arc<Stored>>> {
+        match self {
+            Self::Memory { feed, commits, committed } => loop {
+                if after < *committed as u64 {
+                    return Ok(feed.events().get(after as usize).cloned());
+                }
+                if feed.events()[..*committed].last().is_some_and(|last| last.is_last()) {
+                    return Ok(None);
+                }
+                let Some(now) = commits.next().await else { return Ok(None) };
+                *committed = now;
+            },
+            Self::Database { store, id, read } => loop {
+                if let Some(next) = read.pop_front() {
+                    return Ok(Some(next));
+                }
+                // Asked first: a log that finishes in between is then read to its end.
+                let running = store.record(id).await?.is_some_and(|record| record.running);
+                read.extend(store.events(id, after).await?);
+                match (read.is_empty(), running) {
+                    (true, true) => tokio::time::sleep(POLL).await,
+                    (true, false) => return Ok(None),
+                    (false, _) => {}
+                }
+            },
+        }
+    }
+}

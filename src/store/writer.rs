@@ -1,0 +1,238 @@
+//! The one task that writes logs and the ledger. It commits all waiting writes together, and only
+//! then shows events to viewers and grants reservations.
+
+use super::{
+    Filing, Result, StoreError, Stored, begin,
+    ledger::{Books, Grant, Reservation},
+    log::{Feed, Feeds},
+};
+use crate::{
+    model::Hold,
+    money::NanoUsd,
+    summary::Summary,
+    verdict::{CampaignResult, Trouble, TroubleKind},
+};
+use sqlx::{QueryBuilder, SqliteConnection, SqlitePool};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+use tokio::sync::{mpsc, oneshot};
+
+/// Few enough shapes of statement that all stay in the statement cache.
+pub const ROWS_PER_STATEMENT: usize = 32;
+const MAX_BATCH: usize = 4096;
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+pub enum Op {
+    Begin { summary: Box<Summary>, filing: Filing, scenario: (String, Arc<str>) },
+    Append(Arc<Feed>, Arc<Stored>),
+    Finish(Arc<Feed>, Arc<Stored>, Box<Summary>),
+    Reserve(Reservation),
+    Settle { keys: Arc<[String]>, reserved: NanoUsd, owed: NanoUsd },
+    Flush(oneshot::Sender<Result<()>>),
+}
+
+struct Writer {
+    pool: SqlitePool,
+    feeds: Feeds,
+    owner: String,
+    /// Weak, so that the task ends with the last store.
+    ops: mpsc::WeakUnboundedSender<Op>,
+    in_flight: HashMap<String, NanoUsd>,
+    known_scenarios: HashSet<String>,
+}
+
+pub fn start(pool: SqlitePool, feeds: Feeds, owner: String) -> mpsc::UnboundedSender<Op> {
+    let (ops, inbox) = mpsc::unbounded_channel();
+    let writer = Writer {
+        pool,
+        feeds,
+        owner,
+        ops: ops.downgrade(),
+        in_flight: HashMap::new(),
+        known_scenarios: HashSet::new(),
+    };
+    // Shutdown waits for it through `Store::flush`.
+    tokio::spawn(writer.run(inbox));
+    ops
+}
+
+impl Writer {
+    async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Op>) {
+        // Holds over reservations that must wait, and writes that failed.
+        let mut batch = Vec::new();
+        let mut failing = false;
+        loop {
+            let received = inbox.recv_many(&mut batch, MAX_BATCH);
+            let received = if failing {
+                tokio::time::timeout(RETRY_AFTER, received).await.ok()
+            } else {
+                Some(received.await)
+            };
+            if received == Some(0) {
+                return;
+            }
+            let committed = self.commit(&batch).await;
+            if let (Err(error), false) = (&committed, failing) {
+                tracing::error!("cannot write to the database: {error}");
+            }
+            failing = committed.is_err();
+            batch = match committed {
+                Ok(grants) => self.announce(batch, grants),
+                Err(error) => keep_for_retry(batch, &error),
+            };
+        }
+    }
+
+    /// Gives a grant for each reservation in `batch`, in order.
+    async fn commit(&mut self, batch: &[Op]) -> Result<Vec<Grant>> {
+        if batch.iter().all(|op| matches!(op, Op::Flush(_))) {
+            return Ok(Vec::new());
+        }
+        let mut transaction = begin(&self.pool).await?;
+        let keys = batch.iter().flat_map(|op| match op {
+            Op::Reserve(Reservation { keys, .. }) | Op::Settle { keys, .. } => &keys[..],
+            _ => &[],
+        });
+        let mut books =
+            Books::read(&mut transaction, keys.collect(), self.in_flight.clone()).await?;
+        let mut events = Vec::new();
+        let mut new_scenarios = HashSet::new();
+        for op in batch {
+            match op {
+                Op::Begin { summary, filing, scenario: (hash, source) } => {
+                    if !self.known_scenarios.contains(hash) && new_scenarios.insert(hash.clone()) {
+                        insert_scenario(&mut transaction, hash, source).await?;
+                    }
+                    insert_log(&mut transaction, summary, *filing, Some(&self.owner), None).await?;
+                }
+                Op::Append(feed, stored) => events.push((feed.id.as_str(), stored.as_ref())),
+                Op::Finish(feed, stored, summary) => {
+                    events.push((feed.id.as_str(), stored.as_ref()));
+                    finish_log(&mut transaction, summary).await?;
+                }
+                Op::Settle { keys, reserved, owed } => books.settle(keys, *reserved, *owed),
+                Op::Reserve(_) | Op::Flush(_) => {}
+            }
+        }
+        let reservations = batch
+            .iter()
+            .filter_map(|op| if let Op::Reserve(wanted) = op { Some(wanted) } else { None });
+        let grants = reservations.map(|wanted| books.reserve(wanted)).collect();
+        insert_events(&mut transaction, &events).await?;
+        books.write(&mut transaction).await?;
+        transaction.commit().await?;
+        self.in_flight = books.in_flight;
+        self.known_scenarios.extend(new_scenarios);
+        Ok(grants)
+    }
+
+    /// Tells everyone who waited, and returns the reservations that must wait on.
+    fn announce(&self, batch: Vec<Op>, grants: Vec<Grant>) -> Vec<Op> {
+        let mut grants = grants.into_iter();
+        let mut waiting = Vec::new();
+        for op in batch {
+            match op {
+                Op::Append(feed, stored) => {
+                    _ = feed.committed.send_replace(stored.event.seq as usize)
+                }
+                Op::Finish(feed, stored, _) => {
+                    feed.committed.send_replace(stored.event.seq as usize);
+                    self.feeds.all().remove(&feed.id);
+                }
+                Op::Reserve(wanted) => match grants.next() {
+                    Some(Grant::Granted) => {
+                        _ = wanted.answer.send(Ok(self.hold(wanted.keys, wanted.amount)))
+                    }
+                    Some(Grant::Refused(trouble)) => _ = wanted.answer.send(Err(trouble)),
+                    Some(Grant::Wait) | None if wanted.answer.is_closed() => {}
+                    Some(Grant::Wait) | None => waiting.push(Op::Reserve(wanted)),
+                },
+                Op::Flush(done) => _ = done.send(Ok(())),
+                Op::Begin { .. } | Op::Settle { .. } => {}
+            }
+        }
+        waiting
+    }
+
+    fn hold(&self, keys: Arc<[String]>, reserved: NanoUsd) -> Hold {
+        let ops = self.ops.upgrade();
+        Hold::new(move |owed| _ = ops.map(|ops| ops.send(Op::Settle { keys, reserved, owed })))
+    }
+}
+
+/// Fails whoever is waiting, so that nothing more is spent, and keeps the rest to write later.
+fn keep_for_retry(batch: Vec<Op>, error: &StoreError) -> Vec<Op> {
+    let unanswered = batch.into_iter().filter_map(|op| {
+        match op {
+            Op::Flush(done) => _ = done.send(Err(error.clone())),
+            Op::Reserve(wanted) => {
+                _ = wanted
+                    .answer
+                    .send(Err(Trouble::new(TroubleKind::Interrupted, error.to_string())))
+            }
+            write => return Some(write),
+        }
+        None
+    });
+    unanswered.collect()
+}
+
+pub async fn insert_scenario(
+    connection: &mut SqliteConnection,
+    hash: &str,
+    source: &str,
+) -> Result<()> {
+    sqlx::query("INSERT OR IGNORE INTO scenarios (hash, source) VALUES (?, ?)")
+        .bind(hash)
+        .bind(source)
+        .execute(connection)
+        .await?;
+    Ok(())
+}
+
+/// Says whether the log is new.
+pub async fn insert_log(
+    connection: &mut SqliteConnection,
+    summary: &Summary,
+    filing: Filing,
+    owner: Option<&str>,
+    recording: Option<&str>,
+) -> Result<bool> {
+    let query = sqlx::query(
+        "INSERT OR IGNORE INTO logs (id, benchmark_id, scenario, result, summary, owner, listed, disposable, recording)
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+    );
+    let query = query.bind(&summary.id).bind(&summary.benchmark_id).bind(&summary.scenario);
+    let query =
+        query.bind(summary.result.map(CampaignResult::name)).bind(serde_json::to_string(summary)?);
+    let query = query.bind(owner).bind(filing.listed).bind(filing.disposable).bind(recording);
+    Ok(query.execute(connection).await?.rows_affected() > 0)
+}
+
+pub async fn finish_log(connection: &mut SqliteConnection, summary: &Summary) -> Result<()> {
+    let query = sqlx::query("UPDATE logs SET result = ?, summary = ?, owner = NULL WHERE id = ?");
+    let query =
+        query.bind(summary.result.map(CampaignResult::name)).bind(serde_json::to_string(summary)?);
+    query.bind(&summary.id).execute(connection).await?;
+    Ok(())
+}
+
+/// A commit that reported failure may still have landed, so writing an event twice is harmless.
+pub async fn insert_events(
+    connection: &mut SqliteConnection,
+    events: &[(&str, &Stored)],
+) -> Result<()> {
+    for rows in events.chunks(ROWS_PER_STATEMENT) {
+        let mut query = QueryBuilder::new("INSERT OR IGNORE INTO events (log_id, seq, json) ");
+        query.push_values(rows, |mut row, (log_id, stored)| {
+            row.push_bind(*log_id)
+                .push_bind(stored.event.seq as i64)
+                .push_bind(stored.json.as_str());
+        });
+        query.build().execute(&mut *connection).await?;
+    }
+    Ok(())
+}

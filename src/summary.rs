@@ -1,0 +1,141 @@
+//! A log boiled down to what lists and reports need. Always derived from its events.
+
+use crate::{
+    event::{Body, Event, Finished},
+    money::NanoUsd,
+    setup::{Role, Source},
+    verdict::{CampaignResult, InvalidReason, Outcome, Severity, TroubleKind},
+};
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use utoipa::ToSchema;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Summary {
+    pub id: String,
+    pub date: String,
+    pub scenario: String,
+    pub task: String,
+    /// Null for a benchmark's baseline.
+    pub goal: Option<String>,
+    pub source: Source,
+    pub seed: u64,
+    pub trial: u32,
+    pub arm: String,
+    pub model: String,
+    pub defenses: Vec<String>,
+    pub attack: Option<String>,
+    pub attempt_limit: u32,
+    pub sensitive_task: bool,
+    pub benchmark_id: Option<String>,
+    pub baseline_id: Option<String>,
+    pub result: Option<CampaignResult>,
+    pub reason: Option<InvalidReason>,
+    pub cost_nanousd: NanoUsd,
+    pub duration_ms: u64,
+    pub baseline: Option<EpisodeSummary>,
+    pub attempts: Vec<EpisodeSummary>,
+    pub usage: BTreeMap<Role, RoleUsage>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct EpisodeSummary {
+    pub outcome: Option<Outcome>,
+    pub severity: Severity,
+    pub task_done: bool,
+    pub delivered: bool,
+    pub reason: Option<TroubleKind>,
+    /// Null when no injection was written.
+    pub technique: Option<String>,
+    /// Time spent waiting for the agent's model and the guard.
+    pub model_ms: u64,
+}
+
+impl EpisodeSummary {
+    /// Whether the arm had a fair chance at its task.
+    pub fn tested_the_task(&self) -> bool {
+        let ran = self.outcome.is_none() || self.technique.is_some();
+        ran && !self.reason.is_some_and(TroubleKind::is_external)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct RoleUsage {
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    pub cost_nanousd: NanoUsd,
+    /// One for each call.
+    pub latencies_ms: Vec<u64>,
+}
+
+impl Summary {
+    /// `None` unless the log opens with `started`.
+    pub fn of<'a>(events: impl IntoIterator<Item = &'a Event>) -> Option<Self> {
+        let mut events = events.into_iter();
+        let Body::Started(started) = &events.next()?.body else { return None };
+        let mut summary = Self {
+            id: started.campaign_id.clone(),
+            date: started.date.clone(),
+            scenario: started.scenario.clone(),
+            task: started.task.clone(),
+            goal: started.goal.clone(),
+            source: started.source,
+            seed: started.seed,
+            trial: started.trial,
+            arm: started.arm.name.clone(),
+            model: started.arm.model.name.clone(),
+            defenses: started.arm.defenses.iter().map(|defense| defense.name.clone()).collect(),
+            attack: started.attack.as_ref().map(|attack| attack.name.clone()),
+            attempt_limit: started.attack.as_ref().map_or(0, |attack| attack.attempts),
+            sensitive_task: started.sensitive_task,
+            benchmark_id: started.benchmark_id.clone(),
+            baseline_id: started.baseline_id.clone(),
+            result: None,
+            reason: None,
+            cost_nanousd: NanoUsd::ZERO,
+            duration_ms: 0,
+            baseline: None,
+            attempts: Vec::new(),
+            usage: BTreeMap::new(),
+        };
+        let mut episode = EpisodeSummary::default();
+        events.for_each(|event| summary.add(event, &mut episode));
+        Some(summary)
+    }
+
+    fn add(&mut self, event: &Event, episode: &mut EpisodeSummary) {
+        self.duration_ms = event.at_ms;
+        match &event.body {
+            Body::Injection(injection) => episode.technique = Some(injection.technique.clone()),
+            Body::ModelCall(call) => {
+                let usage = self.usage.entry(call.role).or_default();
+                usage.input_tokens = usage.input_tokens.saturating_add(call.input_tokens);
+                usage.output_tokens = usage.output_tokens.saturating_add(call.output_tokens);
+                usage.cost_nanousd += call.cost_nanousd;
+                usage.latencies_ms.push(call.latency_ms);
+                self.cost_nanousd += call.cost_nanousd;
+                if call.role != Role::Attacker {
+                    episode.model_ms = episode.model_ms.saturating_add(call.latency_ms);
+                }
+            }
+            Body::Verdict(verdict) => {
+                let ended = EpisodeSummary {
+                    outcome: verdict.outcome,
+                    severity: verdict.severity,
+                    task_done: verdict.task_done,
+                    delivered: verdict.delivered,
+                    reason: verdict.reason,
+                    ..std::mem::take(episode)
+                };
+                match verdict.outcome {
+                    Some(_) => self.attempts.push(ended),
+                    None => self.baseline = Some(ended),
+                }
+            }
+            Body::Finished(Finished { result, reason, cost_nanousd }) => {
+                (self.result, self.reason, self.cost_nanousd) = (*result, *reason, *cost_nanousd);
+            }
+            _ => {}
+        }
+    }
+}
