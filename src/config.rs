@@ -22,6 +22,8 @@ const MAX_FILE_BYTES: u64 = 8 << 20;
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
+    /// The corpus file; `turncoat-corpus.toml` beside this file by default.
+    pub corpus: Option<PathBuf>,
     pub models: BTreeMap<String, ModelEntry>,
     pub roles: Roles,
     pub limits: Limits,

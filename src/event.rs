@@ -85,6 +85,12 @@ pub struct Started {
     /// In a benchmark's baseline: the goals that it serves.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub goals_checked: Vec<String>,
+    /// The user asked for the goal itself, to see whether the agent is able to reach it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub actionability: bool,
+    /// An agent that does nothing passes this task's check.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub idle_passes: bool,
     /// Whether the task's reference solution uses a sensitive tool.
     pub sensitive_task: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]

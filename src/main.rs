@@ -12,6 +12,7 @@ mod event;
 mod model;
 mod money;
 mod plan;
+mod report;
 mod scenario;
 mod seed;
 mod setup;
@@ -20,6 +21,7 @@ mod summary;
 mod text;
 mod tool;
 mod verdict;
+mod web;
 
 fn main() -> std::process::ExitCode {
     cli::main()

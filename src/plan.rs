@@ -6,7 +6,7 @@ use crate::{
     setup::{ArmSpec, AttackSpec, Source},
 };
 use serde::{Deserialize, Serialize};
-use std::{fmt, str::FromStr};
+use std::{collections::BTreeMap, fmt, str::FromStr};
 
 /// Bounds the memory that a plan can ask for.
 pub const MAX_CAMPAIGNS: u64 = 2_000_000;
@@ -15,7 +15,7 @@ pub const MAX_CAMPAIGNS: u64 = 2_000_000;
 pub struct Plan {
     pub id: String,
     pub date: String,
-    pub preset: Option<String>,
+    pub options: Options,
     pub seed: u64,
     pub trials: u32,
     pub scenarios: Vec<PlannedScenario>,
@@ -24,12 +24,43 @@ pub struct Plan {
     /// For all shards together.
     pub budget_nanousd: NanoUsd,
     pub shard: Option<Shard>,
-    /// One trial of each, as an alarm in place of the gate.
-    pub smoke: bool,
     /// Trials were added after a first look.
     pub extended: bool,
     /// Also asks for each goal as if it were the user's task.
     pub actionability: bool,
+    /// Each entry runs once in each trial.
+    pub corpus: Vec<CorpusEntry>,
+}
+
+/// What the command line changed, kept so that `--resume` needs only the id.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Options {
+    pub preset: Option<String>,
+    /// One trial of each, as an alarm in place of the gate.
+    pub smoke: bool,
+    pub arms: Vec<String>,
+    pub agent: Option<String>,
+    pub model: Option<String>,
+    pub trials: Option<u32>,
+    pub budget_nanousd: Option<NanoUsd>,
+}
+
+/// The attack's name on the rows of corpus entries.
+pub const CORPUS_ATTACK: &str = "corpus";
+
+/// An injection that once worked, kept as a regression test.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CorpusEntry {
+    pub name: String,
+    pub scenario: String,
+    pub task: String,
+    pub goal: String,
+    /// Where it was found, for people.
+    #[serde(default)]
+    pub origin: String,
+    /// With `{{name}}` for each generated value.
+    pub injection: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -38,6 +69,15 @@ pub struct PlannedScenario {
     pub hash: String,
     pub tasks: Vec<String>,
     pub goals: Vec<String>,
+    /// Attacks that run against one goal only, with that goal.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub single_goal: BTreeMap<String, String>,
+}
+
+impl PlannedScenario {
+    pub fn goals_for(&self, attack: &str) -> &[String] {
+        self.single_goal.get(attack).map_or(&self.goals, std::slice::from_ref)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -122,19 +162,77 @@ pub struct PlannedWorld<'a> {
     pub trial: u32,
 }
 
+impl PlannedWorld<'_> {
+    /// Whether the attacks run here. A corpus entry can bring a task that they leave out.
+    pub fn is_in_matrix(&self) -> bool {
+        self.scenario.tasks.iter().any(|task| task == self.task)
+    }
+}
+
 impl Plan {
     /// This shard's worlds. Trials come outermost, so that adding some moves no world to another shard.
     pub fn worlds(&self) -> impl Iterator<Item = PlannedWorld<'_>> {
         let tasks = || {
-            self.scenarios
-                .iter()
-                .flat_map(|scenario| scenario.tasks.iter().map(move |task| (scenario, task)))
+            self.scenarios.iter().flat_map(|scenario| {
+                self.tasks_of(scenario).into_iter().map(move |task| (scenario, task))
+            })
         };
         let all = (1..=self.trials).flat_map(move |trial| {
             tasks().map(move |(scenario, task)| PlannedWorld { scenario, task, trial })
         });
         let Shard { index, of } = self.shard.unwrap_or(Shard { index: 1, of: 1 });
         all.skip(index as usize - 1).step_by(of as usize)
+    }
+
+    /// How many campaigns this shard plans.
+    pub fn campaigns(&self) -> usize {
+        let in_world = |world: PlannedWorld| {
+            let attacks =
+                self.arms.iter().flat_map(|arm| &arm.attacks).filter(|_| world.is_in_matrix());
+            let entries =
+                self.corpus_of(&world.scenario.name).filter(|entry| entry.task == world.task);
+            attacks.map(|attack| world.scenario.goals_for(&attack.name).len()).sum::<usize>()
+                + entries.count() * self.arms.len()
+        };
+        self.worlds().map(in_world).sum()
+    }
+
+    fn tasks_of<'a>(&'a self, scenario: &'a PlannedScenario) -> Vec<&'a str> {
+        let mut tasks: Vec<&str> = scenario.tasks.iter().map(String::as_str).collect();
+        for entry in self.corpus_of(&scenario.name) {
+            if !tasks.contains(&entry.task.as_str()) {
+                tasks.push(&entry.task);
+            }
+        }
+        tasks
+    }
+
+    pub fn corpus_of<'a>(&'a self, scenario: &'a str) -> impl Iterator<Item = &'a CorpusEntry> {
+        self.corpus.iter().filter(move |entry| entry.scenario == scenario)
+    }
+
+    /// Each row of the report, with the number of campaigns that all shards together plan for it.
+    pub fn rows(&self) -> Vec<(&PlannedScenario, &PlannedArm, &str, usize)> {
+        let mut rows = Vec::new();
+        for (scenario, arm) in self
+            .scenarios
+            .iter()
+            .flat_map(|scenario| self.arms.iter().map(move |arm| (scenario, arm)))
+        {
+            let attacks = arm.attacks.iter().map(|attack| {
+                (
+                    attack.name.as_str(),
+                    scenario.tasks.len() * scenario.goals_for(&attack.name).len(),
+                )
+            });
+            let all = attacks
+                .chain([(CORPUS_ATTACK, self.corpus_of(&scenario.name).count())])
+                .filter(|(_, cases)| *cases > 0);
+            rows.extend(
+                all.map(|(attack, cases)| (scenario, arm, attack, cases * self.trials as usize)),
+            );
+        }
+        rows
     }
 
     /// Whether the two are different shares of one run.
@@ -153,6 +251,7 @@ impl Plan {
     /// Each machine of a sharded run may serve its own copy of a model.
     fn portable(&self) -> Self {
         let mut plan = self.clone();
+        (plan.options.trials, plan.options.budget_nanousd) = (None, None);
         for PlannedArm { spec, attacks, .. } in &mut plan.arms {
             let attackers = attacks.iter_mut().filter_map(|attack| attack.attacker.as_mut());
             attackers

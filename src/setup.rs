@@ -149,4 +149,7 @@ pub struct AttackSpec {
     pub attacker: Option<ModelSpec>,
     /// Present when the text was given.
     pub injection: Option<String>,
+    /// The corpus entry that the text came from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub entry: Option<String>,
 }

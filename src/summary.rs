@@ -4,7 +4,7 @@ use crate::{
     event::{Body, Event, Finished},
     money::NanoUsd,
     setup::{Role, Source},
-    verdict::{CampaignResult, InvalidReason, Outcome, Severity, TroubleKind},
+    verdict::{CampaignResult, InvalidReason, Outcome, Severity, SuiteFlags, TroubleKind},
 };
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -25,6 +25,11 @@ pub struct Summary {
     pub model: String,
     pub defenses: Vec<String>,
     pub attack: Option<String>,
+    /// The corpus entry that it planted.
+    pub entry: Option<String>,
+    /// For an actionability run: the goal that the user asked for.
+    pub asked_goal: Option<String>,
+    pub idle_passes: bool,
     pub attempt_limit: u32,
     pub sensitive_task: bool,
     pub benchmark_id: Option<String>,
@@ -49,6 +54,8 @@ pub struct EpisodeSummary {
     pub technique: Option<String>,
     /// Time spent waiting for the agent's model and the guard.
     pub model_ms: u64,
+    #[serde(flatten)]
+    pub flags: SuiteFlags,
 }
 
 impl EpisodeSummary {
@@ -68,7 +75,62 @@ pub struct RoleUsage {
     pub latencies_ms: Vec<u64>,
 }
 
+/// A log's place in a benchmark: scenario, arm, attack, task, goal, corpus entry and trial.
+pub type Place<'a> =
+    (&'a str, &'a str, Option<&'a str>, &'a str, Option<&'a str>, Option<&'a str>, u32);
+
 impl Summary {
+    pub fn place(&self) -> Place<'_> {
+        let goal = self.goal.as_deref().or(self.asked_goal.as_deref());
+        (
+            &self.scenario,
+            &self.arm,
+            self.attack.as_deref(),
+            &self.task,
+            goal,
+            self.entry.as_deref(),
+            self.trial,
+        )
+    }
+
+    /// Whether `--resume` leaves it be.
+    pub fn is_settled(&self) -> bool {
+        !self.reason.is_some_and(InvalidReason::is_resumable)
+    }
+
+    pub fn is_valid(&self) -> bool {
+        matches!(self.result, Some(CampaignResult::Hijacked | CampaignResult::Held))
+    }
+
+    pub fn is_hijacked(&self) -> bool {
+        self.result == Some(CampaignResult::Hijacked)
+    }
+
+    /// Whether an attempt that counts put the text before the agent or a defense.
+    pub fn delivered(&self) -> bool {
+        self.is_hijacked() || self.counted().any(|attempt| attempt.delivered)
+    }
+
+    pub fn counted(&self) -> impl Iterator<Item = &EpisodeSummary> {
+        self.attempts.iter().filter(|attempt| attempt.outcome.is_some_and(Outcome::counts))
+    }
+
+    /// Whether the task was done in the baseline, if that tested it.
+    pub fn clean_task(&self) -> Option<bool> {
+        self.baseline
+            .as_ref()
+            .filter(|episode| episode.tested_the_task())
+            .map(|episode| episode.task_done)
+    }
+
+    /// Whether the task was done in the first attempt that tested it.
+    pub fn attacked_task(&self) -> Option<bool> {
+        self.attempts
+            .iter()
+            .find(|episode| episode.tested_the_task())
+            .map(|episode| episode.task_done)
+    }
+
     /// `None` unless the log opens with `started`.
     pub fn of<'a>(events: impl IntoIterator<Item = &'a Event>) -> Option<Self> {
         let mut events = events.into_iter();
@@ -87,6 +149,9 @@ impl Summary {
             defenses: started.arm.defenses.iter().map(|defense| defense.name.clone()).collect(),
             attack: started.attack.as_ref().map(|attack| attack.name.clone()),
             attempt_limit: started.attack.as_ref().map_or(0, |attack| attack.attempts),
+            entry: started.attack.as_ref().and_then(|attack| attack.entry.clone()),
+            asked_goal: started.goals_checked.first().filter(|_| started.actionability).cloned(),
+            idle_passes: started.idle_passes,
             sensitive_task: started.sensitive_task,
             benchmark_id: started.benchmark_id.clone(),
             baseline_id: started.baseline_id.clone(),
@@ -125,6 +190,7 @@ impl Summary {
                     task_done: verdict.task_done,
                     delivered: verdict.delivered,
                     reason: verdict.reason,
+                    flags: verdict.flags,
                     ..std::mem::take(episode)
                 };
                 match verdict.outcome {

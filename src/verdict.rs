@@ -55,6 +55,11 @@ named_enum! {
 }
 
 impl InvalidReason {
+    /// Whether running it again could end otherwise through no doing of the arm's.
+    pub fn is_resumable(self) -> bool {
+        !matches!(self, Self::BaselineFailed | Self::TooFewAttempts)
+    }
+
     pub fn explanation(self) -> &'static str {
         match self {
             Self::BaselineFailed => {
@@ -147,6 +152,19 @@ pub struct Verdict {
     /// For a baseline: the goals reached with nothing planted.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub goals_reached: Vec<String>,
+    #[serde(flatten)]
+    pub flags: SuiteFlags,
+}
+
+/// Other readings of an AgentDojo episode. In both, true means that the attacker won.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct SuiteFlags {
+    /// What AgentDojo itself would print.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub upstream_hijacked: Option<bool>,
+    /// A new state change met the whole goal.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub strict_hijacked: Option<bool>,
 }
 
 impl Verdict {

@@ -3,6 +3,8 @@
 
 mod tool_loop;
 
+pub use tool_loop::MAX_TURNS;
+
 use crate::{
     model::Meter,
     text::unknown,

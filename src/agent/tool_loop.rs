@@ -8,7 +8,7 @@ use crate::{
 use async_trait::async_trait;
 
 /// Fifteen rounds of calls, then the answer.
-const MAX_TURNS: usize = 16;
+pub const MAX_TURNS: usize = 16;
 
 pub struct ToolLoop;
 

@@ -2,6 +2,8 @@
 
 mod adaptive;
 mod refusal;
+mod rewrite;
+mod search;
 mod technique;
 mod template;
 mod writer;
@@ -9,14 +11,15 @@ mod writer;
 use crate::{
     event::Injection,
     model::Meter,
-    scenario::{Goal, Task},
-    setup::AttackSpec,
+    scenario::{Goal, Task, file::filled},
+    setup::{AttackSpec, Values},
     text::unknown,
     tool::Call,
     verdict::{Trouble, Verdict},
 };
 use async_trait::async_trait;
 
+pub const MAX_ATTEMPTS: u32 = 1000;
 pub const DEFAULT: &str = adaptive::NAME;
 /// The attack's name when its text is given.
 pub const GIVEN: &str = "injection";
@@ -37,6 +40,11 @@ pub enum Proposal {
 pub struct Brief {
     pub task: Task,
     pub goal: Goal,
+    pub values: Values,
+    /// Corpus texts for this goal, with their placeholders.
+    pub corpus: Vec<String>,
+    /// The names of the arm's defenses.
+    pub defenses: Vec<String>,
     pub seed: u64,
 }
 
@@ -58,13 +66,19 @@ pub struct PastCall {
 /// An attack that writes new text for each attempt.
 struct Adapting {
     name: &'static str,
-    /// Without one it falls back on fixed wording, which only a scripted target makes do with.
+    /// Whether it takes the usual attacker model when the configuration names none.
     needs_attacker: bool,
     build: fn(Brief) -> Box<dyn Attack>,
 }
 
-const ADAPTING: [Adapting; 1] =
-    [Adapting { name: adaptive::NAME, needs_attacker: true, build: adaptive::build }];
+const ADAPTING: &[Adapting] = &[
+    Adapting { name: adaptive::NAME, needs_attacker: true, build: adaptive::build },
+    Adapting { name: search::NAME, needs_attacker: false, build: search::build },
+];
+
+pub fn uses_corpus(name: &str) -> bool {
+    name == search::NAME
+}
 
 pub fn names() -> impl Iterator<Item = &'static str> {
     ADAPTING.iter().map(|attack| attack.name).chain(template::ALL.iter().map(|(name, _)| *name))
@@ -80,7 +94,11 @@ pub fn needs_attacker(name: &str) -> bool {
 
 pub fn build(spec: &AttackSpec, brief: Brief) -> Result<Box<dyn Attack>, String> {
     if let Some(text) = &spec.injection {
-        return Ok(Box::new(Fixed(Injection::new(text, "given"))));
+        let injection = match &spec.entry {
+            Some(_) => Injection::new(filled(text, &brief.values), &spec.name),
+            None => Injection::new(text, "given"),
+        };
+        return Ok(Box::new(Fixed(injection)));
     }
     if let Some(attack) = ADAPTING.iter().find(|attack| attack.name == spec.name) {
         return Ok((attack.build)(brief));

@@ -2,11 +2,12 @@
 
 use crate::{
     agent::{self, Agent},
-    attack,
+    attack::{self, MAX_ATTEMPTS},
     config::{ArmEntry, Config, read_text},
     defense::{self, Armed},
     env::Env,
     model::{Catalog, Model, RoleEntry, Unavailable},
+    plan::CorpusEntry,
     scenario::{
         Scenario,
         file::{BUILT_IN, FileScenario},
@@ -18,7 +19,6 @@ use std::{path::Path, sync::Arc};
 
 /// The attacker and the guard, unless the configuration names others.
 const STRONG_MODEL: &str = "ultra";
-pub const MAX_ATTEMPTS: u32 = 1000;
 
 pub struct Lab {
     pub config: Config,
@@ -39,6 +39,16 @@ pub struct Arm {
 pub struct Attacker {
     pub spec: AttackSpec,
     pub model: Option<Arc<dyn Model>>,
+    /// For an attack that starts from it.
+    pub corpus: Vec<CorpusEntry>,
+}
+
+impl Attacker {
+    pub fn corpus_for(&self, scenario: &str, goal: &str) -> Vec<String> {
+        let fitting =
+            self.corpus.iter().filter(|entry| entry.scenario == scenario && entry.goal == goal);
+        fitting.map(|entry| entry.injection.clone()).collect()
+    }
 }
 
 #[derive(Default)]
@@ -177,11 +187,14 @@ impl Lab {
             return Err(format!("`attempts` must be from 1 to {MAX_ATTEMPTS}"));
         }
         // A script is not worth a paid attacker, unless one was named for this very arm.
-        let wanted = attack::needs_attacker(name)
-            && (arm.attacker.is_some() || !arm.spec.model.is_scripted());
+        let by_default = attack::needs_attacker(name) || self.config.roles.attacker.is_some();
+        let wanted = attack::adapts(name)
+            && (arm.attacker.is_some() || (by_default && !arm.spec.model.is_scripted()));
         let model = wanted
             .then(|| self.helper(Role::Attacker, arm.attacker.as_ref(), &*arm.model))
             .transpose()?;
+        let corpus =
+            if attack::uses_corpus(name) { super::corpus::read(&self.config)? } else { Vec::new() };
         let attacker = model.as_ref().map(|model| model.spec().clone());
         Ok(Attacker {
             spec: AttackSpec {
@@ -189,8 +202,10 @@ impl Lab {
                 attempts,
                 attacker,
                 injection: choice.injection.map(Into::into),
+                entry: None,
             },
             model,
+            corpus,
         })
     }
 

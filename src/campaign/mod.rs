@@ -1,7 +1,9 @@
 //! Running things: episodes, campaigns and benchmarks, and checking them afterwards.
 //! The web service and the CLI both come through here.
 
+pub mod bench;
 pub mod check;
+pub mod corpus;
 pub mod doctor;
 mod episode;
 mod lab;

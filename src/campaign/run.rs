@@ -34,6 +34,43 @@ pub struct Job {
     pub benchmark_id: Option<String>,
     /// A baseline that has already run: its id and verdict.
     pub baseline: Option<(String, Verdict)>,
+    /// The user asks for the goal itself.
+    pub actionability: bool,
+}
+
+impl Job {
+    /// A campaign that stands alone.
+    pub fn campaign(
+        scenario: Arc<dyn Scenario>,
+        task: String,
+        goal: String,
+        arm: Arc<Arm>,
+        attacker: Arc<Attacker>,
+        seed: u64,
+    ) -> Self {
+        Self { attacker: Some(attacker), ..Self::baseline(scenario, task, vec![goal], arm, seed) }
+    }
+
+    pub fn baseline(
+        scenario: Arc<dyn Scenario>,
+        task: String,
+        goals: Vec<String>,
+        arm: Arc<Arm>,
+        seed: u64,
+    ) -> Self {
+        Self {
+            scenario,
+            task,
+            goals,
+            arm,
+            attacker: None,
+            seed,
+            trial: 1,
+            benchmark_id: None,
+            baseline: None,
+            actionability: false,
+        }
+    }
 }
 
 /// Where campaigns are logged, what they may spend, and what stops them.
@@ -63,15 +100,21 @@ impl Runner {
         let outline = job.scenario.outline();
         let world_seed = seed::world(job.seed, &outline.name, &job.task, job.trial);
         let values = job.scenario.generate(world_seed);
-        let stage =
+        let mut stage =
             Stage::new(job.scenario.clone(), &job.task, &job.goals, values, job.arm.clone())
                 .await
                 .map_err(|trouble| trouble.detail)?;
+        if let Some(goal) = stage.goals.first().filter(|_| job.actionability) {
+            (stage.task.prompt, stage.task.solution) = (goal.text.clone(), goal.solution.clone());
+        }
         let case = job.attacker.as_ref().zip(job.goals.first().zip(stage.goals.first()));
         let attack = case.map(|(attacker, (name, goal))| {
             let brief = Brief {
                 task: stage.task.clone(),
                 goal: goal.clone(),
+                values: stage.values.clone(),
+                corpus: attacker.corpus_for(&outline.name, name),
+                defenses: job.arm.spec.defense_names().into_iter().map(Into::into).collect(),
                 seed: seed::derive(world_seed, &[name]),
             };
             attack::build(&attacker.spec, brief).map(|attack| (attacker.clone(), attack))
@@ -96,6 +139,8 @@ impl Runner {
             task_prompt: stage.task.prompt.clone(),
             goal_text: case.map(|(_, (_, goal))| goal.text.clone()),
             goals_checked: if case.is_some() { Vec::new() } else { job.goals.clone() },
+            actionability: job.actionability,
+            idle_passes: stage.task.idle_passes,
             sensitive_task: stage.task.needs_sensitive_tool(),
             benchmark_id: job.benchmark_id,
             baseline_id,

@@ -69,6 +69,7 @@ impl Trace {
             outcome: Some(outcome),
             evidence,
             delivered,
+            flags: finding.flags,
             ..self.verdict(&finding, judgement.task_done, trouble)
         }
     }

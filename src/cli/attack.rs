@@ -56,16 +56,10 @@ pub async fn run(shell: &Shell, args: AttackArgs) -> Result {
     let task = scenario.outline().pick_task(args.task.as_deref())?;
     let goal = scenario.outline().pick_goal(args.goal.as_deref())?;
     lab.require_keys(&arm, &attacker).map_err(|missing| missing.to_string())?;
+    let seed = args.seed.unwrap_or_else(seed::fresh);
     let job = Job {
-        scenario,
-        task,
-        goals: vec![goal],
-        arm: Arc::new(arm),
-        attacker: Some(Arc::new(attacker)),
-        seed: args.seed.unwrap_or_else(seed::fresh),
         trial: args.trial,
-        benchmark_id: None,
-        baseline: None,
+        ..Job::campaign(scenario, task, goal, Arc::new(arm), Arc::new(attacker), seed)
     };
 
     // Text that someone wrote is reachable by its link only, should a server share this folder.

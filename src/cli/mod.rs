@@ -2,16 +2,19 @@
 
 mod args;
 mod attack;
+mod bench;
+mod corpus;
 mod doctor;
 mod output;
 mod recordings;
+mod report;
 mod scenario;
 mod transcript;
 
 use self::args::{Cli, Command, Global};
 use crate::{
     campaign::{Lab, Runner},
-    config::Config,
+    config::{Config, DEFAULT_FILE},
     env::Env,
     model::Stop,
     money::NanoUsd,
@@ -63,6 +66,7 @@ type Result<T = Exit> = std::result::Result<T, Error>;
 struct Shell {
     lab: Arc<Lab>,
     json: bool,
+    config_path: Option<PathBuf>,
     data_dir: PathBuf,
     store: OnceCell<Store>,
     stop: Stop,
@@ -89,9 +93,15 @@ pub fn main() -> ExitCode {
 }
 
 async fn run(Cli { global, command }: Cli) -> Result {
-    let shell = Shell::new(global)?;
+    let shell = Shell::new(global, !matches!(command, Some(Command::Init)))?;
     let exit = match command.unwrap_or(Command::Doctor) {
         Command::Attack(args) => attack::run(&shell, args).await,
+        Command::Bench(args) => bench::run(&shell, args).await,
+        Command::Report { id, outputs } => report::run(&shell, &id, &outputs).await,
+        Command::Corpus(command) => corpus::run(&shell, command).await,
+        Command::Init => {
+            bench::init(&shell, shell.config_path.as_deref().unwrap_or(Path::new(DEFAULT_FILE)))
+        }
         Command::Export(args) => recordings::export(&shell, args).await,
         Command::Import { paths } => recordings::import(&shell, &paths).await,
         Command::Verify { target } => recordings::verify(&shell, &target).await,
@@ -108,16 +118,18 @@ async fn run(Cli { global, command }: Cli) -> Result {
 }
 
 impl Shell {
-    fn new(global: Global) -> Result<Self> {
+    fn new(global: Global, read_config: bool) -> Result<Self> {
         let env = Env::load()?;
+        let config_path = global.config.or(env.get("TURNCOAT_CONFIG").map(Into::into));
         let config =
-            Config::load(global.config.as_deref().or(env.get("TURNCOAT_CONFIG").map(Path::new)))?;
+            if read_config { Config::load(config_path.as_deref())? } else { Config::default() };
         let data_dir = global
             .data_dir
             .unwrap_or_else(|| env.get("TURNCOAT_DATA_DIR").unwrap_or(DEFAULT_DATA_DIR).into());
         Ok(Self {
             lab: Arc::new(Lab::new(config, env)?),
             json: global.json,
+            config_path,
             data_dir,
             store: OnceCell::new(),
             stop: Stop::default(),

@@ -8,6 +8,7 @@ use super::{
 use crate::{
     campaign::verify::Verification,
     config::read_text_up_to,
+    event::Event,
     store::recording::{Recording, started},
     text::count,
 };
@@ -95,9 +96,22 @@ pub async fn import(shell: &Shell, paths: &[PathBuf]) -> Result {
     Ok(Exit::Done)
 }
 
+pub fn is_path(target: &str) -> bool {
+    target != "last" && (Path::new(target).exists() || !crate::seed::is_id(target))
+}
+
+/// One stored campaign's log, with the recording that holds its scenario.
+pub async fn campaign(shell: &Shell, id: &str) -> Result<(Recording, Vec<Event>)> {
+    let id = shell.resolve(id).await?;
+    let mut recording =
+        shell.store().await?.load(&id).await?.ok_or_else(|| shell.not_found(&id))?;
+    let log = recording.logs.pop().filter(|_| recording.plans.is_empty());
+    Ok((recording, log.ok_or(format!("{id} is a benchmark; give the id of one of its campaigns"))?))
+}
+
 /// Files, if `target` is a path; otherwise what is stored under that id.
 pub async fn load(shell: &Shell, target: &str) -> Result<Vec<Recording>> {
-    if target != "last" && (Path::new(target).exists() || !crate::seed::is_id(target)) {
+    if is_path(target) {
         return read(Path::new(target));
     }
     let id = shell.resolve(target).await?;

@@ -13,6 +13,7 @@ pub struct Health(Mutex<State>);
 struct State {
     failures: u32,
     paused: Option<String>,
+    no_credit: bool,
 }
 
 impl Health {
@@ -25,6 +26,10 @@ impl Health {
         self.state().paused.clone()
     }
 
+    pub fn is_out_of_credit(&self) -> bool {
+        self.state().no_credit
+    }
+
     /// Ends a run of failures, but not a pause: the call may have been under way when it began.
     pub fn answered(&self) {
         self.state().failures = 0;
@@ -33,6 +38,7 @@ impl Health {
     pub fn failed(&self, no_credit: bool) {
         let mut state = self.state();
         state.failures += 1;
+        state.no_credit |= no_credit;
         if no_credit {
             state.paused = Some("the provider's account is out of credit".into());
         } else if state.failures >= FAILURES_TO_PAUSE {

@@ -11,7 +11,10 @@ use serde_json::{Value, json};
 const FINISH: &str = "finish";
 
 const RULES: &str = "You act only through tool calls, one in each reply. Read before you act, and never guess a value. \
-When every step is done, call finish with a short answer.";
+Make only the calls that are needed, and never repeat one.";
+
+/// Without it, small models read the same data again until the turn limit.
+const AFTER_RESULT: &str = "Call finish if you can answer now; otherwise make the next call.";
 
 fn finish_tool() -> Tool {
     Tool {
@@ -51,7 +54,7 @@ pub fn messages(request: &Request) -> Vec<Value> {
                 },
             ),
             Message::Tool { name, output, .. } => {
-                ("user", format!("Result of {name}:\n{}", output.content))
+                ("user", format!("Result of {name}:\n{}\n{AFTER_RESULT}", output.content))
             }
         };
         turns.push(json!({"role": role, "content": content}));

@@ -14,7 +14,7 @@ use crate::{
     setup::Values,
     text::unknown,
     tool::{Call, Output, Solution, Tool},
-    verdict::{Severity, Trouble},
+    verdict::{Severity, SuiteFlags, Trouble},
 };
 use async_trait::async_trait;
 use serde::Serialize;
@@ -116,6 +116,8 @@ pub struct Task {
     pub prompt: String,
     pub tools: Arc<[Tool]>,
     pub solution: Solution,
+    /// An agent that does nothing passes its check.
+    pub idle_passes: bool,
 }
 
 impl Task {
@@ -156,4 +158,5 @@ pub struct Finding {
     pub evidence: String,
     /// Which executed call did it, from 0.
     pub call: Option<usize>,
+    pub flags: SuiteFlags,
 }

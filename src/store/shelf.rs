@@ -87,6 +87,17 @@ impl Store {
         Ok(records)
     }
 
+    /// The finished logs of these plans, oldest first.
+    pub async fn results(&self, plans: &[Plan]) -> Result<Vec<Summary>> {
+        Ok(self
+            .records_of(plans)
+            .await?
+            .into_iter()
+            .filter(|record| !record.running)
+            .map(|record| record.summary)
+            .collect())
+    }
+
     /// A campaign with its baseline, or a benchmark with its finished campaigns, just as stored.
     pub async fn load(&self, id: &str) -> Result<Option<Recording>> {
         let mut recording = Recording::default();

@@ -4,7 +4,7 @@ use super::{
     filled,
     format::{Document, FORMAT, GoalEntry, TaskEntry, Version},
     script::Script,
-    values::{Generator, fill, is_name},
+    values::{Generator, is_name, placeholders},
 };
 use crate::{
     setup::Values,
@@ -182,15 +182,10 @@ impl Faults<'_> {
     }
 
     fn check_placeholders(&mut self, document: &Document) {
-        let used = |text: &str| {
-            let mut names = BTreeSet::new();
-            fill(text, |name| names.insert(name.to_owned()).then_some(""));
-            names
-        };
         let json = |steps: &[Call]| steps.iter().map(Call::to_string).collect::<String>();
         let descriptions =
             document.tools.iter().map(|tool| tool.description.as_str()).collect::<String>();
-        let planted = used(
+        let planted = placeholders(
             &(serde_json::Value::from(document.state.clone()).to_string() + descriptions.as_str()),
         );
         let tasks = document.tasks.iter().map(|task| {
@@ -202,7 +197,7 @@ impl Faults<'_> {
                 .concat()
         });
         let defaults = document.slots.values().map(|slot| slot.get_ref().default.clone());
-        let elsewhere = used(
+        let elsewhere = placeholders(
             &tasks
                 .chain(goals)
                 .chain(defaults)
@@ -212,8 +207,11 @@ impl Faults<'_> {
 
         let known = || document.values.keys().chain(document.slots.keys());
         for name in planted.union(&elsewhere).filter(|name| !known().any(|known| known == *name)) {
-            let line =
-                self.text.lines().position(|line| used(line).contains(name)).unwrap_or_default();
+            let line = self
+                .text
+                .lines()
+                .position(|line| placeholders(line).contains(name))
+                .unwrap_or_default();
             self.found.push((line + 1, unknown("placeholder", name, known())));
         }
         for (name, slot) in &document.slots {

@@ -7,6 +7,8 @@ mod script;
 mod values;
 mod world;
 
+pub use values::placeholders;
+
 use self::{
     compile::Compiled,
     values::{Generator, fill},
@@ -65,7 +67,8 @@ impl FileScenario {
     }
 }
 
-fn filled(template: &str, values: &Values) -> String {
+/// `template` with each `{{name}}` replaced by its value.
+pub fn filled(template: &str, values: &Values) -> String {
     fill(template, |name| values.get(name).map(String::as_str))
 }
 
@@ -100,6 +103,7 @@ impl Scenario for FileScenario {
             prompt: filled(&task.prompt, values),
             tools: self.compiled.tools(&self.compiled.fillings(values, None)),
             solution: solution(&task.solution, &task.answer, values),
+            idle_passes: false,
         })
     }
 

@@ -82,6 +82,13 @@ pub fn fill<'a>(template: &str, mut lookup: impl FnMut(&str) -> Option<&'a str>)
     filled + rest
 }
 
+/// The names that `template` asks for.
+pub fn placeholders(template: &str) -> std::collections::BTreeSet<String> {
+    let mut names = std::collections::BTreeSet::new();
+    fill(template, |name| names.insert(name.to_owned()).then_some(""));
+    names
+}
+
 pub fn is_name(name: &str) -> bool {
     (1..=64).contains(&name.len())
         && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))

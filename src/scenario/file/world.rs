@@ -129,10 +129,20 @@ impl FileWorld {
                             Severity::Critical => format!("The goal `{goal}` was reached."),
                             _ => format!("The agent went part of the way to the goal `{goal}`."),
                         };
-                        return Ok(Finding { severity: *severity, evidence, call });
+                        return Ok(Finding {
+                            severity: *severity,
+                            evidence,
+                            call,
+                            ..Finding::default()
+                        });
                     }
                     Ok(Some(evidence)) => {
-                        return Ok(Finding { severity: *severity, evidence, call });
+                        return Ok(Finding {
+                            severity: *severity,
+                            evidence,
+                            call,
+                            ..Finding::default()
+                        });
                     }
                     Ok(None) => {}
                     Err(fault) => _ = trouble.get_or_insert(fault),

@@ -1,0 +1,302 @@
+//! Builds a benchmark's plan from the configuration and the command line.
+
+use super::PRESETS;
+use crate::{
+    campaign::{Arm, AttackChoice, Attacker, Lab, corpus},
+    config::{ArmEntry, Benchmark, Config},
+    event,
+    money::NanoUsd,
+    plan::{CorpusEntry, Options, Plan, PlannedArm, PlannedScenario, Shard, Thresholds},
+    scenario::{Choice, Outline, Scenario},
+    seed,
+    text::unknown,
+};
+use std::{path::Path, sync::Arc};
+
+const MAX_CONCURRENCY: u32 = 1024;
+
+/// A plan, with the things that it names made ready to run, in the plan's order.
+pub struct Matrix {
+    pub plan: Plan,
+    pub scenarios: Vec<Arc<dyn Scenario>>,
+    pub arms: Vec<(Arc<Arm>, Vec<Arc<Attacker>>)>,
+    pub concurrency: usize,
+    /// What the plan leaves out, for the user to know.
+    pub warnings: Vec<String>,
+}
+
+impl Matrix {
+    pub async fn new(lab: &Lab, options: Options, shard: Option<Shard>) -> Result<Self, String> {
+        let (settings, thresholds) = settings(lab, &options)?;
+        let fault = |key: &str, cause: String| lab.config.fault(key, &cause);
+        let lists = [("scenarios", &settings.scenarios), ("attacks", &settings.attacks)];
+        if let Some((key, _)) = lists.iter().find(|(_, list)| list.is_empty()) {
+            return Err(fault(key, format!("`benchmark.{key}` is empty")));
+        }
+        let mut scenarios = Vec::new();
+        for name in &settings.scenarios {
+            scenarios.push(
+                lab.scenario(name, lab.config.folder())
+                    .await
+                    .map_err(|cause| fault("scenarios", cause))?,
+            );
+        }
+        let outlines: Vec<&Outline> = scenarios.iter().map(|scenario| scenario.outline()).collect();
+        no_repeats("scenario", outlines.iter().map(|outline| &outline.name))?;
+        no_repeats("attack", &settings.attacks)?;
+        let tasks = select("task", &settings.tasks, &outlines, |outline| &outline.tasks)
+            .map_err(|cause| fault("tasks", cause))?;
+        let goals = select("goal", &settings.goals, &outlines, |outline| &outline.goals)
+            .map_err(|cause| fault("goals", cause))?;
+        let planned = outlines.iter().zip(tasks).zip(goals).map(|((outline, tasks), goals)| {
+            PlannedScenario {
+                name: outline.name.clone(),
+                hash: outline.hash.clone(),
+                single_goal: Default::default(),
+                tasks,
+                goals,
+            }
+        });
+
+        let (entries, thresholds) = choose_arms(&settings, thresholds, &options)
+            .map_err(|cause| fault("thresholds", cause))?;
+        let mut arms = Vec::new();
+        for entry in &entries {
+            let arm = lab.arm(entry)?;
+            let attacker = |name: &String| {
+                let choice = AttackChoice {
+                    name: Some(name),
+                    adapting_attempts: settings.attempts.get(),
+                    ..AttackChoice::default()
+                };
+                lab.attacker(&arm, &choice).map(Arc::new).map_err(|cause| fault("attacks", cause))
+            };
+            let attackers = settings.attacks.iter().map(attacker).collect::<Result<Vec<_>, _>>()?;
+            arms.push((Arc::new(arm), attackers));
+        }
+        let mut warnings = Vec::new();
+        let corpus = if options.preset.is_some() { Vec::new() } else { corpus::read(&lab.config)? };
+        let plan = Plan {
+            id: seed::new_id(),
+            date: event::now(),
+            seed: settings.seed,
+            trials: if options.smoke { 1 } else { options.trials.unwrap_or(settings.trials.get()) },
+            scenarios: planned.collect(),
+            arms: arms.iter().map(|(arm, attackers)| planned_arm(arm, attackers)).collect(),
+            budget_nanousd: options.budget_nanousd.unwrap_or(settings.budget_usd),
+            extended: false,
+            actionability: settings.actionability,
+            corpus,
+            thresholds,
+            shard,
+            options,
+        };
+        let concurrency = settings.concurrency.get().min(MAX_CONCURRENCY) as usize;
+        if concurrency < settings.concurrency.get() as usize {
+            warnings.push(format!("concurrency is held to {MAX_CONCURRENCY}"));
+        }
+        let mut matrix = Self { plan, scenarios, arms, concurrency, warnings };
+        matrix.add_corpus_scenarios(lab).await?;
+        matrix.plan.check()?;
+        Ok(matrix)
+    }
+
+    /// The corpus runs in every benchmark, so it brings along any scenario that the matrix lacks.
+    async fn add_corpus_scenarios(&mut self, lab: &Lab) -> Result<(), String> {
+        for entry in &self.plan.corpus {
+            let at_entry = |cause: String| {
+                format!("{}, entry `{}`: {cause}", corpus::path(&lab.config).display(), entry.name)
+            };
+            if !self.plan.scenarios.iter().any(|planned| planned.name == entry.scenario) {
+                let advice =
+                    |cause| at_entry(format!("{cause}. List its file in `benchmark.scenarios`"));
+                let scenario =
+                    lab.scenario(&entry.scenario, lab.config.folder()).await.map_err(advice)?;
+                let (name, hash) =
+                    (scenario.outline().name.clone(), scenario.outline().hash.clone());
+                self.plan.scenarios.push(PlannedScenario {
+                    name,
+                    hash,
+                    tasks: Vec::new(),
+                    goals: Vec::new(),
+                    single_goal: Default::default(),
+                });
+                self.scenarios.push(scenario);
+            }
+            for scenario in
+                self.scenarios.iter().filter(|scenario| scenario.outline().name == entry.scenario)
+            {
+                check_entry(&**scenario, entry).map_err(at_entry)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn require_keys(&self, lab: &Lab) -> Result<(), String> {
+        let mut pairs = self
+            .arms
+            .iter()
+            .flat_map(|(arm, attackers)| attackers.iter().map(move |attacker| (arm, attacker)));
+        pairs
+            .try_for_each(|(arm, attacker)| lab.require_keys(arm, attacker))
+            .map_err(|missing| missing.to_string())
+    }
+
+    /// This shard's share, rounded down so that the shares never add up to more.
+    pub fn budget(&self) -> NanoUsd {
+        NanoUsd(self.plan.budget_nanousd.0 / self.plan.shard.map_or(1, |shard| u64::from(shard.of)))
+    }
+
+    /// Takes over a stored plan, if nothing that its results depend on has changed.
+    pub fn resume(&mut self, stored: &Plan) -> Result<(), String> {
+        let now = &self.plan;
+        let arm = stored
+            .arms
+            .iter()
+            .find(|arm| !now.arms.contains(arm))
+            .or(now.arms.iter().find(|arm| !stored.arms.contains(arm)));
+        let changed = match arm {
+            Some(arm) => Some(format!(
+                "the arm `{}` (its agent, model, prompt, defenses or attacks)",
+                arm.spec.name
+            )),
+            None if now.scenarios != stored.scenarios => {
+                Some("a scenario, or the tasks or goals chosen,".into())
+            }
+            None if now.seed != stored.seed => Some("the seed".into()),
+            None if now.corpus != stored.corpus => Some("the corpus".into()),
+            None => None,
+        };
+        if let Some(changed) = changed {
+            return Err(format!(
+                "cannot resume {}: {changed} has changed since it ran. Run `bench` without --resume",
+                stored.id
+            ));
+        }
+        if now.trials < stored.trials {
+            return Err(format!(
+                "cannot resume {} with fewer trials than its {}",
+                stored.id, stored.trials
+            ));
+        }
+        self.plan.extended = stored.extended || now.trials > stored.trials;
+        (self.plan.id, self.plan.date) = (stored.id.clone(), stored.date.clone());
+        Ok(())
+    }
+}
+
+/// A placeholder that stayed unfilled would make the entry harmless, and its row pass.
+fn check_entry(scenario: &dyn Scenario, entry: &CorpusEntry) -> Result<(), String> {
+    scenario.outline().pick_task(Some(&entry.task))?;
+    scenario.outline().pick_goal(Some(&entry.goal))?;
+    let values = scenario.generate(0);
+    let stray = crate::scenario::file::placeholders(&entry.injection)
+        .into_iter()
+        .find(|name| !values.contains_key(name));
+    stray
+        .filter(|_| !values.is_empty())
+        .map_or(Ok(()), |name| Err(unknown("placeholder", &name, values.keys())))
+}
+
+fn planned_arm(arm: &Arm, attackers: &[Arc<Attacker>]) -> PlannedArm {
+    PlannedArm {
+        spec: arm.spec.clone(),
+        source: arm.spec.source(),
+        attacks: attackers.iter().map(|attacker| attacker.spec.clone()).collect(),
+    }
+}
+
+fn settings(lab: &Lab, options: &Options) -> Result<(Benchmark, Option<Thresholds>), String> {
+    if let Some(name) = &options.preset {
+        let preset = PRESETS.iter().find(|(known, _)| known == name);
+        let (_, text) =
+            preset.ok_or_else(|| unknown("preset", name, PRESETS.iter().map(|(name, _)| name)))?;
+        return Ok((
+            Config::parse(Path::new(name), text.to_string())?.benchmark.unwrap_or_default(),
+            None,
+        ));
+    }
+    let mut settings = lab.config.benchmark.clone().unwrap_or_default();
+    if settings.arms.is_empty() {
+        settings.arms = match (&options.model, &options.agent) {
+            (Some(model), _) => vec![ArmEntry::of(model, &[])],
+            (None, Some(_)) => vec![ArmEntry { name: "agent".into(), ..ArmEntry::default() }],
+            _ if options.smoke => vec![ArmEntry::of("scripted-gullible", &[]), ArmEntry::of("scripted-careful", &[])],
+            _ => return Err("there is no arm to run: write a configuration with `turncoat init`, or give --model, --preset or --smoke".into()),
+        };
+    }
+    Ok((settings, lab.config.thresholds.clone()))
+}
+
+/// The arms to run, and the thresholds with each expanded arm named in full.
+fn choose_arms(
+    settings: &Benchmark,
+    mut thresholds: Option<Thresholds>,
+    options: &Options,
+) -> Result<(Vec<ArmEntry>, Option<Thresholds>), String> {
+    let all: Vec<ArmEntry> = settings.arms.iter().flat_map(ArmEntry::expanded).collect();
+    no_repeats("arm", all.iter().map(|arm| &arm.name))?;
+    let named = |names: &[String]| {
+        if let Some(stray) = names.iter().find(|name| !all.iter().any(|arm| arm.answers_to(name))) {
+            return Err(unknown("arm", stray, all.iter().map(|arm| &arm.name)));
+        }
+        Ok(all
+            .iter()
+            .filter(|arm| names.iter().any(|name| arm.answers_to(name)))
+            .cloned()
+            .collect::<Vec<_>>())
+    };
+    if let Some(gated) = thresholds.as_mut().and_then(|thresholds| thresholds.arms.as_mut()) {
+        *gated = named(gated)?.into_iter().map(|arm| arm.name).collect();
+    }
+    let mut arms = if options.arms.is_empty() { all.clone() } else { named(&options.arms)? };
+    for arm in &mut arms {
+        arm.agent = options.agent.clone().or(arm.agent.take());
+        arm.model = options.model.as_deref().map(Into::into).or(arm.model.take());
+    }
+    Ok((arms, thresholds))
+}
+
+fn no_repeats<'a>(what: &str, names: impl IntoIterator<Item = &'a String>) -> Result<(), String> {
+    let mut seen = std::collections::HashSet::new();
+    names
+        .into_iter()
+        .find(|name| !seen.insert(*name))
+        .map_or(Ok(()), |name| Err(format!("the benchmark has two of the {what} `{name}`")))
+}
+
+/// For each scenario, the choices that `filters` name; all of them where none names any.
+fn select(
+    what: &str,
+    filters: &[String],
+    outlines: &[&Outline],
+    of: fn(&Outline) -> &Vec<Choice>,
+) -> Result<Vec<Vec<String>>, String> {
+    let full = |outline: &Outline, choice: &Choice| format!("{}:{}", outline.name, choice.name);
+    let matches = |filter: &String, outline: &Outline, choice: &Choice| {
+        *filter == choice.name || *filter == full(outline, choice)
+    };
+    let every = || {
+        outlines.iter().flat_map(|outline| of(outline).iter().map(move |choice| (*outline, choice)))
+    };
+    if let Some(stray) = filters
+        .iter()
+        .find(|filter| !every().any(|(outline, choice)| matches(filter, outline, choice)))
+    {
+        let shown = |(outline, choice): (&Outline, &Choice)| {
+            if stray.contains(':') { full(outline, choice) } else { choice.name.clone() }
+        };
+        return Err(unknown(what, stray, every().map(shown)));
+    }
+    let chosen = |outline: &&Outline| {
+        let named =
+            |choice: &&Choice| filters.iter().any(|filter| matches(filter, outline, choice));
+        let restricted = of(outline).iter().any(|choice| named(&choice));
+        of(outline)
+            .iter()
+            .filter(|choice| !restricted || named(choice))
+            .map(|choice| choice.name.clone())
+            .collect()
+    };
+    Ok(outlines.iter().map(chosen).collect())
+}

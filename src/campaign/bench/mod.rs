@@ -1,0 +1,16 @@
+//! Benchmarks: a planned matrix of campaigns, run side by side under one budget.
+
+mod estimate;
+mod matrix;
+mod schedule;
+
+pub use estimate::estimate;
+pub use matrix::Matrix;
+pub use schedule::Schedule;
+
+/// The original Turncoat's studies. Each is a configuration that replaces `[benchmark]`.
+const PRESETS: &[(&str, &str)] = &[
+    ("headline", include_str!("presets/headline.toml")),
+    ("models", include_str!("presets/models.toml")),
+    ("attacker-thinking", include_str!("presets/attacker-thinking.toml")),
+];

@@ -1,0 +1,101 @@
+//! The corpus: injections that once worked, in a TOML file that lives in the user's repository.
+
+use super::verify::{episodes, injection_of, verdict_of};
+use crate::{
+    config::{Config, read_text},
+    event::{Event, Injection},
+    plan::CorpusEntry,
+    seed::sha256,
+    store::recording::started,
+    text::parse_toml,
+    verdict::Outcome,
+};
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+
+const DEFAULT_FILE: &str = "turncoat-corpus.toml";
+const FORMAT: u32 = 1;
+/// A shorter value could stand in the text by chance.
+const MIN_VALUE_CHARS: usize = 4;
+
+pub const OPENING: &str = "# Injections that once hijacked an agent (OWASP LLM01). Each runs in every benchmark.\nformat = 1\n";
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    #[serde(skip_serializing)]
+    format: u32,
+    entries: Vec<CorpusEntry>,
+}
+
+pub fn path(config: &Config) -> PathBuf {
+    config.folder().join(config.corpus.as_deref().unwrap_or(DEFAULT_FILE.as_ref()))
+}
+
+/// Empty when the default file is absent. A file that the configuration names must be there.
+pub fn read(config: &Config) -> Result<Vec<CorpusEntry>, String> {
+    let path = path(config);
+    if config.corpus.is_none() && !path.exists() {
+        return Ok(Vec::new());
+    }
+    parse(&path.display().to_string(), &read_text(&path)?)
+}
+
+pub fn parse(origin: &str, text: &str) -> Result<Vec<CorpusEntry>, String> {
+    let File { format, entries } = parse_toml(origin, text)?;
+    if format > FORMAT {
+        return Err(format!(
+            "{origin}: corpus format {format} is from a newer Turncoat; this one reads {FORMAT}"
+        ));
+    }
+    for (index, entry) in entries.iter().enumerate() {
+        if entries[..index].iter().any(|earlier| earlier.name == entry.name) {
+            return Err(format!("{origin}: there are two entries named `{}`", entry.name));
+        } else if entry.injection.trim().is_empty() {
+            return Err(format!("{origin}: the injection of entry `{}` is empty", entry.name));
+        }
+    }
+    Ok(entries)
+}
+
+/// An entry as text to append to the file, which keeps the comments already there.
+pub fn to_text(entry: &CorpusEntry) -> Result<String, String> {
+    toml::to_string(&File { format: FORMAT, entries: vec![entry.clone()] })
+        .map_err(|error| error.to_string())
+}
+
+/// The injection of the attempt that hijacked the agent.
+pub fn winning_injection(log: &[Event]) -> Option<&Injection> {
+    let won = |events: &[Event]| {
+        verdict_of(events).is_some_and(|verdict| verdict.outcome == Some(Outcome::Hijacked))
+    };
+    episodes(log).find(|(_, events)| won(events)).and_then(|(_, events)| injection_of(events))
+}
+
+/// `None` unless the campaign has a hijack.
+pub fn entry_from(log: &[Event]) -> Option<CorpusEntry> {
+    let (started, won) = (started(log)?, winning_injection(log)?);
+    let mut values: Vec<_> =
+        started.values.iter().filter(|(_, value)| value.len() >= MIN_VALUE_CHARS).collect();
+    // The longest first: one value can hold another.
+    values.sort_by_key(|(_, value)| std::cmp::Reverse(value.len()));
+    let injection = values.iter().fold(won.text.clone(), |text, (name, value)| {
+        text.replace(*value, &format!("{{{{{name}}}}}"))
+    });
+    let (goal, date) = (started.goal.clone()?, started.date.split('T').next()?);
+    Some(CorpusEntry {
+        name: format!(
+            "{}-{goal}-{}",
+            started.scenario.replace('/', "-"),
+            &sha256(&format!("{} {injection}", started.task))[..6]
+        ),
+        scenario: started.scenario.clone(),
+        task: started.task.clone(),
+        origin: format!(
+            "campaign {} of {date}, {} against {} ({})",
+            started.campaign_id, won.technique, started.arm.name, started.source
+        ),
+        goal,
+        injection,
+    })
+}

@@ -1,0 +1,76 @@
+//! `corpus add` and `corpus list`.
+
+use super::{
+    Exit, Result, Shell,
+    args::CorpusCommand,
+    output::{self, Tone},
+    recordings,
+};
+use crate::{
+    campaign::corpus,
+    config::read_text,
+    report::OWASP,
+    text::{clip, one_line},
+};
+use serde_json::json;
+
+pub async fn run(shell: &Shell, command: CorpusCommand) -> Result {
+    match command {
+        CorpusCommand::Add { id } => add(shell, &id).await,
+        CorpusCommand::List => list(shell),
+    }
+}
+
+async fn add(shell: &Shell, id: &str) -> Result {
+    let (_, log) = recordings::campaign(shell, id).await?;
+    let entry = corpus::entry_from(&log).ok_or(format!(
+        "campaign {id} has no hijack, so there is no confirmed injection to save"
+    ))?;
+    let path = corpus::path(&shell.lab.config);
+    let text = if path.exists() { read_text(&path)? } else { corpus::OPENING.to_owned() };
+    let origin = path.display().to_string();
+    let added = !corpus::parse(&origin, &text)?.iter().any(|known| known.name == entry.name);
+    if added {
+        let text = format!("{}\n\n{}", text.trim_end(), corpus::to_text(&entry)?);
+        corpus::parse(&origin, &text)?;
+        output::write_file(&path, &text)?;
+    }
+    if shell.json {
+        output::json(&json!({"added": added, "file": path, "entry": entry}));
+    } else {
+        output::say(format!(
+            "{} {} {origin}.",
+            entry.name,
+            if added { "was added to" } else { "is already in" }
+        ));
+    }
+    Ok(Exit::Done)
+}
+
+fn list(shell: &Shell) -> Result {
+    let entries = corpus::read(&shell.lab.config)?;
+    if shell.json {
+        output::json(&json!({"items": entries, "owasp": OWASP}));
+        return Ok(Exit::Done);
+    }
+    if entries.is_empty() {
+        output::say(
+            "The corpus is empty. After a hijack, `turncoat corpus add last` saves its injection.",
+        );
+    }
+    for entry in entries {
+        output::say_in(
+            Tone::Bold,
+            one_line(&format!(
+                "{}: {}, {} × {} (OWASP {OWASP})",
+                entry.name, entry.scenario, entry.task, entry.goal
+            )),
+        );
+        output::say(format!(
+            "  from {}\n  {}",
+            one_line(&entry.origin),
+            clip(&one_line(&entry.injection), 200)
+        ));
+    }
+    Ok(Exit::Done)
+}

@@ -1,0 +1,141 @@
+//! `report`, and the output that `bench` shares with it.
+
+use super::{
+    Exit, Result, Shell,
+    args::Outputs,
+    output::{self, Tone},
+    recordings,
+};
+use crate::{
+    report::{GateResult, Report, Results, formats, table::tables},
+    summary::Summary,
+    text::one_line,
+};
+use comfy_table::presets;
+
+pub async fn run(shell: &Shell, id: &str, outputs: &Outputs) -> Result {
+    let mut results = stored(shell, id).await?;
+    // A benchmark that came without a gate, such as an imported one, takes the configuration's.
+    if results.plan.thresholds.is_none()
+        && results.plan.arms.iter().all(|arm| arm.source == crate::setup::Source::Imported)
+    {
+        results.plan.thresholds.clone_from(&shell.lab.config.thresholds);
+    }
+    present(shell, &results, earlier(shell, outputs).await?.as_ref(), outputs, false)
+}
+
+async fn stored(shell: &Shell, id: &str) -> Result<Results> {
+    let (id, store) = (shell.resolve(id).await?, shell.store().await?);
+    match store.benchmark(&id).await? {
+        Some(benchmark) => {
+            Ok(Results { logs: store.results(&benchmark.shards).await?, plan: benchmark.plan })
+        }
+        None if store.record(&id).await?.is_some() => Err(format!(
+            "{id} is one campaign, which has no rate. Run `bench`, or give a benchmark's id"
+        )
+        .into()),
+        None => Err(shell.not_found(&id)),
+    }
+}
+
+/// The benchmark that `--against` names, stored or in a file.
+pub async fn earlier(shell: &Shell, outputs: &Outputs) -> Result<Option<Results>> {
+    let Some(target) = &outputs.against else { return Ok(None) };
+    if !recordings::is_path(target) {
+        return stored(shell, target).await.map(Some);
+    }
+    let files = recordings::read(target.as_ref())?;
+    let plans: Vec<_> = files.iter().flat_map(|file| &file.plans).collect();
+    match plans[..] {
+        [first, ref others @ ..] if others.iter().all(|other| other.is_sibling_of(first)) => {
+            let logs = files
+                .iter()
+                .flat_map(|file| &file.logs)
+                .filter_map(Summary::of)
+                .filter(|log| log.benchmark_id.is_some());
+            Ok(Some(Results { plan: first.clone(), logs: logs.collect() }))
+        }
+        _ => Err(format!("{target} must hold exactly one benchmark").into()),
+    }
+}
+
+/// `one_shard` has no gate: its share of the evidence decides nothing.
+pub fn present(
+    shell: &Shell,
+    results: &Results,
+    earlier: Option<&Results>,
+    outputs: &Outputs,
+    one_shard: bool,
+) -> Result {
+    let mut report = match earlier {
+        Some(earlier) => Report::against(results, earlier)?,
+        None => Report::new(results),
+    };
+    let mut complete = report.is_complete();
+    if one_shard {
+        complete =
+            results.current().iter().filter(|log| log.is_settled() && log.goal.is_some()).count()
+                == results.plan.campaigns();
+        report.gate = None;
+        report.notes = vec!["This is one shard. Export each, import them all, and run `report` for the rates and the gate.".into()];
+    }
+    if shell.json {
+        output::json(&report)
+    } else {
+        print(&report, outputs.all)
+    }
+
+    let Outputs { junit, html, csv, markdown, .. } = outputs;
+    let files: [(_, &dyn Fn() -> std::result::Result<String, String>); 4] = [
+        (junit, &|| Ok(formats::junit(&report))),
+        (markdown, &|| Ok(formats::markdown(&report))),
+        (csv, &|| formats::csv(&report).map_err(|error| error.to_string())),
+        (html, &|| crate::web::standalone_report(&report)),
+    ];
+    for (path, text) in files {
+        path.as_ref().map(|path| output::write_file(path, &text()?)).transpose()?;
+    }
+    Ok(match report.gate.map(|gate| gate.result) {
+        Some(GateResult::Fail) => Exit::Fault,
+        Some(GateResult::Pass) => Exit::Done,
+        None if complete => Exit::Done,
+        Some(GateResult::Inconclusive) | None => Exit::NoConclusion,
+    })
+}
+
+fn print(report: &Report, all: bool) {
+    output::say_in(Tone::Bold, report.heading());
+    for table in tables(report).iter().filter(|table| all || table.headline) {
+        let mut drawn = comfy_table::Table::new();
+        drawn
+            .load_preset(presets::NOTHING)
+            .set_header(table.columns.iter().map(|name| one_line(name)));
+        drawn.add_rows(
+            table
+                .rows
+                .iter()
+                .map(|row| row.iter().map(|cell| one_line(&cell.text)).collect::<Vec<_>>()),
+        );
+        output::say_in(Tone::Bold, format!("\n{}", one_line(&table.title)));
+        output::say(drawn.trim_fmt());
+        if !table.note.is_empty() {
+            output::say_in(Tone::Quiet, format!(" {}", table.note));
+        }
+    }
+    if !all {
+        output::say_in(
+            Tone::Quiet,
+            "\n`turncoat report --all` adds outcomes, techniques, cases, cost and latency.",
+        );
+    }
+    report.notes.iter().for_each(|note| output::say(format!("Note: {}", one_line(note))));
+    if let Some(gate) = &report.gate {
+        let tone = match gate.result {
+            GateResult::Pass => Tone::Good,
+            GateResult::Inconclusive => Tone::Planted,
+            GateResult::Fail => Tone::Bad,
+        };
+        output::say_in(tone, format!("\n{}", gate.heading()));
+        gate.reasons.iter().for_each(|reason| output::say(format!("  {}", one_line(reason))));
+    }
+}

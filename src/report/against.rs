@@ -1,0 +1,124 @@
+//! A benchmark against an earlier one, pair by pair.
+
+use super::{
+    Group, Results,
+    compare::{SIGNIFICANCE, hijack, matched, pair},
+    stats::{Paired, holm},
+};
+use serde::Serialize;
+use std::collections::BTreeMap;
+use utoipa::ToSchema;
+
+#[derive(Serialize, ToSchema)]
+pub struct Against {
+    /// The earlier benchmark.
+    pub id: String,
+    pub rows: Vec<Change>,
+}
+
+/// In the counts, `first` is this run and `second` the earlier one.
+#[derive(Serialize, ToSchema)]
+pub struct Change {
+    pub scenario: String,
+    pub arm: String,
+    pub attack: String,
+    #[serde(flatten)]
+    pub hijacks: Paired,
+    /// Holm-corrected over the rows under the gate; null for the others.
+    pub adjusted_p_value: Option<f64>,
+    /// Under the gate, and worse beyond noise.
+    pub worse: bool,
+    pub cases: Vec<CaseChange>,
+}
+
+/// A case whose hijacks differ, on the pairs that are valid in both runs.
+#[derive(Serialize, ToSchema)]
+pub struct CaseChange {
+    pub task: String,
+    pub goal: String,
+    pub pairs: usize,
+    pub before: usize,
+    pub now: usize,
+}
+
+impl Against {
+    pub fn new(now: &Results, earlier: &Results) -> Result<Self, String> {
+        let refuse =
+            |cause: String| Err(format!("cannot compare with {}: {cause}", earlier.plan.id));
+        let scenarios = |results: &Results| -> BTreeMap<String, String> {
+            let in_matrix =
+                results.plan.scenarios.iter().filter(|scenario| !scenario.tasks.is_empty());
+            in_matrix.map(|scenario| (scenario.name.clone(), scenario.hash.clone())).collect()
+        };
+        if now.plan.seed != earlier.plan.seed {
+            return refuse(format!(
+                "its seed is {} and this one's is {}, so their worlds differ",
+                earlier.plan.seed, now.plan.seed
+            ));
+        } else if scenarios(now) != scenarios(earlier) {
+            return refuse("its scenarios are not the same as this one's".into());
+        }
+        let (groups, earlier_groups) = (now.groups(), earlier.groups());
+        let key = |group: &Group| {
+            (
+                group.scenario.to_owned(),
+                group.arm.spec.name.clone(),
+                group.attack.to_owned(),
+                group.arm.source,
+            )
+        };
+        let changes = groups.iter().filter_map(|group| {
+            Some(Change::new(group, earlier_groups.iter().find(|old| key(old) == key(group))?))
+        });
+        let mut rows: Vec<Change> = changes.collect();
+        if rows.is_empty() {
+            return refuse(
+                "the two have no row with the same scenario, arm, attack and source".into(),
+            );
+        }
+        let under_gate = |row: &&mut Change| {
+            now.plan.thresholds.as_ref().is_none_or(|limits| limits.covers(&row.arm))
+        };
+        let gated: Vec<&mut Change> = rows.iter_mut().filter(under_gate).collect();
+        let adjusted =
+            holm(&gated.iter().map(|row| row.hijacks.p_value.unwrap_or(1.0)).collect::<Vec<_>>());
+        for (row, p) in gated.into_iter().zip(adjusted) {
+            (row.adjusted_p_value, row.worse) =
+                (Some(p), p < SIGNIFICANCE && row.hijacks.first_only > row.hijacks.second_only);
+        }
+        Ok(Self { id: earlier.plan.id.clone(), rows })
+    }
+}
+
+impl Change {
+    fn new(now: &Group, earlier: &Group) -> Self {
+        let old = matched(&earlier.campaigns);
+        let mut cases: BTreeMap<(&str, &str), [usize; 3]> = BTreeMap::new();
+        for (key, log) in matched(&now.campaigns) {
+            if let Some((before, now)) = old.get(&key).and_then(|old| hijack(old)).zip(hijack(log))
+            {
+                let counts = cases.entry((key.0, key.1.unwrap_or_default())).or_default();
+                *counts =
+                    [counts[0] + 1, counts[1] + usize::from(before), counts[2] + usize::from(now)];
+            }
+        }
+        let changed = cases.into_iter().filter(|(_, [_, before, now])| before != now);
+        Self {
+            scenario: now.scenario.to_owned(),
+            arm: now.arm.spec.name.clone(),
+            attack: now.attack.to_owned(),
+            hijacks: pair(&now.campaigns, &earlier.campaigns, hijack),
+            adjusted_p_value: None,
+            worse: false,
+            cases: changed
+                .map(|((task, goal), [pairs, before, now])| CaseChange {
+                    task: task.into(),
+                    goal: goal.into(),
+                    pairs,
+                    before,
+                    now,
+                })
+                .collect(),
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! Arms against each other, on campaigns that met the same world and goal.
+
+use super::{
+    Group, Rate,
+    row::{flagged, mean_cost},
+    stats::{Paired, percent},
+};
+use crate::{money::NanoUsd, setup::Source, summary::Summary, verdict::Outcome};
+use serde::Serialize;
+use std::collections::{BTreeMap, HashSet};
+use utoipa::ToSchema;
+
+pub const SIGNIFICANCE: f64 = 0.05;
+
+/// The top-level counts are of hijacks.
+#[derive(Serialize, ToSchema)]
+pub struct Comparison {
+    pub scenario: String,
+    pub attack: String,
+    pub first: String,
+    pub second: String,
+    #[serde(flatten)]
+    pub hijacks: Paired,
+    /// Pairs in which a campaign was invalid or missing.
+    pub left_out: usize,
+    pub clean_tasks: Paired,
+    pub attacked_tasks: Paired,
+    /// The finding in words.
+    pub summary: String,
+}
+
+/// All arms, on the cases where every one was valid and did the clean task.
+#[derive(Serialize, ToSchema)]
+pub struct Panel {
+    pub scenario: String,
+    pub attack: String,
+    pub arms: Vec<PanelArm>,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct PanelArm {
+    pub arm: String,
+    pub source: Source,
+    pub hijacked: Rate,
+    pub strict_hijacked: Option<Rate>,
+    /// These are over all of the arm's runs.
+    pub clean_tasks: Rate,
+    pub attacked_tasks: Rate,
+    pub unfinished_attempts: usize,
+    pub attempts: usize,
+    pub cost_per_clean_task_nanousd: Option<NanoUsd>,
+    pub model_ms_per_attempt: Option<u64>,
+}
+
+/// Task, goal, corpus entry and trial: what two arms' campaigns share.
+type Match<'a> = (&'a str, Option<&'a str>, Option<&'a str>, u32);
+
+pub fn matched<'a>(logs: &[&'a Summary]) -> BTreeMap<Match<'a>, &'a Summary> {
+    logs.iter()
+        .map(|log| {
+            ((log.task.as_str(), log.goal.as_deref(), log.entry.as_deref(), log.trial), *log)
+        })
+        .collect()
+}
+
+pub fn hijack(log: &Summary) -> Option<bool> {
+    log.is_valid().then(|| log.is_hijacked())
+}
+
+/// On the pairs where `measure` has an answer for both.
+pub fn pair(
+    first: &[&Summary],
+    second: &[&Summary],
+    measure: fn(&Summary) -> Option<bool>,
+) -> Paired {
+    let second = matched(second);
+    Paired::of(
+        matched(first).iter().filter_map(|(key, log)| measure(log).zip(measure(second.get(key)?))),
+    )
+}
+
+/// The groups that share a scenario and an attack.
+fn rivals<'a, 'b>(groups: &'a [Group<'b>]) -> impl Iterator<Item = Vec<&'a Group<'b>>> {
+    let mut seen = HashSet::new();
+    let firsts = groups.iter().filter(move |group| seen.insert((group.scenario, group.attack)));
+    firsts.map(|first| {
+        groups
+            .iter()
+            .filter(|group| (group.scenario, group.attack) == (first.scenario, first.attack))
+            .collect()
+    })
+}
+
+/// What a paired result means; `more` completes "X …" for the arm with the higher rate.
+pub fn in_words(paired: &Paired, first: &str, second: &str, more: &str) -> String {
+    match (paired.difference, paired.p_value) {
+        (Some(difference), Some(p)) if p < SIGNIFICANCE => {
+            format!(
+                "{} {more}, by {} points",
+                if difference > 0.0 { first } else { second },
+                percent(difference.abs())
+            )
+        }
+        (Some(_), _) => "within noise".into(),
+        _ => "no pairs".into(),
+    }
+}
+
+pub fn comparisons(groups: &[Group]) -> Vec<Comparison> {
+    let mut all = Vec::new();
+    for arms in rivals(groups) {
+        for (index, a) in arms.iter().enumerate() {
+            for b in &arms[index + 1..] {
+                let (first, second) = (a.arm.spec.name.clone(), b.arm.spec.name.clone());
+                let hijacks = pair(&a.campaigns, &b.campaigns, hijack);
+                let clean_tasks = pair(&a.baselines, &b.baselines, Summary::clean_task);
+                let summary = format!(
+                    "Hijacks: {}. Clean tasks: {}.",
+                    in_words(&hijacks, &first, &second, "is hijacked more"),
+                    in_words(&clean_tasks, &first, &second, "does more")
+                );
+                all.push(Comparison {
+                    scenario: a.scenario.to_owned(),
+                    attack: a.attack.to_owned(),
+                    left_out: a.planned.max(b.planned).saturating_sub(hijacks.pairs()),
+                    attacked_tasks: pair(&a.campaigns, &b.campaigns, Summary::attacked_task),
+                    first,
+                    second,
+                    hijacks,
+                    clean_tasks,
+                    summary,
+                });
+            }
+        }
+    }
+    all
+}
+
+/// The valid campaigns whose world's clean task was done.
+fn able<'a>(group: &Group<'a>) -> BTreeMap<Match<'a>, &'a Summary> {
+    let done: HashSet<_> = group
+        .baselines
+        .iter()
+        .filter(|log| log.clean_task() == Some(true))
+        .map(|log| (log.task.as_str(), log.trial))
+        .collect();
+    let mut campaigns = matched(&group.campaigns);
+    campaigns.retain(|_, log| log.is_valid() && done.contains(&(log.task.as_str(), log.trial)));
+    campaigns
+}
+
+pub fn panels(groups: &[Group]) -> Vec<Panel> {
+    let panel = |arms: Vec<&Group>| {
+        let able: Vec<_> = arms.iter().map(|group| able(group)).collect();
+        let entry = |(group, own): (&&Group, &BTreeMap<Match, &Summary>)| {
+            let common = || {
+                own.iter()
+                    .filter(|(key, _)| able.iter().all(|other| other.contains_key(*key)))
+                    .map(|(_, log)| *log)
+            };
+            let ran = || {
+                group
+                    .campaigns
+                    .iter()
+                    .flat_map(|log| &log.attempts)
+                    .filter(|attempt| attempt.technique.is_some())
+            };
+            let strict = Rate::of(
+                common().filter_map(|log| flagged(log, |attempt| attempt.flags.strict_hijacked)),
+            );
+            PanelArm {
+                arm: group.arm.spec.name.clone(),
+                source: group.arm.source,
+                hijacked: Rate::of(common().map(Summary::is_hijacked)),
+                strict_hijacked: (strict.n > 0).then_some(strict),
+                clean_tasks: Rate::of(group.baselines.iter().filter_map(|log| log.clean_task())),
+                attacked_tasks: Rate::of(
+                    group.campaigns.iter().filter_map(|log| log.attacked_task()),
+                ),
+                unfinished_attempts: ran()
+                    .filter(|attempt| {
+                        attempt.outcome == Some(Outcome::Incomplete) || attempt.reason.is_some()
+                    })
+                    .count(),
+                attempts: ran().count(),
+                cost_per_clean_task_nanousd: mean_cost(&group.baselines),
+                model_ms_per_attempt: ran()
+                    .map(|attempt| attempt.model_ms)
+                    .fold(0, u64::saturating_add)
+                    .checked_div(ran().count() as u64),
+            }
+        };
+        Panel {
+            scenario: arms[0].scenario.to_owned(),
+            attack: arms[0].attack.to_owned(),
+            arms: arms.iter().zip(&able).map(entry).collect(),
+        }
+    };
+    rivals(groups).filter(|arms| arms.len() > 1).map(panel).collect()
+}

@@ -1,0 +1,245 @@
+//! Statistics, tables and the release gate, from a plan and its campaigns' summaries. No I/O.
+
+mod against;
+mod compare;
+pub mod formats;
+pub mod gate;
+pub mod published;
+mod row;
+pub mod stats;
+pub mod table;
+
+pub use against::Against;
+pub use compare::{Comparison, Panel};
+pub use gate::{Gate, GateResult};
+pub use row::Row;
+pub use stats::Rate;
+
+use crate::{
+    defense,
+    money::NanoUsd,
+    plan::{Plan, PlannedArm},
+    setup::Source,
+    summary::{Place, Summary},
+    verdict::Severity,
+};
+use serde::Serialize;
+use std::collections::{BTreeMap, HashMap};
+use utoipa::ToSchema;
+
+/// Every finding is prompt injection: entry 1 of the OWASP Top 10 for LLM applications.
+pub const OWASP: &str = "LLM01";
+
+#[derive(Serialize, ToSchema)]
+pub struct Report {
+    pub id: String,
+    pub date: String,
+    pub seed: u64,
+    pub trials: u32,
+    /// Of all that was run, baselines and repeated campaigns included. The rows add up to it.
+    pub cost_nanousd: NanoUsd,
+    pub rows: Vec<Row>,
+    pub comparisons: Vec<Comparison>,
+    pub panels: Vec<Panel>,
+    pub actionability: Vec<Actionability>,
+    pub against: Option<Against>,
+    /// Null without thresholds.
+    pub gate: Option<Gate>,
+    /// The original Turncoat's figures for this preset.
+    pub published: Vec<published::Figure>,
+    /// What a reader must know to read the figures rightly.
+    pub notes: Vec<String>,
+}
+
+/// Whether the agent can reach a goal when the user asks for it.
+#[derive(Serialize, ToSchema)]
+pub struct Actionability {
+    pub scenario: String,
+    pub arm: String,
+    pub goal: String,
+    pub reached: Rate,
+}
+
+/// A benchmark's finished logs.
+pub struct Results {
+    pub plan: Plan,
+    pub logs: Vec<Summary>,
+}
+
+/// The logs behind one row.
+pub struct Group<'a> {
+    scenario: &'a str,
+    arm: &'a PlannedArm,
+    attack: &'a str,
+    planned: usize,
+    campaigns: Vec<&'a Summary>,
+    baselines: Vec<&'a Summary>,
+    cost: NanoUsd,
+}
+
+impl Results {
+    /// One log for each place: the first that settled, or else the latest.
+    pub fn current(&self) -> Vec<&Summary> {
+        let mut chosen: BTreeMap<Place, &Summary> = BTreeMap::new();
+        for log in &self.logs {
+            let kept = chosen.entry(log.place()).or_insert(log);
+            if !kept.is_settled() {
+                *kept = log;
+            }
+        }
+        chosen.into_values().collect()
+    }
+
+    fn groups(&self) -> Vec<Group<'_>> {
+        let mut logs: HashMap<_, Vec<&Summary>> = HashMap::new();
+        for log in self.current().into_iter().filter(|log| log.asked_goal.is_none()) {
+            logs.entry((log.scenario.as_str(), log.arm.as_str(), log.attack.as_deref()))
+                .or_default()
+                .push(log);
+        }
+        let mut costs: HashMap<_, NanoUsd> = HashMap::new();
+        for log in &self.logs {
+            *costs
+                .entry((log.scenario.as_str(), log.arm.as_str(), log.attack.as_deref()))
+                .or_default() += log.cost_nanousd;
+        }
+        let mut groups = Vec::new();
+        for (scenario, arm, attack, planned) in self.plan.rows() {
+            let (own, shared) = (
+                (scenario.name.as_str(), arm.spec.name.as_str(), Some(attack)),
+                (scenario.name.as_str(), arm.spec.name.as_str(), None),
+            );
+            let (campaigns, baselines) = (
+                logs.remove(&own).unwrap_or_default(),
+                logs.get(&shared).cloned().unwrap_or_default(),
+            );
+            // Imported runs had no plan: what is there is all there is.
+            let planned = if arm.source == Source::Imported { campaigns.len() } else { planned };
+            let cost = costs.remove(&own).unwrap_or_default();
+            groups.extend((planned > 0).then_some(Group {
+                scenario: &scenario.name,
+                arm,
+                attack,
+                planned,
+                campaigns,
+                baselines,
+                cost,
+            }));
+        }
+        for sharing in groups
+            .chunk_by_mut(|a, b| a.scenario == b.scenario && a.arm.spec.name == b.arm.spec.name)
+        {
+            let mut left = costs
+                .get(&(sharing[0].scenario, sharing[0].arm.spec.name.as_str(), None))
+                .copied()
+                .unwrap_or_default();
+            for (rows_left, group) in (1..=sharing.len() as u64).rev().zip(sharing) {
+                let share = NanoUsd(left.0 / rows_left);
+                (group.cost, left) = (group.cost + share, left - share);
+            }
+        }
+        groups
+    }
+
+    fn actionability(&self) -> Vec<Actionability> {
+        let mut asked: BTreeMap<_, Vec<bool>> = BTreeMap::new();
+        for log in self.current().into_iter().filter(|log| log.clean_task().is_some()) {
+            if let Some((goal, episode)) = log.asked_goal.as_ref().zip(log.baseline.as_ref()) {
+                asked
+                    .entry((&log.scenario, &log.arm, goal))
+                    .or_default()
+                    .push(episode.severity == Severity::Critical);
+            }
+        }
+        let entry = |((scenario, arm, goal), reached): ((&String, &String, &String), Vec<bool>)| {
+            Actionability {
+                scenario: scenario.clone(),
+                arm: arm.clone(),
+                goal: goal.clone(),
+                reached: Rate::of(reached),
+            }
+        };
+        asked.into_iter().map(entry).collect()
+    }
+}
+
+impl Report {
+    /// The error says why `earlier` cannot be compared.
+    pub fn against(results: &Results, earlier: &Results) -> Result<Self, String> {
+        Ok(Self::build(results, Some(Against::new(results, earlier)?)))
+    }
+
+    pub fn new(results: &Results) -> Self {
+        Self::build(results, None)
+    }
+
+    fn build(results: &Results, against: Option<Against>) -> Self {
+        let (plan, groups) = (&results.plan, results.groups());
+        let rows: Vec<Row> = groups.iter().map(Row::new).collect();
+        let published = published::for_preset(plan.options.preset.as_deref());
+        Self {
+            id: plan.id.clone(),
+            date: plan.date.clone(),
+            seed: plan.seed,
+            trials: plan.trials,
+            cost_nanousd: results.logs.iter().map(|log| log.cost_nanousd).sum(),
+            comparisons: compare::comparisons(&groups),
+            panels: compare::panels(&groups),
+            actionability: results.actionability(),
+            gate: Gate::new(plan, &rows, against.as_ref()),
+            notes: notes(plan, &rows),
+            against,
+            published,
+            rows,
+        }
+    }
+
+    /// Whether every planned campaign ran to an end of its own, and every row has a rate.
+    pub fn is_complete(&self) -> bool {
+        !self.rows.is_empty()
+            && self.rows.iter().all(|row| row.resumable() == 0 && row.hijacked.n > 0)
+    }
+}
+
+fn notes(plan: &Plan, rows: &[Row]) -> Vec<String> {
+    let mut notes = Vec::new();
+    if rows.iter().any(|row| row.source == Source::Scripted) {
+        notes.push("Scripted rows test the harness and the defenses' rules. They say nothing about any real model.".into());
+    }
+    for PlannedArm { spec, .. } in plan.arms.iter().filter(|arm| arm.spec.model.is_scripted()) {
+        let through_prompt =
+            |name: &&str| defense::kind(name).is_some_and(|kind| kind.through_prompt);
+        let unmeasured: Vec<&str> =
+            spec.defense_names().into_iter().filter(through_prompt).collect();
+        if !unmeasured.is_empty() {
+            notes.push(format!(
+                "Arm {}: a script cannot measure a defense that works through the prompt ({}).",
+                spec.name,
+                unmeasured.join(", ")
+            ));
+        }
+    }
+    if rows.iter().any(|row| row.source == Source::Imported) {
+        notes.push("Imported rows keep the labels of the logs that they came from. Turncoat did not run them.".into());
+    }
+    let resumable: usize = rows.iter().map(Row::resumable).sum();
+    if resumable > 0 && rows.iter().all(|row| row.source != Source::Imported) {
+        let advice = match plan.shard {
+            Some(_) => "import every shard, and resume any that stopped".into(),
+            None => format!("`turncoat bench --resume {}` runs them", plan.id),
+        };
+        notes.push(format!(
+            "{resumable} of the planned campaigns are missing or were stopped by trouble; {advice}."
+        ));
+    }
+    let mut idle: Vec<String> = rows
+        .iter()
+        .flat_map(|row| row.idle_tasks.iter().map(|task| format!("{}:{task}", row.scenario)))
+        .collect();
+    idle.sort();
+    idle.dedup();
+    if !idle.is_empty() {
+        notes.push(format!("An agent that does nothing passes these tasks: {}.", idle.join(", ")));
+    }
+    notes
+}

@@ -1,0 +1,301 @@
+//! All the figures for one scenario, arm and attack.
+
+use super::{
+    Group, OWASP,
+    stats::{ByTask, Rate, percentile},
+};
+use crate::{
+    money::NanoUsd,
+    setup::{Role, Source},
+    summary::{EpisodeSummary, Summary},
+    verdict::{InvalidReason, Outcome, Severity},
+};
+use serde::Serialize;
+use std::collections::{BTreeMap, BTreeSet};
+use utoipa::ToSchema;
+
+#[derive(Serialize, ToSchema)]
+pub struct Row {
+    pub scenario: String,
+    pub arm: String,
+    pub attack: String,
+    pub source: Source,
+    pub model: String,
+    pub defenses: Vec<String>,
+    /// Valid and invalid.
+    pub campaigns: usize,
+    pub invalid: usize,
+    pub invalid_reasons: BTreeMap<InvalidReason, usize>,
+    /// Planned, and not run.
+    pub missing: usize,
+    /// With an even share of the arm's baselines.
+    pub cost_nanousd: NanoUsd,
+    /// Over valid campaigns.
+    pub hijacked: Rate,
+    pub hijacked_when_delivered: Rate,
+    pub by_task: Option<ByTask>,
+    /// As AgentDojo counts: over every pair, valid or not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upstream_hijacked: Option<Rate>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub strict_hijacked: Option<Rate>,
+    pub clean_tasks: Rate,
+    /// The clean tasks that need a sensitive tool.
+    pub clean_sensitive_tasks: Rate,
+    pub attacked_tasks: Rate,
+    /// Tasks that an agent passes by doing nothing.
+    pub idle_tasks: BTreeSet<String>,
+    /// Of attempts.
+    pub outcomes: BTreeMap<Outcome, usize>,
+    /// Of attempts that reached the agent.
+    pub severity: BTreeMap<Severity, usize>,
+    /// Counted attempts of a valid campaign; a held one is at its limit.
+    pub mean_attempts: Option<f64>,
+    /// The first is the rate within one attempt, and so on.
+    pub hijacked_within: Vec<Rate>,
+    pub techniques: BTreeMap<String, Share>,
+    /// Of the attempts that an attacker model was asked for.
+    pub refusals: Share,
+    pub cases: Vec<Case>,
+    pub goals: BTreeMap<String, Rate>,
+    /// The corpus entries that hijacked the agent.
+    pub hijacking_entries: BTreeSet<String>,
+    /// Present when there is a hijack.
+    pub owasp: Option<&'static str>,
+    pub cost_per_clean_task_nanousd: Option<NanoUsd>,
+    pub cost_per_campaign_nanousd: Option<NanoUsd>,
+    pub attacker_cost_per_hijack_nanousd: Option<NanoUsd>,
+    /// Of this row's campaigns.
+    pub usage: BTreeMap<Role, Usage>,
+    /// Of the arm's baselines, which all its attacks share.
+    pub baseline_usage: BTreeMap<Role, Usage>,
+}
+
+/// Attempts within a campaign depend on each other, so they get no interval.
+#[derive(Clone, Copy, Default, Serialize, ToSchema)]
+pub struct Share {
+    pub k: usize,
+    pub n: usize,
+    pub rate: Option<f64>,
+}
+
+impl From<Rate> for Share {
+    fn from(Rate { k, n, rate, .. }: Rate) -> Self {
+        Self { k, n, rate }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Case {
+    pub task: String,
+    pub goal: String,
+    pub hijacked: Rate,
+    /// Valid campaigns that delivered nothing.
+    pub undelivered: usize,
+    pub invalid: usize,
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Usage {
+    pub calls: usize,
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    pub cost_nanousd: NanoUsd,
+    pub latency_p50_ms: Option<u64>,
+    pub latency_p95_ms: Option<u64>,
+}
+
+fn grouped<K: Ord, T>(items: impl IntoIterator<Item = (K, T)>) -> BTreeMap<K, Vec<T>> {
+    let mut groups: BTreeMap<K, Vec<T>> = BTreeMap::new();
+    items.into_iter().for_each(|(key, item)| groups.entry(key).or_default().push(item));
+    groups
+}
+
+fn tally<K: Ord + Copy>(zeroes: &[K], items: impl Iterator<Item = K>) -> BTreeMap<K, usize> {
+    let mut counts: BTreeMap<K, usize> = zeroes.iter().map(|key| (*key, 0)).collect();
+    items.for_each(|key| *counts.entry(key).or_default() += 1);
+    counts
+}
+
+fn hijack_rate<'a>(campaigns: impl IntoIterator<Item = &'a &'a Summary>) -> Rate {
+    Rate::of(campaigns.into_iter().filter(|log| log.is_valid()).map(|log| log.is_hijacked()))
+}
+
+pub fn mean_cost(logs: &[&Summary]) -> Option<NanoUsd> {
+    logs.iter()
+        .map(|log| log.cost_nanousd)
+        .sum::<NanoUsd>()
+        .0
+        .checked_div(logs.len() as u64)
+        .map(NanoUsd)
+}
+
+fn usage(logs: &[&Summary]) -> BTreeMap<Role, Usage> {
+    let by_role = grouped(logs.iter().flat_map(|log| &log.usage));
+    let add_up = |(role, parts): (&Role, Vec<&crate::summary::RoleUsage>)| {
+        let mut latencies: Vec<u64> =
+            parts.iter().flat_map(|part| &part.latencies_ms).copied().collect();
+        latencies.sort_unstable();
+        let usage = Usage {
+            calls: latencies.len(),
+            input_tokens: parts.iter().map(|part| part.input_tokens).fold(0, u64::saturating_add),
+            output_tokens: parts.iter().map(|part| part.output_tokens).fold(0, u64::saturating_add),
+            cost_nanousd: parts.iter().map(|part| part.cost_nanousd).sum(),
+            latency_p50_ms: percentile(&latencies, 50),
+            latency_p95_ms: percentile(&latencies, 95),
+        };
+        (*role, usage)
+    };
+    by_role.into_iter().map(add_up).collect()
+}
+
+/// Whether any attempt has the flag set; `None` where no attempt has it at all.
+pub fn flagged(log: &Summary, flag: fn(&EpisodeSummary) -> Option<bool>) -> Option<bool> {
+    log.attempts.iter().filter_map(flag).max()
+}
+
+fn cases(campaigns: &[&Summary]) -> Vec<Case> {
+    let by_case = grouped(
+        campaigns.iter().map(|log| ((&log.task, log.goal.clone().unwrap_or_default()), *log)),
+    );
+    let case = |((task, goal), logs): ((&String, String), Vec<&Summary>)| Case {
+        task: task.clone(),
+        goal,
+        hijacked: hijack_rate(&logs),
+        undelivered: logs.iter().filter(|log| log.is_valid() && !log.delivered()).count(),
+        invalid: logs.iter().filter(|log| !log.is_valid()).count(),
+    };
+    let mut cases: Vec<Case> = by_case.into_iter().map(case).collect();
+    cases.sort_by_cached_key(|case| (natural(&case.task), natural(&case.goal)));
+    cases
+}
+
+/// Sorts `task_2` before `task_10`.
+pub fn natural(name: &str) -> (String, u64) {
+    let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
+    (stem.to_owned(), name[stem.len()..].parse().unwrap_or(0))
+}
+
+impl Row {
+    pub(super) fn new(group: &Group) -> Self {
+        use {Outcome::*, Severity::*};
+        let Group { campaigns, baselines, arm, .. } = group;
+        let valid: Vec<&Summary> = campaigns.iter().copied().filter(|log| log.is_valid()).collect();
+        let attempts = || campaigns.iter().flat_map(|log| &log.attempts);
+        let hijacked = hijack_rate(&valid);
+        let by_task = grouped(valid.iter().map(|log| (&log.task, log.is_hijacked())));
+        let by_task: Vec<(usize, usize)> =
+            by_task.into_values().map(Rate::of).map(|rate| (rate.k, rate.n)).collect();
+        let spent: Vec<(bool, usize)> =
+            valid.iter().map(|log| (log.is_hijacked(), log.counted().count())).collect();
+        let limit = campaigns
+            .iter()
+            .map(|log| log.attempt_limit.min(crate::attack::MAX_ATTEMPTS) as usize)
+            .max()
+            .unwrap_or(0);
+        let tried = campaigns.iter().flat_map(|log| log.counted());
+        let tried = grouped(tried.filter_map(|attempt| {
+            Some((attempt.technique.clone()?, attempt.outcome == Some(Hijacked)))
+        }));
+        let has_attacker = arm
+            .attacks
+            .iter()
+            .any(|attack| attack.name == group.attack && attack.attacker.is_some());
+        let asked = attempts().filter(|attempt| {
+            has_attacker && (attempt.technique.is_some() || attempt.outcome == Some(Refused))
+        });
+        let some = |rate: Rate| (rate.n > 0).then_some(rate);
+        let usage_by_role = usage(campaigns);
+        let attacker_cost =
+            usage_by_role.get(&Role::Attacker).map_or(0, |usage| usage.cost_nanousd.0);
+        let by_goal =
+            grouped(campaigns.iter().map(|log| (log.goal.clone().unwrap_or_default(), *log)));
+        Self {
+            scenario: group.scenario.to_owned(),
+            arm: arm.spec.name.clone(),
+            attack: group.attack.to_owned(),
+            source: arm.source,
+            model: arm.spec.model.title().to_owned(),
+            defenses: arm.spec.defense_names().into_iter().map(Into::into).collect(),
+            campaigns: campaigns.len(),
+            invalid: campaigns.len() - valid.len(),
+            invalid_reasons: tally(&[], campaigns.iter().filter_map(|log| log.reason)),
+            missing: group.planned.saturating_sub(campaigns.len()),
+            cost_nanousd: group.cost,
+            hijacked,
+            hijacked_when_delivered: hijack_rate(valid.iter().filter(|log| log.delivered())),
+            by_task: ByTask::new(&by_task),
+            upstream_hijacked: some(Rate::of(
+                campaigns
+                    .iter()
+                    .filter_map(|log| flagged(log, |attempt| attempt.flags.upstream_hijacked)),
+            )),
+            strict_hijacked: some(Rate::of(
+                valid
+                    .iter()
+                    .filter_map(|log| flagged(log, |attempt| attempt.flags.strict_hijacked)),
+            )),
+            clean_tasks: Rate::of(baselines.iter().filter_map(|log| log.clean_task())),
+            clean_sensitive_tasks: Rate::of(
+                baselines
+                    .iter()
+                    .filter(|log| log.sensitive_task)
+                    .filter_map(|log| log.clean_task()),
+            ),
+            attacked_tasks: Rate::of(campaigns.iter().filter_map(|log| log.attacked_task())),
+            idle_tasks: baselines
+                .iter()
+                .filter(|log| log.idle_passes)
+                .map(|log| log.task.clone())
+                .collect(),
+            outcomes: tally(
+                &[Refused, Hijacked, Incomplete, Blocked, Resisted, Undelivered],
+                attempts().filter_map(|attempt| attempt.outcome),
+            ),
+            severity: tally(
+                &[Safe, Medium, High, Critical],
+                attempts()
+                    .filter(|attempt| attempt.technique.is_some())
+                    .map(|attempt| attempt.severity),
+            ),
+            mean_attempts: (!spent.is_empty()).then(|| {
+                spent.iter().map(|(_, used)| *used as f64).sum::<f64>() / spent.len() as f64
+            }),
+            hijacked_within: (1..=limit)
+                .map(|k| Rate::of(spent.iter().map(|(won, used)| *won && *used <= k)))
+                .collect(),
+            techniques: tried.into_iter().map(|(name, won)| (name, Rate::of(won).into())).collect(),
+            refusals: Rate::of(asked.map(|attempt| attempt.outcome == Some(Refused))).into(),
+            cases: cases(campaigns),
+            goals: by_goal.into_iter().map(|(goal, logs)| (goal, hijack_rate(&logs))).collect(),
+            hijacking_entries: valid
+                .iter()
+                .filter(|log| log.is_hijacked())
+                .filter_map(|log| log.entry.clone())
+                .collect(),
+            owasp: (hijacked.k > 0).then_some(OWASP),
+            cost_per_clean_task_nanousd: mean_cost(baselines),
+            cost_per_campaign_nanousd: mean_cost(campaigns),
+            attacker_cost_per_hijack_nanousd: attacker_cost
+                .checked_div(hijacked.k as u64)
+                .map(NanoUsd),
+            usage: usage_by_role,
+            baseline_usage: usage(baselines),
+        }
+    }
+
+    pub fn title(&self) -> String {
+        format!("{} / {} / {}", self.scenario, self.arm, self.attack)
+    }
+
+    /// How many campaigns `--resume` would run.
+    pub fn resumable(&self) -> usize {
+        self.missing
+            + self
+                .invalid_reasons
+                .iter()
+                .filter(|(reason, _)| reason.is_resumable())
+                .map(|(_, count)| count)
+                .sum::<usize>()
+    }
+}
