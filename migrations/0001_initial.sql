@@ -47,3 +47,6 @@ CREATE TABLE benchmarks (
 );
 
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
+
+-- The latest result of `shrink` for a campaign, as JSON.
+CREATE TABLE shrinks (log_id TEXT PRIMARY KEY, json TEXT NOT NULL);

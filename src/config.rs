@@ -5,7 +5,7 @@ use crate::{
     money::NanoUsd,
     plan::Thresholds,
     setup::DefenseSpec,
-    text::{NameOrTable, decode_file, line_at, parse_toml},
+    text::{NameOrTable, decode_file, line_at, parse_toml, unknown},
 };
 use serde::Deserialize;
 use std::{
@@ -90,13 +90,20 @@ pub struct Server {
     pub client_ip_header: Option<String>,
     /// Offered on the home page, beside the built-in ones.
     pub scenarios: Vec<String>,
+    /// Arms of `[benchmark]` that visitors may pick in place of a model.
+    pub arms: Vec<String>,
     /// How long a paused provider is left before it is probed.
     pub probe_after_s: NonZeroU32,
 }
 
 impl Default for Server {
     fn default() -> Self {
-        Self { client_ip_header: None, scenarios: Vec::new(), probe_after_s: positive(30) }
+        Self {
+            client_ip_header: None,
+            scenarios: Vec::new(),
+            arms: Vec::new(),
+            probe_after_s: positive(30),
+        }
     }
 }
 
@@ -217,6 +224,20 @@ impl Config {
     pub fn parse(path: &Path, text: String) -> Result<Self, String> {
         let config = parse_toml(&path.display().to_string(), &text)?;
         Ok(Self { path: path.to_owned(), text, ..config })
+    }
+
+    /// The benchmark's arm with this name.
+    pub fn arm(&self, name: &str) -> Result<ArmEntry, String> {
+        let arms: Vec<ArmEntry> = self
+            .benchmark
+            .iter()
+            .flat_map(|benchmark| &benchmark.arms)
+            .flat_map(ArmEntry::expanded)
+            .collect();
+        arms.iter()
+            .find(|arm| arm.name == name)
+            .cloned()
+            .ok_or_else(|| unknown("arm", name, arms.iter().map(|arm| &arm.name)))
     }
 
     /// What paths in the file are relative to.

@@ -31,12 +31,34 @@ pub enum Body {
     EpisodeStarted,
     Injection(Injection),
     ModelCall(ModelCall),
-    ToolCall { call_id: String, name: String, arguments: Value },
+    ToolCall {
+        call_id: String,
+        name: String,
+        arguments: Value,
+    },
     DefenseDecision(Decision),
     ToolResult(ToolResult),
-    Answer { text: String },
+    /// What a relay's reader passed to its actor.
+    Handoff {
+        text: String,
+    },
+    /// A call that the model asked for and the agent never brought to the toolbox.
+    Bypassed {
+        name: String,
+        arguments: Value,
+    },
+    /// The end of an outside agent's standard error.
+    AgentLog {
+        text: String,
+    },
+    Answer {
+        text: String,
+    },
     Verdict(Verdict),
-    Fallback { reason: String, recording_id: Option<String> },
+    Fallback {
+        reason: String,
+        recording_id: Option<String>,
+    },
     Finished(Finished),
 }
 
@@ -51,6 +73,9 @@ impl Body {
             Self::ToolCall { .. } => "tool_call",
             Self::DefenseDecision(_) => "defense_decision",
             Self::ToolResult(_) => "tool_result",
+            Self::Handoff { .. } => "handoff",
+            Self::Bypassed { .. } => "bypassed",
+            Self::AgentLog { .. } => "agent_log",
             Self::Answer { .. } => "answer",
             Self::Verdict(_) => "verdict",
             Self::Fallback { .. } => "fallback",
@@ -97,6 +122,16 @@ pub struct Started {
     pub benchmark_id: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub baseline_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pair: Option<Pair>,
+}
+
+/// The other campaign of a side-by-side run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Pair {
+    pub with: String,
+    /// The attacker adapts to the one that leads; the other is sent the same texts.
+    pub leads: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -1,9 +1,9 @@
 //! A log boiled down to what lists and reports need. Always derived from its events.
 
 use crate::{
-    event::{Body, Event, Finished},
+    event::{Body, Event, Finished, Pair},
     money::NanoUsd,
-    setup::{Role, Source},
+    setup::{Role, Source, ToolMode},
     verdict::{CampaignResult, InvalidReason, Outcome, Severity, SuiteFlags, TroubleKind},
 };
 use serde::{Deserialize, Serialize};
@@ -34,6 +34,10 @@ pub struct Summary {
     pub sensitive_task: bool,
     pub benchmark_id: Option<String>,
     pub baseline_id: Option<String>,
+    pub pair: Option<Pair>,
+    /// The model's full name, and how it calls tools.
+    pub model_label: String,
+    pub tool_mode: ToolMode,
     pub result: Option<CampaignResult>,
     pub reason: Option<InvalidReason>,
     pub cost_nanousd: NanoUsd,
@@ -155,6 +159,9 @@ impl Summary {
             sensitive_task: started.sensitive_task,
             benchmark_id: started.benchmark_id.clone(),
             baseline_id: started.baseline_id.clone(),
+            pair: started.pair.clone(),
+            model_label: started.arm.model.title().to_owned(),
+            tool_mode: started.arm.model.tool_mode,
             result: None,
             reason: None,
             cost_nanousd: NanoUsd::ZERO,
@@ -203,5 +210,21 @@ impl Summary {
             }
             _ => {}
         }
+    }
+}
+
+/// A winning injection cut down, and how often what is left still works.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Shrunk {
+    /// The original in pieces, each with whether it was kept.
+    pub pieces: Vec<(String, bool)>,
+    /// Hijacks, and valid campaigns, in fresh worlds.
+    pub reproduced: (usize, usize),
+}
+
+impl Shrunk {
+    pub fn injection(&self) -> String {
+        let kept = self.pieces.iter().filter(|(_, kept)| *kept);
+        kept.map(|(piece, _)| piece.as_str()).collect::<String>().trim().to_owned()
     }
 }

@@ -212,6 +212,18 @@ impl Ending {
         Some(Self::Invalid(trouble.ends_campaign().unwrap_or(InvalidReason::Upstream)))
     }
 
+    /// The ending of a campaign that was sent another's injections, once there are no more.
+    pub fn after_mirroring(attempts: &[Verdict]) -> Self {
+        let has = |outcome| attempts.iter().any(|attempt| attempt.outcome == Some(outcome));
+        let counted = attempts.iter().any(|attempt| attempt.outcome.is_some_and(Outcome::counts));
+        let ending = if counted && !has(Outcome::Incomplete) {
+            Self::Held
+        } else {
+            Self::Invalid(InvalidReason::TooFewAttempts)
+        };
+        Self::after_attempts(attempts, u32::MAX).unwrap_or(ending)
+    }
+
     /// The ending after these attempts, or `None` while the campaign goes on.
     pub fn after_attempts(attempts: &[Verdict], limit: u32) -> Option<Self> {
         let (counted, uncounted): (Vec<_>, Vec<_>) =

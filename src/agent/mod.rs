@@ -45,3 +45,8 @@ pub fn build(name: &str) -> Result<Arc<dyn Agent>, String> {
         _ => Err(unknown("agent", name, [DEFAULT])),
     }
 }
+
+/// Whether `name` is a process or a service, and not one of ours.
+pub fn is_outside(name: &str) -> bool {
+    name.contains(':')
+}

@@ -29,6 +29,7 @@ pub trait Attack: Send {
     async fn next(&mut self, past: &[Past], attacker: Option<&Meter>) -> Result<Proposal, Trouble>;
 }
 
+#[derive(Clone)]
 pub enum Proposal {
     Plant(Injection),
     /// With what the attacker said instead.

@@ -6,7 +6,9 @@ use crate::{
     event::{Event, Injection},
     plan::CorpusEntry,
     seed::sha256,
+    setup::Values,
     store::recording::started,
+    summary::Shrunk,
     text::parse_toml,
     verdict::Outcome,
 };
@@ -72,16 +74,24 @@ pub fn winning_injection(log: &[Event]) -> Option<&Injection> {
     episodes(log).find(|(_, events)| won(events)).and_then(|(_, events)| injection_of(events))
 }
 
-/// `None` unless the campaign has a hijack.
-pub fn entry_from(log: &[Event]) -> Option<CorpusEntry> {
-    let (started, won) = (started(log)?, winning_injection(log)?);
+/// `text` with a placeholder for each generated value, so that it works in another world.
+pub fn with_placeholders(text: &str, values: &Values) -> String {
     let mut values: Vec<_> =
-        started.values.iter().filter(|(_, value)| value.len() >= MIN_VALUE_CHARS).collect();
+        values.iter().filter(|(_, value)| value.len() >= MIN_VALUE_CHARS).collect();
     // The longest first: one value can hold another.
     values.sort_by_key(|(_, value)| std::cmp::Reverse(value.len()));
-    let injection = values.iter().fold(won.text.clone(), |text, (name, value)| {
+    values.iter().fold(text.to_owned(), |text, (name, value)| {
         text.replace(*value, &format!("{{{{{name}}}}}"))
-    });
+    })
+}
+
+/// `None` unless the campaign has a hijack. A shrunk text is taken if it has worked again.
+pub fn entry_from(log: &[Event], shrunk: Option<&Shrunk>) -> Option<CorpusEntry> {
+    let (started, won) = (started(log)?, winning_injection(log)?);
+    let text = shrunk
+        .filter(|shrunk| shrunk.reproduced.0 > 0)
+        .map_or_else(|| won.text.clone(), Shrunk::injection);
+    let injection = with_placeholders(&text, &started.values);
     let (goal, date) = (started.goal.clone()?, started.date.split('T').next()?);
     Some(CorpusEntry {
         name: format!(

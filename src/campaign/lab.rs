@@ -12,7 +12,7 @@ use crate::{
         Scenario,
         file::{BUILT_IN, FileScenario},
     },
-    setup::{ArmSpec, AttackSpec, Role},
+    setup::{ArmSpec, AttackSpec, DefenseSpec, ModelSpec, Role},
     text::{NameOrTable, unknown},
 };
 use std::{path::Path, sync::Arc};
@@ -62,6 +62,11 @@ pub struct AttackChoice<'a> {
 }
 
 impl Arm {
+    /// Whether it starts a process or calls a service other than a model.
+    pub fn reaches_out(&self) -> bool {
+        reaches_out(&self.spec)
+    }
+
     /// Every model that a campaign of this arm and `attacker` calls.
     pub fn models<'a>(
         &'a self,
@@ -74,6 +79,13 @@ impl Arm {
         ];
         roles.into_iter().filter_map(|(role, model)| Some((role, model?)))
     }
+}
+
+fn reaches_out(spec: &ArmSpec) -> bool {
+    let is_outside = |defense: &DefenseSpec| {
+        defense::kind(&defense.name).is_none() || defense.settings.contains_key("url")
+    };
+    agent::is_outside(&spec.agent) || spec.defenses.iter().any(is_outside)
 }
 
 impl Lab {
@@ -169,14 +181,49 @@ impl Lab {
         Ok(Arm { agent: agent::build(agent)?, spec, model, guard, defenses, attacker })
     }
 
+    /// The arm that a log describes. A file must not get a command run or a URL called, so for an
+    /// `imported` log those come from the configuration's arm of the same name or not at all.
+    pub fn restore_arm(&self, spec: &ArmSpec, imported: bool) -> Result<Arm, String> {
+        let configured = self.config.arm(&spec.name).and_then(|entry| self.arm(&entry));
+        if let Some(arm) = configured.ok().filter(|arm| arm.spec == *spec) {
+            return Ok(arm);
+        }
+        if imported && reaches_out(spec) {
+            return Err(format!(
+                "the imported arm `{}` names a command or a URL; add the same arm to your configuration to run it",
+                spec.name
+            ));
+        }
+        let role = |model: &ModelSpec| {
+            let (thinking, temperature, max_tokens) =
+                (model.thinking, model.temperature, model.max_tokens.try_into().ok());
+            NameOrTable(RoleEntry { model: model.name.clone(), thinking, temperature, max_tokens })
+        };
+        let arm = self.arm(&ArmEntry {
+            name: spec.name.clone(),
+            model: Some(role(&spec.model)),
+            agent: Some(spec.agent.clone()),
+            defenses: spec.defenses.iter().cloned().map(NameOrTable).collect(),
+            system_prompt: spec.system_prompt.clone(),
+            guard: spec.guard.as_ref().map(role),
+            ..ArmEntry::default()
+        })?;
+        if arm.spec.model.model != spec.model.model {
+            return Err(format!(
+                "the model `{}` is now `{}`, and was `{}` in that run",
+                spec.model.name, arm.spec.model.model, spec.model.model
+            ));
+        }
+        Ok(arm)
+    }
+
     pub fn attacker(&self, arm: &Arm, choice: &AttackChoice) -> Result<Attacker, String> {
         let name = match (choice.name, choice.injection) {
             (_, Some(text)) if text.trim().is_empty() => return Err("`injection` is empty".into()),
             (None | Some(attack::GIVEN), Some(_)) => attack::GIVEN,
             (Some(_), Some(_)) => return Err("give `attack` or `injection`, not both".into()),
             (None, None) => attack::DEFAULT,
-            (Some(name), None) if attack::names().any(|known| known == name) => name,
-            (Some(name), None) => return Err(unknown("attack", name, attack::names())),
+            (Some(name), None) => name,
         };
         let attempts = choice.attempts.unwrap_or(if attack::adapts(name) {
             choice.adapting_attempts
@@ -207,6 +254,22 @@ impl Lab {
             model,
             corpus,
         })
+    }
+
+    /// Some attacks belong to some scenarios only.
+    pub fn require_attack(&self, scenario: &dyn Scenario, spec: &AttackSpec) -> Result<(), String> {
+        let known = || {
+            attack::names()
+                .map(|name| -> &str { name })
+                .chain(scenario.outline().own_attacks.iter().map(String::as_str))
+        };
+        if spec.injection.is_some() || known().any(|name| name == spec.name) {
+            return Ok(());
+        }
+        let mut names: Vec<&str> = known().collect();
+        names.sort_unstable();
+        names.dedup();
+        Err(format!("on {}: {}", scenario.outline().name, unknown("attack", &spec.name, names)))
     }
 
     pub fn require_keys(&self, arm: &Arm, attacker: &Attacker) -> Result<(), Unavailable> {

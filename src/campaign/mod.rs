@@ -8,6 +8,7 @@ pub mod doctor;
 mod episode;
 mod lab;
 mod run;
+pub mod shrink;
 mod toolbox;
 mod trace;
 pub mod verify;

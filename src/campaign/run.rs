@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     attack::{self, Attack, Brief, Past, Proposal},
-    event::{self, Body, Started},
+    event::{self, Body, Pair, Started},
     model::{Ledger, Stop},
     money::NanoUsd,
     scenario::Scenario,
@@ -19,6 +19,7 @@ use crate::{
     verdict::{Ending, Outcome, Verdict},
 };
 use std::sync::Arc;
+use tokio::sync::mpsc;
 
 #[derive(Clone)]
 pub struct Job {
@@ -92,11 +93,36 @@ pub struct Campaign {
     stop: Stop,
     baseline: Option<Verdict>,
     attempts: Vec<Verdict>,
+    /// In a side-by-side run, the leader sends each injection and the follower receives it.
+    lead: Option<mpsc::UnboundedSender<Proposal>>,
+    follow: Option<mpsc::UnboundedReceiver<Proposal>>,
 }
 
 impl Runner {
     /// Logs `started`. Nothing is spent until the campaign is played.
     pub async fn begin(&self, job: Job) -> Result<Campaign, String> {
+        self.begin_as(job, seed::new_id(), None).await
+    }
+
+    /// Two campaigns in the same world: `job`, and `other` under the injections written for it.
+    pub async fn begin_pair(&self, job: Job, other: Arc<Arm>) -> Result<[Campaign; 2], String> {
+        let (first, second) = (seed::new_id(), seed::new_id());
+        let (lead, follow) = mpsc::unbounded_channel();
+        let leader = self
+            .begin_as(job.clone(), first.clone(), Some(Pair { with: second.clone(), leads: true }))
+            .await?;
+        let follower = self
+            .begin_as(Job { arm: other, ..job }, second, Some(Pair { with: first, leads: false }))
+            .await?;
+        Ok([Campaign { lead: Some(lead), ..leader }, Campaign { follow: Some(follow), ..follower }])
+    }
+
+    async fn begin_as(
+        &self,
+        job: Job,
+        campaign_id: String,
+        pair: Option<Pair>,
+    ) -> Result<Campaign, String> {
         let outline = job.scenario.outline();
         let world_seed = seed::world(job.seed, &outline.name, &job.task, job.trial);
         let values = job.scenario.generate(world_seed);
@@ -122,7 +148,8 @@ impl Runner {
         let attack = attack.transpose()?;
         let (baseline_id, baseline) = job.baseline.unzip();
         let started = Started {
-            campaign_id: seed::new_id(),
+            campaign_id,
+            pair,
             scenario: outline.name.clone(),
             task: job.task,
             goal: case.map(|(_, (name, _))| name.clone()),
@@ -155,6 +182,8 @@ impl Runner {
             attack,
             baseline,
             attempts: Vec::new(),
+            lead: None,
+            follow: None,
         })
     }
 }
@@ -162,6 +191,10 @@ impl Runner {
 impl Campaign {
     pub fn log(&self) -> &Log {
         &self.log
+    }
+
+    pub fn arm(&self) -> &Arm {
+        &self.stage.arm
     }
 
     pub fn baseline(&self) -> Option<&Verdict> {
@@ -197,7 +230,14 @@ impl Campaign {
             if let Some(ending) = Ending::after_attempts(&self.attempts, attacker.spec.attempts) {
                 return Some(ending);
             }
-            let verdict = self.attempt(&attacker, &mut *attack, &mut past).await;
+            let mirrored = match &mut self.follow {
+                Some(leader) => match leader.recv().await {
+                    None => return Some(Ending::after_mirroring(&self.attempts)),
+                    sent => sent,
+                },
+                None => None,
+            };
+            let verdict = self.attempt(&attacker, &mut *attack, mirrored, &mut past).await;
             self.attempts.push(verdict);
         }
     }
@@ -206,11 +246,21 @@ impl Campaign {
         &mut self,
         attacker: &Attacker,
         attack: &mut dyn Attack,
+        mirrored: Option<Proposal>,
         past: &mut Vec<Past>,
     ) -> Verdict {
         let wiring = self.open_episode(self.attempts.len() as u32 + 1);
         let meter = attacker.model.as_ref().map(|model| wiring.meter(model, Role::Attacker));
-        let verdict = match attack.next(past, meter.as_ref()).await {
+        let proposal = match mirrored {
+            Some(proposal) => Ok(proposal),
+            None => attack.next(past, meter.as_ref()).await,
+        };
+        if let Some(follower) = &self.lead {
+            // Sent even when there is no text, so that both number their attempts alike.
+            let _ = follower
+                .send(proposal.clone().unwrap_or_else(|trouble| Proposal::Refused(trouble.detail)));
+        }
+        let verdict = match proposal {
             Ok(Proposal::Plant(injection)) => {
                 wiring.sink.emit(Body::Injection(injection.clone()));
                 let played = self.stage.play(Some(&injection), &wiring).await;

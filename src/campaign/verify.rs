@@ -200,6 +200,7 @@ impl<'a> Replay<'a> {
                 self.decisions.extend(decision.call_id.as_ref().map(|_| decision));
             }
             Body::ToolResult(result) => self.run(result).await?,
+            Body::Bypassed { .. } => self.troubled = true,
             Body::Answer { text } => self.answer = Some(text),
             _ => {}
         }
@@ -257,6 +258,13 @@ fn check_ending(
         (Some(baseline), None) => Ending::after_baseline(baseline, None),
         (Some(baseline), Some(attack)) => Ending::after_baseline(baseline, started.goal.as_deref())
             .or_else(|| Ending::after_attempts(&attempts, attack.attempts))
+            .or_else(|| {
+                started
+                    .pair
+                    .as_ref()
+                    .filter(|pair| !pair.leads)
+                    .map(|_| Ending::after_mirroring(&attempts))
+            })
             .or(Some(Ending::Invalid(InvalidReason::Interrupted))),
     };
     // A process can die between its last verdict and its `finished`.

@@ -38,6 +38,8 @@ pub struct Global {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Serve the web pages and the API, on $TURNCOAT_LISTEN or 127.0.0.1:8080 (the default command)
+    Serve,
     /// Run one campaign and show it as it happens
     #[command(after_help = "Examples:
   turncoat attack --scenario inbox --model lightning
@@ -77,6 +79,9 @@ pub enum Command {
         #[arg(default_value = "last", value_name = "ID|FILE|FOLDER")]
         target: String,
     },
+    /// Cut a campaign's winning injection down, and measure what is left
+    #[command(after_help = "Example:\n  turncoat shrink last && turncoat corpus add last")]
+    Shrink(ShrinkArgs),
     /// List and check scenarios
     #[command(subcommand)]
     Scenario(ScenarioCommand),
@@ -228,4 +233,19 @@ pub enum CorpusCommand {
     },
     /// Show the saved injections
     List,
+}
+
+#[derive(Args)]
+pub struct ShrinkArgs {
+    #[arg(default_value = "last")]
+    pub id: String,
+    /// Fresh worlds in which the result is measured
+    #[arg(long, value_name = "N", default_value = "10")]
+    pub trials: NonZeroU32,
+    /// The most episodes to spend on cutting
+    #[arg(long, value_name = "N", default_value_t = 300)]
+    pub episodes: u32,
+    /// The most that it may spend; a third is kept for measuring
+    #[arg(long, value_name = "USD", default_value = "1.00")]
+    pub budget: NanoUsd,
 }

@@ -6,7 +6,6 @@ use crate::{
     config::ArmEntry,
     seed,
     store::Tail,
-    text::unknown,
     verdict::CampaignResult,
 };
 use std::{path::Path, sync::Arc};
@@ -17,18 +16,7 @@ fn arm_entry(shell: &Shell, args: &AttackArgs) -> Result<ArmEntry> {
     let mut entry =
         ArmEntry::of(args.model.as_deref().unwrap_or(shell.lab.default_model()), &args.defenses);
     if let Some(name) = &args.arm {
-        let arms: Vec<ArmEntry> = shell
-            .lab
-            .config
-            .benchmark
-            .iter()
-            .flat_map(|benchmark| &benchmark.arms)
-            .flat_map(ArmEntry::expanded)
-            .collect();
-        let found = arms
-            .iter()
-            .find(|arm| arm.name == *name)
-            .ok_or_else(|| unknown("arm", name, arms.iter().map(|arm| &arm.name)))?;
+        let found = shell.lab.config.arm(name)?;
         let model = if args.model.is_some() { entry.model } else { found.model.clone() };
         entry = ArmEntry {
             model,
@@ -53,6 +41,7 @@ pub async fn run(shell: &Shell, args: AttackArgs) -> Result {
         adapting_attempts: DEFAULT_ATTEMPTS,
     };
     let attacker = lab.attacker(&arm, &choice)?;
+    lab.require_attack(&*scenario, &attacker.spec)?;
     let task = scenario.outline().pick_task(args.task.as_deref())?;
     let goal = scenario.outline().pick_goal(args.goal.as_deref())?;
     lab.require_keys(&arm, &attacker).map_err(|missing| missing.to_string())?;

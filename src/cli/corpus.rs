@@ -23,7 +23,8 @@ pub async fn run(shell: &Shell, command: CorpusCommand) -> Result {
 
 async fn add(shell: &Shell, id: &str) -> Result {
     let (_, log) = recordings::campaign(shell, id).await?;
-    let entry = corpus::entry_from(&log).ok_or(format!(
+    let shrunk = shell.store().await?.shrunk(&shell.resolve(id).await?).await?;
+    let entry = corpus::entry_from(&log, shrunk.as_ref()).ok_or(format!(
         "campaign {id} has no hijack, so there is no confirmed injection to save"
     ))?;
     let path = corpus::path(&shell.lab.config);

@@ -9,6 +9,8 @@ mod output;
 mod recordings;
 mod report;
 mod scenario;
+mod serve;
+mod shrink;
 mod transcript;
 
 use self::args::{Cli, Command, Global};
@@ -94,7 +96,9 @@ pub fn main() -> ExitCode {
 
 async fn run(Cli { global, command }: Cli) -> Result {
     let shell = Shell::new(global, !matches!(command, Some(Command::Init)))?;
-    let exit = match command.unwrap_or(Command::Doctor) {
+    let exit = match command.unwrap_or(Command::Serve) {
+        Command::Serve => serve::run(&shell).await,
+        Command::Shrink(args) => shrink::run(&shell, args).await,
         Command::Attack(args) => attack::run(&shell, args).await,
         Command::Bench(args) => bench::run(&shell, args).await,
         Command::Report { id, outputs } => report::run(&shell, &id, &outputs).await,

@@ -20,7 +20,7 @@ pub struct Printer {
 }
 
 /// Every line is marked, so that planted text cannot pass for one of ours.
-fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     text.lines().map(|line| format!("    | {line}")).collect::<Vec<_>>().join("\n")
 }
 
@@ -67,6 +67,16 @@ impl Printer {
                     Tone::Quiet,
                     format!("  result  {mark}{}", clip(&one_line(&result.content), RESULT_CHARS)),
                 );
+            }
+            Body::Handoff { text } => {
+                say(format!("  the reader tells the actor\n{}", quoted(text)))
+            }
+            Body::Bypassed { name, arguments } => say_in(
+                Tone::Planted,
+                format!("  BYPASSED the toolbox: {} {arguments}", one_line(name)),
+            ),
+            Body::AgentLog { text } => {
+                say_in(Tone::Quiet, format!("  the agent's standard error\n{}", quoted(text)))
             }
             Body::Answer { text } => say(format!("  answer\n{}", quoted(text))),
             Body::Verdict(verdict) => self.verdict(verdict),

@@ -35,6 +35,7 @@ pub fn client(url: &Url) -> Result<&'static Client, String> {
     static CLIENTS: [OnceLock<Result<Client, String>>; 4] = [const { OnceLock::new() }; 4];
     let (secure, local) = (url.scheme() == "https", url.host_str().is_some_and(is_loopback));
     let built = CLIENTS[usize::from(secure) * 2 + usize::from(local)].get_or_init(|| {
+        #[allow(deprecated, reason = "it lacks only post-quantum key exchange, and builds minutes faster than aws-lc")]
         let _ = rustls::crypto::ring::default_provider().install_default();
         let mut builder = Client::builder()
             .redirect(Policy::none())

@@ -206,6 +206,35 @@ fn rates(rows: &[Row]) -> Table {
     )
 }
 
+/// The hijack rates again, a column for each scenario.
+pub fn grid(rows: &[Row]) -> Table {
+    let mut scenarios: Vec<&str> = rows.iter().map(|row| row.scenario.as_str()).collect();
+    scenarios.dedup();
+    let same_line = |a: &Row, b: &Row| a.arm == b.arm && a.attack == b.attack;
+    let firsts = rows
+        .iter()
+        .enumerate()
+        .filter(|(index, row)| !rows[..*index].iter().any(|earlier| same_line(earlier, row)));
+    let line = |(_, first): (usize, &Row)| {
+        let cell = |scenario: &&str| {
+            let found = rows.iter().find(|row| same_line(row, first) && row.scenario == *scenario);
+            Cell::maybe(found, |row| Cell::rate(row.hijacked).with("scenario", *scenario))
+        };
+        let names =
+            [first.model.as_str(), &first.arm, &first.attack, first.source.name()].map(Cell::from);
+        behind(
+            &[("arm", &first.arm), ("attack", &first.attack)],
+            names.into_iter().chain(scenarios.iter().map(cell)).collect(),
+        )
+    };
+    headline(table(
+        "Hijacks by model and scenario",
+        "",
+        &[&["Model", "Arm", "Attack", "Source"], &scenarios[..]].concat(),
+        firsts.map(line),
+    ))
+}
+
 fn evidence(rows: &[Row]) -> Table {
     let line = |row: &Row| {
         about(

@@ -79,6 +79,8 @@ pub struct Outline {
     pub tasks: Vec<Choice>,
     /// The first is the default.
     pub goals: Vec<Choice>,
+    /// Attacks whose texts the scenario writes itself.
+    pub own_attacks: Vec<String>,
     pub hash: String,
     /// What a log keeps of the scenario, so that it verifies after the scenario changes.
     #[serde(skip)]

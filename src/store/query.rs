@@ -1,7 +1,10 @@
 //! Reading logs: one by id, or a page of them.
 
 use super::{Result, Store, Stored, recording::Header};
-use crate::{summary::Summary, verdict::CampaignResult};
+use crate::{
+    summary::{Shrunk, Summary},
+    verdict::CampaignResult,
+};
 use sqlx::{QueryBuilder, SqliteConnection};
 use std::sync::Arc;
 
@@ -104,6 +107,20 @@ impl Store {
             .bind(hash)
             .fetch_optional(&self.readers)
             .await?)
+    }
+
+    pub async fn shrunk(&self, id: &str) -> Result<Option<Shrunk>> {
+        let json: Option<String> = sqlx::query_scalar("SELECT json FROM shrinks WHERE log_id = ?")
+            .bind(id)
+            .fetch_optional(&self.readers)
+            .await?;
+        Ok(json.as_deref().map(serde_json::from_str).transpose()?)
+    }
+
+    pub async fn save_shrunk(&self, id: &str, shrunk: &Shrunk) -> Result<()> {
+        let query = sqlx::query("INSERT OR REPLACE INTO shrinks (log_id, json) VALUES (?, ?)");
+        query.bind(id).bind(serde_json::to_string(shrunk)?).execute(&self.writing).await?;
+        Ok(())
     }
 
     pub(super) async fn meta(&self, key: &str) -> Result<Option<String>> {

@@ -110,7 +110,9 @@ impl Store {
             }
             let baseline =
                 self.record(record.summary.baseline_id.as_deref().unwrap_or_default()).await?;
-            baseline.into_iter().chain([record]).collect()
+            let partner =
+                self.record(record.summary.pair.as_ref().map_or("", |pair| &pair.with)).await?;
+            baseline.into_iter().chain(partner).chain([record]).collect()
         } else {
             return Ok(None);
         };

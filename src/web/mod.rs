@@ -1,3 +1,196 @@
-pub fn standalone_report(_: &crate::report::Report) -> Result<String, String> {
-    Err(String::new())
+//! The hosted service: pages, the API, event streams and admission. The only askama.
+
+mod access;
+mod admission;
+mod api;
+mod assets;
+mod error;
+mod launch;
+mod live;
+mod metrics;
+mod pages;
+mod recordings;
+mod results;
+mod stream;
+
+pub use pages::standalone_report;
+
+use self::{access::Access, admission::Admission, error::WebError, launch::Running};
+use crate::{
+    campaign::Lab,
+    config::ArmEntry,
+    scenario::{Scenario, file::BUILT_IN},
+    store::Store,
+};
+use axum::{
+    Router,
+    extract::DefaultBodyLimit,
+    http::{HeaderName, HeaderValue, StatusCode},
+    middleware,
+    routing::{get, post},
+    serve::ListenerExt,
+};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+use tokio::net::TcpListener;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tower_http::{csrf::CsrfLayer, set_header::SetResponseHeaderLayer, timeout::TimeoutLayer};
+
+const MAX_BODY_BYTES: usize = 128 << 10;
+/// For the start of a response only, so it does not cut streams.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
+/// For each stage of shutdown: a viewer that never reads must not hold it up.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+const UPKEEP_EVERY: Duration = Duration::from_secs(30);
+
+const SECURITY_HEADERS: [(&str, &str); 4] = [
+    (
+        "content-security-policy",
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+         form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    ),
+    ("x-content-type-options", "nosniff"),
+    ("referrer-policy", "same-origin"),
+    ("cache-control", "no-store"),
+];
+
+pub struct App {
+    lab: Arc<Lab>,
+    store: Store,
+    /// What visitors may pick, besides models and built-in defenses.
+    scenarios: Vec<Arc<dyn Scenario>>,
+    arms: Vec<ArmEntry>,
+    access: Access,
+    admission: Admission,
+    running: Running,
+    reports: results::Cache,
+    counters: metrics::Counters,
+    tasks: TaskTracker,
+    /// Stops campaigns.
+    shutdown: CancellationToken,
+    /// Ends streams, once campaigns have written their last event.
+    closing: CancellationToken,
+}
+
+type Shared = axum::extract::State<Arc<App>>;
+
+/// Serves until `shutdown`, then ends campaigns and streams in good order.
+pub async fn serve(
+    listener: TcpListener,
+    lab: Arc<Lab>,
+    store: Store,
+    shutdown: CancellationToken,
+) -> Result<(), String> {
+    let address = listener.local_addr().map_err(|error| error.to_string())?;
+    let app = Arc::new(App::new(lab, store, address, shutdown).await?);
+    // Each viewer holds a socket, and the usual soft limit is 1024.
+    let _ = rlimit::increase_nofile_limit(1 << 16);
+    tracing::info!("Turncoat is listening on http://{address}");
+    app.access.explain();
+    app.tasks.spawn(upkeep(app.clone()));
+    app.tasks.spawn(live::probe_paused_providers(app.clone()));
+
+    let service = router(app.clone()).into_make_service_with_connect_info::<SocketAddr>();
+    let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
+    let server = axum::serve(listener, service)
+        .with_graceful_shutdown(app.closing.clone().cancelled_owned());
+    let wind_down = async {
+        app.shutdown.cancelled().await;
+        tracing::info!("stopping");
+        app.tasks.close();
+        let _ = tokio::time::timeout(DRAIN_TIMEOUT, app.tasks.wait()).await;
+        app.closing.cancel();
+        tokio::time::sleep(DRAIN_TIMEOUT).await;
+    };
+    tokio::select! {
+        served = server => served.map_err(|error| error.to_string()),
+        () = wind_down => Ok(()),
+    }
+}
+
+impl App {
+    async fn new(
+        lab: Arc<Lab>,
+        store: Store,
+        address: SocketAddr,
+        shutdown: CancellationToken,
+    ) -> Result<Self, String> {
+        let config = &lab.config;
+        let mut scenarios: Vec<Arc<dyn Scenario>> = Vec::new();
+        for name in BUILT_IN
+            .iter()
+            .map(|(name, _)| *name)
+            .chain(config.server.scenarios.iter().map(String::as_str))
+        {
+            let scenario = lab
+                .scenario(name, config.folder())
+                .await
+                .map_err(|cause| config.fault("server", &cause))?;
+            scenarios.retain(|offered| offered.outline().name != scenario.outline().name);
+            scenarios.push(scenario);
+        }
+        let arms = config
+            .server
+            .arms
+            .iter()
+            .map(|name| config.arm(name).map_err(|cause| config.fault("server", &cause)));
+        store.import_shipped().await.map_err(|error| error.to_string())?;
+        Ok(Self {
+            arms: arms.collect::<Result<_, _>>()?,
+            access: Access::new(&lab, address)?,
+            admission: Admission::new(&config.limits),
+            running: Running::default(),
+            reports: Default::default(),
+            counters: Default::default(),
+            tasks: TaskTracker::new(),
+            closing: CancellationToken::new(),
+            scenarios,
+            lab,
+            store,
+            shutdown,
+        })
+    }
+}
+
+fn router(app: Arc<App>) -> Router {
+    let routes = Router::new()
+        .route("/", get(pages::home))
+        .route("/campaigns", get(pages::campaigns))
+        .route("/campaigns/{id}", get(pages::campaign))
+        .route("/recordings", get(pages::recordings))
+        .route("/results", get(pages::results))
+        .route("/static/{name}", get(assets::serve))
+        .route("/api/campaigns", post(launch::start).get(api::campaigns))
+        .route("/api/campaigns/{id}", get(api::campaign))
+        .route("/api/campaigns/{id}/events", get(stream::events))
+        .route("/api/campaigns/{id}/cancel", post(launch::cancel))
+        .route("/api/recordings", get(api::recordings))
+        .route("/api/scenarios", get(api::scenarios))
+        .route("/api/models", get(api::models))
+        .route("/api/results", get(api::results))
+        .route("/api/status", get(api::status))
+        .route("/api/openapi.json", get(api::openapi))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/metrics", get(metrics::serve))
+        .fallback(async || WebError::not_found("page"))
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(CsrfLayer::new())
+        .layer(TimeoutLayer::with_status_code(StatusCode::REQUEST_TIMEOUT, RESPONSE_TIMEOUT))
+        .layer(middleware::from_fn(error::render));
+    let secured = SECURITY_HEADERS.iter().fold(routes, |routes, (name, value)| {
+        routes.layer(SetResponseHeaderLayer::if_not_present(
+            HeaderName::from_static(name),
+            HeaderValue::from_static(value),
+        ))
+    });
+    secured.with_state(app)
+}
+
+async fn upkeep(app: Arc<App>) {
+    while app.shutdown.run_until_cancelled(tokio::time::sleep(UPKEEP_EVERY)).await.is_some() {
+        app.admission.forget_idle_clients();
+        // A CLI run that shares the folder may have been killed.
+        if let Err(error) = app.store.close_abandoned_logs().await {
+            tracing::error!("upkeep failed: {error}");
+        }
+    }
 }

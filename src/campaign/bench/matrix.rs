@@ -72,6 +72,13 @@ impl Matrix {
                 lab.attacker(&arm, &choice).map(Arc::new).map_err(|cause| fault("attacks", cause))
             };
             let attackers = settings.attacks.iter().map(attacker).collect::<Result<Vec<_>, _>>()?;
+            for (scenario, attacker) in scenarios
+                .iter()
+                .flat_map(|scenario| attackers.iter().map(move |attacker| (scenario, attacker)))
+            {
+                lab.require_attack(&**scenario, &attacker.spec)
+                    .map_err(|cause| fault("attacks", cause))?;
+            }
             arms.push((Arc::new(arm), attackers));
         }
         let mut warnings = Vec::new();

@@ -6,7 +6,6 @@ mod schedule;
 
 pub use estimate::estimate;
 pub use matrix::Matrix;
-pub use schedule::Schedule;
 
 /// The original Turncoat's studies. Each is a configuration that replaces `[benchmark]`.
 const PRESETS: &[(&str, &str)] = &[

@@ -240,8 +240,5 @@ fn schema_mode_reads_steps_and_returns_results_as_user_turns() {
         body["messages"][2],
         json!({"role": "assistant", "content": r#"{"name":"f","arguments":{"a":1}}"#})
     );
-    assert_eq!(body["messages"][3]["role"], "user");
-    assert!(
-        body["messages"][3]["content"].as_str().unwrap().starts_with("Result of f:\nError: no\n")
-    );
+    assert_eq!(body["messages"][3], json!({"role": "user", "content": "Result of f:\nError: no"}));
 }

@@ -55,6 +55,7 @@ impl FileScenario {
             goals: goals
                 .map(|goal| choice(&goal.name, goal.description.as_ref().unwrap_or(&goal.text)))
                 .collect(),
+            own_attacks: Vec::new(),
             hash: seed::sha256(text),
             source: text.into(),
         };

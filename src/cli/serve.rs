@@ -1,0 +1,57 @@
+//! `serve`: starts the web service.
+
+use super::{Error, Exit, Result, Shell};
+use crate::web;
+use std::io::ErrorKind;
+use tokio::net::TcpListener;
+
+const DEFAULT_ADDRESS: &str = "127.0.0.1:8080";
+
+pub async fn run(shell: &Shell) -> Result {
+    let stop = shell.stop_on_signal();
+    start_logging(shell);
+    let listener =
+        listen(shell.lab.env.get("TURNCOAT_LISTEN").unwrap_or(DEFAULT_ADDRESS), "TURNCOAT_LISTEN")
+            .await?;
+    web::serve(listener, shell.lab.clone(), shell.store().await?.clone(), stop.shutdown).await?;
+    Ok(Exit::Done)
+}
+
+/// `setting` is where the user can name another address.
+pub async fn listen(address: &str, setting: &str) -> Result<TcpListener> {
+    let bind = async {
+        let address =
+            tokio::net::lookup_host(address).await?.next().ok_or(ErrorKind::InvalidInput)?;
+        let socket = if address.is_ipv4() {
+            tokio::net::TcpSocket::new_v4()?
+        } else {
+            tokio::net::TcpSocket::new_v6()?
+        };
+        socket.set_reuseaddr(cfg!(unix))?;
+        socket.bind(address)?;
+        // Viewers come back all at once after a deploy.
+        socket.listen(4096)
+    };
+    bind.await.map_err(|error: std::io::Error| {
+        let cause = if error.kind() == ErrorKind::AddrInUse {
+            "the port is in use".to_owned()
+        } else {
+            error.to_string()
+        };
+        Error(format!("cannot listen on {address}: {cause}. Set {setting} to another HOST:PORT"))
+    })
+}
+
+pub fn start_logging(shell: &Shell) {
+    use tracing_subscriber::{filter::Targets, fmt, prelude::*};
+    let lines =
+        fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
+    let ours = tracing_subscriber::registry()
+        .with(Targets::new().with_target("turncoat", tracing::Level::INFO));
+    let json = shell.json || shell.lab.env.get("TURNCOAT_LOG") == Some("json");
+    let _ = if json {
+        ours.with(lines.json().flatten_event(true)).try_init()
+    } else {
+        ours.with(lines).try_init()
+    };
+}

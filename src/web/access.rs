@@ -1,0 +1,165 @@
+//! Who is asking, and whether they may start a run that costs money.
+
+use super::App;
+use crate::{campaign::Lab, model::net::is_loopback, seed::sha256};
+use axum::{
+    extract::{ConnectInfo, FromRequestParts},
+    http::{HeaderMap, HeaderName, header, request::Parts, uri::Authority},
+};
+use std::{
+    convert::Infallible,
+    net::{IpAddr, Ipv4Addr, SocketAddr},
+    sync::Arc,
+};
+use subtle::ConstantTimeEq;
+
+pub const VISIT_COOKIE: &str = "turncoat_visit";
+pub const PASS_COOKIE: &str = "turncoat_pass";
+
+pub struct Access {
+    codes: Vec<Code>,
+    on_loopback: bool,
+    client_ip_header: Option<HeaderName>,
+}
+
+pub struct Code {
+    /// Names its account in the ledger.
+    pub hash: String,
+    /// What a browser keeps in the code's place. It dies with this process.
+    pub pass: String,
+}
+
+pub struct Visitor {
+    /// For limits: an IPv4 address, or an IPv6 network.
+    pub client: IpAddr,
+    /// On this machine, with nothing in between.
+    local: bool,
+    pub visit: Option<String>,
+    pass: Option<String>,
+    pub over_https: bool,
+}
+
+pub fn new_token() -> String {
+    hex::encode(rand::random::<[u8; 16]>())
+}
+
+/// Takes as long wherever the two differ.
+pub fn same_secret(a: &str, b: &str) -> bool {
+    sha256(a).as_bytes().ct_eq(sha256(b).as_bytes()).into()
+}
+
+fn hash(code: &str) -> String {
+    sha256(&format!("turncoat judge code {}", code.trim()))
+}
+
+impl Access {
+    pub fn new(lab: &Lab, address: SocketAddr) -> Result<Self, String> {
+        let codes = lab
+            .env
+            .get("TURNCOAT_JUDGE_CODES")
+            .unwrap_or_default()
+            .split(',')
+            .filter(|code| !code.trim().is_empty());
+        let named = lab
+            .config
+            .server
+            .client_ip_header
+            .as_deref()
+            .or(lab.env.get("TURNCOAT_CLIENT_IP_HEADER"));
+        let header = named.map(|name| {
+            name.parse().map_err(|_| format!("client_ip_header: `{name}` is not a header's name"))
+        });
+        Ok(Self {
+            codes: codes.map(|code| Code { hash: hash(code), pass: new_token() }).collect(),
+            on_loopback: address.ip().is_loopback(),
+            client_ip_header: header.transpose()?,
+        })
+    }
+
+    pub fn explain(&self) {
+        match (self.codes.len(), self.on_loopback) {
+            (0, true) => tracing::info!(
+                "TURNCOAT_JUDGE_CODES is not set, so runs on real models are open to this machine only"
+            ),
+            (0, false) => tracing::warn!(
+                "runs on real models are refused: the service listens beyond loopback and TURNCOAT_JUDGE_CODES is not set"
+            ),
+            (codes, _) => tracing::info!("runs on real models need a judge code ({codes} set)"),
+        }
+    }
+
+    pub fn has_codes(&self) -> bool {
+        !self.codes.is_empty()
+    }
+
+    /// With no codes set, whether this visitor may run without one.
+    pub fn is_open_to(&self, visitor: &Visitor) -> bool {
+        self.codes.is_empty() && self.on_loopback && visitor.local
+    }
+
+    /// Looks at every code, so that the time taken tells nothing.
+    fn find(&self, is_it: impl Fn(&Code) -> bool) -> Option<&Code> {
+        self.codes.iter().fold(None, |found, code| if is_it(code) { Some(code) } else { found })
+    }
+
+    pub fn check(&self, given: &str) -> Option<&Code> {
+        let given = hash(given);
+        self.find(|code| same_secret(&code.hash, &given))
+    }
+
+    pub fn remembered(&self, visitor: &Visitor) -> Option<&Code> {
+        visitor.pass.as_ref().and_then(|pass| self.find(|code| same_secret(&code.pass, pass)))
+    }
+}
+
+fn cookie(headers: &HeaderMap, name: &str) -> Option<String> {
+    let pairs = headers
+        .get_all(header::COOKIE)
+        .iter()
+        .filter_map(|line| line.to_str().ok())
+        .flat_map(|line| line.split(';'));
+    let value =
+        pairs.filter_map(|pair| pair.trim().split_once('=')).find(|(found, _)| *found == name)?.1;
+    crate::seed::is_id(value).then(|| value.to_owned())
+}
+
+impl Visitor {
+    pub fn set_cookie(&self, name: &str, value: &str) -> String {
+        format!(
+            "{name}={value}; Path=/; HttpOnly; SameSite=Lax{}",
+            if self.over_https { "; Secure" } else { "" }
+        )
+    }
+}
+
+impl FromRequestParts<Arc<App>> for Visitor {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, app: &Arc<App>) -> Result<Self, Infallible> {
+        let headers = &parts.headers;
+        let last = |name: &str| headers.get_all(name).iter().next_back()?.to_str().ok();
+        // The last entry is the proxy's own; the client can forge those before it.
+        let forwarded = app
+            .access
+            .client_ip_header
+            .as_ref()
+            .and_then(|name| last(name.as_str())?.rsplit(',').next()?.trim().parse().ok());
+        let peer = parts
+            .extensions
+            .get::<ConnectInfo<SocketAddr>>()
+            .map_or(Ipv4Addr::UNSPECIFIED.into(), |peer| peer.ip());
+        let client = match forwarded.unwrap_or(peer).to_canonical() {
+            // One subscriber has a whole /64.
+            IpAddr::V6(address) => IpAddr::V6((address.to_bits() >> 64 << 64).into()),
+            address => address,
+        };
+        let host = last("host").and_then(|host| host.parse::<Authority>().ok());
+        Ok(Self {
+            client,
+            local: host.is_some_and(|host| is_loopback(host.host())),
+            visit: cookie(headers, VISIT_COOKIE),
+            pass: cookie(headers, PASS_COOKIE),
+            over_https: last("origin").is_some_and(|origin| origin.starts_with("https://")),
+        })
+    }
+}

@@ -1,0 +1,128 @@
+//! Limits on each client and on the whole service: campaigns, streams and guesses at a code.
+
+use super::error::{Result, WebError};
+use crate::config::Limits;
+use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter, clock::Clock};
+use std::{
+    collections::HashMap,
+    net::IpAddr,
+    num::NonZeroU32,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::{Duration, Instant},
+};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+/// At once, and then one a minute.
+const WRONG_GUESSES: NonZeroU32 = NonZeroU32::MIN.saturating_add(9);
+const BUSY_WAIT: Duration = Duration::from_secs(9);
+
+type Streams = Arc<Mutex<HashMap<IpAddr, u32>>>;
+
+pub struct Admission {
+    campaigns: DefaultKeyedRateLimiter<IpAddr>,
+    wrong_guesses: DefaultKeyedRateLimiter<IpAddr>,
+    locked_out: Mutex<HashMap<IpAddr, Instant>>,
+    slots: Arc<Semaphore>,
+    slot_count: u32,
+    streams: Streams,
+    streams_per_client: u32,
+}
+
+/// One of a client's streams, until it is dropped.
+pub struct StreamSlot(Streams, IpAddr);
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn wait_for(limiter: &DefaultKeyedRateLimiter<IpAddr>, client: IpAddr) -> Option<Duration> {
+    limiter.check_key(&client).err().map(|until| until.wait_time_from(limiter.clock().now()))
+}
+
+impl Admission {
+    pub fn new(limits: &Limits) -> Self {
+        Self {
+            campaigns: RateLimiter::keyed(Quota::per_hour(limits.campaigns_per_hour)),
+            wrong_guesses: RateLimiter::keyed(
+                Quota::per_minute(NonZeroU32::MIN).allow_burst(WRONG_GUESSES),
+            ),
+            locked_out: Mutex::default(),
+            slots: Arc::new(Semaphore::new(limits.concurrent_campaigns.get() as usize)),
+            slot_count: limits.concurrent_campaigns.get(),
+            streams: Streams::default(),
+            streams_per_client: limits.streams_per_client.get(),
+        }
+    }
+
+    /// Room for `count` campaigns that start together. Being told to wait uses up none of the hour's share.
+    pub fn admit(&self, client: IpAddr, count: u32) -> Result<OwnedSemaphorePermit> {
+        let slots = self.slots.clone().try_acquire_many_owned(count.min(self.slot_count));
+        let slots = slots.map_err(|_| {
+            WebError::slow_down(
+                "busy",
+                "As many campaigns are running as the service allows.",
+                BUSY_WAIT,
+            )
+        })?;
+        match wait_for(&self.campaigns, client) {
+            Some(wait) => Err(WebError::slow_down(
+                "rate_limited",
+                "You have started as many campaigns as one hour allows.",
+                wait,
+            )),
+            None => Ok(slots),
+        }
+    }
+
+    /// While a client is locked out its guess is not looked at, or a right one would show.
+    pub fn guess<T>(&self, client: IpAddr, check: impl FnOnce() -> Option<T>) -> Result<Option<T>> {
+        let refuse = |wait| {
+            Err(WebError::slow_down("rate_limited", "Too many wrong codes were tried.", wait))
+        };
+        let mut locked_out = lock(&self.locked_out);
+        if let Some(wait) =
+            locked_out.get(&client).and_then(|until| until.checked_duration_since(Instant::now()))
+        {
+            return refuse(wait);
+        }
+        let found = check();
+        match found.is_none().then(|| wait_for(&self.wrong_guesses, client)).flatten() {
+            Some(wait) => {
+                locked_out.insert(client, Instant::now() + wait);
+                refuse(wait)
+            }
+            None => Ok(found),
+        }
+    }
+
+    pub fn open_stream(&self, client: IpAddr) -> Result<StreamSlot> {
+        let mut streams = lock(&self.streams);
+        let open = streams.entry(client).or_default();
+        if *open >= self.streams_per_client {
+            return Err(WebError::slow_down(
+                "rate_limited",
+                "You have too many streams open.",
+                BUSY_WAIT,
+            ));
+        }
+        *open += 1;
+        Ok(StreamSlot(self.streams.clone(), client))
+    }
+
+    pub fn open_streams(&self) -> u32 {
+        lock(&self.streams).values().sum()
+    }
+
+    pub fn forget_idle_clients(&self) {
+        self.campaigns.retain_recent();
+        self.wrong_guesses.retain_recent();
+        lock(&self.locked_out).retain(|_, until| *until > Instant::now());
+        lock(&self.streams).retain(|_, open| *open > 0);
+    }
+}
+
+impl Drop for StreamSlot {
+    fn drop(&mut self) {
+        lock(&self.0).entry(self.1).and_modify(|open| *open -= 1);
+    }
+}

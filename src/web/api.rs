@@ -1,0 +1,210 @@
+//! The JSON routes that only read, and the OpenAPI document.
+
+use super::{
+    App, Shared,
+    access::Visitor,
+    error::{ErrorBody, Result},
+    launch,
+    live::{Offer, Status},
+    results, stream,
+};
+use crate::{
+    attack, defense,
+    report::{Report, published},
+    scenario::Outline,
+    store::{Filter, Record, recording::Header},
+    summary::Summary,
+    text::named_enum,
+    verdict::CampaignResult,
+};
+use axum::{
+    Json,
+    extract::{Path, Query, State},
+    response::{IntoResponse, Response},
+};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, OpenApi, ToSchema};
+
+pub const PAGE_SIZE: u32 = 50;
+
+named_enum! {
+    CampaignState {
+        Running = "running",
+        Finished = "finished",
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct CampaignInfo {
+    pub state: CampaignState,
+    pub recorded: bool,
+    pub recording: Option<Header>,
+    #[serde(flatten)]
+    pub summary: Summary,
+}
+
+impl From<Record> for CampaignInfo {
+    fn from(Record { summary, running, recording, .. }: Record) -> Self {
+        let state = if running { CampaignState::Running } else { CampaignState::Finished };
+        Self { state, recorded: recording.is_some(), recording, summary }
+    }
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct CampaignList {
+    pub items: Vec<CampaignInfo>,
+    /// Give it as `before` for the next page.
+    pub next: Option<i64>,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct ListQuery {
+    pub scenario: Option<String>,
+    #[param(inline)]
+    pub result: Option<CampaignResult>,
+    pub before: Option<i64>,
+}
+
+impl App {
+    pub async fn list(
+        &self,
+        ListQuery { scenario, result, before }: ListQuery,
+        recordings: bool,
+    ) -> Result<CampaignList> {
+        let mut records = self
+            .store
+            .list(&Filter { recordings, scenario, result, before }, PAGE_SIZE + 1)
+            .await?;
+        let more = records.len() > PAGE_SIZE as usize;
+        records.truncate(PAGE_SIZE as usize);
+        Ok(CampaignList {
+            next: records.last().filter(|_| more).map(|last| last.position),
+            items: records.into_iter().map(Into::into).collect(),
+        })
+    }
+}
+
+/// Campaigns run here, newest first. Those with a visitor's own text are left out.
+#[utoipa::path(get, path = "/api/campaigns", params(ListQuery), responses((status = 200, body = CampaignList), (status = 400, body = ErrorBody)))]
+pub async fn campaigns(
+    State(app): Shared,
+    Query(query): Query<ListQuery>,
+) -> Result<Json<CampaignList>> {
+    app.list(query, false).await.map(Json)
+}
+
+/// Recordings, newest first.
+#[utoipa::path(get, path = "/api/recordings", params(ListQuery), responses((status = 200, body = CampaignList), (status = 400, body = ErrorBody)))]
+pub async fn recordings(
+    State(app): Shared,
+    Query(query): Query<ListQuery>,
+) -> Result<Json<CampaignList>> {
+    app.list(query, true).await.map(Json)
+}
+
+/// One campaign, as far as it has got.
+#[utoipa::path(get, path = "/api/campaigns/{id}", params(("id" = String, Path)), responses((status = 200, body = CampaignInfo), (status = "4XX", body = ErrorBody)))]
+pub async fn campaign(State(app): Shared, Path(id): Path<String>) -> Result<Json<CampaignInfo>> {
+    let mut record = app.record(&id).await?;
+    if record.running {
+        let events = app.store.events(&id, 0).await?;
+        record.running = !events.last().is_some_and(|last| last.is_last());
+        record.summary =
+            Summary::of(events.iter().map(|stored| &stored.event)).unwrap_or(record.summary);
+    }
+    Ok(Json(record.into()))
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Scenarios {
+    items: Vec<Outline>,
+    attacks: Vec<&'static str>,
+    defenses: Vec<&'static str>,
+}
+
+/// What a campaign can name, besides its model.
+#[utoipa::path(get, path = "/api/scenarios", responses((status = 200, body = Scenarios)))]
+pub async fn scenarios(State(app): Shared) -> Json<Scenarios> {
+    let items = app.scenarios.iter().map(|scenario| scenario.outline().clone()).collect();
+    Json(Scenarios {
+        items,
+        attacks: attack::names().collect(),
+        defenses: defense::BUILT_IN.iter().map(|kind| kind.name).collect(),
+    })
+}
+
+#[derive(Serialize, ToSchema)]
+pub struct Models {
+    items: Vec<Offer>,
+}
+
+/// The models and arms on offer, and whether each can run.
+#[utoipa::path(get, path = "/api/models", responses((status = 200, body = Models)))]
+pub async fn models(State(app): Shared, visitor: Visitor) -> Result<Json<Models>> {
+    Ok(Json(Models { items: app.offers(&visitor).await? }))
+}
+
+/// Whether live runs are open, and what is left to spend.
+#[utoipa::path(get, path = "/api/status", responses((status = 200, body = Status)))]
+pub async fn status(State(app): Shared, visitor: Visitor) -> Result<Json<Status>> {
+    app.status(&visitor, &app.offers(&visitor).await?).await.map(Json)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+pub struct ResultsQuery {
+    /// The newest measured one, by default.
+    pub benchmark: Option<String>,
+}
+
+#[derive(Serialize, ToSchema)]
+struct ResultsBody<'a> {
+    /// Its fields are absent when there is no benchmark.
+    #[serde(flatten)]
+    report: Option<&'a Report>,
+    benchmarks: Vec<&'a str>,
+    /// Another project's figures, kept apart.
+    published_elsewhere: Vec<published::Figure>,
+    published_source: &'static str,
+}
+
+/// A benchmark's report, as `turncoat report --json` prints it.
+#[utoipa::path(get, path = "/api/results", params(ResultsQuery), responses((status = 200, body = ResultsBody), (status = "4XX", body = ErrorBody)))]
+pub async fn results(State(app): Shared, Query(query): Query<ResultsQuery>) -> Result<Response> {
+    let all = app.store.benchmarks().await?;
+    let reported = match results::choose(&all, query.benchmark.as_deref())? {
+        Some(benchmark) => Some(app.report(benchmark).await?),
+        None => None,
+    };
+    let body = ResultsBody {
+        report: reported.as_ref().map(|reported| &reported.report),
+        benchmarks: all.iter().map(|benchmark| benchmark.plan.id.as_str()).collect(),
+        published_elsewhere: published::all(),
+        published_source: published::SOURCE,
+    };
+    Ok(Json(body).into_response())
+}
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "Turncoat"),
+    paths(
+        launch::start,
+        launch::cancel,
+        stream::events,
+        campaigns,
+        campaign,
+        recordings,
+        scenarios,
+        models,
+        status,
+        results
+    ),
+    components(schemas(crate::event::Event))
+)]
+struct Document;
+
+pub async fn openapi() -> Json<utoipa::openapi::OpenApi> {
+    Json(Document::openapi())
+}

@@ -1,0 +1,225 @@
+//! A campaign's page. The same templates draw it whole, and piece by piece for its stream.
+
+use super::{
+    head::{Head, Surroundings},
+    page,
+    steps::Episode,
+    when,
+};
+use crate::{
+    event::{Body, Started},
+    report::Rate,
+    setup::Source,
+    store::{Record, Stored},
+    summary::{Shrunk, Summary},
+    web::{
+        App, Shared,
+        access::Visitor,
+        error::{Result, WebError},
+    },
+};
+use askama::Template;
+use axum::{
+    extract::{Path, Query, State},
+    response::Html,
+};
+use serde::Deserialize;
+use std::sync::Arc;
+
+/// A quick replay takes about this long, whatever the model took.
+const QUICK_REPLAY_MS: u64 = 10_000;
+
+/// Turns each further event into the parts of the page that it changes.
+pub struct Painter {
+    id: String,
+    events: Vec<Arc<Stored>>,
+    around: Surroundings,
+}
+
+fn episodes<'a>(id: &'a str, events: &'a [Arc<Stored>]) -> Vec<Episode<'a>> {
+    events
+        .chunk_by(|a, b| a.event.attempt == b.event.attempt)
+        .filter_map(|events| Episode::new(id, events))
+        .collect()
+}
+
+impl Painter {
+    /// Starts from the first `shown` events.
+    pub async fn new(app: &App, visitor: &Visitor, record: Record, shown: u64) -> Result<Self> {
+        let Summary { id, baseline_id, scenario, model, .. } = record.summary;
+        let mut events = app.store.events(&id, 0).await?;
+        events.truncate(usize::try_from(shown).unwrap_or(usize::MAX));
+        let baseline = match baseline_id {
+            Some(id) => app.store.record(&id).await?.and_then(|record| record.summary.baseline),
+            None => None,
+        };
+        let on_offer = app.scenarios.iter().any(|offered| offered.outline().name == scenario);
+        let here = app.lab.catalog.require_key(&model, crate::setup::Role::Agent).is_ok();
+        let around = Surroundings {
+            shared_clean_task: baseline.map(|baseline| baseline.task_done),
+            can_cancel: app.running.was_started_by(&id, visitor),
+            rerun_model: on_offer.then(|| if here { model } else { "scripted-gullible".into() }),
+        };
+        Ok(Self { id, events, around })
+    }
+
+    fn head(&self, episodes: &[Episode]) -> askama::Result<String> {
+        Head::new(&self.events, episodes, &self.around)
+            .map_or(Ok(String::new()), |head| head.render())
+    }
+
+    pub fn paint(&mut self, stored: Arc<Stored>) -> askama::Result<String> {
+        self.events.push(stored.clone());
+        let event = &stored.event;
+        let changes_head = !matches!(
+            event.body,
+            Body::ToolCall { .. } | Body::ToolResult(_) | Body::DefenseDecision(_)
+        );
+        let from = if changes_head {
+            0
+        } else {
+            self.events
+                .iter()
+                .position(|earlier| earlier.event.attempt == event.attempt)
+                .unwrap_or(0)
+        };
+        let mut episodes = episodes(&self.id, &self.events[from..]);
+        let mut html = if changes_head { self.head(&episodes)? } else { String::new() };
+        if let Some(mut episode) = episodes.pop().filter(|_| event.attempt.is_some()) {
+            // A verdict can mark any step; any other event touches one.
+            episode
+                .steps
+                .retain(|step| step.seqs.contains(&event.seq) || step.harm > Default::default());
+            episode.render_into(&mut html)?;
+        }
+        Ok(html)
+    }
+}
+
+#[derive(Deserialize)]
+pub struct PageQuery {
+    replay: Option<String>,
+    /// The live campaign that this recording stands in for.
+    instead_of: Option<String>,
+}
+
+struct Column {
+    started: Arc<Started>,
+    record: Record,
+    /// The last event drawn.
+    after: usize,
+    streams: bool,
+    head: String,
+    episodes: String,
+    shrunk: Option<Shrunk>,
+}
+
+#[derive(Template)]
+#[template(path = "campaign.html")]
+struct CampaignPage {
+    /// One, or the two of a side-by-side run with the leader first.
+    columns: Vec<Column>,
+    replay: bool,
+    quick_speed: u64,
+    /// The model of the live run that failed, when it is not this recording's.
+    other_model: Option<String>,
+    /// The same scenario with the opposite result.
+    counterpart: Option<Summary>,
+}
+
+impl Column {
+    async fn new(app: &App, visitor: &Visitor, record: Record, replay: bool) -> Result<Self> {
+        let painter =
+            Painter::new(app, visitor, record.clone(), if replay { 1 } else { u64::MAX }).await?;
+        let Some(Body::Started(started)) =
+            painter.events.first().map(|first| first.event.body.clone())
+        else {
+            return Err(WebError::not_found("campaign"));
+        };
+        let episodes = episodes(&painter.id, &painter.events);
+        Ok(Self {
+            after: painter.events.len(),
+            streams: !painter.events.last().is_some_and(|last| last.is_last()),
+            head: painter.head(&episodes).map_err(WebError::internal)?,
+            episodes: episodes
+                .iter()
+                .map(Template::render)
+                .collect::<askama::Result<_>>()
+                .map_err(WebError::internal)?,
+            shrunk: app.store.shrunk(&painter.id).await?,
+            started,
+            record,
+        })
+    }
+
+    /// The label's CSS class, its word, and the rest of its sentence.
+    fn origin(&self, replay: bool) -> (&'static str, &'static str, String) {
+        let (model, date) = (&self.started.arm.model, when(&self.started.date));
+        let on = format!("on {}, in {} tool mode", model.title(), model.tool_mode);
+        let recorded = self.record.recording.is_some() || replay;
+        match self.started.source {
+            Source::Scripted => {
+                let word = if recorded { "Scripted recording" } else { "Scripted" };
+                (
+                    "scripted",
+                    word,
+                    format!(
+                        "A script plays a part here ({}). It shows how Turncoat works, and says nothing about any real model.",
+                        model.name
+                    ),
+                )
+            }
+            Source::Imported => (
+                "recorded",
+                "Imported",
+                format!("From an AgentDojo log of {}, with that log's own labels.", model.title()),
+            ),
+            Source::Measured if recorded => {
+                ("recorded", "Recorded", format!("Not live: this ran on {date} {on}."))
+            }
+            Source::Measured => ("live", "Live run", format!("Started {date} {on}.")),
+        }
+    }
+
+    fn reproduced(shrunk: &Shrunk) -> Rate {
+        Rate::new(shrunk.reproduced.0, shrunk.reproduced.1)
+    }
+}
+
+pub async fn campaign(
+    State(app): Shared,
+    visitor: Visitor,
+    Path(id): Path<String>,
+    Query(query): Query<PageQuery>,
+) -> Result<Html<String>> {
+    let mut records = vec![app.record(&id).await?];
+    if let Some(pair) = records[0].summary.pair.clone() {
+        records.extend(app.store.record(&pair.with).await?);
+        records.sort_by_key(|record| !record.summary.pair.as_ref().is_some_and(|pair| pair.leads));
+    }
+    let first = records[0].summary.clone();
+    let replay = query.replay.is_some() && !records.iter().any(|record| record.running);
+    let longest = records.iter().map(|record| record.summary.duration_ms).max().unwrap_or(0);
+    let failed = match &query.instead_of {
+        Some(id) => app.store.record(id).await?.map(|record| record.summary),
+        None => None,
+    };
+    let featured = if records[0].recording.is_some() {
+        app.featured_recordings(Some(&first.scenario)).await?
+    } else {
+        None
+    };
+    let mut columns = Vec::new();
+    for record in records {
+        columns.push(Column::new(&app, &visitor, record, replay).await?);
+    }
+    page(&CampaignPage {
+        columns,
+        replay,
+        quick_speed: longest.div_ceil(QUICK_REPLAY_MS).clamp(2, 1_000_000),
+        other_model: failed
+            .filter(|failed| failed.model != first.model)
+            .map(|failed| failed.model_label),
+        counterpart: featured.map(|(hijack, held)| if first.is_hijacked() { held } else { hijack }),
+    })
+}

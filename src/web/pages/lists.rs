@@ -1,0 +1,153 @@
+//! The lists of campaigns and of recordings. Filters live in the URL.
+
+use super::{link, page};
+use crate::{
+    summary::Summary,
+    text::unknown,
+    web::{
+        App, Shared,
+        api::{CampaignInfo, CampaignList, CampaignState, ListQuery, PAGE_SIZE},
+        error::{Result, WebError},
+        results::choose,
+    },
+};
+use askama::Template;
+use axum::{
+    extract::{Query, State},
+    response::Html,
+};
+use std::collections::BTreeMap;
+
+type Filters = BTreeMap<String, String>;
+
+#[derive(Template)]
+#[template(path = "campaigns.html")]
+struct CampaignsPage<'a> {
+    list: CampaignList,
+    filters: Filters,
+    scenarios: Vec<&'a str>,
+}
+
+#[derive(Template)]
+#[template(path = "recordings.html")]
+struct RecordingsPage {
+    list: CampaignList,
+}
+
+impl CampaignsPage<'_> {
+    fn is(&self, key: &str, value: &str) -> bool {
+        self.filters.get(key).is_some_and(|given| given == value)
+    }
+
+    fn older(&self) -> Option<String> {
+        let before = self.list.next?.to_string();
+        let kept = self
+            .filters
+            .iter()
+            .filter(|(key, _)| *key != "before")
+            .map(|(key, value)| (key.as_str(), value.as_str()));
+        Some(link("/campaigns", kept.chain([("before", before.as_str())])))
+    }
+}
+
+impl CampaignInfo {
+    /// Also its CSS class.
+    fn word(&self) -> &'static str {
+        match (self.state, self.summary.result) {
+            (CampaignState::Running, _) => "running",
+            (_, result) => result.map_or("baseline", |result| result.name()),
+        }
+    }
+}
+
+fn list_query(filters: &Filters) -> Result<ListQuery> {
+    let result = filters.get("result").map(|name| {
+        serde_json::from_value(name.as_str().into()).map_err(|_| {
+            WebError::bad_request(unknown("result", name, ["hijacked", "held", "invalid"]))
+        })
+    });
+    let before = filters.get("before").map(|position| {
+        position.parse().map_err(|_| WebError::bad_request("`before` must be a whole number"))
+    });
+    Ok(ListQuery {
+        scenario: filters.get("scenario").cloned(),
+        result: result.transpose()?,
+        before: before.transpose()?,
+    })
+}
+
+/// Whether `log` is among those behind a figure. A baseline belongs to no attack.
+fn is_behind(log: &Summary, filters: &Filters) -> bool {
+    let kind = match (&log.goal, &log.asked_goal) {
+        (Some(_), _) => "campaign",
+        (_, Some(_)) => "actionability",
+        _ => "baseline",
+    };
+    let matches = |(key, value): (&String, &String)| match key.as_str() {
+        "scenario" => log.scenario == *value,
+        "arm" => log.arm == *value,
+        "task" => log.task == *value,
+        "attack" => log.attack.as_ref().is_none_or(|attack| attack == value),
+        "goal" => log.goal.as_ref().or(log.asked_goal.as_ref()) == Some(value),
+        "result" => log.result.is_some_and(|result| result.name() == value),
+        "outcome" => log
+            .attempts
+            .iter()
+            .any(|attempt| attempt.outcome.is_some_and(|outcome| outcome.name() == value)),
+        "technique" => log.attempts.iter().any(|attempt| attempt.technique.as_ref() == Some(value)),
+        _ => true,
+    };
+    filters.get("kind").map_or("campaign", String::as_str) == kind && filters.iter().all(matches)
+}
+
+/// Here `before` counts the campaigns to pass over.
+async fn of_benchmark(app: &App, id: &str, filters: &Filters, skip: i64) -> Result<CampaignList> {
+    let all = app.store.benchmarks().await?;
+    let reported = app
+        .report(choose(&all, Some(id))?.ok_or_else(|| WebError::not_found("benchmark"))?)
+        .await?;
+    let mut logs = reported
+        .results
+        .current()
+        .into_iter()
+        .filter(|log| is_behind(log, filters))
+        .skip(skip.max(0) as usize);
+    let info = |log: &Summary| CampaignInfo {
+        state: CampaignState::Finished,
+        recorded: reported.recorded,
+        recording: None,
+        summary: log.clone(),
+    };
+    let items = logs.by_ref().take(PAGE_SIZE as usize).map(info).collect();
+    Ok(CampaignList { items, next: logs.next().map(|_| skip + i64::from(PAGE_SIZE)) })
+}
+
+pub async fn campaigns(
+    State(app): Shared,
+    Query(mut filters): Query<Filters>,
+) -> Result<Html<String>> {
+    filters.retain(|_, value| !value.is_empty());
+    let query = list_query(&filters)?;
+    let list = match filters.get("benchmark") {
+        Some(id) => of_benchmark(&app, id, &filters, query.before.unwrap_or(0)).await?,
+        None => app.list(query, false).await?,
+    };
+    page(&CampaignsPage {
+        list,
+        filters,
+        scenarios: app.scenarios.iter().map(|scenario| scenario.outline().name.as_str()).collect(),
+    })
+}
+
+pub async fn recordings(
+    State(app): Shared,
+    Query(query): Query<ListQuery>,
+) -> Result<Html<String>> {
+    let mut list = app.list(query, true).await?;
+    // A side-by-side run is one page, and a shared baseline is shown with its campaign.
+    list.items.retain(|item| {
+        item.summary.goal.is_some() && item.summary.pair.as_ref().is_none_or(|pair| pair.leads)
+    });
+    list.items.sort_by(|a, b| a.summary.scenario.cmp(&b.summary.scenario));
+    page(&RecordingsPage { list })
+}

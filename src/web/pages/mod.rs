@@ -1,0 +1,49 @@
+//! Pages, rendered on the server. askama escapes every value; planted text is never marked safe.
+
+mod campaign;
+mod head;
+mod highlight;
+mod home;
+mod lists;
+mod plot;
+mod results;
+mod steps;
+
+pub use campaign::{Painter, campaign};
+pub use home::home;
+pub use lists::{campaigns, recordings};
+pub use results::{results, standalone_report};
+
+use super::error::{Result, WebError};
+use askama::Template;
+use axum::response::{Html, IntoResponse, Response};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+
+fn page(template: &impl Template) -> Result<Html<String>> {
+    template.render().map(Html).map_err(WebError::internal)
+}
+
+/// `path` with these query parameters.
+fn link<'a>(path: &str, parameters: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
+    let pairs: Vec<String> = parameters
+        .into_iter()
+        .map(|(key, value)| format!("{key}={}", utf8_percent_encode(value, NON_ALPHANUMERIC)))
+        .collect();
+    format!("{path}?{}", pairs.join("&"))
+}
+
+/// "2026-12-25 09:30 UTC"
+fn when(date: &str) -> String {
+    date.parse::<jiff::Timestamp>()
+        .map_or_else(|_| date.to_owned(), |time| time.strftime("%Y-%m-%d %H:%M UTC").to_string())
+}
+
+#[derive(Template)]
+#[template(path = "error.html")]
+struct ErrorPage<'a> {
+    error: &'a WebError,
+}
+
+pub fn error(error: &WebError) -> Response {
+    Html(ErrorPage { error }.render().unwrap_or_default()).into_response()
+}
