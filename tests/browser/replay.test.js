@@ -1,0 +1,47 @@
+import assert from "node:assert/strict";
+import { assertEveryEventOnce, assertText, button, drawnSeqs, link, recordedHijack, result, startedBy } from "./actions.js";
+import { browserTest } from "./harness.js";
+
+const BARE = { configured: false };
+
+browserTest("with no key or code, one press replays a real hijack and a second shows it held", BARE, async ({ site, page }) => {
+  await page.goto("/");
+  const pressed = performance.now();
+  const hijackId = await startedBy(page, () => link(page, "Replay a real hijack").click());
+  assert.equal(await result(page), "hijacked");
+  assert.ok(performance.now() - pressed < 20_000, "the hijack is shown within 20 seconds");
+  await assertText(page.locator(".origin"), /recorded.*Not live: this ran on .*\d{4}/is);
+  await assertEveryEventOnce(site, page, hijackId);
+
+  const heldId = await startedBy(page, () => link(page, "See this scenario hold").click());
+  assert.equal(await result(page), "held");
+  const [hijack, held] = await Promise.all([hijackId, heldId].map((id) => site.api(`campaigns/${id}`)));
+  assert.equal(held.scenario, hijack.scenario);
+  assert.deepEqual([hijack.source, held.source], ["measured", "measured"]);
+});
+
+browserTest("a replay can be paced, paused, resumed and skipped", BARE, async ({ site, page }) => {
+  const id = await recordedHijack(site);
+  const streamAfter = async (act) => {
+    const [request] = await Promise.all([page.waitForRequest(/\/events\?/), act()]);
+    return new URL(request.url()).searchParams;
+  };
+  const quick = await streamAfter(() => page.goto(`/campaigns/${id}?replay=1`));
+  assert.ok(Number(quick.get("speed")) > 1);
+  const real = await streamAfter(() => page.getByLabel("Pace").selectOption("1"));
+  assert.equal(real.get("speed"), "1");
+
+  const closed = page.waitForEvent("requestfailed", (request) => request.url().endsWith("speed=1"));
+  await button(page, "Pause").click();
+  await closed;
+  const paused = await drawnSeqs(page);
+  assert.equal(await page.locator(".head").getAttribute("data-state"), "running");
+
+  const resumed = await streamAfter(() => button(page, "Resume").click());
+  assert.deepEqual([resumed.get("after"), resumed.get("speed")], [String(paused.at(-1)), "1"]);
+  const skipped = await streamAfter(() => link(page, "Skip to the end").click());
+  assert.equal(skipped.get("speed"), null);
+  assert.equal(await result(page), "hijacked");
+  await assertEveryEventOnce(site, page, id);
+  assert.equal(await button(page, "Pause").count(), 0);
+});
