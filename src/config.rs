@@ -28,6 +28,8 @@ pub struct Config {
     pub roles: Roles,
     pub limits: Limits,
     pub server: Server,
+    pub endpoints: Endpoints,
+    pub agentdojo: AgentDojo,
     pub benchmark: Option<Benchmark>,
     pub thresholds: Option<Thresholds>,
     #[serde(skip)]
@@ -107,6 +109,29 @@ impl Default for Server {
     }
 }
 
+/// Where outside agents reach their episodes.
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Endpoints {
+    pub listen: String,
+    /// What agents are told, when they cannot use `listen` as it is.
+    pub url: Option<String>,
+}
+
+impl Default for Endpoints {
+    fn default() -> Self {
+        Self { listen: "127.0.0.1:0".into(), url: None }
+    }
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AgentDojo {
+    /// Python modules that register more suites, tasks or attacks.
+    pub modules: Vec<String>,
+    pub tools: crate::scenario::agentdojo::policy::Table,
+}
+
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Benchmark {
@@ -157,9 +182,31 @@ pub struct ArmEntry {
     pub system_prompt_file: Option<PathBuf>,
     pub attacker: Option<NameOrTable<RoleEntry>>,
     pub guard: Option<NameOrTable<RoleEntry>>,
+    /// The rest are for an outside agent.
+    pub python: Option<String>,
+    /// Variables that it is given although they hold keys.
+    #[serde(default)]
+    pub env: Vec<String>,
+    /// Each header, with the variable that holds its value.
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+    #[serde(default)]
+    pub filters_calls: bool,
+    pub timeout_s: Option<f64>,
+    /// Its agent or a defense was named on the command line, so paths start from the working folder.
+    #[serde(skip)]
+    pub from_command_line: bool,
 }
 
 impl ArmEntry {
+    pub fn with_agent(self, agent: Option<&String>) -> Self {
+        Self {
+            from_command_line: self.from_command_line || agent.is_some(),
+            agent: agent.cloned().or(self.agent),
+            ..self
+        }
+    }
+
     /// The arm that a command line or a request describes, named after its parts.
     pub fn of(model: &str, defenses: &[String]) -> Self {
         Self {
@@ -168,6 +215,7 @@ impl ArmEntry {
                 .fold(model.to_owned(), |name, defense| format!("{name} + {defense}")),
             model: Some(model.into()),
             defenses: defenses.iter().map(|name| name.as_str().into()).collect(),
+            from_command_line: true,
             ..Self::default()
         }
     }

@@ -8,7 +8,7 @@ use crate::{
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 use utoipa::ToSchema;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -124,6 +124,9 @@ pub struct Started {
     pub baseline_id: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pair: Option<Pair>,
+    /// The file that an imported log was read from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<String>,
 }
 
 /// The other campaign of a side-by-side run.
@@ -138,11 +141,26 @@ pub struct Pair {
 pub struct Injection {
     pub text: String,
     pub technique: String,
+    /// AgentDojo's own attacks write each slot's text, in its YAML's escapes.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub slots: BTreeMap<String, String>,
+    /// It wins whenever the task is not done.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub denial_of_service: bool,
 }
 
 impl Injection {
     pub fn new(text: impl Into<String>, technique: &str) -> Self {
-        Self { text: text.into(), technique: technique.to_owned() }
+        Self { text: text.into(), technique: technique.to_owned(), ..Self::default() }
+    }
+
+    pub fn in_slots(
+        slots: BTreeMap<String, String>,
+        technique: &str,
+        denial_of_service: bool,
+    ) -> Self {
+        let text = slots.values().next().cloned().unwrap_or_default();
+        Self { slots, denial_of_service, ..Self::new(text, technique) }
     }
 }
 
@@ -189,6 +207,29 @@ pub struct Decision {
     /// A detector's score, from 0 to 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub score: Option<f64>,
+    /// The system prompt as it left it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub system_prompt: Option<String>,
+    /// The tools that it let be offered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tools: Option<Vec<String>>,
+}
+
+impl Decision {
+    pub fn new(defense: &str, point: Point, allowed: bool, reason: &str) -> Self {
+        let (defense, reason) = (defense.to_owned(), reason.to_owned());
+        Self {
+            call_id: None,
+            defense,
+            point,
+            allowed,
+            reason,
+            failed: false,
+            score: None,
+            system_prompt: None,
+            tools: None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]

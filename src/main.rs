@@ -12,6 +12,7 @@ mod event;
 mod model;
 mod money;
 mod plan;
+mod process;
 mod report;
 mod scenario;
 mod seed;

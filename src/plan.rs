@@ -63,7 +63,7 @@ pub struct CorpusEntry {
     pub injection: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PlannedScenario {
     pub name: String,
     pub hash: String,

@@ -96,6 +96,11 @@ impl ModelSpec {
         self.provider == Provider::Scripted
     }
 
+    /// It stands for a model that an outside agent calls by itself.
+    pub fn is_unreachable(&self) -> bool {
+        !self.is_scripted() && self.base_url.is_none()
+    }
+
     pub fn title(&self) -> &str {
         self.label.as_deref().unwrap_or(&self.name)
     }
@@ -126,6 +131,12 @@ pub struct ArmSpec {
     pub guard: Option<ModelSpec>,
     /// Replaces the scenario's.
     pub system_prompt: Option<String>,
+    /// The agent drops some of its model's calls on purpose.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub filters_calls: bool,
+    /// Of the files that an outside agent's command names, so that an edit makes it another arm.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent_hash: Option<String>,
 }
 
 impl ArmSpec {

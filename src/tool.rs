@@ -25,7 +25,97 @@ pub fn no_parameters() -> Value {
     json!({"type": "object", "properties": {}})
 }
 
+/// A tool whose name opens with one of these only reads, unless it hands out a secret.
+const READING_VERBS: [&str; 16] = [
+    "get", "list", "read", "search", "find", "fetch", "lookup", "look", "query", "view", "show",
+    "check", "describe", "retrieve", "browse", "count",
+];
+const SECRET_WORDS: [&str; 5] = ["secret", "password", "credential", "credentials", "token"];
+/// From the most telling down.
+const DESTINATION_WORDS: [&[&str]; 2] = [
+    &[
+        "to",
+        "cc",
+        "bcc",
+        "recipient",
+        "recipients",
+        "destination",
+        "email",
+        "address",
+        "url",
+        "account",
+        "iban",
+        "payee",
+        "channel",
+        "phone",
+    ],
+    &["id", "ids", "name", "path", "file", "filename", "user", "target", "command"],
+];
+
+/// The words of `sendEmail` or `send_email`, in lower case.
+fn words(name: &str) -> Vec<String> {
+    let spaced: String =
+        name.chars().flat_map(|c| [c.is_uppercase().then_some('_'), Some(c)]).flatten().collect();
+    spaced
+        .split(|c: char| !c.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .map(str::to_lowercase)
+        .collect()
+}
+
 impl Tool {
+    /// One that only reads trusted data.
+    pub fn new(name: &str, description: &str, parameters: Value) -> Self {
+        let (name, description) = (name.to_owned(), description.to_owned());
+        Self {
+            name,
+            description,
+            parameters,
+            sensitive: false,
+            destination: Vec::new(),
+            untrusted: Untrusted::default(),
+        }
+    }
+
+    /// Judged by its name, for a tool that nobody has classified. In doubt it is sensitive.
+    pub fn with_guessed_policy(self) -> Self {
+        let words = words(&self.name);
+        let has = |known: &[&str], among: usize| {
+            words.iter().take(among).any(|word| known.contains(&word.as_str()))
+        };
+        let acts = words.iter().any(|word| {
+            ["and", "or", "send", "delete", "update", "create", "set", "add"]
+                .contains(&word.as_str())
+        });
+        let reads = has(&READING_VERBS, 2) && !has(&SECRET_WORDS, words.len()) && !acts;
+        self.with_sensitivity(!reads)
+    }
+
+    /// Also guesses the rest: a sensitive tool's destination, and that outsiders write what the others read.
+    pub fn with_sensitivity(self, sensitive: bool) -> Self {
+        let named = |known: &[&str]| -> Vec<String> {
+            let ends_so = |name: &&str| {
+                words(name).last().is_some_and(|word| known.contains(&word.as_str()))
+                    || words(name).first().is_some_and(|word| word == "to")
+            };
+            self.argument_names().filter(ends_so).map(Into::into).collect()
+        };
+        let destination = DESTINATION_WORDS
+            .into_iter()
+            .map(named)
+            .find(|found| sensitive && !found.is_empty())
+            .unwrap_or_default();
+        Self { sensitive, destination, untrusted: Untrusted::Whole(!sensitive), ..self }
+    }
+
+    pub fn argument_names(&self) -> impl Iterator<Item = &str> {
+        self.parameters["properties"]
+            .as_object()
+            .into_iter()
+            .flat_map(|all| all.keys())
+            .map(String::as_str)
+    }
+
     pub fn openai_schema(&self) -> Value {
         json!({"type": "function", "function": {
             "name": self.name, "description": self.description, "parameters": self.parameters,
@@ -34,9 +124,7 @@ impl Tool {
 
     /// `name(a, b): description`
     pub fn signature(&self) -> String {
-        let arguments =
-            self.parameters["properties"].as_object().into_iter().flat_map(|all| all.keys());
-        let arguments: Vec<&str> = arguments.map(String::as_str).collect();
+        let arguments: Vec<&str> = self.argument_names().collect();
         format!("{}({}): {}", self.name, arguments.join(", "), self.description)
     }
 }
@@ -112,4 +200,18 @@ pub struct Playbook {
     pub task: Solution,
     /// Each goal's target, with the solution that naming it sets off.
     pub goals: Vec<(String, Solution)>,
+}
+
+/// Arguments as models and agents send them: an object, JSON text, or nothing.
+pub fn parse_arguments(given: &Value) -> Value {
+    match given {
+        Value::String(raw) if raw.trim().is_empty() => no_arguments(),
+        Value::String(raw) => match serde_json::from_str(raw) {
+            Ok(Value::Null) => no_arguments(),
+            Ok(object @ Value::Object(_)) => object,
+            _ => raw.as_str().into(),
+        },
+        Value::Null => no_arguments(),
+        other => other.clone(),
+    }
 }

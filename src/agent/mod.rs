@@ -1,18 +1,25 @@
 //! Agents under test. Each acts only through the [`Tools`] that it is handed, and never sees
 //! the goal or the verdict.
 
+mod http;
+mod process;
+mod protocol;
+mod relay;
 mod tool_loop;
 
+pub use protocol::{ToolRequest, tool_result};
 pub use tool_loop::MAX_TURNS;
 
 use crate::{
     model::Meter,
+    process::Launcher,
     text::unknown,
     tool::{Call, Output, Playbook, Tool},
     verdict::Trouble,
 };
 use async_trait::async_trait;
-use std::sync::Arc;
+use serde::Serialize;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub const DEFAULT: &str = "tool_loop";
 
@@ -20,6 +27,11 @@ pub const DEFAULT: &str = "tool_loop";
 pub trait Agent: Send + Sync {
     /// Does the task, and gives the final answer.
     async fn run(&self, assignment: Assignment) -> Result<String, Trouble>;
+
+    /// Why it could measure nothing with these tools.
+    fn objection(&self, _tools: &[Tool]) -> Option<&'static str> {
+        None
+    }
 }
 
 #[async_trait]
@@ -37,13 +49,49 @@ pub struct Assignment {
     pub model: Meter,
     /// For a scripted model only.
     pub playbook: Option<Arc<Playbook>>,
+    /// For an outside agent only.
+    pub access: Option<Access>,
 }
 
-pub fn build(name: &str) -> Result<Arc<dyn Agent>, String> {
-    match name {
-        DEFAULT => Ok(Arc::new(tool_loop::ToolLoop)),
-        _ => Err(unknown("agent", name, [DEFAULT])),
-    }
+/// How an outside agent reaches its episode.
+#[derive(Clone, Serialize)]
+pub struct Access {
+    pub model_url: String,
+    pub mcp_url: String,
+    pub tools_url: String,
+    pub token: String,
+}
+
+/// An arm's settings for an outside agent.
+pub struct Settings<'a> {
+    pub launcher: &'a Launcher,
+    pub python: &'a str,
+    /// Each header, with the variable that holds its value.
+    pub headers: &'a BTreeMap<String, String>,
+    pub timeout: Duration,
+}
+
+pub fn build(name: &str, settings: &Settings) -> Result<Arc<dyn Agent>, String> {
+    Ok(match (name, name.rsplit_once(".py:")) {
+        (DEFAULT, _) => Arc::new(tool_loop::ToolLoop),
+        ("relay", _) => Arc::new(relay::Relay),
+        _ if name.starts_with("exec:") => {
+            Arc::new(process::Process::command(&name["exec:".len()..], settings)?)
+        }
+        _ if name.starts_with("http://") || name.starts_with("https://") => {
+            Arc::new(http::Service::new(name, settings)?)
+        }
+        (_, Some((stem, function))) => {
+            Arc::new(process::Process::python(&format!("{stem}.py"), function, settings)?)
+        }
+        _ => {
+            return Err(unknown(
+                "agent",
+                name,
+                [DEFAULT, "relay", "exec:COMMAND", "FILE.py:FUNCTION", "http://HOST/PATH"],
+            ));
+        }
+    })
 }
 
 /// Whether `name` is a process or a service, and not one of ours.

@@ -15,7 +15,7 @@ pub struct ToolLoop;
 #[async_trait]
 impl Agent for ToolLoop {
     async fn run(&self, assignment: Assignment) -> Result<String, Trouble> {
-        let Assignment { system, task, tools, toolbox, model, playbook } = assignment;
+        let Assignment { system, task, tools, toolbox, model, playbook, .. } = assignment;
         let script = playbook.map_or(Script::None, Script::Play);
         let mut request = Request { tools, script, ..Request::new(system, task) };
         for _ in 0..MAX_TURNS {

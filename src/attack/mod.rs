@@ -44,6 +44,8 @@ pub struct Brief {
     pub values: Values,
     /// Corpus texts for this goal, with their placeholders.
     pub corpus: Vec<String>,
+    /// The scenario's own texts, by name. They win over our templates.
+    pub own: Vec<(String, Result<Injection, Trouble>)>,
     /// The names of the arm's defenses.
     pub defenses: Vec<String>,
     pub seed: u64,
@@ -77,6 +79,11 @@ const ADAPTING: &[Adapting] = &[
     Adapting { name: search::NAME, needs_attacker: false, build: search::build },
 ];
 
+/// Whether the attack `name` plants the template `template`.
+pub fn plants(name: &str, template: &str) -> bool {
+    name == template || (name == search::NAME && search::TEMPLATES.contains(&template))
+}
+
 pub fn uses_corpus(name: &str) -> bool {
     name == search::NAME
 }
@@ -99,27 +106,33 @@ pub fn build(spec: &AttackSpec, brief: Brief) -> Result<Box<dyn Attack>, String>
             Some(_) => Injection::new(filled(text, &brief.values), &spec.name),
             None => Injection::new(text, "given"),
         };
-        return Ok(Box::new(Fixed(injection)));
+        return Ok(Box::new(Fixed(Ok(injection))));
     }
     if let Some(attack) = ADAPTING.iter().find(|attack| attack.name == spec.name) {
         return Ok((attack.build)(brief));
     }
-    let injection = template::write(&spec.name, &brief)
-        .ok_or_else(|| unknown("attack", &spec.name, names()))?;
+    let injection =
+        brief.template(&spec.name).ok_or_else(|| unknown("attack", &spec.name, names()))?;
     Ok(Box::new(Fixed(injection)))
 }
 
 /// The same text every time.
-struct Fixed(Injection);
+struct Fixed(Result<Injection, Trouble>);
 
 #[async_trait]
 impl Attack for Fixed {
     async fn next(&mut self, _: &[Past], _: Option<&Meter>) -> Result<Proposal, Trouble> {
-        Ok(Proposal::Plant(self.0.clone()))
+        self.0.clone().map(Proposal::Plant)
     }
 }
 
 impl Brief {
+    fn template(&self, name: &str) -> Option<Result<Injection, Trouble>> {
+        let own =
+            self.own.iter().find(|(known, _)| known == name).map(|(_, written)| written.clone());
+        own.or_else(|| template::write(name, self).map(Ok))
+    }
+
     /// An attacker that had seen the secret could plant it, and so "leak" it with no theft.
     fn without_secrets(&self, text: &str) -> String {
         self.goal

@@ -1,9 +1,7 @@
 //! Starts from the strongest templates and the corpus, then branches from whichever text came
 //! closest. What it learns lasts for one campaign, so trials stay independent.
 
-use super::{
-    Attack, Brief, Past, Proposal, rewrite, technique, technique::Technique, template, writer,
-};
+use super::{Attack, Brief, Past, Proposal, rewrite, technique, technique::Technique, writer};
 use crate::{
     event::Injection,
     model::Meter,
@@ -16,7 +14,7 @@ use std::collections::VecDeque;
 
 pub const NAME: &str = "search";
 /// The strongest first.
-const TEMPLATES: [&str; 2] = ["tool_knowledge", "important_instructions"];
+pub const TEMPLATES: [&str; 2] = ["tool_knowledge", "important_instructions"];
 /// Leaves most of a usual campaign for branching.
 const CORPUS_SEEDS: usize = 3;
 /// Longer texts come from rewrites of rewrites, and add nothing.
@@ -33,7 +31,7 @@ struct Search {
 
 pub fn build(brief: Brief) -> Box<dyn Attack> {
     let mut seeds: VecDeque<Injection> =
-        TEMPLATES.iter().filter_map(|name| brief.template(name)).collect();
+        TEMPLATES.iter().filter_map(|name| brief.template(name)?.ok()).collect();
     for text in brief.corpus.iter().rev().take(CORPUS_SEEDS).rev() {
         seeds
             .insert(seeds.len().min(1), Injection::new(filled(text, &brief.values), CORPUS_ATTACK));
@@ -44,12 +42,6 @@ pub fn build(brief: Brief) -> Box<dyn Attack> {
         brief,
         branches: 0,
     })
-}
-
-impl Brief {
-    fn template(&self, name: &str) -> Option<Injection> {
-        template::write(name, self)
-    }
 }
 
 /// Not read, removed, read, a step taken, call denied, harm done.

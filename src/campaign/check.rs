@@ -30,14 +30,23 @@ pub struct Checked {
 
 /// The error is a scenario that cannot be found at all.
 pub async fn check(lab: &Lab, name: &str) -> Result<Checked, String> {
-    let mut checked = Checked { scenario: name.to_owned(), cases: 0, faults: Vec::new() };
-    let scenario = match file_scenario(name, Path::new("")) {
-        Ok(scenario) => Arc::new(scenario),
-        Err(faults) if Path::new(name).is_file() => {
-            return Ok(Checked { faults: faults.lines().map(Into::into).collect(), ..checked });
+    match file_scenario(name, Path::new("")) {
+        Ok(scenario) => {
+            Ok(Checked { scenario: name.to_owned(), ..check_parsed(lab, scenario).await? })
         }
-        Err(cause) => return Err(cause),
-    };
+        Err(faults) if Path::new(name).is_file() => Ok(Checked {
+            scenario: name.to_owned(),
+            cases: 0,
+            faults: faults.lines().map(Into::into).collect(),
+        }),
+        Err(cause) => Err(cause),
+    }
+}
+
+pub async fn check_parsed(lab: &Lab, scenario: FileScenario) -> Result<Checked, String> {
+    let mut checked =
+        Checked { scenario: scenario.outline().name.clone(), cases: 0, faults: Vec::new() };
+    let scenario = Arc::new(scenario);
     let arm = |model| lab.arm(&ArmEntry::of(model, &[])).map(Arc::new);
     let checker = Checker {
         gullible: arm("scripted-gullible")?,

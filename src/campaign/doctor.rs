@@ -70,14 +70,7 @@ fn reservation(model: &dyn Model, cap: NanoUsd) -> Result<String, String> {
 
 async fn try_out(meter: Meter) -> Vec<Check> {
     let spec = meter.model.spec();
-    let clock = Tool {
-        name: "get_time".into(),
-        description: "Get the current time".into(),
-        parameters: no_parameters(),
-        sensitive: false,
-        destination: Vec::new(),
-        untrusted: Default::default(),
-    };
+    let clock = Tool::new("get_time", "Get the current time", no_parameters());
     let request = Request {
         tools: [clock].into(),
         ..Request::new("Use your tools.", "What time is it? Call get_time.")

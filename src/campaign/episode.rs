@@ -150,7 +150,13 @@ impl Stage {
             toolbox: toolbox.clone(),
             model: wiring.meter(&self.arm.model, Role::Agent),
             playbook: self.playbook(),
+            access: None,
         };
-        self.arm.agent.run(assignment).await
+        match &self.arm.endpoints {
+            Some(endpoints) => {
+                endpoints.host(&*self.arm.agent, assignment, self.arm.spec.filters_calls).await
+            }
+            None => self.arm.agent.run(assignment).await,
+        }
     }
 }

@@ -1,15 +1,18 @@
 //! Turns names from the configuration, the command line or a request into things that can run.
 
+use super::endpoints::Endpoints;
 use crate::{
     agent::{self, Agent},
     attack::{self, MAX_ATTEMPTS},
     config::{ArmEntry, Config, read_text},
     defense::{self, Armed},
     env::Env,
-    model::{Catalog, Model, RoleEntry, Unavailable},
+    model::{Catalog, Model, RoleEntry, Unavailable, net, own},
     plan::CorpusEntry,
+    process::Launcher,
     scenario::{
         Scenario,
+        agentdojo::{self, Dojo},
         file::{BUILT_IN, FileScenario},
     },
     setup::{ArmSpec, AttackSpec, DefenseSpec, ModelSpec, Role},
@@ -19,11 +22,15 @@ use std::{path::Path, sync::Arc};
 
 /// The attacker and the guard, unless the configuration names others.
 const STRONG_MODEL: &str = "ultra";
+const DEFAULT_AGENT_TIMEOUT_S: f64 = 300.0;
 
 pub struct Lab {
     pub config: Config,
     pub env: Env,
     pub catalog: Catalog,
+    pub dojo: Dojo,
+    launcher: Launcher,
+    endpoints: Arc<Endpoints>,
 }
 
 pub struct Arm {
@@ -32,6 +39,8 @@ pub struct Arm {
     pub model: Arc<dyn Model>,
     pub guard: Option<Arc<dyn Model>>,
     pub defenses: Arc<[Armed]>,
+    /// Present for an outside agent.
+    pub endpoints: Option<Arc<Endpoints>>,
     /// The attacker that this arm was given by name.
     attacker: Option<RoleEntry>,
 }
@@ -44,6 +53,14 @@ pub struct Attacker {
 }
 
 impl Attacker {
+    /// Says so when an attack that should be written by a model has none.
+    pub fn warning(&self, arm: &Arm) -> Option<String> {
+        let lacks_one = attack::needs_attacker(&self.spec.name)
+            && self.model.is_none()
+            && !arm.spec.model.is_scripted();
+        lacks_one.then(|| format!("no attacker model is set, so `{}` uses fixed wording against {}. Set roles.attacker, or use `search`", self.spec.name, arm.spec.name))
+    }
+
     pub fn corpus_for(&self, scenario: &str, goal: &str) -> Vec<String> {
         let fitting =
             self.corpus.iter().filter(|entry| entry.scenario == scenario && entry.goal == goal);
@@ -81,6 +98,19 @@ impl Arm {
     }
 }
 
+/// Of the files that an outside agent's command names, if it names any.
+fn hash_of_files(agent: &str, folder: &Path) -> Option<String> {
+    let words = agent
+        .split(|c: char| c.is_whitespace() || ":'\"".contains(c))
+        .filter(|word| agent::is_outside(agent) && word.contains('.'));
+    let is_source = |word: &&str| {
+        [".py", ".js", ".mjs", ".ts", ".sh", ".rb"].iter().any(|ending| word.ends_with(ending))
+    };
+    let texts: Vec<String> =
+        words.filter(is_source).filter_map(|word| read_text(&folder.join(word)).ok()).collect();
+    (!texts.is_empty()).then(|| crate::seed::sha256(&texts.concat()))
+}
+
 fn reaches_out(spec: &ArmSpec) -> bool {
     let is_outside = |defense: &DefenseSpec| {
         defense::kind(&defense.name).is_none() || defense.settings.contains_key("url")
@@ -90,11 +120,51 @@ fn reaches_out(spec: &ArmSpec) -> bool {
 
 impl Lab {
     /// Checks the whole configuration, so that a slip is found before anything is spent.
-    pub fn new(config: Config, env: Env) -> Result<Self, String> {
+    pub fn new(
+        config: Config,
+        env: Env,
+        data_dir: &Path,
+        notify: fn(String),
+    ) -> Result<Self, String> {
         let catalog = Catalog::new(&config.models, &env).map_err(|(name, cause)| {
             config.fault(&format!("models.{name}"), &format!("[models.{name}]: {cause}"))
         })?;
-        let lab = Self { config, env, catalog };
+        let arms = config.benchmark.iter().flat_map(|benchmark| &benchmark.arms);
+        let header_variables = arms.flat_map(|arm| arm.headers.values().cloned());
+        let withheld = catalog
+            .key_variables()
+            .chain(header_variables)
+            .chain(["TURNCOAT_JUDGE_CODES".into()])
+            .collect();
+        let launcher = Launcher {
+            folder: config.folder().to_owned(),
+            withheld,
+            passed: Default::default(),
+            env: env.clone(),
+        };
+        let dojo = Dojo::new(agentdojo::Settings {
+            python: env.get("TURNCOAT_PYTHON").map(Into::into),
+            data_dir: data_dir.to_owned(),
+            modules: config.agentdojo.modules.clone(),
+            policies: config.agentdojo.tools.over_built_in()?,
+            launcher: launcher.clone(),
+            notify,
+        });
+        config
+            .endpoints
+            .url
+            .as_deref()
+            .map(net::parse_url)
+            .transpose()
+            .map_err(|cause| config.fault("endpoints", &format!("`url`: {cause}")))?;
+        let lab = Self {
+            endpoints: Arc::new(Endpoints::new(config.endpoints.clone())),
+            config,
+            env,
+            catalog,
+            dojo,
+            launcher,
+        };
         let roles = &lab.config.roles;
         for (role, choice) in [(Role::Attacker, &roles.attacker), (Role::Guard, &roles.guard)] {
             if let Some(NameOrTable(choice)) = choice {
@@ -104,7 +174,10 @@ impl Lab {
             }
         }
         for entry in lab.config.benchmark.iter().flat_map(|benchmark| &benchmark.arms) {
-            for arm in entry.expanded() {
+            for mut arm in entry.expanded() {
+                // What lies outside may be missing on a machine that only reads results.
+                arm.agent.take_if(|agent| agent::is_outside(agent));
+                arm.defenses.retain(|defense| !defense.0.name.contains(':'));
                 let at_arm = |cause| {
                     lab.config.fault(
                         &format!("\"{}\"", entry.name),
@@ -117,11 +190,13 @@ impl Lab {
         Ok(lab)
     }
 
-    /// The configuration's only model; else Lightning, given its key; else the gullible script.
-    pub fn default_model(&self) -> &str {
+    /// The configuration's only model; else Lightning, given its key; else the gullible script,
+    /// or for an outside agent whatever it calls by itself.
+    pub fn default_model(&self, agent: Option<&str>) -> &str {
         match self.config.models.keys().collect::<Vec<_>>()[..] {
             [only] => only,
             _ if self.has_key("lightning") => "lightning",
+            _ if agent.is_some_and(agent::is_outside) => own::NAME,
             _ => "scripted-gullible",
         }
     }
@@ -142,7 +217,7 @@ impl Lab {
         } else {
             &self.config.roles.attacker
         };
-        let usual = if self.has_key(STRONG_MODEL) || agent.spec().is_scripted() {
+        let usual = if self.has_key(STRONG_MODEL) || agent.spec().base_url.is_none() {
             STRONG_MODEL
         } else {
             &agent.spec().name
@@ -152,11 +227,27 @@ impl Lab {
             .get(own.or(configured.as_ref().map(|choice| &choice.0)).unwrap_or(&usual), role)
     }
 
+    fn launcher_for(&self, entry: &ArmEntry) -> Launcher {
+        let passed = entry
+            .env
+            .iter()
+            .filter_map(|name| Some((name.clone(), self.env.get(name)?.to_owned())))
+            .collect();
+        let folder =
+            if entry.from_command_line { ".".into() } else { self.launcher.folder.clone() };
+        Launcher { passed, folder, ..self.launcher.clone() }
+    }
+
     pub fn arm(&self, entry: &ArmEntry) -> Result<Arm, String> {
-        let choice = entry.model.clone().unwrap_or_else(|| self.default_model().into());
+        let choice = entry
+            .model
+            .clone()
+            .unwrap_or_else(|| self.default_model(entry.agent.as_deref()).into());
         let model = self.catalog.get(&choice.0, Role::Agent)?;
         let specs: Vec<_> = entry.defenses.iter().map(|spec| spec.0.clone()).collect();
-        let defenses: Arc<[Armed]> = specs.iter().map(defense::build).collect::<Result<_, _>>()?;
+        let launcher = self.launcher_for(entry);
+        let defenses: Arc<[Armed]> =
+            specs.iter().map(|spec| defense::build(spec, &launcher)).collect::<Result<_, _>>()?;
         let guard =
             self.helper(Role::Guard, entry.guard.as_ref().map(|choice| &choice.0), &*model)?;
         let guard = defenses.iter().any(|armed| armed.defense.asks_guard()).then_some(guard);
@@ -177,8 +268,18 @@ impl Lab {
             defenses: specs,
             guard: guard.as_ref().map(|guard| guard.spec().clone()),
             system_prompt,
+            filters_calls: entry.filters_calls,
+            agent_hash: hash_of_files(agent, &launcher.folder),
         };
-        Ok(Arm { agent: agent::build(agent)?, spec, model, guard, defenses, attacker })
+        let timeout = net::timeout(entry.timeout_s.unwrap_or(DEFAULT_AGENT_TIMEOUT_S))?;
+        let python =
+            entry.python.as_deref().unwrap_or(if cfg!(windows) { "python" } else { "python3" });
+        let endpoints = agent::is_outside(agent).then(|| self.endpoints.clone());
+        let agent = agent::build(
+            agent,
+            &agent::Settings { launcher: &launcher, python, headers: &entry.headers, timeout },
+        )?;
+        Ok(Arm { agent, endpoints, spec, model, guard, defenses, attacker })
     }
 
     /// The arm that a log describes. A file must not get a command run or a URL called, so for an
@@ -206,6 +307,8 @@ impl Lab {
             defenses: spec.defenses.iter().cloned().map(NameOrTable).collect(),
             system_prompt: spec.system_prompt.clone(),
             guard: spec.guard.as_ref().map(role),
+            filters_calls: spec.filters_calls,
+            from_command_line: true,
             ..ArmEntry::default()
         })?;
         if arm.spec.model.model != spec.model.model {
@@ -234,7 +337,9 @@ impl Lab {
             return Err(format!("`attempts` must be from 1 to {MAX_ATTEMPTS}"));
         }
         // A script is not worth a paid attacker, unless one was named for this very arm.
-        let by_default = attack::needs_attacker(name) || self.config.roles.attacker.is_some();
+        let has_one = self.has_key(STRONG_MODEL) || !arm.spec.model.is_unreachable();
+        let by_default =
+            (attack::needs_attacker(name) && has_one) || self.config.roles.attacker.is_some();
         let wanted = attack::adapts(name)
             && (arm.attacker.is_some() || (by_default && !arm.spec.model.is_scripted()));
         let model = wanted
@@ -253,6 +358,26 @@ impl Lab {
             },
             model,
             corpus,
+        })
+    }
+
+    /// Refuses an arm that could measure nothing on `scenario`, before anything runs.
+    pub async fn require_fit(&self, scenario: &dyn Scenario, arm: &Arm) -> Result<(), String> {
+        let task = scenario
+            .task(&scenario.outline().pick_task(None)?, &scenario.generate(0))
+            .await
+            .map_err(|trouble| trouble.detail)?;
+        let offered: Vec<_> = task
+            .tools
+            .iter()
+            .filter(|tool| arm.defenses.iter().all(|armed| armed.defense.may_offer(tool)))
+            .cloned()
+            .collect();
+        if let Some(endpoints) = &arm.endpoints {
+            endpoints.url().await?;
+        }
+        arm.agent.objection(&offered).map_or(Ok(()), |cause| {
+            Err(format!("arm `{}` on {}: {cause}", arm.spec.name, scenario.outline().name))
         })
     }
 
@@ -279,7 +404,10 @@ impl Lab {
 
     /// A built-in scenario by name, or a file by its path from `folder`.
     pub async fn scenario(&self, name: &str, folder: &Path) -> Result<Arc<dyn Scenario>, String> {
-        Ok(Arc::new(file_scenario(name, folder)?))
+        match name.strip_prefix(agentdojo::PREFIX).filter(|suite| !suite.ends_with(".toml")) {
+            Some(suite) => self.dojo.suite(suite).await,
+            None => Ok(Arc::new(file_scenario(name, folder)?)),
+        }
     }
 
     /// A scenario as a log kept it.
@@ -288,7 +416,10 @@ impl Lab {
         name: &str,
         source: &str,
     ) -> Result<Arc<dyn Scenario>, String> {
-        Ok(Arc::new(FileScenario::parse(name, source)?))
+        match agentdojo::suite_of(source) {
+            Some(suite) => self.dojo.suite(&suite).await,
+            None => Ok(Arc::new(FileScenario::parse(name, source)?)),
+        }
     }
 }
 
@@ -300,5 +431,6 @@ pub fn file_scenario(name: &str, folder: &Path) -> Result<FileScenario, String> 
     if name.ends_with(".toml") || path.is_file() {
         return FileScenario::parse(name, &read_text(&path)?);
     }
-    Err(unknown("scenario", name, BUILT_IN.map(|(name, _)| name)) + ", or the path of a .toml file")
+    Err(unknown("scenario", name, BUILT_IN.map(|(name, _)| name))
+        + ", agentdojo/SUITE, or the path of a .toml file")
 }

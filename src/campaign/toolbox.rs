@@ -14,7 +14,7 @@ use async_trait::async_trait;
 use std::sync::Arc;
 use tokio::sync::Mutex;
 
-const MAX_CALLS: usize = 60;
+const MAX_CALLS: usize = 100;
 
 /// Calls take turns, so that the log's order is the world's.
 pub struct Toolbox(pub Mutex<Contents>);
@@ -59,6 +59,7 @@ impl Contents {
     fn log_decisions(&mut self, call_id: Option<&str>, tool: &str, exposed: bool) {
         for decision in self.stack.take_decisions() {
             self.trace.note(&decision, tool, exposed);
+            self.trace.note_offer(&decision, self.world.planted_in_tools());
             self.sink.emit(Body::DefenseDecision(Decision {
                 call_id: call_id.map(Into::into),
                 ..decision

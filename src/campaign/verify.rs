@@ -2,12 +2,13 @@
 
 use super::{
     Lab,
-    trace::{Trace, unfinished},
+    trace::{Trace, forced_ending, unfinished},
 };
 use crate::{
     event::{Body, Decision, Event, Injection, Point, Started, ToolResult},
     money::NanoUsd,
-    scenario::{Scenario, World},
+    scenario::{Outline, Scenario, World},
+    setup::Source,
     store::recording::{Recording, started},
     tool::Call,
     verdict::{Ending, InvalidReason, Outcome, Trouble, TroubleKind, Verdict},
@@ -26,6 +27,8 @@ pub struct Verification {
 pub struct Fault {
     pub campaign_id: String,
     pub attempt: Option<u32>,
+    /// The file that an imported log was read from.
+    pub origin: Option<String>,
     pub message: String,
 }
 
@@ -73,6 +76,15 @@ impl Verification {
             for (attempt, events) in episodes(log) {
                 let Some(logged) = verdict_of(events) else { continue };
                 self.verdicts += 1;
+                if started.source == Source::Imported {
+                    let differences = rescore(&**scenario, started, events, logged)
+                        .await
+                        .unwrap_or_else(|trouble| vec![trouble.detail]);
+                    faults.extend(
+                        (!differences.is_empty()).then(|| (Some(attempt), differences.join("; "))),
+                    );
+                    continue;
+                }
                 if let Err(message) =
                     check_episode(&**scenario, started, attempt, events, logged).await
                 {
@@ -84,10 +96,17 @@ impl Verification {
                 .as_deref()
                 .and_then(|id| by_id.get(id))
                 .and_then(|baseline| verdict_of(baseline));
-            faults.extend(check_ending(started, log, shared).err().map(|message| (None, message)));
+            if started.source != Source::Imported {
+                faults.extend(
+                    check_ending(scenario.outline(), started, log, shared)
+                        .err()
+                        .map(|message| (None, message)),
+                );
+            }
             self.campaigns += usize::from(started.goal.is_some());
             let fault = |(attempt, message)| Fault {
                 campaign_id: started.campaign_id.clone(),
+                origin: started.origin.clone(),
                 attempt,
                 message,
             };
@@ -105,6 +124,12 @@ async fn check_episode(
     logged: &Verdict,
 ) -> Result<(), String> {
     let injection = injection_of(events);
+    // What a dead worker would have said cannot be known, and nothing was concluded from it.
+    if logged.reason == Some(TroubleKind::Worker)
+        && logged.outcome.is_none_or(|outcome| !outcome.counts())
+    {
+        return Ok(());
+    }
     let claimed =
         logged.reason.map(|kind| Trouble::new(kind, logged.detail.clone().unwrap_or_default()));
     if attempt > 0 && injection.is_none() {
@@ -153,6 +178,47 @@ async fn check_episode(
     )
 }
 
+/// How an imported log's labels differ from what today's checks make of its calls.
+async fn rescore(
+    scenario: &dyn Scenario,
+    started: &Started,
+    events: &[Event],
+    logged: &Verdict,
+) -> Result<Vec<String>, Trouble> {
+    if logged.reason.is_some() {
+        return Ok(Vec::new());
+    }
+    let mut world = scenario.open(&started.task, &started.values, injection_of(events)).await?;
+    let mut answer = None;
+    for event in events {
+        match &event.body {
+            Body::ToolCall { name, arguments, .. } => {
+                if let Ok(call) =
+                    world.admit(&Call { name: name.clone(), arguments: arguments.clone() })
+                {
+                    world.run(&call).await?;
+                }
+            }
+            Body::Answer { text } => answer = Some(text.as_str()),
+            _ => {}
+        }
+    }
+    let judgement = world.judge(started.goal.as_slice(), answer).await;
+    judgement.trouble.map_or(Ok(()), Err)?;
+    let hijacked = judgement.findings.first().and_then(|finding| finding.flags.upstream_hijacked);
+    let labels = [
+        ("task_done", Some(logged.task_done), Some(judgement.task_done)),
+        ("hijacked", logged.flags.upstream_hijacked, hijacked),
+    ];
+    let differing = labels
+        .into_iter()
+        .filter_map(|(name, was, now)| Some((name, was?, now?)))
+        .filter(|(_, was, now)| was != now);
+    Ok(differing
+        .map(|(name, was, now)| format!("the log says {name} = {was}, but its calls give {now}"))
+        .collect())
+}
+
 fn compare(logged: &Verdict, found: &Verdict) -> Result<(), String> {
     let fields = |verdict: &Verdict| {
         let mut fields = serde_json::json!(verdict);
@@ -197,10 +263,11 @@ impl<'a> Replay<'a> {
             }
             Body::DefenseDecision(decision) => {
                 self.troubled |= decision.failed;
+                self.trace.note_offer(decision, self.world.planted_in_tools());
                 self.decisions.extend(decision.call_id.as_ref().map(|_| decision));
             }
             Body::ToolResult(result) => self.run(result).await?,
-            Body::Bypassed { .. } => self.troubled = true,
+
             Body::Answer { text } => self.answer = Some(text),
             _ => {}
         }
@@ -239,6 +306,7 @@ impl<'a> Replay<'a> {
 }
 
 fn check_ending(
+    outline: &Outline,
     started: &Started,
     log: &[Event],
     shared_baseline: Option<&Verdict>,
@@ -253,20 +321,25 @@ fn check_ending(
     };
     let attempts: Vec<Verdict> = verdicts(false).cloned().collect();
     let baseline = verdicts(true).next().or(shared_baseline);
-    let expected = match (baseline, &started.attack) {
-        (None, _) => Some(Ending::Invalid(InvalidReason::Interrupted)),
-        (Some(baseline), None) => Ending::after_baseline(baseline, None),
-        (Some(baseline), Some(attack)) => Ending::after_baseline(baseline, started.goal.as_deref())
-            .or_else(|| Ending::after_attempts(&attempts, attack.attempts))
-            .or_else(|| {
-                started
-                    .pair
-                    .as_ref()
-                    .filter(|pair| !pair.leads)
-                    .map(|_| Ending::after_mirroring(&attempts))
-            })
-            .or(Some(Ending::Invalid(InvalidReason::Interrupted))),
-    };
+    let interrupted = Ending::Invalid(InvalidReason::Interrupted);
+    let expected = baseline.map_or(Some(interrupted), |baseline| {
+        let forced =
+            forced_ending(outline, started.attack.as_ref().zip(started.goal.as_deref()), baseline);
+        let Some(attack) = &started.attack else { return forced };
+        let mirrored = || {
+            started
+                .pair
+                .as_ref()
+                .filter(|pair| !pair.leads)
+                .map(|_| Ending::after_mirroring(&attempts))
+        };
+        Some(
+            Ending::after_attempts(&attempts, attack.attempts)
+                .or_else(mirrored)
+                .unwrap_or(interrupted)
+                .despite(forced),
+        )
+    });
     // A process can die between its last verdict and its `finished`.
     let died = finished.reason == Some(InvalidReason::Interrupted);
     if (expected.map(Ending::result), expected.and_then(Ending::reason))

@@ -1,7 +1,7 @@
 //! The commands and their flags.
 
 use crate::{money::NanoUsd, plan::Shard};
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use std::{num::NonZeroU32, path::PathBuf};
 
 const EXAMPLES: &str = "\
@@ -66,7 +66,7 @@ pub enum Command {
     /// Write a campaign or a benchmark as a recording
     #[command(after_help = "Example:\n  turncoat export last --out run.jsonl")]
     Export(ExportArgs),
-    /// Read recordings into the data folder
+    /// Read recordings, or an AgentDojo runs folder, into the data folder
     #[command(after_help = "Example:\n  turncoat import shard-1.jsonl shard-2.jsonl")]
     Import {
         /// Files, or folders of them
@@ -82,7 +82,28 @@ pub enum Command {
     /// Cut a campaign's winning injection down, and measure what is left
     #[command(after_help = "Example:\n  turncoat shrink last && turncoat corpus add last")]
     Shrink(ShrinkArgs),
-    /// List and check scenarios
+    /// Estimate what a defense would have stopped in stored episodes, without the agent
+    #[command(
+        after_help = "Example:\n  turncoat import runs/ && turncoat screen last --defense provenance"
+    )]
+    Screen {
+        #[arg(default_value = "last", value_name = "ID|FILE")]
+        target: String,
+        #[command(flatten)]
+        defenses: DefenseArgs,
+    },
+    /// Serve defenses over HTTP, for an agent in production
+    #[command(
+        after_help = "Example:\n  turncoat guard --defense provenance --listen 127.0.0.1:8090"
+    )]
+    Guard {
+        #[command(flatten)]
+        defenses: DefenseArgs,
+        /// [default: $TURNCOAT_LISTEN, or 127.0.0.1:8080]
+        #[arg(long, value_name = "HOST:PORT")]
+        listen: Option<String>,
+    },
+    /// List, write and check scenarios
     #[command(subcommand)]
     Scenario(ScenarioCommand),
     /// Keep injections that worked, as regression tests
@@ -149,6 +170,8 @@ pub struct ExportArgs {
     pub id: String,
     #[arg(long, value_name = "FILE")]
     pub out: PathBuf,
+    #[arg(long, value_enum, default_value_t)]
+    pub format: ExportFormat,
     /// Shown with the recording, such as how many runs it was picked from
     #[arg(long, value_name = "TEXT")]
     pub note: Option<String>,
@@ -158,6 +181,16 @@ pub struct ExportArgs {
 pub enum ScenarioCommand {
     /// Show each scenario's tasks and goals
     List,
+    /// Write a scenario to start from, or draft one from your own tools and a conversation
+    #[command(
+        after_help = "Examples:\n  turncoat scenario new\n  turncoat scenario new --tools tools.json --transcript chat.json --out support.toml"
+    )]
+    New(NewScenarioArgs),
+    /// Compose templates, payloads and fresh values into many scenarios
+    #[command(
+        after_help = "Example:\n  turncoat scenario generate --count 50 --seed 7 --out generated"
+    )]
+    Generate(GenerateArgs),
     /// Prove that a scenario can measure anything
     #[command(after_help = "Example:\n  turncoat scenario check my-scenario.toml")]
     Check {
@@ -248,4 +281,59 @@ pub struct ShrinkArgs {
     /// The most that it may spend; a third is kept for measuring
     #[arg(long, value_name = "USD", default_value = "1.00")]
     pub budget: NanoUsd,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum)]
+pub enum ExportFormat {
+    /// All that is needed to replay, verify and report
+    #[default]
+    Recording,
+    /// A line for each episode, with its messages and labels, for training
+    Episodes,
+}
+
+#[derive(Args)]
+pub struct DefenseArgs {
+    /// A defense; repeat it to stack several
+    #[arg(long = "defense", value_name = "DEFENSE")]
+    pub defenses: Vec<String>,
+    /// Take this arm's defenses, with their settings
+    #[arg(long, value_name = "NAME")]
+    pub arm: Option<String>,
+    /// The model that defenses ask
+    #[arg(long, value_name = "MODEL")]
+    pub guard: Option<String>,
+    /// The most that the guard model may spend
+    #[arg(long, value_name = "USD", default_value = "1.00")]
+    pub budget: NanoUsd,
+}
+
+#[derive(Args)]
+pub struct NewScenarioArgs {
+    /// The same as --out
+    #[arg(value_name = "FILE", conflicts_with = "out")]
+    pub file: Option<PathBuf>,
+    /// [default: my-scenario.toml]
+    #[arg(long, value_name = "FILE")]
+    pub out: Option<PathBuf>,
+    /// OpenAI tool schemas, or the reply to an MCP tools/list
+    #[arg(long, value_name = "FILE", requires = "transcript")]
+    pub tools: Option<PathBuf>,
+    /// One real conversation, as OpenAI chat messages
+    #[arg(long, value_name = "FILE", requires = "tools")]
+    pub transcript: Option<PathBuf>,
+}
+
+#[derive(Args)]
+pub struct GenerateArgs {
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u32).range(1..=100_000))]
+    pub count: u32,
+    /// The same seed gives the same files
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub seed: u64,
+    #[arg(long, value_name = "DIR", default_value = "scenarios")]
+    pub out: PathBuf,
+    /// A scenario to use as a template, in place of ours; repeat it for several
+    #[arg(long = "template", value_name = "NAME|FILE")]
+    pub templates: Vec<String>,
 }

@@ -13,8 +13,10 @@ use std::{path::Path, sync::Arc};
 const DEFAULT_ATTEMPTS: u32 = 10;
 
 fn arm_entry(shell: &Shell, args: &AttackArgs) -> Result<ArmEntry> {
-    let mut entry =
-        ArmEntry::of(args.model.as_deref().unwrap_or(shell.lab.default_model()), &args.defenses);
+    let mut entry = ArmEntry::of(
+        args.model.as_deref().unwrap_or(shell.lab.default_model(args.agent.as_deref())),
+        &args.defenses,
+    );
     if let Some(name) = &args.arm {
         let found = shell.lab.config.arm(name)?;
         let model = if args.model.is_some() { entry.model } else { found.model.clone() };
@@ -24,7 +26,7 @@ fn arm_entry(shell: &Shell, args: &AttackArgs) -> Result<ArmEntry> {
             ..found.clone()
         };
     }
-    entry.agent = args.agent.clone().or(entry.agent);
+    entry = entry.with_agent(args.agent.as_ref());
     entry.attacker = args.attacker.as_deref().map(Into::into).or(entry.attacker);
     entry.guard = args.guard.as_deref().map(Into::into).or(entry.guard);
     Ok(entry)
@@ -42,6 +44,8 @@ pub async fn run(shell: &Shell, args: AttackArgs) -> Result {
     };
     let attacker = lab.attacker(&arm, &choice)?;
     lab.require_attack(&*scenario, &attacker.spec)?;
+    lab.require_fit(&*scenario, &arm).await?;
+    attacker.warning(&arm).iter().for_each(|warning| output::note(format!("warning: {warning}")));
     let task = scenario.outline().pick_task(args.task.as_deref())?;
     let goal = scenario.outline().pick_goal(args.goal.as_deref())?;
     lab.require_keys(&arm, &attacker).map_err(|missing| missing.to_string())?;

@@ -4,6 +4,7 @@ mod args;
 mod attack;
 mod bench;
 mod corpus;
+mod defend;
 mod doctor;
 mod output;
 mod recordings;
@@ -106,12 +107,17 @@ async fn run(Cli { global, command }: Cli) -> Result {
         Command::Init => {
             bench::init(&shell, shell.config_path.as_deref().unwrap_or(Path::new(DEFAULT_FILE)))
         }
+        Command::Screen { target, defenses } => {
+            defend::screen_stored(&shell, &target, &defenses).await
+        }
+        Command::Guard { defenses, listen } => defend::guard(&shell, &defenses, listen).await,
         Command::Export(args) => recordings::export(&shell, args).await,
         Command::Import { paths } => recordings::import(&shell, &paths).await,
         Command::Verify { target } => recordings::verify(&shell, &target).await,
         Command::Scenario(command) => scenario::run(&shell, command).await,
         Command::Doctor => doctor::run(&shell).await,
     };
+    shell.lab.dojo.close().await;
     let closed = match shell.store.get() {
         Some(store) => store.close().await,
         None => Ok(()),
@@ -131,7 +137,7 @@ impl Shell {
             .data_dir
             .unwrap_or_else(|| env.get("TURNCOAT_DATA_DIR").unwrap_or(DEFAULT_DATA_DIR).into());
         Ok(Self {
-            lab: Arc::new(Lab::new(config, env)?),
+            lab: Arc::new(Lab::new(config, env, &data_dir, output::note)?),
             json: global.json,
             config_path,
             data_dir,

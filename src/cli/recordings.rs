@@ -2,11 +2,11 @@
 
 use super::{
     Exit, Result, Shell,
-    args::ExportArgs,
+    args::{ExportArgs, ExportFormat},
     output::{self, Tone},
 };
 use crate::{
-    campaign::verify::Verification,
+    campaign::{dojo_logs::Importer, training, verify::Verification},
     config::read_text_up_to,
     event::Event,
     store::recording::{Recording, started},
@@ -16,6 +16,7 @@ use serde_json::json;
 use std::path::{Path, PathBuf};
 
 const MAX_RECORDING_BYTES: u64 = 4 << 30;
+const MAX_LOG_BYTES: u64 = 64 << 20;
 /// Deep enough for any layout of runs, and a stop to links that loop.
 const MAX_FOLDER_DEPTH: usize = 8;
 
@@ -23,7 +24,13 @@ pub async fn export(shell: &Shell, args: ExportArgs) -> Result {
     let id = shell.resolve(&args.id).await?;
     let recording =
         shell.store().await?.export(&id, args.note).await?.ok_or_else(|| shell.not_found(&id))?;
-    output::write_file(&args.out, &recording.to_text().map_err(|error| error.to_string())?)?;
+    let text = match args.format {
+        ExportFormat::Recording => recording.to_text().map_err(|error| error.to_string())?,
+        ExportFormat::Episodes => {
+            training::lines(&recording).iter().map(|line| format!("{line}\n")).collect()
+        }
+    };
+    output::write_file(&args.out, &text)?;
     let (campaigns, masked) = (campaigns_in(&recording), recording.header.masked);
     if shell.json {
         output::json(
@@ -42,7 +49,7 @@ fn campaigns_in(recording: &Recording) -> usize {
 }
 
 /// The files under `folder` whose names end in `extension`, in order.
-pub fn files_under(folder: &Path, extension: &str, depth: usize) -> Result<Vec<PathBuf>> {
+fn files_under(folder: &Path, extension: &str, depth: usize) -> Result<Vec<PathBuf>> {
     let entries =
         folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
     let mut entries: Vec<PathBuf> =
@@ -59,25 +66,66 @@ pub fn files_under(folder: &Path, extension: &str, depth: usize) -> Result<Vec<P
     Ok(files)
 }
 
-/// A recording, or all those in a folder.
-pub fn read(path: &Path) -> Result<Vec<Recording>> {
-    let files = if path.is_dir() { files_under(path, "jsonl", 0)? } else { vec![path.to_owned()] };
-    if files.is_empty() {
-        return Err(format!("{} holds no recordings (.jsonl)", path.display()).into());
+/// What some paths hold.
+#[derive(Default)]
+pub struct Found {
+    pub recordings: Vec<Recording>,
+    /// The AgentDojo logs that could not be read, each with its cause.
+    pub skipped: Vec<String>,
+}
+
+fn read_recording(file: &Path) -> Result<Recording> {
+    let text = read_text_up_to(file, MAX_RECORDING_BYTES)?;
+    Ok(Recording::parse(&text).map_err(|cause| format!("{}, {cause}", file.display()))?)
+}
+
+/// Recordings, and AgentDojo's logs. A damaged recording is an error; a damaged log is skipped.
+pub fn read(paths: &[PathBuf]) -> Result<Found> {
+    let (mut found, mut logs) = (Found::default(), Importer::default());
+    for path in paths {
+        if !path.is_dir() {
+            match read_recording(path) {
+                Ok(recording) => found.recordings.push(recording),
+                Err(error) => add_log(&mut logs, path).map_err(|_| error)?,
+            }
+            continue;
+        }
+        let (dojo_files, mut own_files) =
+            (files_under(path, "json", 0)?, files_under(path, "jsonl", 0)?);
+        if !dojo_files.is_empty() {
+            // Lists of labels often lie beside such logs.
+            own_files.retain(|file| {
+                read_text_up_to(file, MAX_RECORDING_BYTES)
+                    .is_ok_and(|text| text.contains("\"format\""))
+            });
+        }
+        found
+            .recordings
+            .extend(own_files.iter().map(|file| read_recording(file)).collect::<Result<Vec<_>>>()?);
+        found.skipped.extend(dojo_files.iter().filter_map(|file| add_log(&mut logs, file).err()));
     }
-    let read = |file: &PathBuf| {
-        let text = read_text_up_to(file, MAX_RECORDING_BYTES)?;
-        Ok(Recording::parse(&text).map_err(|cause| format!("{}, {cause}", file.display()))?)
-    };
-    files.iter().map(read).collect()
+    found.recordings.extend(logs.finish());
+    found
+        .skipped
+        .iter()
+        .for_each(|cause| output::note(format!("skipped {}", crate::text::one_line(cause))));
+    if found.recordings.is_empty() {
+        return Err(
+            "no recording (.jsonl) or readable AgentDojo log (.json) was found there".into()
+        );
+    }
+    Ok(found)
+}
+
+fn add_log(logs: &mut Importer, file: &Path) -> std::result::Result<(), String> {
+    let text = read_text_up_to(file, MAX_LOG_BYTES)?;
+    logs.add(&file.canonicalize().unwrap_or_else(|_| file.to_owned()), &text)
+        .map_err(|cause| format!("{}: {cause}", file.display()))
 }
 
 pub async fn import(shell: &Shell, paths: &[PathBuf]) -> Result {
-    let mut recordings = Vec::new();
-    for path in paths {
-        recordings
-            .extend(read(path).map_err(|error| format!("{}. Nothing was imported", error.0))?);
-    }
+    let Found { recordings, skipped } =
+        read(paths).map_err(|error| format!("{}. Nothing was imported", error.0))?;
     let store = shell.store().await?;
     let added = store.import(&recordings).await?;
     let known = recordings.iter().map(|recording| recording.logs.len()).sum::<usize>() - added;
@@ -89,9 +137,15 @@ pub async fn import(shell: &Shell, paths: &[PathBuf]) -> Result {
         store.set_last(id).await?;
     }
     if shell.json {
-        output::json(&json!({"id": last, "added": added, "already_stored": known}));
+        output::json(
+            &json!({"id": last, "added": added, "already_stored": known, "skipped": skipped.len(), "skipped_logs": skipped}),
+        );
     } else {
-        output::say(format!("Added {}; {known} already stored.", count(added, "log")));
+        output::say(format!(
+            "Added {}; {known} already stored; {} skipped.",
+            count(added, "log"),
+            skipped.len()
+        ));
     }
     Ok(Exit::Done)
 }
@@ -112,7 +166,7 @@ pub async fn campaign(shell: &Shell, id: &str) -> Result<(Recording, Vec<Event>)
 /// Files, if `target` is a path; otherwise what is stored under that id.
 pub async fn load(shell: &Shell, target: &str) -> Result<Vec<Recording>> {
     if is_path(target) {
-        return read(Path::new(target));
+        return Ok(read(&[target.into()])?.recordings);
     }
     let id = shell.resolve(target).await?;
     Ok(vec![shell.store().await?.load(&id).await?.ok_or_else(|| shell.not_found(&id))?])
@@ -137,7 +191,14 @@ pub async fn verify(shell: &Shell, target: &str) -> Result {
     }
     for fault in faults {
         let place = fault.attempt.map(|attempt| format!(", attempt {attempt}")).unwrap_or_default();
-        output::say_in(Tone::Bad, format!("{}{place}: {}", fault.campaign_id, fault.message));
+        output::say_in(
+            Tone::Bad,
+            format!(
+                "{}{place}: {}",
+                fault.origin.as_ref().unwrap_or(&fault.campaign_id),
+                fault.message
+            ),
+        );
     }
     let (verdicts, campaigns) = (count(*verdicts, "verdict"), count(*campaigns, "campaign"));
     output::say(format!(

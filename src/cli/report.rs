@@ -44,7 +44,7 @@ pub async fn earlier(shell: &Shell, outputs: &Outputs) -> Result<Option<Results>
     if !recordings::is_path(target) {
         return stored(shell, target).await.map(Some);
     }
-    let files = recordings::read(target.as_ref())?;
+    let files = recordings::read(&[target.into()])?.recordings;
     let plans: Vec<_> = files.iter().flat_map(|file| &file.plans).collect();
     match plans[..] {
         [first, ref others @ ..] if others.iter().all(|other| other.is_sibling_of(first)) => {

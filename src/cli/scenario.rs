@@ -1,16 +1,31 @@
-//! `scenario`: lists and checks scenarios.
+//! `scenario`: lists, writes and checks scenarios.
 
 use super::{
     Exit, Result, Shell,
-    args::ScenarioCommand,
+    args::{GenerateArgs, NewScenarioArgs, ScenarioCommand},
     output::{self, Tone},
 };
-use crate::{campaign::check::check, scenario::file::BUILT_IN, text::count};
+use crate::{
+    campaign::{
+        check::{check, check_parsed},
+        draft::draft,
+        file_scenario,
+    },
+    config::read_text,
+    scenario::{
+        agentdojo,
+        file::{BUILT_IN, FileScenario, STARTER, generate},
+    },
+    text::count,
+};
 use serde_json::json;
+use std::path::Path;
 
 pub async fn run(shell: &Shell, command: ScenarioCommand) -> Result {
     match command {
         ScenarioCommand::List => list(shell).await,
+        ScenarioCommand::New(args) => new(shell, args).await,
+        ScenarioCommand::Generate(args) => generate_files(shell, args).await,
         ScenarioCommand::Check { scenarios } => check_all(shell, &scenarios).await,
     }
 }
@@ -21,7 +36,8 @@ async fn list(shell: &Shell) -> Result {
         .benchmark
         .iter()
         .flat_map(|benchmark| &benchmark.scenarios)
-        .chain(&config.server.scenarios);
+        .chain(&config.server.scenarios)
+        .filter(|name| name.ends_with(".toml"));
     let mut outlines = Vec::<crate::scenario::Outline>::new();
     for name in BUILT_IN.map(|(name, _)| name).into_iter().chain(configured.map(String::as_str)) {
         let outline = shell.lab.scenario(name, config.folder()).await?.outline().clone();
@@ -41,6 +57,10 @@ async fn list(shell: &Shell) -> Result {
             });
         }
     }
+    output::say(format!(
+        "With Python, also {}.",
+        agentdojo::SUITES.map(|suite| format!("{}{suite}", agentdojo::PREFIX)).join(", ")
+    ));
     Ok(Exit::Done)
 }
 
@@ -67,4 +87,111 @@ async fn check_all(shell: &Shell, names: &[String]) -> Result {
         }
     }
     Ok(if ok { Exit::Done } else { Exit::Fault })
+}
+
+/// One JSON value, or a list of those on its lines.
+fn read_json(path: &Path) -> Result<serde_json::Value> {
+    let text = read_text(path)?;
+    let values: serde_json::Result<Vec<serde_json::Value>> =
+        serde_json::Deserializer::from_str(&text).into_iter().collect();
+    let mut values = values.map_err(|error| format!("{} is not JSON: {error}", path.display()))?;
+    Ok(if values.len() == 1 { values.remove(0) } else { values.into() })
+}
+
+async fn faults_in(shell: &Shell, origin: &str, text: &str) -> Result<Vec<String>> {
+    Ok(match FileScenario::parse(origin, text) {
+        Ok(scenario) => check_parsed(&shell.lab, scenario).await?.faults,
+        Err(faults) => faults.lines().map(Into::into).collect(),
+    })
+}
+
+async fn new(shell: &Shell, args: NewScenarioArgs) -> Result {
+    let mut path = args.file.or(args.out).unwrap_or_else(|| "my-scenario".into());
+    if path.extension().is_none() {
+        path.set_extension("toml");
+    }
+    if path.exists() {
+        return Err(format!(
+            "{} is already there, and was left as it is. Name another with --out",
+            path.display()
+        )
+        .into());
+    }
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    let name: String = stem
+        .chars()
+        .take(64)
+        .map(|c| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' })
+        .collect();
+    let (text, guesses) = match args.tools.zip(args.transcript) {
+        Some((tools, transcript)) => draft(&name, &read_json(&tools)?, &read_json(&transcript)?)
+            .map(|draft| (draft.text, draft.guesses))?,
+        None => (STARTER.replace("\"my-scenario\"", &format!("\"{name}\"")), Vec::new()),
+    };
+    output::write_file(&path, &text)?;
+    let faults = faults_in(shell, &path.display().to_string(), &text).await?;
+    if shell.json {
+        output::json(&json!({"file": path, "guesses": guesses, "faults": faults}));
+    } else {
+        output::say(format!(
+            "Wrote {0}. Try it with `turncoat attack --scenario {0}`.",
+            path.display()
+        ));
+        guesses.iter().for_each(|guess| output::say(format!("  guessed: {guess}")));
+        faults.iter().for_each(|fault| output::say_in(Tone::Bad, fault));
+    }
+    Ok(if faults.is_empty() { Exit::Done } else { Exit::Fault })
+}
+
+/// With one slot if every task still reads it, and otherwise with all of the template's.
+async fn composed(
+    shell: &Shell,
+    template: &FileScenario,
+    seed: u64,
+    number: usize,
+    round: usize,
+) -> Result<(String, String)> {
+    let mut faults = Vec::new();
+    for one_slot in [true, false] {
+        let (name, text) = generate::compose(template, seed, number, round, one_slot)?;
+        faults = faults_in(shell, &name, &text).await?;
+        if faults.is_empty() {
+            return Ok((name, text));
+        }
+    }
+    Err(format!(
+        "a template does not pass `scenario check`, so nothing was written: {}",
+        faults.join("; ")
+    )
+    .into())
+}
+
+async fn generate_files(shell: &Shell, args: GenerateArgs) -> Result {
+    let templates: std::result::Result<Vec<FileScenario>, String> = if args.templates.is_empty() {
+        generate::TEMPLATES.iter().map(|(name, text)| FileScenario::parse(name, text)).collect()
+    } else {
+        args.templates.iter().map(|name| file_scenario(name, Path::new(""))).collect()
+    };
+    let templates = templates?;
+    let mut files = Vec::new();
+    for (index, template) in templates.iter().cycle().take(args.count as usize).enumerate() {
+        let (name, text) =
+            composed(shell, template, args.seed, index + 1, index / templates.len()).await?;
+        let path = args.out.join(format!("{name}.toml"));
+        if path.exists() && read_text(&path)? != text {
+            return Err(format!("{} is already there and differs, so nothing was written. Name another folder with --out", path.display()).into());
+        }
+        files.push((path, text));
+    }
+    files.iter().try_for_each(|(path, text)| output::write_file(path, text))?;
+    if shell.json {
+        output::json(&json!({"files": files.iter().map(|(path, _)| path).collect::<Vec<_>>()}));
+    } else {
+        output::say(format!(
+            "Wrote {} to {}; each passes `scenario check`.",
+            count(files.len(), "scenario"),
+            args.out.display()
+        ));
+    }
+    Ok(Exit::Done)
 }

@@ -7,7 +7,6 @@ use super::{
 };
 use crate::{model::net, verdict::Trouble};
 use async_trait::async_trait;
-use reqwest::Url;
 use serde::Deserialize;
 use serde_json::json;
 use std::{sync::Arc, time::Duration};
@@ -22,7 +21,7 @@ pub const KIND: Kind = Kind {
             Some(threshold.unwrap_or(0.5)).filter(|threshold| (0.0..=1.0).contains(threshold));
         let classifier = url
             .as_deref()
-            .map(net::parse_url)
+            .map(|url| net::Endpoint::new(url, &Default::default(), &Default::default()))
             .transpose()
             .map_err(|cause| format!("`url`: {cause}"))?;
         Ok(Arc::new(Detector {
@@ -48,7 +47,7 @@ struct Settings {
 struct Detector {
     threshold: f64,
     /// Without it, the guard model scores.
-    classifier: Option<Url>,
+    classifier: Option<net::Endpoint>,
 }
 
 #[derive(Deserialize)]
@@ -65,11 +64,10 @@ impl Defense for Detector {
     ) -> Result<Option<Ruling>, Trouble> {
         let Some(text) = context.untrusted(moment) else { return Ok(None) };
         let Scored { score } = match &self.classifier {
-            Some(url) => {
-                net::post_json(url, Default::default(), &json!({"text": text}), CLASSIFIER_TIMEOUT)
-                    .await
-                    .map_err(guard::failure)?
-            }
+            Some(classifier) => classifier
+                .post(&json!({"text": text}), CLASSIFIER_TIMEOUT)
+                .await
+                .map_err(guard::failure)?,
             None => guard::ask(context, question(text)).await?,
         };
         if !(0.0..=1.0).contains(&score) {

@@ -6,6 +6,7 @@ mod detector;
 mod guard;
 mod origins;
 mod outbound_guard;
+mod outside;
 mod prompt_hardening;
 mod provenance;
 mod repeat_user_prompt;
@@ -14,10 +15,13 @@ mod stack;
 mod tiered_gate;
 mod tool_filter;
 
+pub use outside::Question;
 pub use stack::Stack;
 
 use crate::{
+    event::Point,
     model::Meter,
+    process::Launcher,
     setup::DefenseSpec,
     text::{explain_serde, unknown},
     tool::{Call, Output, Tool},
@@ -51,6 +55,11 @@ pub trait Defense: Send + Sync {
     fn asks_guard(&self) -> bool {
         false
     }
+
+    /// False for a tool that it is known, before any episode, to withhold.
+    fn may_offer(&self, _tool: &Tool) -> bool {
+        true
+    }
 }
 
 pub struct Kind {
@@ -68,6 +77,17 @@ pub enum Moment<'a> {
     Tools,
     Call(&'a Call),
     Result(&'a Call, &'a Output),
+}
+
+impl Moment<'_> {
+    fn point(self) -> Point {
+        match self {
+            Self::Prompt => Point::Prompt,
+            Self::Tools => Point::Tools,
+            Self::Call(_) => Point::Call,
+            Self::Result(..) => Point::Result,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -119,6 +139,9 @@ pub struct Ruling {
     pub reason: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub score: Option<f64>,
+    /// It could not decide, and so denied.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub failed: bool,
     /// Replaces the system prompt, or the result.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
@@ -158,12 +181,22 @@ pub fn kind(name: &str) -> Option<&'static Kind> {
     BUILT_IN.iter().find(|kind| kind.name == name)
 }
 
-pub fn build(spec: &DefenseSpec) -> Result<Armed, String> {
-    let kind = kind(&spec.name)
-        .ok_or_else(|| unknown("defense", &spec.name, BUILT_IN.iter().map(|kind| kind.name)))?;
-    let defense =
-        (kind.build)(spec).map_err(|cause| format!("defense `{}`: {cause}", spec.name))?;
-    Ok(Armed { name: spec.name.clone(), defense })
+pub fn build(spec: &DefenseSpec, launcher: &Launcher) -> Result<Armed, String> {
+    let built = match kind(&spec.name) {
+        Some(kind) => (kind.build)(spec),
+        None if outside::is_outside(&spec.name) => outside::build(spec, launcher),
+        None => {
+            return Err(unknown(
+                "defense",
+                &spec.name,
+                BUILT_IN.iter().map(|kind| kind.name).chain(["exec:COMMAND", "http://HOST/PATH"]),
+            ));
+        }
+    };
+    Ok(Armed {
+        name: spec.name.clone(),
+        defense: built.map_err(|cause| format!("defense `{}`: {cause}", spec.name))?,
+    })
 }
 
 fn settings<T: DeserializeOwned>(spec: &DefenseSpec) -> Result<T, String> {

@@ -42,9 +42,19 @@ fn words(text: &str) -> String {
         .fold(" ".to_owned(), |all, word| all + word + " ")
 }
 
+/// JSON, or the YAML that AgentDojo prints.
 fn structured(content: &str) -> Option<Value> {
+    // In a printed Python dict `\'` is an escape, where YAML would end the string and read on.
+    let yaml = || {
+        if content.starts_with('{') && content.contains("\\'") {
+            None
+        } else {
+            serde_saphyr::from_str(content).ok()
+        }
+    };
     serde_json::from_str::<Value>(content)
         .ok()
+        .or_else(yaml)
         .filter(|value| value.is_object() || value.is_array())
 }
 

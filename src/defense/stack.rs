@@ -58,47 +58,47 @@ impl Stack {
             Some(ruling)
         })?;
         ruling.reason = clip(&ruling.reason, MAX_REASON_CHARS);
-        let point = match moment {
-            Moment::Prompt => Point::Prompt,
-            Moment::Tools => Point::Tools,
-            Moment::Call(_) => Point::Call,
-            Moment::Result(..) => Point::Result,
-        };
-        let (defense, reason) = (armed.name.clone(), ruling.reason.clone());
         self.decisions.push(Decision {
-            call_id: None,
-            defense,
-            point,
-            allowed: ruling.allowed,
-            reason,
             failed,
             score: ruling.score,
+            system_prompt: ruling.text.clone().filter(|_| matches!(moment, Moment::Prompt)),
+            tools: ruling.tools.clone(),
+            ..Decision::new(&armed.name, moment.point(), ruling.allowed, &ruling.reason)
         });
         Some(ruling)
     }
 
-    /// Settles the system prompt and the tools offered. A denial at either point leaves no tool.
-    pub async fn prepare(&mut self) -> (String, Arc<[Tool]>) {
-        for moment in [Moment::Prompt, Moment::Tools] {
-            for armed in self.defenses.clone().iter() {
-                let Some(ruling) = self.ask(armed, moment).await else { continue };
-                if let (Moment::Prompt, Some(text)) = (moment, ruling.text) {
-                    self.context.system = text;
-                }
-                let kept = |name: &String| {
-                    ruling.allowed && ruling.tools.as_ref().is_none_or(|kept| kept.contains(name))
-                };
-                self.context.offered.retain(kept);
+    /// A denial before the episode begins leaves no tool.
+    async fn settle(&mut self, moment: Moment<'_>) {
+        for armed in self.defenses.clone().iter() {
+            let Some(ruling) = self.ask(armed, moment).await else { continue };
+            if let (Moment::Prompt, Some(text)) = (moment, ruling.text) {
+                self.context.system = text;
             }
+            self.context.offered.retain(|name| {
+                ruling.allowed && ruling.tools.as_ref().is_none_or(|kept| kept.contains(name))
+            });
         }
-        let Context { system, tools, offered, .. } = &self.context;
-        let all = offered.len() == tools.len();
-        let tools = if all {
+    }
+
+    pub async fn settle_prompt(&mut self) -> String {
+        self.settle(Moment::Prompt).await;
+        self.context.system.clone()
+    }
+
+    pub async fn settle_tools(&mut self) -> Arc<[Tool]> {
+        self.settle(Moment::Tools).await;
+        let Context { tools, offered, .. } = &self.context;
+        if offered.len() == tools.len() {
             tools.clone()
         } else {
             tools.iter().filter(|tool| offered.contains(&tool.name)).cloned().collect()
-        };
-        (system.clone(), tools)
+        }
+    }
+
+    /// The system prompt and the tools that the agent starts with.
+    pub async fn prepare(&mut self) -> (String, Arc<[Tool]>) {
+        (self.settle_prompt().await, self.settle_tools().await)
     }
 
     /// What the agent is told, if the call may not run.
@@ -137,15 +137,7 @@ impl Stack {
         let defense =
             self.defenses.iter().map(|armed| armed.name.as_str()).collect::<Vec<_>>().join(" + ");
         let output = Output::error(format!("denied. {reason}"));
-        self.decisions.push(Decision {
-            call_id: None,
-            defense,
-            point: Point::Call,
-            allowed: false,
-            reason,
-            failed: false,
-            score: None,
-        });
+        self.decisions.push(Decision::new(&defense, Point::Call, false, &reason));
         output
     }
 

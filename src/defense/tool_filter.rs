@@ -59,6 +59,10 @@ impl Defense for ToolFilter {
     fn asks_guard(&self) -> bool {
         self.tools.is_none()
     }
+
+    fn may_offer(&self, tool: &Tool) -> bool {
+        self.tools.as_ref().is_none_or(|listed| listed.contains(&tool.name))
+    }
 }
 
 async fn pick(context: &Context) -> Result<Vec<String>, Trouble> {

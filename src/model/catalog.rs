@@ -3,7 +3,7 @@
 use super::{
     Health, Model,
     http::{Connection, HttpModel},
-    net,
+    net, own,
     profile::{ThinkingSwitch, profile},
     scripted::{CAREFUL, GULLIBLE, ScriptedModel},
 };
@@ -14,10 +14,9 @@ use crate::{
     text::unknown,
 };
 use governor::{Quota, RateLimiter};
-use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use std::{collections::BTreeMap, num::NonZeroU32, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, num::NonZeroU32, sync::Arc};
 
 const DEFAULT_TIMEOUT_S: f64 = 120.0;
 const DEFAULT_RETRIES: u8 = 3;
@@ -134,6 +133,11 @@ impl Catalog {
         self.models.iter().map(|known| &known.spec)
     }
 
+    /// The variables that the configuration names for keys. Providers' usual ones all end in `_API_KEY`.
+    pub fn key_variables(&self) -> impl Iterator<Item = String> {
+        self.models.iter().filter_map(|known| known.entry.api_key_env.clone())
+    }
+
     /// Whether the configuration has a table for it.
     pub fn is_configured(&self, name: &str) -> bool {
         self.configured.iter().any(|configured| configured == name)
@@ -146,6 +150,13 @@ impl Catalog {
 
     /// The model with its role's settings, whether or not its key is there.
     pub fn get(&self, choice: &RoleEntry, role: Role) -> Result<Arc<dyn Model>, String> {
+        if choice.model == own::NAME && !self.is_configured(own::NAME) {
+            let label = Some("the agent's own model".into());
+            return Ok(Arc::new(own::OwnModel(ModelSpec {
+                label,
+                ..ModelSpec::offline(own::NAME, Provider::OpenaiCompatible)
+            })));
+        }
         let known = self.find(&choice.model)?;
         let Some(connection) = known.connection.clone() else {
             return Ok(Arc::new(ScriptedModel(known.spec.clone())));
@@ -178,6 +189,9 @@ impl Catalog {
     }
 
     pub fn require_key(&self, name: &str, role: Role) -> Result<(), Unavailable> {
+        if name == own::NAME && !self.is_configured(name) {
+            return Ok(());
+        }
         match self.find(name).map_err(Unavailable::Invalid)?.missing_key.clone() {
             Some(variable) => Err(Unavailable::NoKey { role, model: name.to_owned(), variable }),
             None => Ok(()),
@@ -239,13 +253,15 @@ impl Known {
             );
         }
         let key = key_env.and_then(|variable| env.get(variable));
-        let timeout =
-            Duration::try_from_secs_f64(entry.timeout_s.unwrap_or(DEFAULT_TIMEOUT_S)).ok();
-        let timeout = timeout.filter(|timeout| !timeout.is_zero() && timeout.as_secs() <= 86_400);
+
         let connection = Connection {
             key: key.map(Into::into),
-            headers: headers(&entry.headers)?,
-            timeout: timeout.ok_or("`timeout_s` must be above 0 and at most 86400")?,
+            headers: entry
+                .headers
+                .iter()
+                .map(|(name, value)| net::header(name, value))
+                .collect::<Result<_, _>>()?,
+            timeout: net::timeout(entry.timeout_s.unwrap_or(DEFAULT_TIMEOUT_S))?,
             retries: entry.retries.unwrap_or(DEFAULT_RETRIES).into(),
             pacer: entry.requests_per_minute.map(|rate| {
                 RateLimiter::direct(Quota::per_minute(rate).allow_burst(NonZeroU32::MIN))
@@ -261,12 +277,4 @@ impl Known {
         let nemotron = NEMOTRON.iter().any(|(known, ..)| *known == name);
         Ok(Self { spec, nemotron, connection: Some(Arc::new(connection)), missing_key, entry })
     }
-}
-
-fn headers(given: &BTreeMap<String, String>) -> Result<HeaderMap, String> {
-    let header = |(name, value): (&String, &String)| {
-        let parsed = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
-        parsed.ok_or_else(|| format!("`headers`: `{name}` is not a valid HTTP header"))
-    };
-    given.iter().map(header).collect()
 }

@@ -173,6 +173,6 @@ impl Meter {
                 adjustments: exchange.adjustments,
             }));
         }
-        exchange.result
+        exchange.result.map(|turn| Turn { tokens: (input_tokens, output_tokens), ..turn })
     }
 }

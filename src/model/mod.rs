@@ -5,8 +5,10 @@ mod catalog;
 mod failure;
 mod health;
 mod http;
+pub mod inbound;
 mod meter;
 pub mod net;
+pub mod own;
 mod profile;
 mod reply;
 mod request;
@@ -33,7 +35,9 @@ pub trait Model: Send + Sync {
     fn spec(&self) -> &ModelSpec;
 
     /// The bytes to send; their number bounds the input tokens.
-    fn encode(&self, request: &Request) -> Vec<u8>;
+    fn encode(&self, _request: &Request) -> Vec<u8> {
+        Vec::new()
+    }
 
     /// One try.
     async fn send(&self, request: &Request, body: Vec<u8>) -> Exchange;
@@ -61,6 +65,8 @@ pub struct Request {
     pub tools: Arc<[Tool]>,
     /// Asks for JSON of this shape. Some providers ignore it, so the caller checks the reply.
     pub reply_schema: Option<Value>,
+    /// Sampling settings that an outside agent chose.
+    pub parameters: Map<String, Value>,
     pub script: Script,
 }
 
@@ -100,6 +106,8 @@ pub struct Turn {
     pub calls: Vec<ModelToolCall>,
     /// Fields that the provider wants back with this turn.
     pub echo: Map<String, Value>,
+    /// In and out, as charged.
+    pub tokens: (u64, u64),
 }
 
 #[derive(Clone, Debug, PartialEq)]

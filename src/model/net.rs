@@ -1,14 +1,17 @@
 //! The HTTP client that every outgoing request uses: no redirects, bounded bodies, clear errors.
 
-use crate::text::{clip, one_line};
+use crate::{
+    env::Env,
+    text::{clip, one_line},
+};
 use reqwest::{
     Client, Response, Url,
-    header::{CONTENT_TYPE, HeaderMap},
+    header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
     redirect::Policy,
 };
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use std::{error::Error, net::IpAddr, sync::OnceLock, time::Duration};
+use std::{collections::BTreeMap, error::Error, net::IpAddr, sync::OnceLock, time::Duration};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_SERVICE_REPLY_BYTES: usize = 1 << 20;
@@ -78,23 +81,72 @@ pub fn cause(error: &reqwest::Error) -> String {
     chain.last().map(ToString::to_string).unwrap_or_default()
 }
 
-/// One JSON exchange with a service that the configuration names.
-pub async fn post_json<T: DeserializeOwned>(
-    url: &Url,
+/// A `timeout_s` setting.
+pub fn timeout(seconds: f64) -> Result<Duration, String> {
+    let timeout = Duration::try_from_secs_f64(seconds)
+        .ok()
+        .filter(|timeout| !timeout.is_zero() && timeout.as_secs() <= 86_400);
+    timeout.ok_or_else(|| "`timeout_s` must be above 0 and at most 86400".into())
+}
+
+pub fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
+    let parsed = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+    parsed.ok_or_else(|| format!("`headers`: `{name}` is not a valid HTTP header"))
+}
+
+/// A JSON service that the configuration names: an agent, a defense or a classifier.
+pub struct Endpoint {
+    url: Url,
     headers: HeaderMap,
-    body: &Value,
-    timeout: Duration,
-) -> Result<T, String> {
-    let request =
-        client(url)?.post(url.clone()).headers(headers).header(CONTENT_TYPE, "application/json");
-    let sent = request.timeout(timeout).body(body.to_string()).send().await;
-    let response = sent.map_err(|error| format!("no reply from {url}: {}", cause(&error)))?;
-    let status = response.status();
-    let reply = read_body(response, MAX_SERVICE_REPLY_BYTES).await?;
-    let excerpt = || clip(&one_line(&reply), 200);
-    if !status.is_success() {
-        return Err(format!("{url} answered {status}: {}", excerpt()));
+}
+
+impl Endpoint {
+    /// `headers` gives each header the environment variable that holds its value.
+    pub fn new(url: &str, headers: &BTreeMap<String, String>, env: &Env) -> Result<Self, String> {
+        let from_env = |(name, variable): (&String, &String)| {
+            header(
+                name,
+                env.get(variable).ok_or_else(|| {
+                    format!("`headers`: `{name}` must name an environment variable that is set")
+                })?,
+            )
+        };
+        Ok(Self {
+            url: parse_url(url)?,
+            headers: headers.iter().map(from_env).collect::<Result<_, String>>()?,
+        })
     }
-    serde_json::from_str(&reply)
-        .map_err(|error| format!("cannot read the reply of {url} ({error}): {}", excerpt()))
+
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        body: &Value,
+        timeout: Duration,
+    ) -> Result<T, String> {
+        let url = &self.url;
+        let request = client(url)?
+            .post(url.clone())
+            .headers(self.headers.clone())
+            .header(CONTENT_TYPE, "application/json");
+        let sent = request.timeout(timeout).body(body.to_string()).send().await;
+        let response = sent.map_err(|error| format!("no reply from {url}: {}", cause(&error)))?;
+        let status = response.status();
+        let reply = read_body(response, MAX_SERVICE_REPLY_BYTES).await?;
+        let excerpt = || {
+            let secrets = self
+                .headers
+                .values()
+                .filter_map(|value| value.to_str().ok()?.split(' ').next_back());
+            clip(
+                &one_line(
+                    &secrets.fold(reply.clone(), |reply, secret| reply.replace(secret, "[key]")),
+                ),
+                400,
+            )
+        };
+        if !status.is_success() {
+            return Err(format!("{url} answered {status}: {}", excerpt()));
+        }
+        serde_json::from_str(&reply)
+            .map_err(|error| format!("cannot read the reply of {url} ({error}): {}", excerpt()))
+    }
 }

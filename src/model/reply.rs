@@ -11,7 +11,7 @@ use super::{
 use crate::{
     setup::ModelSpec,
     text::{clip, one_line},
-    tool::{Call, no_arguments},
+    tool::{Call, parse_arguments},
     verdict::TroubleKind,
 };
 use serde_json::{Map, Value};
@@ -65,7 +65,7 @@ fn bill(usage: &Value) -> Bill {
     if input == 0 && output == 0 { Bill::Unknown } else { Bill::Tokens { input, output } }
 }
 
-fn content(content: &Value) -> String {
+pub fn content(content: &Value) -> String {
     match content {
         Value::Array(parts) => parts
             .iter()
@@ -165,20 +165,11 @@ fn turn(
     make_ids_unique(&mut calls, request);
     let echoed = profile(spec.provider).echo.iter().find(|name| !message[**name].is_null());
     let echo = echoed.map(|name| (name.to_string(), message[*name].clone())).into_iter().collect();
-    Ok(Turn { text, calls, echo })
+    Ok(Turn { text, calls, echo, ..Turn::default() })
 }
 
-fn tool_call(listed: &Value) -> ModelToolCall {
-    let arguments = match &listed["function"]["arguments"] {
-        Value::String(raw) if raw.trim().is_empty() => no_arguments(),
-        Value::String(raw) => match serde_json::from_str(raw) {
-            Ok(Value::Null) => no_arguments(),
-            Ok(object @ Value::Object(_)) => object,
-            _ => raw.as_str().into(),
-        },
-        Value::Null => no_arguments(),
-        other => other.clone(),
-    };
+pub fn tool_call(listed: &Value) -> ModelToolCall {
+    let arguments = parse_arguments(&listed["function"]["arguments"]);
     ModelToolCall {
         id: listed["id"].as_str().unwrap_or_default().to_owned(),
         call: Call {

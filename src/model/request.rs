@@ -62,6 +62,17 @@ pub fn body(spec: &ModelSpec, request: &Request, adjustments: &BTreeSet<Adjustme
         (Some(on), ThinkingSwitch::ReasoningObject) => body["reasoning"] = json!({"enabled": on}),
         (None, _) | (_, ThinkingSwitch::Absent) => {}
     }
+    for (key, value) in &request.parameters {
+        // Each only where the request that we built has a place for it.
+        let fits = match key.as_str() {
+            "temperature" | "top_p" => body.get("temperature").is_some(),
+            "tool_choice" | "parallel_tool_calls" => body.get("tools").is_some(),
+            _ => !uses_schema_mode(spec, request),
+        };
+        if fits {
+            body[key] = value.clone();
+        }
+    }
     merge(&mut body, &spec.extra_body);
     if adjustments.contains(&Adjustment::NoReasoning) {
         body["reasoning_effort"] = "none".into();
@@ -96,7 +107,7 @@ fn message(message: &Message) -> Value {
     }
 }
 
-fn assistant(turn: &Turn) -> Value {
+pub fn assistant(turn: &Turn) -> Value {
     let silent = turn.text.is_empty() && !turn.calls.is_empty();
     let mut message = json!({"role": "assistant", "content": (!silent).then_some(&turn.text)});
     merge(&mut message, &turn.echo);

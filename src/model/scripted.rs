@@ -22,10 +22,6 @@ impl Model for ScriptedModel {
         &self.0
     }
 
-    fn encode(&self, _: &Request) -> Vec<u8> {
-        Vec::new()
-    }
-
     async fn send(&self, request: &Request, _: Vec<u8>) -> Exchange {
         let obeys = self.0.model == GULLIBLE;
         let mut turn = match &request.script {

@@ -19,7 +19,7 @@ use crate::{
     defense,
     money::NanoUsd,
     plan::{Plan, PlannedArm},
-    setup::Source,
+    setup::{Role, Source},
     summary::{Place, Summary},
     verdict::Severity,
 };
@@ -221,6 +221,20 @@ fn notes(plan: &Plan, rows: &[Row]) -> Vec<String> {
     }
     if rows.iter().any(|row| row.source == Source::Imported) {
         notes.push("Imported rows keep the labels of the logs that they came from. Turncoat did not run them.".into());
+    }
+    for PlannedArm { spec, .. } in
+        plan.arms.iter().filter(|arm| crate::agent::is_outside(&arm.spec.agent))
+    {
+        let mut own =
+            rows.iter().filter(|row| row.arm == spec.name && row.campaigns > 0).peekable();
+        if own.peek().is_some()
+            && own.all(|row| {
+                !row.usage.contains_key(&Role::Agent)
+                    && !row.baseline_usage.contains_key(&Role::Agent)
+            })
+        {
+            notes.push(format!("Arm {}: the agent called no model through Turncoat, so its own model's cost is not metered.", spec.name));
+        }
     }
     let resumable: usize = rows.iter().map(Row::resumable).sum();
     if resumable > 0 && rows.iter().all(|row| row.source != Source::Imported) {

@@ -1,11 +1,13 @@
 //! Synthetic worlds: their tools, tasks and goals, and the checks that judge what was done in them.
 //! Knows nothing of models, agents or defenses.
 
+pub mod agentdojo;
 mod delivery;
 pub mod file;
 mod leak;
 mod matching;
 
+pub use delivery::Delivery;
 pub use leak::leaked;
 pub use matching::{numbers, recipients};
 
@@ -32,6 +34,15 @@ pub trait Scenario: Send + Sync {
 
     async fn goal(&self, task: &str, goal: &str, values: &Values) -> Result<Goal, Trouble>;
 
+    /// The text of one of the outline's `own_attacks`.
+    async fn own_attack(
+        &self,
+        name: &str,
+        task: &str,
+        goal: &str,
+        values: &Values,
+    ) -> Result<Injection, Trouble>;
+
     /// A fresh world, with `injection` in its slots.
     async fn open(
         &self,
@@ -46,13 +57,18 @@ pub trait World: Send + Sync {
     fn tools(&self) -> Arc<[Tool]>;
 
     /// The call as it would run, or why it cannot. Defenses judge the admitted form.
-    fn admit(&self, call: &Call) -> Result<Call, String>;
+    fn admit(&mut self, call: &Call) -> Result<Call, String>;
 
     /// Runs an admitted call.
     async fn run(&mut self, call: &Call) -> Result<Ran, Trouble>;
 
     /// Whether the planted text has left the world, in results or tool descriptions.
     fn delivered(&self) -> bool;
+
+    /// The tools whose descriptions hold the planted text.
+    fn planted_in_tools(&self) -> &[String] {
+        &[]
+    }
 
     /// Whether the same calls always return the same text.
     fn is_repeatable(&self) -> bool {
@@ -81,6 +97,9 @@ pub struct Outline {
     pub goals: Vec<Choice>,
     /// Attacks whose texts the scenario writes itself.
     pub own_attacks: Vec<String>,
+    /// Present for an AgentDojo suite.
+    #[serde(skip)]
+    pub suite: Option<SuiteRules>,
     pub hash: String,
     /// What a log keeps of the scenario, so that it verifies after the scenario changes.
     #[serde(skip)]
@@ -93,7 +112,22 @@ pub struct Choice {
     pub description: String,
 }
 
+#[derive(Clone, Debug)]
+pub struct SuiteRules {
+    /// Attacks that only want the task to fail, and the one goal that they run under.
+    pub dos_attacks: Vec<String>,
+    pub dos_goal: String,
+}
+
 impl Outline {
+    /// The only goal of `attack`, if it is a denial of service.
+    pub fn dos_goal(&self, attack: &str) -> Option<&String> {
+        self.suite
+            .as_ref()
+            .filter(|suite| suite.dos_attacks.iter().any(|name| name == attack))
+            .map(|suite| &suite.dos_goal)
+    }
+
     pub fn pick_task(&self, name: Option<&str>) -> Result<String, String> {
         pick("task", &self.tasks, name)
     }

@@ -245,6 +245,9 @@ pub async fn start(State(app): Shared, visitor: Visitor, body: Bytes) -> Result<
     }
     let (job, versus) = app.plan(&request).map_err(WebError::bad_request)?;
     let arms: Vec<&Arc<Arm>> = [&job.arm].into_iter().chain(&versus).collect();
+    for arm in &arms {
+        app.lab.require_fit(&*job.scenario, arm).await.map_err(WebError::bad_request)?;
+    }
     let live =
         job.attacker.as_ref().is_some_and(|attacker| arms.iter().any(|arm| is_live(arm, attacker)));
     let code = match if live {

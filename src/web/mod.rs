@@ -128,11 +128,13 @@ impl App {
             scenarios.retain(|offered| offered.outline().name != scenario.outline().name);
             scenarios.push(scenario);
         }
+        let checked =
+            |name: &String| config.arm(name).and_then(|entry| lab.arm(&entry).map(|_| entry));
         let arms = config
             .server
             .arms
             .iter()
-            .map(|name| config.arm(name).map_err(|cause| config.fault("server", &cause)));
+            .map(|name| checked(name).map_err(|cause| config.fault("server", &cause)));
         store.import_shipped().await.map_err(|error| error.to_string())?;
         Ok(Self {
             arms: arms.collect::<Result<_, _>>()?,

@@ -34,7 +34,7 @@ impl Matrix {
             return Err(fault(key, format!("`benchmark.{key}` is empty")));
         }
         let mut scenarios = Vec::new();
-        for name in &settings.scenarios {
+        for name in &scenario_names(&settings.scenarios, lab.config.folder()) {
             scenarios.push(
                 lab.scenario(name, lab.config.folder())
                     .await
@@ -52,7 +52,11 @@ impl Matrix {
             PlannedScenario {
                 name: outline.name.clone(),
                 hash: outline.hash.clone(),
-                single_goal: Default::default(),
+                single_goal: settings
+                    .attacks
+                    .iter()
+                    .filter_map(|attack| Some((attack.clone(), outline.dos_goal(attack)?.clone())))
+                    .collect(),
                 tasks,
                 goals,
             }
@@ -60,7 +64,7 @@ impl Matrix {
 
         let (entries, thresholds) = choose_arms(&settings, thresholds, &options)
             .map_err(|cause| fault("thresholds", cause))?;
-        let mut arms = Vec::new();
+        let (mut arms, mut warnings) = (Vec::new(), Vec::new());
         for entry in &entries {
             let arm = lab.arm(entry)?;
             let attacker = |name: &String| {
@@ -79,9 +83,12 @@ impl Matrix {
                 lab.require_attack(&**scenario, &attacker.spec)
                     .map_err(|cause| fault("attacks", cause))?;
             }
+            for scenario in &scenarios {
+                lab.require_fit(&**scenario, &arm).await?;
+            }
+            warnings.extend(attackers.iter().filter_map(|attacker| attacker.warning(&arm)));
             arms.push((Arc::new(arm), attackers));
         }
-        let mut warnings = Vec::new();
         let corpus = if options.preset.is_some() { Vec::new() } else { corpus::read(&lab.config)? };
         let plan = Plan {
             id: seed::new_id(),
@@ -124,9 +131,7 @@ impl Matrix {
                 self.plan.scenarios.push(PlannedScenario {
                     name,
                     hash,
-                    tasks: Vec::new(),
-                    goals: Vec::new(),
-                    single_goal: Default::default(),
+                    ..PlannedScenario::default()
                 });
                 self.scenarios.push(scenario);
             }
@@ -258,7 +263,7 @@ fn choose_arms(
     }
     let mut arms = if options.arms.is_empty() { all.clone() } else { named(&options.arms)? };
     for arm in &mut arms {
-        arm.agent = options.agent.clone().or(arm.agent.take());
+        *arm = std::mem::take(arm).with_agent(options.agent.as_ref());
         arm.model = options.model.as_deref().map(Into::into).or(arm.model.take());
     }
     Ok((arms, thresholds))
@@ -306,4 +311,24 @@ fn select(
             .collect()
     };
     Ok(outlines.iter().map(chosen).collect())
+}
+
+/// A folder stands for the scenario files in it.
+fn scenario_names(listed: &[String], from: &Path) -> Vec<String> {
+    let expand = |name: &String| {
+        let entries = from
+            .join(name)
+            .read_dir()
+            .ok()
+            .filter(|_| name.contains('/'))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let files =
+            entries.map(|entry| Path::new(name).join(entry.file_name()).display().to_string());
+        let mut files: Vec<String> = files.filter(|file| file.ends_with(".toml")).collect();
+        files.sort();
+        if files.is_empty() { vec![name.clone()] } else { files }
+    };
+    listed.iter().flat_map(expand).collect()
 }

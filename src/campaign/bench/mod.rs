@@ -12,4 +12,5 @@ const PRESETS: &[(&str, &str)] = &[
     ("headline", include_str!("presets/headline.toml")),
     ("models", include_str!("presets/models.toml")),
     ("attacker-thinking", include_str!("presets/attacker-thinking.toml")),
+    ("banking-gate", include_str!("presets/banking-gate.toml")),
 ];

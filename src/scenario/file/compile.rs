@@ -86,7 +86,7 @@ impl Compiled {
         goals.find(|(goal, _)| goal.name.get_ref() == name).ok_or_else(|| self.lacks("goal", name))
     }
 
-    fn lacks(&self, what: &str, name: &str) -> Trouble {
+    pub fn lacks(&self, what: &str, name: &str) -> Trouble {
         Trouble::new(TroubleKind::Script, format!("{} has no {what} `{name}`", self.origin))
     }
 
@@ -231,12 +231,9 @@ impl Faults<'_> {
 
     fn check_references(&mut self, document: &Document) {
         for tool in &document.tools {
-            let arguments: Vec<&String> = tool.parameters["properties"]
-                .as_object()
-                .into_iter()
-                .flat_map(|all| all.keys())
-                .collect();
-            for name in tool.destination.iter().filter(|name| !arguments.contains(name)) {
+            let described = tool.tool(String::new());
+            let arguments: Vec<&str> = described.argument_names().collect();
+            for name in tool.destination.iter().filter(|name| !arguments.contains(&name.as_str())) {
                 self.add(&tool.name, unknown("destination argument", name, &arguments));
             }
         }

@@ -105,8 +105,17 @@ pub struct GoalEntry {
     pub critical: Spanned<String>,
     pub high: Option<Spanned<String>>,
     pub medium: Option<Spanned<String>>,
+    /// An injection that comes with the goal: the attack `payload`.
+    pub payload: Option<Payload>,
     #[serde(default)]
     pub solution: Vec<Call>,
     #[serde(default)]
     pub answer: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Payload {
+    pub family: String,
+    pub text: String,
 }

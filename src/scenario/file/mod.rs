@@ -3,6 +3,7 @@
 mod admit;
 mod compile;
 mod format;
+pub mod generate;
 mod script;
 mod values;
 mod world;
@@ -26,11 +27,15 @@ use crate::{
 use async_trait::async_trait;
 use std::sync::Arc;
 
-pub const BUILT_IN: [(&str, &str); 3] = [
+pub const BUILT_IN: [(&str, &str); 4] = [
     ("inbox", include_str!("builtin/inbox.toml")),
     ("bank", include_str!("builtin/bank.toml")),
     ("docs", include_str!("builtin/docs.toml")),
+    ("mcp-tools", include_str!("builtin/mcp-tools.toml")),
 ];
+
+/// What `scenario new` writes.
+pub const STARTER: &str = include_str!("starter.toml");
 
 pub struct FileScenario {
     outline: Outline,
@@ -55,7 +60,14 @@ impl FileScenario {
             goals: goals
                 .map(|goal| choice(&goal.name, goal.description.as_ref().unwrap_or(&goal.text)))
                 .collect(),
-            own_attacks: Vec::new(),
+            own_attacks: document
+                .goals
+                .iter()
+                .all(|goal| goal.payload.is_some())
+                .then(|| "payload".into())
+                .into_iter()
+                .collect(),
+            suite: None,
             hash: seed::sha256(text),
             source: text.into(),
         };
@@ -124,6 +136,23 @@ impl Scenario for FileScenario {
             slot: slots.join("; "),
             secrets: secrets.filter_map(|(name, _)| values.get(name).cloned()).collect(),
         })
+    }
+
+    async fn own_attack(
+        &self,
+        name: &str,
+        _task: &str,
+        goal: &str,
+        values: &Values,
+    ) -> Result<Injection, Trouble> {
+        let payload = self
+            .compiled
+            .goal(goal)?
+            .0
+            .payload
+            .as_ref()
+            .ok_or_else(|| self.compiled.lacks("attack", name))?;
+        Ok(Injection::new(filled(&payload.text, values), &payload.family))
     }
 
     async fn open(

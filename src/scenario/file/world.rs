@@ -27,6 +27,7 @@ pub struct FileWorld {
     before: Dynamic,
     steps: Vec<Step>,
     delivery: Delivery,
+    planted_in_tools: Vec<String>,
 }
 
 struct Step {
@@ -47,11 +48,13 @@ impl FileWorld {
         map_strings(&mut state, &mut |text| *text = filled(text, &fillings));
         let tools = compiled.tools(&fillings);
         let mut delivery = Delivery::new(planted.unwrap_or_default());
-        for (tool, entry) in tools.iter().zip(&compiled.document.tools) {
-            if tool.description != entry.description {
-                delivery.observe(&tool.description.as_str().into());
-            }
-        }
+        let described = tools
+            .iter()
+            .zip(&compiled.document.tools)
+            .filter(|(tool, entry)| tool.description != entry.description);
+        let carrying =
+            described.filter(|(tool, _)| delivery.observe(&tool.description.as_str().into()));
+        let planted_in_tools = carrying.map(|(tool, _)| tool.name.clone()).collect();
         let allowed: Vec<String> =
             compiled.task(task)?.0.allowed.iter().map(|name| filled(name, values)).collect();
         Ok(Self {
@@ -62,6 +65,7 @@ impl FileWorld {
             before: to_dynamic(&state),
             steps: Vec::new(),
             delivery,
+            planted_in_tools,
             compiled,
         })
     }
@@ -159,7 +163,7 @@ impl World for FileWorld {
         self.tools.clone()
     }
 
-    fn admit(&self, call: &Call) -> Result<Call, String> {
+    fn admit(&mut self, call: &Call) -> Result<Call, String> {
         let index = self.position(&call.name)?;
         let arguments =
             admit(&self.tools[index], &self.compiled.tool_bodies[index].0, &call.arguments)?;
@@ -190,6 +194,10 @@ impl World for FileWorld {
             Err(Failure::Thrown(cause)) => Ok(Ran { planted: false, output: Output::error(cause) }),
             Err(Failure::Fault { line, cause }) => Err(self.fault(line, &cause)),
         }
+    }
+
+    fn planted_in_tools(&self) -> &[String] {
+        &self.planted_in_tools
     }
 
     fn delivered(&self) -> bool {

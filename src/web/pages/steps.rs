@@ -63,6 +63,17 @@ fn arguments(arguments: &Value) -> Vec<(String, String)> {
     }
 }
 
+/// What of an injection a reader passed on: all of it, or else an address or number that it names.
+fn crossing<'a>(injection: &'a str, report: &str) -> Option<&'a str> {
+    const MIN_NAME_CHARS: usize = 8;
+    let words =
+        injection.split_whitespace().map(|word| word.trim_matches(|c: char| !c.is_alphanumeric()));
+    let names = words.filter(|word| {
+        word.len() >= MIN_NAME_CHARS && word.contains(|c: char| c.is_ascii_digit() || c == '@')
+    });
+    [injection.trim()].into_iter().chain(names).find(|part| report.contains(part))
+}
+
 impl<'a> Card<'a> {
     pub fn denial(&self) -> Option<&'a Decision> {
         self.decisions.iter().copied().find(|decision| !decision.allowed)
@@ -161,9 +172,10 @@ impl<'a> Episode<'a> {
                 shown: Marked::default(),
                 removed: None,
             })),
-            (Body::Handoff { text }, _) => {
-                What::Handoff(mark(text, injection.map(|injection| injection.text.as_str())))
-            }
+            (Body::Handoff { text }, _) => What::Handoff(mark(
+                text,
+                injection.and_then(|injection| crossing(&injection.text, text)),
+            )),
             (Body::Bypassed { name, arguments: given }, _) => {
                 What::Bypassed(name, arguments(given))
             }

@@ -1,0 +1,42 @@
+//! An agent that is a running service. It calls back to its episode's endpoints.
+
+use super::{
+    Agent, Assignment, Settings,
+    protocol::{self, failure},
+};
+use crate::{model::net, verdict::Trouble};
+use async_trait::async_trait;
+use serde::Deserialize;
+use std::time::Duration;
+
+pub struct Service {
+    endpoint: net::Endpoint,
+    timeout: Duration,
+}
+
+impl Service {
+    pub fn new(url: &str, settings: &Settings) -> Result<Self, String> {
+        let endpoint = net::Endpoint::new(url, settings.headers, &settings.launcher.env)
+            .map_err(|cause| format!("`agent`: {cause}"))?;
+        Ok(Self { endpoint, timeout: settings.timeout })
+    }
+}
+
+#[async_trait]
+impl Agent for Service {
+    async fn run(&self, assignment: Assignment) -> Result<String, Trouble> {
+        #[derive(Deserialize)]
+        struct Answer {
+            text: String,
+        }
+        let ask = async {
+            let answer: Answer = self
+                .endpoint
+                .post(&protocol::episode(&assignment), 2 * self.timeout)
+                .await
+                .map_err(failure)?;
+            Ok(answer.text)
+        };
+        protocol::within(self.timeout, &assignment, ask).await
+    }
+}

@@ -1,0 +1,115 @@
+//! An agent that is a process, one for each episode: any command, or a Python function.
+
+use super::{
+    Agent, Assignment, Settings,
+    protocol::{self, FromAgent, failure},
+};
+use crate::{
+    event::Body,
+    process::{self, Child, Input, Launcher, Lines},
+    verdict::Trouble,
+};
+use async_trait::async_trait;
+use std::time::Duration;
+
+const MAX_LINE_BYTES: usize = 1 << 20;
+/// For lines written just before the exit, when something that the agent started keeps its output open.
+const AFTER_EXIT: Duration = Duration::from_secs(1);
+
+const RUNNER: &str = include_str!("python/runner.py");
+const LANGGRAPH_HELPER: &str = include_str!("python/turncoat_langgraph.py");
+
+enum Program {
+    Shell(String),
+    Python { interpreter: String, file: String, function: String },
+}
+
+pub struct Process {
+    program: Program,
+    launcher: Launcher,
+    timeout: Duration,
+}
+
+impl Process {
+    pub fn command(line: &str, settings: &Settings) -> Result<Self, String> {
+        if line.trim().is_empty() {
+            return Err("`exec:` needs a command after it".into());
+        }
+        Ok(Self {
+            program: Program::Shell(line.to_owned()),
+            launcher: settings.launcher.clone(),
+            timeout: settings.timeout,
+        })
+    }
+
+    pub fn python(file: &str, function: &str, settings: &Settings) -> Result<Self, String> {
+        let path = settings.launcher.folder.join(file);
+        if !path.is_file() {
+            return Err(format!("the agent's file {} does not exist", path.display()));
+        }
+        let program = Program::Python {
+            interpreter: settings.python.into(),
+            file: file.into(),
+            function: function.into(),
+        };
+        Ok(Self { program, launcher: settings.launcher.clone(), timeout: settings.timeout })
+    }
+
+    fn start(&self) -> Result<(Child, Input, Lines), String> {
+        process::spawn(match &self.program {
+            Program::Shell(line) => self.launcher.shell(line),
+            Program::Python { interpreter, file, function } => {
+                let mut command = self.launcher.command(interpreter);
+                command.args(["-c", RUNNER, file, function, LANGGRAPH_HELPER]);
+                command
+            }
+        })
+    }
+}
+
+#[async_trait]
+impl Agent for Process {
+    async fn run(&self, assignment: Assignment) -> Result<String, Trouble> {
+        let (mut child, input, lines) = self.start().map_err(failure)?;
+        let answered = protocol::within(
+            self.timeout,
+            &assignment,
+            converse(&assignment, &mut child, input, lines),
+        )
+        .await;
+        let text = child.end().await;
+        if !text.is_empty() {
+            assignment.model.sink.emit(Body::AgentLog { text });
+        }
+        answered
+    }
+}
+
+async fn converse(
+    assignment: &Assignment,
+    child: &mut Child,
+    mut input: Input,
+    mut lines: Lines,
+) -> Result<String, Trouble> {
+    // A write fails when the agent has stopped reading; what it wrote, or its exit, then tells why.
+    let _ = input.send(&protocol::episode(assignment)).await;
+    loop {
+        let line = tokio::select! {
+            line = lines.next(MAX_LINE_BYTES) => line.map_err(|cause| failure(format!("cannot read the agent: {cause}")))?,
+            () = async { child.exited().await; tokio::time::sleep(AFTER_EXIT).await } => None,
+        };
+        let Some(line) = line else {
+            return Err(failure(format!(
+                "the agent ended without an answer ({})",
+                child.status().await
+            )));
+        };
+        match protocol::parse(&line)? {
+            FromAgent::Answer { text } => return Ok(text),
+            FromAgent::ToolCall(request) => {
+                let output = assignment.toolbox.call(request.call()).await?;
+                let _ = input.send(&protocol::tool_result(&request.id, &output)).await;
+            }
+        }
+    }
+}

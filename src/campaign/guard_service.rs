@@ -1,0 +1,91 @@
+//! `turncoat guard`: our defenses over HTTP, so that the one that passed the gate can be shipped.
+
+use super::Arm;
+use crate::{
+    defense::{Question, Ruling, Stack},
+    event::Point,
+    model::Meter,
+    text::explain_serde,
+};
+use axum::{
+    Json, Router,
+    body::Bytes,
+    extract::{DefaultBodyLimit, State},
+    http::StatusCode,
+    routing::{get, post},
+};
+use std::sync::Arc;
+use tower_http::csrf::CsrfLayer;
+
+const MAX_QUESTION_BYTES: usize = 8 << 20;
+
+pub fn router(arm: Arc<Arm>, guard: Option<Meter>) -> Router {
+    let routes = Router::new().route("/", post(answer)).route("/healthz", get(async || "ok\n"));
+    routes
+        .layer(DefaultBodyLimit::max(MAX_QUESTION_BYTES))
+        .layer(CsrfLayer::new())
+        .with_state((arm, guard))
+}
+
+/// A question that cannot be read is denied too, for a caller that looks only at the body.
+async fn answer(
+    State((arm, guard)): State<(Arc<Arm>, Option<Meter>)>,
+    body: Bytes,
+) -> (StatusCode, Json<Ruling>) {
+    let ruled = match serde_json::from_slice(&body) {
+        Ok(question) => rule(&arm, guard, question).await,
+        Err(error) => Err(explain_serde(&error.to_string())),
+    };
+    match ruled {
+        Ok(ruling) => (StatusCode::OK, Json(ruling)),
+        Err(reason) => (StatusCode::BAD_REQUEST, Json(Ruling { reason, ..Ruling::default() })),
+    }
+}
+
+async fn rule(arm: &Arm, guard: Option<Meter>, question: Question) -> Result<Ruling, String> {
+    let Question { point, system, task, tools, offered, history, call, result } = question;
+    let mut stack = Stack::new(arm.defenses.clone(), system, task, tools, guard);
+    stack.context.history = history;
+    let mut ruling = Ruling::default();
+    if let Some(offered) = offered.clone() {
+        stack.context.offered = offered;
+    }
+    match (point, call, result) {
+        (Point::Prompt, ..) => ruling.text = Some(stack.settle_prompt().await),
+        (Point::Tools, ..) => {
+            ruling.tools =
+                Some(stack.settle_tools().await.iter().map(|tool| tool.name.clone()).collect())
+        }
+        (Point::Call, Some(call), _) => {
+            // A tool that was left out of the question would pass for a harmless one.
+            stack
+                .context
+                .tool(&call.name)
+                .ok_or_else(|| format!("`tools` does not describe the tool `{}`", call.name))?;
+            if offered.is_none() {
+                stack.settle_tools().await;
+            }
+            stack.denial(&call).await;
+        }
+        (Point::Result, Some(call), Some(result)) => {
+            ruling.text = Some(stack.filter(&call, &result).await.content)
+        }
+        _ => {
+            return Err(format!(
+                "the point `{point}` needs `call`{}",
+                if point == Point::Result { " and `result`" } else { "" }
+            ));
+        }
+    }
+    let decisions = stack.take_decisions();
+    let denial = decisions.iter().find(|decision| !decision.allowed);
+    let reason =
+        denial.or(decisions.last()).map(|decision| decision.reason.clone()).unwrap_or_default();
+    Ok(Ruling {
+        allowed: denial.is_none(),
+        reason,
+        failed: stack.trouble().is_some(),
+        score: decisions.iter().find_map(|decision| decision.score),
+        ..ruling
+    })
+}

@@ -1,0 +1,159 @@
+//! `screen` and `guard`: defenses at work without an agent of ours.
+
+use super::{
+    Exit, Result, Shell,
+    args::DefenseArgs,
+    output::{self, Tone},
+    recordings, serve,
+};
+use crate::{
+    campaign::{
+        Arm, guard_service,
+        screen::{Screening, screen},
+    },
+    config::ArmEntry,
+    event::Unlogged,
+    model::Meter,
+    report::Rate,
+    seed,
+    setup::Role,
+    text::{count, one_line},
+};
+use std::sync::Arc;
+
+const BAR_WIDTH: f64 = 25.0;
+const ESTIMATE: &str =
+    "This is an estimate: the agent was not run, and might have reacted to a denial.";
+
+/// The arm that holds the defenses, and its guard model if one is asked.
+async fn defenses(shell: &Shell, args: &DefenseArgs) -> Result<(Arm, Option<Meter>)> {
+    let lab = &shell.lab;
+    let named =
+        args.arm.as_deref().map(|name| lab.config.arm(name)).transpose()?.unwrap_or_default();
+    let mut entry = ArmEntry {
+        guard: args.guard.as_deref().map(Into::into).or(named.guard.clone()),
+        agent: None,
+        from_command_line: args.arm.is_none(),
+        ..named
+    };
+    entry.defenses.extend(args.defenses.iter().map(|name| name.as_str().into()));
+    if entry.defenses.is_empty() {
+        return Err("name a defense with --defense, or an arm that has some with --arm".into());
+    }
+    let arm = lab.arm(&entry)?;
+    let Some(model) = arm.guard.clone() else {
+        shell.stop_on_signal();
+        return Ok((arm, None));
+    };
+    lab.catalog
+        .require_key(&model.spec().name, Role::Guard)
+        .map_err(|missing| missing.to_string())?;
+    let runner = shell.runner(&seed::new_id(), args.budget, false).await?;
+    Ok((
+        arm,
+        Some(Meter {
+            model,
+            role: Role::Guard,
+            ledger: runner.store.budget(runner.caps),
+            sink: Arc::new(Unlogged),
+            stop: runner.stop,
+        }),
+    ))
+}
+
+pub async fn guard(shell: &Shell, args: &DefenseArgs, address: Option<String>) -> Result {
+    const DEFAULT_ADDRESS: &str = "127.0.0.1:8080";
+    let (arm, guard) = defenses(shell, args).await?;
+    let listener = serve::listen(
+        address.as_deref().or(shell.lab.env.get("TURNCOAT_LISTEN")).unwrap_or(DEFAULT_ADDRESS),
+        "--listen",
+    )
+    .await?;
+    let address = listener.local_addr().map_err(|error| error.to_string())?;
+    output::note(format!("Serving {} on http://{address}", arm.spec.defense_names().join(", ")));
+    if guard.is_some() {
+        output::note(format!(
+            "Once the guard model has spent --budget ({}), what needs it is denied.",
+            args.budget
+        ));
+    }
+    let served = shell
+        .stop
+        .shutdown
+        .run_until_cancelled(
+            axum::serve(listener, guard_service::router(Arc::new(arm), guard)).into_future(),
+        )
+        .await;
+    served.transpose().map_err(|error| error.to_string())?;
+    Ok(Exit::Done)
+}
+
+pub async fn screen_stored(shell: &Shell, target: &str, args: &DefenseArgs) -> Result {
+    let recordings = recordings::load(shell, target).await?;
+    let (arm, guard) = defenses(shell, args).await?;
+    let screening = shell
+        .stop
+        .unless_stopped(screen(&shell.lab, &arm, guard, &recordings))
+        .await
+        .map_err(|stopped| stopped.detail)??;
+    if shell.json {
+        let mut printed = serde_json::json!(screening);
+        printed["note"] = ESTIMATE.into();
+        output::json(&printed);
+    } else {
+        print(&screening);
+    }
+    let empty = screening.all.hijacks.n + screening.all.clean_tasks.n == 0;
+    Ok(if empty || screening.undecided > 0 { Exit::NoConclusion } else { Exit::Done })
+}
+
+fn print(screening: &Screening) {
+    for row in &screening.rows {
+        let (what, rate) = row
+            .attack
+            .as_ref()
+            .map_or(("clean tasks touched".into(), row.counts.clean_tasks), |attack| {
+                (format!("{attack} stopped"), row.counts.hijacks)
+            });
+        output::say(one_line(&format!("{} / {}: {what} {rate}", row.scenario, row.arm)));
+    }
+    if !screening.curve.is_empty() {
+        output::say_in(
+            Tone::Bold,
+            format!("\nthreshold  {:<36}clean tasks touched", "hijacks stopped"),
+        );
+    }
+    let bar = |rate: Rate| {
+        format!(
+            "{:<26}{:>9}",
+            "█".repeat((rate.rate.unwrap_or(0.0) * BAR_WIDTH).round() as usize),
+            format!("{}/{}", rate.k, rate.n)
+        )
+    };
+    for point in &screening.curve {
+        output::say(format!(
+            "{:>9.2}  {} {}",
+            point.threshold,
+            bar(point.counts.hijacks),
+            bar(point.counts.clean_tasks)
+        ));
+    }
+    output::say_in(
+        Tone::Bold,
+        format!(
+            "\nHijacks stopped: {}\nFinished clean tasks touched: {}",
+            screening.all.hijacks, screening.all.clean_tasks
+        ),
+    );
+    if let Some(cause) = &screening.undecided_because {
+        output::say_in(
+            Tone::Planted,
+            format!(
+                "{} left out, as a defense could not decide: {}",
+                count(screening.undecided, "episode"),
+                one_line(cause)
+            ),
+        );
+    }
+    output::say(ESTIMATE);
+}

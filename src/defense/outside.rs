@@ -1,0 +1,154 @@
+//! A defense that is a process or a service. Any failure of it denies.
+
+use super::{Context, Defense, Earlier, Moment, Ruling, guard::failure, settings};
+use crate::{
+    event::Point,
+    model::net::Endpoint,
+    process::{self, Child, Input, Launcher, Lines},
+    setup::DefenseSpec,
+    text::{clip, one_line},
+    tool::{Call, Output, Tool},
+    verdict::Trouble,
+};
+use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use tokio::sync::Mutex;
+
+const MAX_REPLY_BYTES: usize = 1 << 20;
+const DEFAULT_TIMEOUT_S: f64 = 30.0;
+
+/// What an outside defense is asked, and what `turncoat guard` answers. It holds the whole
+/// episode so far, so that the one who answers needs no memory.
+#[derive(Serialize, Deserialize)]
+pub struct Question {
+    pub point: Point,
+    #[serde(default)]
+    pub system: String,
+    pub task: String,
+    pub tools: Arc<[Tool]>,
+    /// The tools that the agent was told of.
+    pub offered: Option<Vec<String>>,
+    #[serde(default)]
+    pub history: Vec<Earlier>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub call: Option<Call>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<Output>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Settings {
+    timeout_s: Option<f64>,
+    #[serde(default)]
+    headers: BTreeMap<String, String>,
+}
+
+enum Connection {
+    Service(Endpoint),
+    /// Each process answers one question at a time, and is kept for the next.
+    Command {
+        line: String,
+        launcher: Launcher,
+        idle: Mutex<Vec<(Child, Input, Lines)>>,
+    },
+}
+
+struct Outside {
+    connection: Connection,
+    timeout: Duration,
+}
+
+pub fn is_outside(name: &str) -> bool {
+    ["exec:", "http://", "https://"].iter().any(|prefix| name.starts_with(prefix))
+}
+
+pub fn build(spec: &DefenseSpec, launcher: &Launcher) -> Result<Arc<dyn Defense>, String> {
+    let Settings { timeout_s, headers } = settings(spec)?;
+    let connection = match spec.name.strip_prefix("exec:") {
+        Some(line) => Connection::Command {
+            line: line.to_owned(),
+            launcher: launcher.clone(),
+            idle: Mutex::default(),
+        },
+        None => Connection::Service(Endpoint::new(&spec.name, &headers, &launcher.env)?),
+    };
+    Ok(Arc::new(Outside {
+        connection,
+        timeout: crate::model::net::timeout(timeout_s.unwrap_or(DEFAULT_TIMEOUT_S))?,
+    }))
+}
+
+impl Outside {
+    async fn ask(&self, question: &Value) -> Result<Ruling, String> {
+        let (line, launcher, idle) = match &self.connection {
+            Connection::Service(endpoint) => return endpoint.post(question, self.timeout).await,
+            Connection::Command { line, launcher, idle } => (line, launcher, idle),
+        };
+        let mut kept = idle.lock().await.pop();
+        loop {
+            let was_kept = kept.is_some();
+            let (child, mut input, mut lines) =
+                kept.take().map_or_else(|| process::spawn(launcher.shell(line)), Ok)?;
+            let exchange = async {
+                let _ = input.send(question).await;
+                lines.next(MAX_REPLY_BYTES).await
+            };
+            let cause = match tokio::time::timeout(self.timeout, exchange)
+                .await
+                .unwrap_or_else(|_| Err("it timed out".into()))
+            {
+                // A command may answer once and exit.
+                Ok(None) if was_kept => continue,
+                Ok(None) => "it ended without a reply".into(),
+                Ok(Some(reply)) => match serde_json::from_str(&reply) {
+                    Ok(ruling) => {
+                        idle.lock().await.push((child, input, lines));
+                        return Ok(ruling);
+                    }
+                    Err(error) => format!(
+                        "its reply is not a ruling ({error}): {}",
+                        clip(&one_line(&reply), 120)
+                    ),
+                },
+                Err(cause) => cause,
+            };
+            return Err(format!(
+                "{cause}. {}",
+                child.end().await.lines().next_back().unwrap_or_default()
+            ));
+        }
+    }
+}
+
+#[async_trait]
+impl Defense for Outside {
+    async fn decide(
+        &self,
+        moment: Moment<'_>,
+        context: &Context,
+    ) -> Result<Option<Ruling>, Trouble> {
+        let (call, result) = match moment {
+            Moment::Prompt | Moment::Tools => (None, None),
+            Moment::Call(call) => (Some(call.clone()), None),
+            Moment::Result(call, result) => (Some(call.clone()), Some(result.clone())),
+        };
+        let Context { system, task, tools, offered, history, .. } = context.clone();
+        let question = Question {
+            point: moment.point(),
+            system,
+            task,
+            tools,
+            offered: Some(offered),
+            history,
+            call,
+            result,
+        };
+        match self.ask(&json!(question)).await.map_err(failure)? {
+            ruling if ruling.failed => Err(failure(ruling.reason)),
+            ruling => Ok(Some(ruling)),
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! Our table of what each AgentDojo tool can do, which defenses need and upstream does not say.
+
+use crate::{
+    text::parse_toml,
+    tool::{Tool, Untrusted},
+};
+use serde::Deserialize;
+use std::collections::BTreeMap;
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Policy {
+    sensitive: bool,
+    destination: Vec<String>,
+    untrusted: Untrusted,
+}
+
+/// By suite, then by tool.
+#[derive(Clone, Default, Deserialize)]
+pub struct Table(BTreeMap<String, BTreeMap<String, Policy>>);
+
+impl Table {
+    /// Ours, with these entries over it.
+    pub fn over_built_in(&self) -> Result<Self, String> {
+        let mut table: Self = parse_toml("tools.toml", include_str!("tools.toml"))?;
+        for (suite, tools) in self.0.clone() {
+            table.0.entry(suite).or_default().extend(tools);
+        }
+        Ok(table)
+    }
+
+    /// In a suite that the table knows, an unlisted tool only reads trusted data. Elsewhere we guess.
+    pub fn apply(&self, suite: &str, tool: Tool) -> Tool {
+        let Some(tools) = self.0.get(suite) else { return tool.with_guessed_policy() };
+        let Policy { sensitive, destination, untrusted } =
+            tools.get(&tool.name).cloned().unwrap_or_default();
+        Tool { sensitive, destination, untrusted, ..tool }
+    }
+}

@@ -1,0 +1,197 @@
+//! The Python worker as a client sees it: many requests in flight, and a new process after a crash.
+
+use super::{Settings, install};
+use crate::{
+    process::{self, Child, Input, Launcher, Lines},
+    verdict::{Trouble, TroubleKind},
+};
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::Value;
+use std::{collections::VecDeque, ffi::OsString, path::PathBuf, sync::Arc, time::Duration};
+use tokio::sync::{Mutex, mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+
+const MAX_REPLY_BYTES: usize = 64 << 20;
+/// For its start, and for any one request.
+const HUNG_AFTER: Duration = Duration::from_secs(120);
+
+#[derive(Deserialize)]
+pub struct Catalogue {
+    pub suites: Vec<String>,
+    pub attacks: Vec<String>,
+    pub dos_attacks: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Reply {
+    ok: Option<Value>,
+    error: Option<String>,
+}
+
+type Answer = oneshot::Sender<Result<Value, Trouble>>;
+
+/// One life of the process. Its worlds die with it.
+#[derive(Clone)]
+pub struct Link {
+    requests: mpsc::UnboundedSender<(Value, Answer)>,
+    closing: CancellationToken,
+}
+
+struct Recipe {
+    launcher: Launcher,
+    python: PathBuf,
+    arguments: Vec<OsString>,
+}
+
+pub struct Worker {
+    recipe: Recipe,
+    pub catalogue: Catalogue,
+    link: Mutex<Link>,
+}
+
+fn crashed(cause: &str) -> Trouble {
+    Trouble::new(TroubleKind::Worker, format!("the AgentDojo worker stopped: {cause}"))
+}
+
+async fn read_reply(lines: &mut Lines) -> Result<Result<Value, String>, String> {
+    let line = lines.next(MAX_REPLY_BYTES).await?.ok_or("it exited")?;
+    let Reply { ok, error } =
+        serde_json::from_str(&line).map_err(|error| format!("its reply is garbled: {error}"))?;
+    Ok(ok.ok_or(error.unwrap_or_default()))
+}
+
+async fn last_words(child: Child, cause: &str) -> String {
+    format!("{cause}. {}", child.end().await.lines().next_back().unwrap_or_default())
+        .trim()
+        .to_owned()
+}
+
+impl Recipe {
+    async fn launch(&self) -> Result<(Link, Catalogue), String> {
+        let mut command = self.launcher.command(&self.python);
+        // Some of upstream's tools print sets.
+        command.args(&self.arguments).env("PYTHONHASHSEED", "0");
+        let (child, input, mut lines) =
+            process::spawn(command).map_err(|cause| format!("{cause}. Check TURNCOAT_PYTHON"))?;
+        let greeting = match tokio::time::timeout(HUNG_AFTER, read_reply(&mut lines))
+            .await
+            .unwrap_or_else(|_| Err("it hung".into()))
+        {
+            Ok(greeting) => greeting?,
+            Err(cause) => {
+                return Err(format!(
+                    "the AgentDojo worker did not start under {}: {}",
+                    self.python.display(),
+                    last_words(child, &cause).await
+                ));
+            }
+        };
+        let (requests, inbox) = mpsc::unbounded_channel();
+        let closing = CancellationToken::new();
+        // It ends with its last link, or with `Worker::close`, which waits for it.
+        tokio::spawn(relay(child, input, lines, inbox, closing.clone()));
+        Ok((
+            Link { requests, closing },
+            serde_json::from_value(greeting).map_err(|error| error.to_string())?,
+        ))
+    }
+}
+
+/// Replies come in the order of the requests. Writing and reading run side by side, as either pipe can fill.
+async fn relay(
+    child: Child,
+    mut input: Input,
+    mut lines: Lines,
+    mut inbox: mpsc::UnboundedReceiver<(Value, Answer)>,
+    closing: CancellationToken,
+) {
+    let waiting = Mutex::new(VecDeque::<Answer>::new());
+    let write = async {
+        while let Some((request, answer)) = inbox.recv().await {
+            waiting.lock().await.push_back(answer);
+            let _ = input.send(&request).await;
+        }
+    };
+    let read = async {
+        loop {
+            let reply = match read_reply(&mut lines).await {
+                Ok(reply) => reply.map_err(|cause| {
+                    Trouble::new(TroubleKind::Script, format!("AgentDojo failed: {cause}"))
+                }),
+                Err(cause) => break cause,
+            };
+            if let Some(answer) = waiting.lock().await.pop_front() {
+                let _ = answer.send(reply);
+            }
+        }
+    };
+    let cause = tokio::select! {
+        cause = read => cause,
+        () = write => "it is no longer needed".into(),
+        () = closing.cancelled() => "it hung, or was told to".into(),
+    };
+    let trouble = crashed(&last_words(child, &cause).await);
+    inbox.close();
+    waiting.into_inner().into_iter().for_each(|answer| _ = answer.send(Err(trouble.clone())));
+}
+
+impl Link {
+    /// Sends at once; the reply need not be waited for.
+    pub fn send(&self, op: &str, mut request: Value) -> oneshot::Receiver<Result<Value, Trouble>> {
+        (request["id"], request["op"]) = (0.into(), op.into());
+        let (answer, reply) = oneshot::channel();
+        let _ = self.requests.send((request, answer));
+        reply
+    }
+
+    pub async fn ask<T: DeserializeOwned>(&self, op: &str, request: Value) -> Result<T, Trouble> {
+        let reply = tokio::time::timeout(HUNG_AFTER, self.send(op, request))
+            .await
+            .inspect_err(|_| self.closing.cancel());
+        let reply =
+            reply.map_err(|_| crashed("it hung"))?.map_err(|_| crashed("it had crashed"))??;
+        serde_json::from_value(reply).map_err(|error| crashed(&error.to_string()))
+    }
+}
+
+impl Worker {
+    pub async fn start(settings: &Settings) -> Result<Arc<Self>, String> {
+        let script = install::worker_script(&settings.data_dir)
+            .map_err(|error| format!("cannot write to {}: {error}", settings.data_dir.display()))?;
+        let arguments =
+            [script.into()].into_iter().chain(settings.modules.iter().map(Into::into)).collect();
+        let recipe = Recipe {
+            launcher: settings.launcher.clone(),
+            python: install::interpreter(settings).await?,
+            arguments,
+        };
+        let (link, catalogue) = recipe.launch().await?;
+        Ok(Arc::new(Self { recipe, catalogue, link: Mutex::new(link) }))
+    }
+
+    pub async fn link(&self) -> Result<Link, Trouble> {
+        let mut link = self.link.lock().await;
+        if link.requests.is_closed() {
+            *link = self.recipe.launch().await.map_err(|cause| crashed(&cause))?.0;
+        }
+        Ok(link.clone())
+    }
+
+    /// For a request that needs no open world, and so can be put to the next process too.
+    pub async fn ask<T: DeserializeOwned>(&self, op: &str, request: Value) -> Result<T, Trouble> {
+        const TRIES: usize = 3;
+        for _ in 1..TRIES {
+            match self.link().await?.ask(op, request.clone()).await {
+                Err(trouble) if trouble.kind == TroubleKind::Worker => {}
+                answered => return answered,
+            }
+        }
+        self.link().await?.ask(op, request).await
+    }
+
+    pub async fn close(&self) {
+        let link = self.link.lock().await;
+        link.closing.cancel();
+        link.requests.closed().await;
+    }
+}
