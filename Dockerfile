@@ -9,6 +9,7 @@ COPY templates templates
 COPY static static
 COPY migrations migrations
 COPY recordings recordings
+COPY examples/scenarios examples/scenarios
 RUN cargo build --release --locked
 
 FROM debian:bookworm-slim AS base
