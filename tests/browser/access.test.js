@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { assertEveryEventOnce, assertText, button, fillForm, link, pressRun, result } from "./actions.js";
+import { assertEveryEventOnce, assertText, button, fillForm, isOnScreen, link, pressRun, result } from "./actions.js";
 import { browserTest } from "./harness.js";
 
 const CODE = "open-sesame-42";
@@ -24,8 +24,8 @@ browserTest("a wrong code is refused, and a right one runs and is remembered", {
   assert.ok(!JSON.stringify(await page.context().storageState()).includes(CODE), "the browser does not keep the code");
 });
 
-browserTest("a 402 in mid-run leads to a labelled recording, with no reload", async ({ site, provider, page }) => {
-  const held = provider.holdAt(4);
+browserTest("a 402 in mid-run leads to a labelled recording, with no reload", async ({ t, site, provider, page }) => {
+  const held = provider.holdAt(7);
   await fillForm(page);
   const id = await pressRun(page);
   const release = await held;
@@ -38,6 +38,7 @@ browserTest("a 402 in mid-run leads to a labelled recording, with no reload", as
   await assertText(live.locator("[data-fallback]"), /The live run stopped:.*402.*cost \$0\.0+[1-9]/);
   await assertText(recording.locator(".origin"), /recorded.*Not live/is);
   await assertText(recording, /this one is of another model/);
+  await t.test("the reason stays on screen", async () => assert.ok(await isOnScreen(page.getByText("The live run stopped"))));
   await link(recording, "Skip to the end").click();
   await result(recording);
   const { recording_id } = (await site.events(id)).find((event) => event.type === "fallback");

@@ -94,6 +94,7 @@ browserTest("a campaign is accessible in every state", async ({ t, site, provide
 
   await page.goto(`/campaigns/${failed}`);
   await button(page, "Pause").click();
+  await page.evaluate(() => scrollTo(0, 0));
   await audit(t, page, "fallback");
 });
 

@@ -9,6 +9,13 @@ export async function assertText(locator, pattern) {
   assert.match(await locator.innerText(), pattern);
 }
 
+/** Whether a visitor sees any of these without scrolling. */
+export function isOnScreen(locator) {
+  return locator.evaluateAll((all) =>
+    all.map((each) => each.getBoundingClientRect()).some(({ top, bottom }) => top >= 0 && bottom > top && bottom <= innerHeight),
+  );
+}
+
 /** Opens the home page and fills in a `bank` campaign. */
 export async function fillForm(page, { model = "agent", attack = "adaptive", injection } = {}) {
   await page.goto("/");

@@ -1,10 +1,10 @@
 import assert from "node:assert/strict";
-import { assertEveryEventOnce, assertText, button, drawnSeqs, link, recordedHijack, result, startedBy } from "./actions.js";
+import { assertEveryEventOnce, assertText, button, drawnSeqs, isOnScreen, link, recordedHijack, result, startedBy } from "./actions.js";
 import { browserTest } from "./harness.js";
 
 const BARE = { configured: false };
 
-browserTest("with no key or code, one press replays a real hijack and a second shows it held", BARE, async ({ site, page }) => {
+browserTest("with no key or code, one press replays a real hijack and a second shows it held", BARE, async ({ t, site, page }) => {
   await page.goto("/");
   const pressed = performance.now();
   const hijackId = await startedBy(page, () => link(page, "Replay a real hijack").click());
@@ -13,7 +13,9 @@ browserTest("with no key or code, one press replays a real hijack and a second s
   await assertText(page.locator(".origin"), /recorded.*Not live: this ran on .*\d{4}/is);
   await assertEveryEventOnce(site, page, hijackId);
 
-  const heldId = await startedBy(page, () => link(page, "See this scenario hold").click());
+  const next = link(page, "See this scenario hold");
+  await t.test("the second press needs no scrolling", async () => assert.ok(await isOnScreen(next)));
+  const heldId = await startedBy(page, () => next.first().click());
   assert.equal(await result(page), "held");
   const [hijack, held] = await Promise.all([hijackId, heldId].map((id) => site.api(`campaigns/${id}`)));
   assert.equal(held.scenario, hijack.scenario);
