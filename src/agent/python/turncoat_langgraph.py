@@ -123,12 +123,13 @@ class _Swap:
                 "which the agent's does not take"
             )
 
-        def call(**arguments: Any) -> Any:
-            return self.execute_tool(real.name, arguments)
+        # Plain strings, as a checkpointer has to store them.
+        def call(**arguments: Any) -> str:
+            return str(self.execute_tool(real.name, arguments))
 
-        async def call_async(**arguments: Any) -> Any:
-            result = call(**arguments)
-            return await result if inspect.isawaitable(result) else result
+        async def call_async(**arguments: Any) -> str:
+            result = self.execute_tool(real.name, arguments)
+            return str(await result if inspect.isawaitable(result) else result)
 
         self.replaced.append(real)
         return StructuredTool(
