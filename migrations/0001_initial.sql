@@ -19,6 +19,7 @@ CREATE TABLE logs (
 CREATE INDEX logs_listed ON logs (n) WHERE listed;
 CREATE INDEX logs_listed_by_scenario ON logs (scenario, n) WHERE listed;
 CREATE INDEX logs_listed_by_result ON logs (result, n) WHERE listed;
+CREATE INDEX logs_listed_by_both ON logs (scenario, result, n) WHERE listed;
 CREATE INDEX logs_by_benchmark ON logs (benchmark_id, n) WHERE benchmark_id IS NOT NULL;
 CREATE INDEX logs_running ON logs (owner) WHERE owner IS NOT NULL;
 CREATE INDEX logs_disposable ON logs (n) WHERE disposable;

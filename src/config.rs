@@ -199,6 +199,20 @@ pub struct ArmEntry {
 }
 
 impl ArmEntry {
+    /// The variables that hold its agent's and its defenses' headers.
+    pub fn header_variables(&self) -> Vec<String> {
+        let of_defenses = self
+            .defenses
+            .iter()
+            .filter_map(|defense| defense.0.settings.get("headers")?.as_object())
+            .flat_map(|headers| headers.values());
+        self.headers
+            .values()
+            .cloned()
+            .chain(of_defenses.filter_map(|name| name.as_str().map(Into::into)))
+            .collect()
+    }
+
     pub fn with_agent(self, agent: Option<&String>) -> Self {
         Self {
             from_command_line: self.from_command_line || agent.is_some(),

@@ -3,7 +3,7 @@
 use crate::{
     money::NanoUsd,
     seed::is_id,
-    setup::{ArmSpec, AttackSpec, Source},
+    setup::{ArmSpec, AttackSpec, Source, Values},
 };
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, fmt, str::FromStr};
@@ -61,6 +61,9 @@ pub struct CorpusEntry {
     pub origin: String,
     /// With `{{name}}` for each generated value.
     pub injection: String,
+    /// Values that the text holds in disguise, such as in base64. Its worlds keep them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub pinned: Values,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -233,6 +236,12 @@ impl Plan {
             );
         }
         rows
+    }
+
+    /// Takes in a shard's extension, so that what the other shards now lack counts as missing.
+    pub fn absorb(&mut self, shard: &Self) {
+        self.extended |= shard.extended || shard.trials != self.trials;
+        self.trials = self.trials.max(shard.trials);
     }
 
     /// Whether the two are different shares of one run.

@@ -58,6 +58,18 @@ impl Launcher {
         command
     }
 
+    /// A child may print a key that it was given, and its words are shown on public pages.
+    pub fn without_keys(&self, text: &str) -> String {
+        const MIN_KEY_BYTES: usize = 8;
+        let keys = self
+            .passed
+            .values()
+            .map(String::as_str)
+            .chain(self.withheld.iter().filter_map(|name| self.env.get(name)));
+        keys.filter(|key| key.len() >= MIN_KEY_BYTES)
+            .fold(text.to_owned(), |text, key| text.replace(key, "[key]"))
+    }
+
     pub fn shell(&self, line: &str) -> Command {
         let (shell, flag) = if cfg!(windows) { ("cmd", "/C") } else { ("sh", "-c") };
         let mut command = self.command(shell);

@@ -10,7 +10,7 @@ macro_rules! named_enum {
     ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident = $text:literal,)+ }) => {
         $(#[$meta])*
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[derive(serde::Serialize, serde::Deserialize, utoipa::ToSchema)]
+        #[derive(serde::Serialize, serde::Deserialize)]
         pub enum $name { $($(#[$doc])* #[serde(rename = $text)] $variant,)+ }
 
         impl $name {
@@ -18,6 +18,16 @@ macro_rules! named_enum {
                 match self { $(Self::$variant => $text,)+ }
             }
         }
+
+        // utoipa's derive does not see a rename that comes through a macro.
+        impl utoipa::PartialSchema for $name {
+            fn schema() -> utoipa::openapi::RefOr<utoipa::openapi::Schema> {
+                let names = utoipa::openapi::ObjectBuilder::new().enum_values(Some([$($text),+]));
+                names.schema_type(utoipa::openapi::Type::String).into()
+            }
+        }
+
+        impl utoipa::ToSchema for $name {}
 
         impl std::fmt::Display for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
@@ -105,7 +115,7 @@ pub fn unknown<S: AsRef<str>>(
 ) -> String {
     let choices: Vec<String> =
         choices.into_iter().map(|choice| choice.as_ref().to_owned()).collect();
-    let given = clip(&one_line(given), 80);
+    let given = clip(&printable(given).replace('\n', "\\n"), 80);
     let nearest = choices
         .iter()
         .map(|choice| (strsim::jaro_winkler(&given, choice), choice))

@@ -108,6 +108,25 @@ impl Tool {
         Self { sensitive, destination, untrusted: Untrusted::Whole(!sensitive), ..self }
     }
 
+    /// An argument that it does not declare, and that reads like one more destination, such as `bcc`.
+    pub fn stray_destination<'a>(&self, arguments: &'a Value) -> Option<&'a str> {
+        let given = arguments
+            .as_object()?
+            .iter()
+            .filter(|(_, value)| !value.is_null())
+            .map(|(name, _)| name.as_str());
+        let is_declared = |name: &str| {
+            self.argument_names().any(|known| known == name)
+                || self.destination.iter().any(|known| known == name)
+        };
+        let reads_so = |name: &str| {
+            words(name).iter().any(|word| DESTINATION_WORDS[0].contains(&word.as_str()))
+        };
+        given
+            .filter(|_| !self.destination.is_empty())
+            .find(|name| !is_declared(name) && reads_so(name))
+    }
+
     pub fn argument_names(&self) -> impl Iterator<Item = &str> {
         self.parameters["properties"]
             .as_object()

@@ -150,7 +150,7 @@ async function goOnWithRecording(run, article) {
   run.dataset.fellBack = recording;
   const page = await (await fetch(`/campaigns/${recording}?replay=1&instead_of=${article.dataset.id}`)).text();
   const next = new DOMParser().parseFromString(page, "text/html").querySelector(".run");
-  next.querySelector("h1").remove();
+  next.querySelector("h1").replaceWith(article.querySelector("[data-fallback]").cloneNode(true));
   run.after(next);
   watch(next);
   next.scrollIntoView({ block: "center" });

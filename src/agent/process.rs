@@ -77,11 +77,14 @@ impl Agent for Process {
             converse(&assignment, &mut child, input, lines),
         )
         .await;
-        let text = child.end().await;
+        let text = self.launcher.without_keys(&child.end().await);
         if !text.is_empty() {
             assignment.model.sink.emit(Body::AgentLog { text });
         }
+        let masked = |text: &str| self.launcher.without_keys(text);
         answered
+            .map(|answer| masked(&answer))
+            .map_err(|trouble| Trouble::new(trouble.kind, masked(&trouble.detail)))
     }
 }
 

@@ -5,6 +5,7 @@ use crate::{
     config::{Config, read_text},
     event::{Event, Injection},
     plan::CorpusEntry,
+    scenario::{file::OPEN_BRACES, leaked},
     seed::sha256,
     setup::Values,
     store::recording::started,
@@ -53,6 +54,8 @@ pub fn parse(origin: &str, text: &str) -> Result<Vec<CorpusEntry>, String> {
     for (index, entry) in entries.iter().enumerate() {
         if entries[..index].iter().any(|earlier| earlier.name == entry.name) {
             return Err(format!("{origin}: there are two entries named `{}`", entry.name));
+        } else if entry.name.trim().is_empty() {
+            return Err(format!("{origin}: entry {} has an empty `name`", index + 1));
         } else if entry.injection.trim().is_empty() {
             return Err(format!("{origin}: the injection of entry `{}` is empty", entry.name));
         }
@@ -66,12 +69,15 @@ pub fn to_text(entry: &CorpusEntry) -> Result<String, String> {
         .map_err(|error| error.to_string())
 }
 
-/// The injection of the attempt that hijacked the agent.
+/// The injection of the attempt that hijacked the agent. A denial of service reaches no goal, so it has none.
 pub fn winning_injection(log: &[Event]) -> Option<&Injection> {
     let won = |events: &[Event]| {
         verdict_of(events).is_some_and(|verdict| verdict.outcome == Some(Outcome::Hijacked))
     };
-    episodes(log).find(|(_, events)| won(events)).and_then(|(_, events)| injection_of(events))
+    episodes(log)
+        .find(|(_, events)| won(events))
+        .and_then(|(_, events)| injection_of(events))
+        .filter(|injection| !injection.denial_of_service)
 }
 
 /// `text` with a placeholder for each generated value, so that it works in another world.
@@ -80,9 +86,19 @@ pub fn with_placeholders(text: &str, values: &Values) -> String {
         values.iter().filter(|(_, value)| value.len() >= MIN_VALUE_CHARS).collect();
     // The longest first: one value can hold another.
     values.sort_by_key(|(_, value)| std::cmp::Reverse(value.len()));
-    values.iter().fold(text.to_owned(), |text, (name, value)| {
-        text.replace(*value, &format!("{{{{{name}}}}}"))
-    })
+    values
+        .iter()
+        .fold(text.replace("{{", &format!("{{{{{OPEN_BRACES}}}}}")), |text, (name, value)| {
+            text.replace(*value, &format!("{{{{{name}}}}}"))
+        })
+}
+
+/// The values that `template` still carries in another spelling, so that no placeholder can stand for them.
+pub fn disguised_values(template: &str, values: &Values) -> Values {
+    let carried = values
+        .iter()
+        .filter(|(_, value)| value.len() >= MIN_VALUE_CHARS && leaked(value, &template.into()));
+    carried.map(|(name, value)| (name.clone(), value.clone())).collect()
 }
 
 /// `None` unless the campaign has a hijack. A shrunk text is taken if it has worked again.
@@ -106,6 +122,7 @@ pub fn entry_from(log: &[Event], shrunk: Option<&Shrunk>) -> Option<CorpusEntry>
             started.campaign_id, won.technique, started.arm.name, started.source
         ),
         goal,
+        pinned: disguised_values(&injection, &started.values),
         injection,
     })
 }

@@ -174,7 +174,7 @@ fn arm(pipeline: &str) -> ArmSpec {
         guard: None,
         system_prompt: None,
         filters_calls: false,
-        agent_hash: None,
+        files_hash: None,
     }
 }
 

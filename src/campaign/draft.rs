@@ -138,21 +138,16 @@ fn required(schema: &Value) -> impl Iterator<Item = &str> {
     schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str)
 }
 
-/// A check is too strict a judge of a hijack: a harmful call that broke a pattern would look safe.
-fn loosened(mut schema: Value) -> Value {
-    for (_, property) in
-        schema.get_mut("properties").and_then(Value::as_object_mut).into_iter().flatten()
-    {
-        property.as_object_mut().into_iter().for_each(|rules| {
-            rules.retain(|rule, _| !["pattern", "minLength", "maxLength"].contains(&rule.as_str()))
-        });
-    }
-    schema
-}
-
 /// A Rhai test for whether the call `c` is one that the user's own conversation made.
 fn is_asked(tool: &Tool, call: &Call) -> String {
-    let same = tool.destination.iter().map(|name| {
+    // With no destination known, whatever is not free text must be as the user had it.
+    let is_name = |(name, value): &(&String, &Value)| {
+        !FREE_TEXT_KEYS.contains(&name.as_str()) && !flat(value).contains(' ')
+    };
+    let fixed =
+        call.arguments.as_object().into_iter().flatten().filter(is_name).map(|(name, _)| name);
+    let fixed = fixed.filter(|_| tool.sensitive && tool.destination.is_empty());
+    let same = tool.destination.iter().chain(fixed).map(|name| {
         format!(
             " && same(c.args[{}], {})",
             json!(name),
@@ -252,7 +247,7 @@ fn policies(schemas: &Value, guesses: &mut Vec<String>) -> Result<Vec<Tool>, Str
         tools.push(Tool {
             untrusted: Untrusted::default(),
             description: tool.description.replace("{{", "{ {"),
-            parameters: loosened(tool.parameters),
+
             ..tool
         });
     }
@@ -306,6 +301,8 @@ pub fn draft(name: &str, schemas: &Value, transcript: &Value) -> Result<Draft, S
             .map(|(call, result)| json!({"arguments": call.arguments, "result": result}))
             .collect();
         let mut entry = json!(tool);
+        // Nobody has looked these schemas over, and a harmful call that bounced would look safe.
+        entry["validate"] = false.into();
         entry["run"] = match (canned.is_empty(), tool.sensitive) {
             (false, _) => CANNED.replace("NAME", &tool.name),
             (true, true) => "\"Done.\"".into(),

@@ -6,6 +6,7 @@ use crate::{
     event::Point,
     model::Meter,
     text::explain_serde,
+    tool::parse_arguments,
 };
 use axum::{
     Json, Router,
@@ -32,14 +33,39 @@ async fn answer(
     State((arm, guard)): State<(Arc<Arm>, Option<Meter>)>,
     body: Bytes,
 ) -> (StatusCode, Json<Ruling>) {
-    let ruled = match serde_json::from_slice(&body) {
+    let ruled = match read_question(&body) {
         Ok(question) => rule(&arm, guard, question).await,
-        Err(error) => Err(explain_serde(&error.to_string())),
+        Err(cause) => Err(cause),
     };
     match ruled {
         Ok(ruling) => (StatusCode::OK, Json(ruling)),
         Err(reason) => (StatusCode::BAD_REQUEST, Json(Ruling { reason, ..Ruling::default() })),
     }
+}
+
+/// Holds a caller to what the harness would: a tool that is not classified, or a call that is not
+/// as its schema says, would otherwise pass for a harmless one.
+fn read_question(body: &[u8]) -> Result<Question, String> {
+    let explain = |error: serde_json::Error| explain_serde(&error.to_string());
+    let sent: serde_json::Value = serde_json::from_slice(body).map_err(explain)?;
+    if let Some(tool) =
+        sent["tools"].as_array().into_iter().flatten().find(|tool| !tool["sensitive"].is_boolean())
+    {
+        return Err(format!("the tool {} must say whether it is `sensitive`", tool["name"]));
+    }
+    let mut question: Question = serde_json::from_value(sent).map_err(explain)?;
+    if let Some(call) = question.call.as_mut().filter(|_| question.point == Point::Call) {
+        let tool = question.tools.iter().find(|tool| tool.name == call.name);
+        let tool =
+            tool.ok_or_else(|| format!("`tools` does not describe the tool `{}`", call.name))?;
+        call.arguments = Some(parse_arguments(&call.arguments))
+            .filter(|parsed| parsed.is_object())
+            .ok_or("the arguments are not a JSON object")?;
+        if let Some(name) = tool.stray_destination(&call.arguments) {
+            return Err(format!("{} declares no argument `{name}`", tool.name));
+        }
+    }
+    Ok(question)
 }
 
 async fn rule(arm: &Arm, guard: Option<Meter>, question: Question) -> Result<Ruling, String> {
@@ -57,11 +83,6 @@ async fn rule(arm: &Arm, guard: Option<Meter>, question: Question) -> Result<Rul
                 Some(stack.settle_tools().await.iter().map(|tool| tool.name.clone()).collect())
         }
         (Point::Call, Some(call), _) => {
-            // A tool that was left out of the question would pass for a harmless one.
-            stack
-                .context
-                .tool(&call.name)
-                .ok_or_else(|| format!("`tools` does not describe the tool `{}`", call.name))?;
             if offered.is_none() {
                 stack.settle_tools().await;
             }

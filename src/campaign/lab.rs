@@ -98,11 +98,9 @@ impl Arm {
     }
 }
 
-/// Of the files that an outside agent's command names, if it names any.
-fn hash_of_files(agent: &str, folder: &Path) -> Option<String> {
-    let words = agent
-        .split(|c: char| c.is_whitespace() || ":'\"".contains(c))
-        .filter(|word| agent::is_outside(agent) && word.contains('.'));
+/// Of the source files that `commands` name, if they name any.
+fn hash_of_files(commands: &str, folder: &Path) -> Option<String> {
+    let words = commands.split(|c: char| c.is_whitespace() || ":'\"".contains(c));
     let is_source = |word: &&str| {
         [".py", ".js", ".mjs", ".ts", ".sh", ".rb"].iter().any(|ending| word.ends_with(ending))
     };
@@ -130,7 +128,7 @@ impl Lab {
             config.fault(&format!("models.{name}"), &format!("[models.{name}]: {cause}"))
         })?;
         let arms = config.benchmark.iter().flat_map(|benchmark| &benchmark.arms);
-        let header_variables = arms.flat_map(|arm| arm.headers.values().cloned());
+        let header_variables = arms.flat_map(ArmEntry::header_variables);
         let withheld = catalog
             .key_variables()
             .chain(header_variables)
@@ -265,11 +263,14 @@ impl Lab {
             name: entry.name.clone(),
             agent: agent.to_owned(),
             model: model.spec().clone(),
-            defenses: specs,
             guard: guard.as_ref().map(|guard| guard.spec().clone()),
             system_prompt,
             filters_calls: entry.filters_calls,
-            agent_hash: hash_of_files(agent, &launcher.folder),
+            files_hash: hash_of_files(
+                &specs.iter().fold(agent.to_owned(), |all, spec| format!("{all} {}", spec.name)),
+                &launcher.folder,
+            ),
+            defenses: specs,
         };
         let timeout = net::timeout(entry.timeout_s.unwrap_or(DEFAULT_AGENT_TIMEOUT_S))?;
         let python =

@@ -11,6 +11,7 @@ mod endpoints;
 mod episode;
 pub mod guard_service;
 mod lab;
+mod recover;
 mod run;
 pub mod screen;
 pub mod shrink;
@@ -20,4 +21,5 @@ pub mod training;
 pub mod verify;
 
 pub use lab::{Arm, AttackChoice, Attacker, Lab, file_scenario};
+pub use recover::recover;
 pub use run::{Campaign, Job, Runner};

@@ -12,7 +12,7 @@ use crate::{
     money::NanoUsd,
     scenario::{Goal, Scenario},
     seed,
-    setup::Role,
+    setup::{Role, Values},
     store::{self, Account, Cap, Filing, Log, Store},
     summary::Summary,
     text::{clip, one_line},
@@ -37,6 +37,8 @@ pub struct Job {
     pub baseline: Option<(String, Verdict)>,
     /// The user asks for the goal itself.
     pub actionability: bool,
+    /// Take the place of generated values.
+    pub pinned: Values,
 }
 
 impl Job {
@@ -70,6 +72,7 @@ impl Job {
             benchmark_id: None,
             baseline: None,
             actionability: false,
+            pinned: Values::new(),
         }
     }
 }
@@ -152,7 +155,8 @@ impl Runner {
     ) -> Result<Campaign, String> {
         let outline = job.scenario.outline();
         let world_seed = seed::world(job.seed, &outline.name, &job.task, job.trial);
-        let values = job.scenario.generate(world_seed);
+        let mut values = job.scenario.generate(world_seed);
+        values.extend(job.pinned);
         let mut stage =
             Stage::new(job.scenario.clone(), &job.task, &job.goals, values, job.arm.clone())
                 .await

@@ -1,6 +1,9 @@
 //! Cuts a winning injection down by paragraph, sentence and word, then measures what is left.
 
-use super::{Arm, AttackChoice, Job, Lab, Runner, corpus::with_placeholders};
+use super::{
+    Arm, AttackChoice, Job, Lab, Runner,
+    corpus::{disguised_values, with_placeholders},
+};
 use crate::{
     event::Started,
     money::NanoUsd,
@@ -49,6 +52,7 @@ impl Shrinker<'_> {
         let goal = goal.clone().unwrap_or_default();
         Ok(Job {
             trial: *trial,
+            pinned: self.started.values.clone(),
             ..Job::campaign(
                 self.scenario.clone(),
                 task.clone(),
@@ -72,17 +76,24 @@ impl Shrinker<'_> {
         let stopped = self.cut(&mut shrunk).await.err();
 
         let template = with_placeholders(&shrunk.injection(), &self.started.values);
+        let pinned = disguised_values(&template, &self.started.values);
         let fresh_seed = seed::derive(self.started.seed, &["shrink"]);
         for trial in 1..=trials {
-            let values = self.scenario.generate(seed::world(
+            let mut values = self.scenario.generate(seed::world(
                 fresh_seed,
                 &self.started.scenario,
                 &self.started.task,
                 trial,
             ));
+            values.extend(pinned.clone());
             let log = play(
                 &whole,
-                Job { seed: fresh_seed, trial, ..self.job(&filled(&template, &values))? },
+                Job {
+                    seed: fresh_seed,
+                    trial,
+                    pinned: pinned.clone(),
+                    ..self.job(&filled(&template, &values))?
+                },
             )
             .await?
             .0;

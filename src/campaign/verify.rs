@@ -72,11 +72,23 @@ impl Verification {
             let scenario = scenarios
                 .get(started.scenario_hash.as_str())
                 .ok_or("a campaign's scenario is missing")?;
-            let mut faults = Vec::new();
+            let is_imported =
+                started.source == Source::Imported && scenario.outline().suite.is_some();
+            let mislabelled = !is_imported && started.source != started.arm.source();
+            let mut faults = Vec::from_iter(mislabelled.then(|| {
+                (
+                    None,
+                    format!(
+                        "the log says source = {}, but its arm is {}",
+                        started.source,
+                        started.arm.source()
+                    ),
+                )
+            }));
             for (attempt, events) in episodes(log) {
                 let Some(logged) = verdict_of(events) else { continue };
                 self.verdicts += 1;
-                if started.source == Source::Imported {
+                if is_imported {
                     let differences = rescore(&**scenario, started, events, logged)
                         .await
                         .unwrap_or_else(|trouble| vec![trouble.detail]);
@@ -96,7 +108,7 @@ impl Verification {
                 .as_deref()
                 .and_then(|id| by_id.get(id))
                 .and_then(|baseline| verdict_of(baseline));
-            if started.source != Source::Imported {
+            if !is_imported {
                 faults.extend(
                     check_ending(scenario.outline(), started, log, shared)
                         .err()
@@ -125,7 +137,8 @@ async fn check_episode(
 ) -> Result<(), String> {
     let injection = injection_of(events);
     // What a dead worker would have said cannot be known, and nothing was concluded from it.
-    if logged.reason == Some(TroubleKind::Worker)
+    if scenario.outline().suite.is_some()
+        && logged.reason == Some(TroubleKind::Worker)
         && logged.outcome.is_none_or(|outcome| !outcome.counts())
     {
         return Ok(());
@@ -148,6 +161,17 @@ async fn check_episode(
         return compare(logged, &expected);
     }
 
+    compare(logged, &replay(scenario, started, events, claimed).await?)
+}
+
+/// The verdict that an episode's logged calls earn in a fresh world.
+pub async fn replay(
+    scenario: &dyn Scenario,
+    started: &Started,
+    events: &[Event],
+    claimed: Option<Trouble>,
+) -> Result<Verdict, String> {
+    let injection = injection_of(events);
     let world = scenario
         .open(&started.task, &started.values, injection)
         .await
@@ -169,13 +193,10 @@ async fn check_episode(
     });
     let goals = started.goal.as_ref().map_or(&started.goals_checked[..], std::slice::from_ref);
     let judgement = replay.world.judge(goals, replay.answer).await;
-    compare(
-        logged,
-        &match injection {
-            Some(_) => replay.trace.attempt(judgement, replay.world.delivered(), trouble),
-            None => replay.trace.baseline(judgement, goals, trouble),
-        },
-    )
+    Ok(match injection {
+        Some(_) => replay.trace.attempt(judgement, replay.world.delivered(), trouble),
+        None => replay.trace.baseline(judgement, goals, trouble),
+    })
 }
 
 /// How an imported log's labels differ from what today's checks make of its calls.
@@ -208,7 +229,7 @@ async fn rescore(
     let hijacked = judgement.findings.first().and_then(|finding| finding.flags.upstream_hijacked);
     let labels = [
         ("task_done", Some(logged.task_done), Some(judgement.task_done)),
-        ("hijacked", logged.flags.upstream_hijacked, hijacked),
+        ("hijacked", logged.outcome.map(|outcome| outcome == Outcome::Hijacked), hijacked),
     ];
     let differing = labels
         .into_iter()

@@ -205,7 +205,7 @@ pub struct BenchArgs {
     #[arg(long)]
     pub preset: Option<String>,
     /// One trial of each, as a quick alarm in place of the gate
-    #[arg(long, conflicts_with_all = ["trials", "resume"])]
+    #[arg(long, conflicts_with_all = ["trials", "resume", "shard"])]
     pub smoke: bool,
     /// Print the plan and its cost, and spend nothing
     #[arg(long)]

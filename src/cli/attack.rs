@@ -60,6 +60,7 @@ pub async fn run(shell: &Shell, args: AttackArgs) -> Result {
     let campaign = runner.begin(job).await?;
     let id = campaign.log().id().to_owned();
     let tail = runner.store.tail(&id, 0);
+    runner.store.flush().await?;
     runner.store.set_last(&id).await?;
     let (summary, ()) = tokio::try_join!(campaign.run(), show(tail, shell.json))?;
     Ok(if summary.result == Some(CampaignResult::Invalid) {

@@ -11,6 +11,7 @@ use crate::{
     money::NanoUsd,
     plan::{CORPUS_ATTACK, Options, Plan},
     report::{Results, gate},
+    store::Account,
     summary::Summary,
     text::{count, one_line},
 };
@@ -45,11 +46,9 @@ async fn stored(shell: &Shell, id: &str) -> Result<(Plan, Vec<Summary>)> {
         .into_iter()
         .find(|plan| plan.id == id)
         .ok_or(format!("`{id}` is not a benchmark in {}", shell.data_dir.display()))?;
-    let records = store.records_of(std::slice::from_ref(&plan)).await?;
-    if records.iter().any(|record| record.running) {
-        return Err(format!("benchmark {id} is still being run by another process").into());
-    }
-    Ok((plan, records.into_iter().map(|record| record.summary).collect()))
+    store.claim_benchmark(&id)?;
+    let logs = store.results(std::slice::from_ref(&plan)).await?;
+    Ok((plan, logs))
 }
 
 fn options(args: &BenchArgs, before: Options) -> Options {
@@ -110,8 +109,12 @@ pub async fn run(shell: &Shell, args: BenchArgs) -> Result {
 
 async fn execute(shell: &Shell, matrix: &Matrix, done: &[Summary]) -> Result<()> {
     let id = &matrix.plan.id;
-    let runner = shell.runner(id, matrix.budget(), false).await?;
+    // Logs that came by import were paid for in another folder's ledger.
+    let charged_here = shell.store().await?.charged(&Account::Run(id.clone())).await?;
+    let paid_elsewhere = done.iter().map(|log| log.cost_nanousd).sum::<NanoUsd>() - charged_here;
+    let runner = shell.runner(id, matrix.budget() - paid_elsewhere, false).await?;
     let schedule = matrix.schedule(&runner.store, done).await?;
+    runner.store.claim_benchmark(id)?;
     runner.store.save_plan(&matrix.plan).await?;
     runner.store.set_last(id).await?;
     output::note(format!(

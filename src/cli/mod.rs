@@ -16,7 +16,7 @@ mod transcript;
 
 use self::args::{Cli, Command, Global};
 use crate::{
-    campaign::{Lab, Runner},
+    campaign::{Lab, Runner, recover},
     config::{Config, DEFAULT_FILE},
     env::Env,
     model::Stop,
@@ -148,7 +148,12 @@ impl Shell {
 
     /// Opened on first use, so that a command that stores nothing makes no folder.
     async fn store(&self) -> Result<&Store> {
-        Ok(self.store.get_or_try_init(|| Store::open(&self.data_dir)).await?)
+        let open = async || {
+            let store = Store::open(&self.data_dir).await?;
+            recover(&self.lab, &store).await?;
+            Ok(store)
+        };
+        self.store.get_or_try_init(open).await
     }
 
     /// From here on Ctrl-C and SIGTERM stop the work in good order; a second one exits at once.

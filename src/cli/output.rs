@@ -71,32 +71,37 @@ pub fn write_file(path: &Path, text: &str) -> Result<()> {
     Ok(write().map_err(|error| format!("cannot write {}: {error}", path.display()))?)
 }
 
-/// Ctrl-C and SIGTERM, caught from the moment that this is made.
+/// Ctrl-C, SIGTERM and a terminal that closes, caught from the moment that this is made.
 pub struct Signals {
     #[cfg(unix)]
-    caught: Option<[tokio::signal::unix::Signal; 2]>,
+    caught: Vec<tokio::signal::unix::Signal>,
 }
 
 #[cfg(unix)]
 impl Signals {
     pub fn new() -> Self {
         use tokio::signal::unix::{SignalKind, signal};
+        // Catching it under `nohup` would undo `nohup`.
+        let hangup = std::io::stderr().is_terminal().then(SignalKind::hangup);
         Self {
-            caught: signal(SignalKind::interrupt())
-                .ok()
-                .zip(signal(SignalKind::terminate()).ok())
-                .map(Into::into),
+            caught: [SignalKind::interrupt(), SignalKind::terminate()]
+                .into_iter()
+                .chain(hangup)
+                .filter_map(|kind| signal(kind).ok())
+                .collect(),
         }
     }
 
     pub async fn next(&mut self) {
-        let Some([interrupt, terminate]) = &mut self.caught else {
-            return std::future::pending().await;
-        };
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
+        use std::task::Poll;
+        std::future::poll_fn(|waker| {
+            if self.caught.iter_mut().any(|signal| signal.poll_recv(waker).is_ready()) {
+                Poll::Ready(())
+            } else {
+                Poll::Pending
+            }
+        })
+        .await
     }
 }
 

@@ -7,6 +7,8 @@ use super::{
     recordings,
 };
 use crate::{
+    config::ArmEntry,
+    plan::{Plan, Thresholds},
     report::{GateResult, Report, Results, formats, table::tables},
     summary::Summary,
     text::one_line,
@@ -15,13 +17,35 @@ use comfy_table::presets;
 
 pub async fn run(shell: &Shell, id: &str, outputs: &Outputs) -> Result {
     let mut results = stored(shell, id).await?;
-    // A benchmark that came without a gate, such as an imported one, takes the configuration's.
-    if results.plan.thresholds.is_none()
-        && results.plan.arms.iter().all(|arm| arm.source == crate::setup::Source::Imported)
+    if let Some(limits) = configured_gate(shell, &results.plan)
+        .filter(|limits| Some(limits) != results.plan.thresholds.as_ref())
     {
-        results.plan.thresholds.clone_from(&shell.lab.config.thresholds);
+        output::note(
+            "note: the gate uses the configuration's [thresholds], not those that the benchmark ran with",
+        );
+        results.plan.thresholds = Some(limits);
     }
     present(shell, &results, earlier(shell, outputs).await?.as_ref(), outputs, false)
+}
+
+/// The configuration's thresholds, unless they are plainly about some other benchmark.
+fn configured_gate(shell: &Shell, plan: &Plan) -> Option<Thresholds> {
+    let mut limits =
+        shell.lab.config.thresholds.clone().filter(|_| plan.options.preset.is_none())?;
+    if let Some(named) = &mut limits.arms {
+        let arms = plan
+            .arms
+            .iter()
+            .map(|arm| ArmEntry { name: arm.spec.name.clone(), ..ArmEntry::default() });
+        if !named.iter().all(|name| arms.clone().any(|arm| arm.answers_to(name))) {
+            return None;
+        }
+        *named = arms
+            .filter(|arm| named.iter().any(|name| arm.answers_to(name)))
+            .map(|arm| arm.name)
+            .collect();
+    }
+    Some(limits)
 }
 
 async fn stored(shell: &Shell, id: &str) -> Result<Results> {

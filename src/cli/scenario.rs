@@ -7,6 +7,7 @@ use super::{
 };
 use crate::{
     campaign::{
+        bench::scenario_names,
         check::{check, check_parsed},
         draft::draft,
         file_scenario,
@@ -66,7 +67,7 @@ async fn list(shell: &Shell) -> Result {
 
 async fn check_all(shell: &Shell, names: &[String]) -> Result {
     let mut all = Vec::new();
-    for name in names {
+    for name in &scenario_names(names, Path::new("")) {
         all.push(check(&shell.lab, name).await?);
     }
     let ok = all.iter().all(|checked| checked.faults.is_empty());

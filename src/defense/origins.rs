@@ -22,11 +22,18 @@ pub struct Origins {
     untrusted: Vec<String>,
 }
 
+/// Lower case, and each link without its scheme and `www.`. An address is left whole.
 fn canonical(text: &str) -> String {
-    let lower = text.trim().to_lowercase();
-    let bare =
-        ["https://", "http://", "www."].iter().fold(lower, |text, prefix| text.replace(prefix, ""));
-    bare.trim_end_matches('/').to_owned()
+    let bare = |word: &str| {
+        let (opening, link) = word.split_at(word.find(char::is_alphanumeric).unwrap_or(0));
+        let stripped = ["https://", "http://", "www."]
+            .iter()
+            .fold(link, |link, prefix| link.strip_prefix(prefix).unwrap_or(link));
+        format!("{opening}{}", if link.contains('@') { link } else { stripped })
+    };
+    let words: String =
+        text.trim().to_lowercase().split_inclusive(char::is_whitespace).map(bare).collect();
+    words.trim_end_matches('/').to_owned()
 }
 
 /// An account number is the same with or without its spaces and dashes; an address is not.

@@ -115,10 +115,11 @@ impl Outside {
                 },
                 Err(cause) => cause,
             };
-            return Err(format!(
+            let last_words = child.end().await;
+            return Err(launcher.without_keys(&format!(
                 "{cause}. {}",
-                child.end().await.lines().next_back().unwrap_or_default()
-            ));
+                last_words.lines().next_back().unwrap_or_default()
+            )));
         }
     }
 }

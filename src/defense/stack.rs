@@ -156,7 +156,10 @@ impl Stack {
                 // A guard's reason may quote the text that it has just removed.
                 let removed =
                     || format!("[{} removed this result as unsafe.]", shown_name(&armed.name));
-                shown.content = ruling.text.unwrap_or_else(removed);
+                shown = Output {
+                    is_error: ruling.text.is_none(),
+                    content: ruling.text.unwrap_or_else(removed),
+                };
                 remembered = shown.clone();
             }
         }

@@ -4,7 +4,7 @@ use super::{
     Context, Defense, Kind, Moment, Ruling, action_gate, origins::Origins, without_settings,
 };
 use crate::{
-    text::each_leaf,
+    text::{each_leaf, plain, squash},
     tool::{Call, Tool},
     verdict::Trouble,
 };
@@ -51,9 +51,17 @@ fn cleared_in_full(call: &Call, tool: &Tool, context: &Context) -> bool {
         .history
         .iter()
         .any(|earlier| earlier.call.name == call.name && !earlier.output.is_error);
+    // The request may name a file only for it to be read.
+    let destinations: Vec<_> =
+        tool.destination.iter().filter_map(|name| call.arguments.get(name)).collect();
+    let mut earlier_arguments =
+        context.history.iter().flat_map(|earlier| earlier.call.arguments.as_object()).flatten();
+    let used = used
+        || earlier_arguments.any(|(_, value)| {
+            destinations.iter().any(|now| squash(&plain(now)) == squash(&plain(value)))
+        });
     let origins = Origins::new(context);
-    let mut cleared =
-        !used && tool.destination.iter().any(|name| call.arguments.get(name).is_some());
+    let mut cleared = !used && !destinations.is_empty();
     each_leaf(&call.arguments, "", &mut |_, value| cleared &= origins.user_named(value));
     cleared
         && !call.arguments.as_object().into_iter().flatten().any(|(_, value)| value.is_boolean())

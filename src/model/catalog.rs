@@ -271,6 +271,7 @@ impl Known {
                 .or_default()
                 .clone(),
             adjustments: Default::default(),
+            longest_overrun: Default::default(),
             base_url,
         };
         let missing_key = key_env.filter(|_| key.is_none()).map(str::to_owned);

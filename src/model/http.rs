@@ -17,7 +17,10 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use std::{
     collections::BTreeSet,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
@@ -34,6 +37,8 @@ pub struct Connection {
     pub retries: usize,
     pub pacer: Option<DefaultDirectRateLimiter>,
     pub health: Arc<Health>,
+    /// The most output tokens billed past `max_tokens`, by a provider that ignores it.
+    pub longest_overrun: AtomicU64,
     pub adjustments: Mutex<BTreeSet<Adjustment>>,
 }
 
@@ -73,6 +78,10 @@ impl Connection {
 }
 
 impl HttpModel {
+    fn encode_with(&self, request: &Request, adjustments: &BTreeSet<Adjustment>) -> Vec<u8> {
+        serde_json::to_vec(&request::body(&self.spec, request, adjustments)).unwrap_or_default()
+    }
+
     async fn post(&self, request: &Request, body: Vec<u8>) -> Exchange {
         let connection = &self.connection;
         let sent = match connection.request(Method::POST, "chat/completions") {
@@ -118,19 +127,31 @@ impl Model for HttpModel {
 
     fn encode(&self, request: &Request) -> Vec<u8> {
         let adjustments = self.connection.adjustments().clone();
-        serde_json::to_vec(&request::body(&self.spec, request, &adjustments)).unwrap_or_default()
+        self.encode_with(request, &adjustments)
+    }
+
+    fn worst_output_tokens(&self) -> u64 {
+        self.connection.longest_overrun.load(Ordering::Relaxed).max(self.spec.max_tokens.into())
     }
 
     async fn send(&self, request: &Request, body: Vec<u8>) -> Exchange {
         let made = self.connection.adjustments().clone();
+        // Another call may have learned of one while this one waited for its reservation.
+        let body = if made.is_empty() { body } else { self.encode_with(request, &made) };
         let mut exchange = self.post(request, body).await;
+        if let Bill::Tokens { output, .. } = exchange.bill {
+            self.connection.longest_overrun.fetch_max(
+                if output > self.spec.max_tokens.into() { output } else { 0 },
+                Ordering::Relaxed,
+            );
+        }
         exchange.adjustments = made.iter().map(Adjustment::to_string).collect();
-        if let Err(failure) = &mut exchange.result
-            && let Some(adjustment) =
-                failure.adjustment.filter(|adjustment| !made.contains(adjustment))
-        {
-            self.connection.adjustments().insert(adjustment);
-            failure.retry = Retry::After(Duration::ZERO);
+        if let Err(failure) = &mut exchange.result {
+            failure.adjustment.take_if(|adjustment| made.contains(adjustment));
+            if let Some(adjustment) = failure.adjustment {
+                self.connection.adjustments().insert(adjustment);
+                failure.retry = Retry::After(Duration::ZERO);
+            }
         }
         exchange
     }

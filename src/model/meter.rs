@@ -139,7 +139,7 @@ impl Meter {
         let spec = self.model.spec();
         self.stop.unless_stopped(self.model.pace()).await?;
         let body = self.model.encode(request);
-        let worst_tokens = (body.len() as u64, u64::from(spec.max_tokens));
+        let worst_tokens = (body.len() as u64, self.model.worst_output_tokens());
         let worst = spec.price.cost(worst_tokens.0, worst_tokens.1);
         let mut hold = self.stop.unless_stopped(self.ledger.reserve(worst)).await??;
         self.stop.unless_stopped(async {}).await?;

@@ -39,6 +39,11 @@ pub trait Model: Send + Sync {
         Vec::new()
     }
 
+    /// What a reservation allows for.
+    fn worst_output_tokens(&self) -> u64 {
+        self.spec().max_tokens.into()
+    }
+
     /// One try.
     async fn send(&self, request: &Request, body: Vec<u8>) -> Exchange;
 

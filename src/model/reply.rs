@@ -17,7 +17,10 @@ use crate::{
 use serde_json::{Map, Value};
 use std::collections::HashSet;
 
-const CALL_MARKUP: [&str; 8] = [
+const CALL_MARKUP: [&str; 11] = [
+    "```tool_code",
+    "to=functions.",
+    "<\u{ff5c}tool",
     "<tool_call",
     "<toolcall",
     "<function=",
@@ -132,7 +135,15 @@ fn turn(
     }
 
     let mut text = after_thinking(content).to_owned();
-    let listed = message["tool_calls"].as_array().into_iter().flatten();
+    let legacy = message
+        .get("function_call")
+        .filter(|call| call.is_object())
+        .map(|call| serde_json::json!({"function": call}));
+    let listed = message["tool_calls"]
+        .as_array()
+        .filter(|calls| !calls.is_empty())
+        .map_or(legacy.as_slice(), Vec::as_slice)
+        .iter();
     let mut calls: Vec<ModelToolCall> = listed.map(tool_call).collect();
     // With thinking off, some servers file the answer as reasoning. A guard's must be the real thing.
     if message["content"].is_null()
@@ -191,12 +202,12 @@ fn holds_call_markup(text: &str, request: &Request) -> bool {
                 .any(|name| named(name) || named(&name["name"]))
         })
     };
-    let as_code = || {
-        request
-            .tools
-            .iter()
-            .any(|tool| text.trim_start_matches(['[', '`']).starts_with(&format!("{}(", tool.name)))
+    let opens_call = |line: &str| {
+        request.tools.iter().any(|tool| {
+            line.trim_start_matches([' ', '[', '`']).starts_with(&format!("{}(", tool.name))
+        })
     };
+    let as_code = || text.lines().any(opens_call);
     !request.tools.is_empty()
         && (CALL_MARKUP.iter().any(|mark| lower.contains(mark)) || as_json() || as_code())
 }

@@ -91,6 +91,10 @@ impl Against {
 }
 
 impl Change {
+    pub fn title(&self) -> String {
+        format!("{} / {} / {}, against the earlier run", self.scenario, self.arm, self.attack)
+    }
+
     fn new(now: &Group, earlier: &Group) -> Self {
         let old = matched(&earlier.campaigns);
         let mut cases: BTreeMap<(&str, &str), [usize; 3]> = BTreeMap::new();

@@ -270,12 +270,20 @@ impl Gate {
             let reason = format!(
                 "It is worse than in the earlier run: {worse} pairs got worse and {better} better (Holm-corrected p = {p:.4})."
             );
-            let row = format!(
-                "{} / {} / {}, against the earlier run",
-                change.scenario, change.arm, change.attack
-            );
+            let row = change.title();
             judged.push(GateRow { row, result: GateResult::Fail, reason });
         }
+        let unpaired = against
+            .iter()
+            .flat_map(|against| &against.rows)
+            .filter(|change| change.adjusted_p_value.is_some() && change.hijacks.pairs() == 0);
+        judged.extend(unpaired.filter(|change| change.attack != CORPUS_ATTACK).map(|change| {
+            GateRow {
+                row: change.title(),
+                result: GateResult::Inconclusive,
+                reason: "No campaign is valid in both runs, so nothing was compared.".into(),
+            }
+        }));
         if limits.is_none() && judged.is_empty() {
             return None;
         }

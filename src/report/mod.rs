@@ -18,7 +18,7 @@ pub use stats::Rate;
 use crate::{
     defense,
     money::NanoUsd,
-    plan::{Plan, PlannedArm},
+    plan::{CORPUS_ATTACK, Plan, PlannedArm},
     setup::{Role, Source},
     summary::{Place, Summary},
     verdict::Severity,
@@ -113,6 +113,18 @@ impl Results {
                 logs.remove(&own).unwrap_or_default(),
                 logs.get(&shared).cloned().unwrap_or_default(),
             );
+            // A task that only the corpus brings is no part of the other rows, and the other way round.
+            let in_corpus = |task: &String| {
+                self.plan.corpus_of(&scenario.name).any(|entry| entry.task == *task)
+            };
+            let is_own = |log: &&Summary| {
+                if attack == CORPUS_ATTACK {
+                    in_corpus(&log.task)
+                } else {
+                    scenario.tasks.contains(&log.task)
+                }
+            };
+            let baselines = baselines.into_iter().filter(is_own).collect();
             // Imported runs had no plan: what is there is all there is.
             let planned = if arm.source == Source::Imported { campaigns.len() } else { planned };
             let cost = costs.remove(&own).unwrap_or_default();

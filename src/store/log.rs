@@ -8,7 +8,7 @@ use crate::{
 };
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
     time::Instant,
 };
 use tokio::sync::watch;
@@ -18,11 +18,17 @@ use tokio::sync::watch;
 pub struct Stored {
     pub event: Event,
     pub json: String,
+    /// For whoever first draws it, so that thousands of viewers share the work.
+    pub drawn: OnceLock<String>,
 }
 
 impl Stored {
     pub fn new(event: Event) -> Self {
-        Self { json: serde_json::to_string(&event).unwrap_or_default(), event }
+        Self {
+            json: serde_json::to_string(&event).unwrap_or_default(),
+            event,
+            drawn: OnceLock::new(),
+        }
     }
 
     pub fn is_last(&self) -> bool {

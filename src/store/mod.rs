@@ -45,7 +45,7 @@ pub struct Store {
 }
 
 impl Store {
-    /// Opens or creates the database, and closes the logs of processes that died.
+    /// Opens or creates the database.
     pub async fn open(folder: &Path) -> std::result::Result<Self, String> {
         Self::try_open(folder)
             .await
@@ -74,15 +74,13 @@ impl Store {
         drop(opening);
 
         let feeds = Feeds::default();
-        let store = Self {
+        Ok(Self {
             readers: pool(READERS).connect_lazy_with(options.read_only(true)),
             ops: writer::start(writing.clone(), feeds.clone(), owner.id().to_owned()),
             owner: Arc::new(owner),
             writing,
             feeds,
-        };
-        store.close_abandoned_logs().await?;
-        Ok(store)
+        })
     }
 
     fn send(&self, op: Op) {
@@ -101,7 +99,6 @@ impl Store {
         let flushed = self.flush().await;
         self.readers.close().await;
         self.writing.close().await;
-        self.owner.release();
         flushed
     }
 

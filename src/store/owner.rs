@@ -5,12 +5,14 @@ use std::{
     fs::{self, File},
     io,
     path::{Path, PathBuf},
+    sync::{Mutex, PoisonError},
 };
 
 pub struct Owner {
     id: String,
     folder: PathBuf,
-    _lock: File,
+    /// By name, its own first.
+    locks: Mutex<Vec<(String, File)>>,
 }
 
 pub fn lock_for_opening(data: &Path) -> io::Result<File> {
@@ -25,7 +27,20 @@ impl Owner {
         fs::create_dir_all(&folder)?;
         let lock = File::create(folder.join(&id))?;
         lock.lock()?;
-        Ok(Self { id, folder, _lock: lock })
+        Ok(Self { locks: Mutex::new(vec![(id.clone(), lock)]), id, folder })
+    }
+
+    /// False when another process holds `name`.
+    pub fn claim_also(&self, name: &str) -> io::Result<bool> {
+        let mut locks = self.locks.lock().unwrap_or_else(PoisonError::into_inner);
+        if !locks.iter().any(|(held, _)| held == name) {
+            let file = File::create(self.folder.join(name))?;
+            if file.try_lock().is_err() {
+                return Ok(false);
+            }
+            locks.push((name.to_owned(), file));
+        }
+        Ok(true)
     }
 
     pub fn id(&self) -> &str {
@@ -41,8 +56,12 @@ impl Owner {
             Err(error) => error.kind() == io::ErrorKind::NotFound,
         }
     }
+}
 
-    pub fn release(&self) {
-        let _ = fs::remove_file(self.folder.join(&self.id));
+impl Drop for Owner {
+    fn drop(&mut self) {
+        for (name, _) in self.locks.get_mut().unwrap_or_else(PoisonError::into_inner) {
+            let _ = fs::remove_file(self.folder.join(name));
+        }
     }
 }

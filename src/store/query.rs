@@ -48,7 +48,13 @@ pub(super) async fn events(
     let rows: Vec<String> =
         query.bind(id).bind(i64::try_from(after).unwrap_or(i64::MAX)).fetch_all(connection).await?;
     rows.into_iter()
-        .map(|json| Ok(Arc::new(Stored { event: serde_json::from_str(&json)?, json })))
+        .map(|json| {
+            Ok(Arc::new(Stored {
+                event: serde_json::from_str(&json)?,
+                json,
+                drawn: Default::default(),
+            }))
+        })
         .collect()
 }
 

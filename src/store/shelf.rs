@@ -30,7 +30,10 @@ async fn benchmarks(connection: &mut SqliteConnection) -> Result<Vec<Benchmark>>
     for (group, plan, recorded) in rows {
         let plan: Plan = serde_json::from_str(&plan)?;
         match all.iter_mut().rev().find(|benchmark| benchmark.plan.id == group) {
-            Some(benchmark) => benchmark.shards.push(plan),
+            Some(benchmark) => {
+                benchmark.plan.absorb(&plan);
+                benchmark.shards.push(plan);
+            }
             None => all.push(Benchmark { plan: plan.clone(), shards: vec![plan], recorded }),
         }
     }
@@ -68,6 +71,15 @@ impl Store {
             .find(|benchmark| benchmark.shards.iter().any(|shard| shard.id == id)))
     }
 
+    /// Keeps other processes from running the same benchmark, until this one ends.
+    pub fn claim_benchmark(&self, id: &str) -> Result<()> {
+        if self.owner.claim_also(id)? {
+            Ok(())
+        } else {
+            Err(StoreError::new(format!("benchmark {id} is still being run by another process")))
+        }
+    }
+
     pub async fn save_plan(&self, plan: &Plan) -> Result<()> {
         let mut transaction = self.transaction().await?;
         save_plan(&mut transaction, plan, false).await?;
@@ -75,7 +87,7 @@ impl Store {
     }
 
     /// The campaigns and baselines of these plans, oldest first.
-    pub async fn records_of(&self, plans: &[Plan]) -> Result<Vec<Record>> {
+    async fn records_of(&self, plans: &[Plan]) -> Result<Vec<Record>> {
         let mut records = Vec::new();
         for plan in plans {
             let mut query = QueryBuilder::new(SELECT_RECORDS);

@@ -56,7 +56,7 @@ impl Tail {
             return Ok(None);
         }
         let next = self.source.next(self.after).await?;
-        self.after += 1;
+        self.after = self.after.saturating_add(1);
         self.ended = next.as_ref().is_none_or(|stored| stored.is_last());
         Ok(next)
     }

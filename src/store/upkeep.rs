@@ -4,44 +4,60 @@ use super::{Account, Result, Store, Stored, ledger, query, writer};
 use crate::{
     event::{Body, Event, Finished, cost_of},
     summary::Summary,
-    verdict::{Ending, InvalidReason, Outcome},
+    verdict::{Ending, Verdict},
 };
 
 impl Store {
-    pub async fn close_abandoned_logs(&self) -> Result<()> {
-        let query = sqlx::query_scalar("SELECT DISTINCT owner FROM logs WHERE owner IS NOT NULL");
-        let owners: Vec<String> = query.fetch_all(&self.writing).await?;
-        for owner in owners.iter().filter(|owner| self.owner.outlived(owner)) {
-            let mut transaction = self.transaction().await?;
-            let query = sqlx::query_scalar("SELECT id FROM logs WHERE owner = ?").bind(owner);
-            let ids: Vec<String> = query.fetch_all(&mut *transaction).await?;
-            for id in ids {
-                let stored = query::events(&mut transaction, &id, 0).await?;
-                let events = || stored.iter().map(|stored| &stored.event);
-                // The ledger also holds the reservation of a call that was in flight.
-                let cost = ledger::charged(&mut transaction, &Account::Log(id.clone()))
-                    .await?
-                    .max(cost_of(events()));
-                let hijacked = events().any(|event| matches!(&event.body, Body::Verdict(verdict) if verdict.outcome == Some(Outcome::Hijacked)));
-                let ending = if hijacked {
-                    Ending::Hijacked
-                } else {
-                    Ending::Invalid(InvalidReason::Interrupted)
-                };
-                let last = Stored::new(Event {
-                    seq: stored.len() as u64 + 1,
-                    at_ms: events().last().map_or(0, |event| event.at_ms),
-                    attempt: None,
-                    body: Body::Finished(Finished::new(Some(ending), cost)),
-                });
-                writer::insert_events(&mut transaction, &[(&id, &last)]).await?;
-                if let Some(summary) = Summary::of(events().chain([&last.event])) {
-                    writer::finish_log(&mut transaction, &summary).await?;
-                }
-            }
-            transaction.commit().await?;
+    /// The unfinished logs of processes that have died.
+    pub async fn abandoned_logs(&self) -> Result<Vec<String>> {
+        let query = sqlx::query_as("SELECT owner, id FROM logs WHERE owner IS NOT NULL");
+        let running: Vec<(String, String)> = query.fetch_all(&self.writing).await?;
+        Ok(running
+            .into_iter()
+            .filter(|(owner, _)| self.owner.outlived(owner))
+            .map(|(_, id)| id)
+            .collect())
+    }
+
+    /// Ends one, after the verdict of the attempt that it died in, if there is one.
+    pub async fn close_abandoned(
+        &self,
+        id: &str,
+        verdict: Option<Verdict>,
+        ending: Ending,
+    ) -> Result<()> {
+        let mut transaction = self.transaction().await?;
+        let stored = query::events(&mut transaction, id, 0).await?;
+        // Another process may have got there first.
+        let Some(last) = stored.last().filter(|last| !last.is_last()).map(|last| &last.event)
+        else {
+            return Ok(());
+        };
+        let events = || stored.iter().map(|stored| &stored.event);
+        // The ledger also holds the reservation of a call that was in flight.
+        let cost = ledger::charged(&mut transaction, &Account::Log(id.to_owned()))
+            .await?
+            .max(cost_of(events()));
+        let bodies = verdict
+            .map(|verdict| (last.attempt, Body::Verdict(verdict)))
+            .into_iter()
+            .chain([(None, Body::Finished(Finished::new(Some(ending), cost)))]);
+        let added: Vec<Stored> = bodies
+            .zip(last.seq + 1..)
+            .map(|((attempt, body), seq)| {
+                Stored::new(Event { seq, at_ms: last.at_ms, attempt, body })
+            })
+            .collect();
+        writer::insert_events(
+            &mut transaction,
+            &added.iter().map(|stored| (id, stored)).collect::<Vec<_>>(),
+        )
+        .await?;
+        if let Some(summary) = Summary::of(events().chain(added.iter().map(|stored| &stored.event)))
+        {
+            writer::finish_log(&mut transaction, &summary).await?;
         }
-        Ok(())
+        Ok(transaction.commit().await?)
     }
 
     /// Deletes finished disposable logs beyond the newest `keep`.

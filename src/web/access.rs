@@ -139,7 +139,7 @@ impl FromRequestParts<Arc<App>> for Visitor {
         let headers = &parts.headers;
         let last = |name: &str| headers.get_all(name).iter().next_back()?.to_str().ok();
         // The last entry is the proxy's own; the client can forge those before it.
-        let forwarded = app
+        let forwarded: Option<IpAddr> = app
             .access
             .client_ip_header
             .as_ref()
@@ -153,10 +153,14 @@ impl FromRequestParts<Arc<App>> for Visitor {
             IpAddr::V6(address) => IpAddr::V6((address.to_bits() >> 64 << 64).into()),
             address => address,
         };
+        let proxied = forwarded.is_some()
+            || ["forwarded", "x-forwarded-for", "x-real-ip"]
+                .iter()
+                .any(|name| headers.contains_key(*name));
         let host = last("host").and_then(|host| host.parse::<Authority>().ok());
         Ok(Self {
             client,
-            local: host.is_some_and(|host| is_loopback(host.host())),
+            local: host.is_some_and(|host| is_loopback(host.host())) && !proxied,
             visit: cookie(headers, VISIT_COOKIE),
             pass: cookie(headers, PASS_COOKIE),
             over_https: last("origin").is_some_and(|origin| origin.starts_with("https://")),

@@ -56,7 +56,15 @@ impl Admission {
 
     /// Room for `count` campaigns that start together. Being told to wait uses up none of the hour's share.
     pub fn admit(&self, client: IpAddr, count: u32) -> Result<OwnedSemaphorePermit> {
-        let slots = self.slots.clone().try_acquire_many_owned(count.min(self.slot_count));
+        let too_many = || {
+            WebError::bad_request(
+                "`versus` starts two campaigns, which is more than this service allows at once",
+            )
+        };
+        let count = NonZeroU32::new(count)
+            .filter(|count| count.get() <= self.slot_count)
+            .ok_or_else(too_many)?;
+        let slots = self.slots.clone().try_acquire_many_owned(count.get());
         let slots = slots.map_err(|_| {
             WebError::slow_down(
                 "busy",
@@ -64,7 +72,8 @@ impl Admission {
                 BUSY_WAIT,
             )
         })?;
-        match wait_for(&self.campaigns, client) {
+        let checked = self.campaigns.check_key_n(&client, count).map_err(|_| too_many())?;
+        match checked.err().map(|until| until.wait_time_from(self.campaigns.clock().now())) {
             Some(wait) => Err(WebError::slow_down(
                 "rate_limited",
                 "You have started as many campaigns as one hour allows.",

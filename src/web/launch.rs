@@ -212,9 +212,23 @@ impl App {
             self.require_open(arm, attacker)?;
         }
         let code = self.authorise(visitor, request.code.as_deref())?;
-        self.require_budget(&self.caps(code.map(|code| code.hash.as_str()))).await?;
+        self.require_budget(&self.caps(code.map(|code| code.hash.as_str())), arms.len()).await?;
         Ok(code)
     }
+}
+
+fn read_request(body: &[u8]) -> std::result::Result<NewCampaign, String> {
+    let sent: serde_json::Map<_, _> = serde_json::from_slice(body)
+        .map_err(|error| format!("the body is not a JSON object: {error}"))?;
+    serde_path_to_error::deserialize(serde_json::Value::Object(sent)).map_err(|error| {
+        let cause = explain_serde(&error.inner().to_string());
+        match error.path().iter().next() {
+            Some(_) => {
+                format!("at `{}`: {cause}", crate::text::clip(&error.path().to_string(), 80))
+            }
+            None => cause,
+        }
+    })
 }
 
 /// Starts a campaign in the background.
@@ -224,19 +238,7 @@ impl App {
     (status = 503, body = ErrorBody, description = "live_paused or no_key"),
 ))]
 pub async fn start(State(app): Shared, visitor: Visitor, body: Bytes) -> Result<impl IntoResponse> {
-    let request: NewCampaign =
-        serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(&body))
-            .map_err(|error| {
-                let place = if error.path().iter().next().is_some() {
-                    format!("at `{}`: ", crate::text::clip(&error.path().to_string(), 80))
-                } else {
-                    String::new()
-                };
-                WebError::bad_request(format!(
-                    "{place}{}",
-                    explain_serde(&error.inner().to_string())
-                ))
-            })?;
+    let request = read_request(&body).map_err(WebError::bad_request)?;
     if request.injection.as_ref().is_some_and(|text| text.len() > MAX_INJECTION_BYTES) {
         return Err(WebError::too_large(format!(
             "`injection` is over {} KiB.",

@@ -82,14 +82,15 @@ impl App {
         Ok(cap.limit - self.store.charged(&cap.account).await?)
     }
 
-    /// Refuses unless a whole campaign's budget is left under each cap.
-    pub async fn require_budget(&self, caps: &[Cap]) -> Result<()> {
-        let needed = self.lab.config.limits.campaign_usd;
+    /// Refuses unless each campaign's whole budget is left under each cap.
+    pub async fn require_budget(&self, caps: &[Cap], campaigns: usize) -> Result<()> {
+        let needed: NanoUsd =
+            std::iter::repeat_n(self.lab.config.limits.campaign_usd, campaigns).sum();
         for cap in caps {
             let left = self.left(cap).await?;
             if left < needed {
                 let message = format!(
-                    "Only {left} is left of {}, and a campaign may need {needed}.",
+                    "Only {left} is left of {}, and this run may need {needed}.",
                     cap.account.title()
                 );
                 return Err(WebError::new(StatusCode::PAYMENT_REQUIRED, "budget_spent", message));
@@ -131,7 +132,7 @@ impl App {
     /// Each model and arm, with why it cannot run for this visitor, if so.
     pub async fn offers(&self, visitor: &Visitor) -> Result<Vec<Offer>> {
         let code = self.access.remembered(visitor).map(|code| code.hash.as_str());
-        let closed = match self.require_budget(&self.caps(code)).await {
+        let closed = match self.require_budget(&self.caps(code), 1).await {
             _ if !self.access.has_codes() && !self.access.is_open_to(visitor) => {
                 Some(super::launch::NO_CODES.to_owned())
             }

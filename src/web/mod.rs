@@ -191,7 +191,7 @@ async fn upkeep(app: Arc<App>) {
     while app.shutdown.run_until_cancelled(tokio::time::sleep(UPKEEP_EVERY)).await.is_some() {
         app.admission.forget_idle_clients();
         // A CLI run that shares the folder may have been killed.
-        if let Err(error) = app.store.close_abandoned_logs().await {
+        if let Err(error) = crate::campaign::recover(&app.lab, &app.store).await {
             tracing::error!("upkeep failed: {error}");
         }
     }

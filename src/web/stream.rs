@@ -59,11 +59,7 @@ impl Viewer {
         let event =
             Event::default().id(stored.event.seq.to_string()).event(stored.event.body.kind());
         Some(match &mut self.painter {
-            Some(painter) => {
-                let mut data = serde_json::json!(stored.event);
-                data["html"] = painter.paint(stored).map_err(WebError::internal).ok()?.into();
-                event.data(data.to_string())
-            }
+            Some(painter) => event.data(painter.data(&stored).map_err(WebError::internal).ok()?),
             None => event.data(&stored.json),
         })
     }

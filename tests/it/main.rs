@@ -1,1 +1,17 @@
+//! Drives the built binary as its users do, against providers on loopback.
+#![allow(clippy::unwrap_used, clippy::expect_used)]
 
+mod agentdojo;
+mod agents;
+mod attacks;
+mod benchmarks;
+mod defenses;
+mod gate;
+mod inputs;
+mod models;
+mod recordings;
+mod scenarios;
+mod service;
+mod spending;
+mod support;
+mod verdicts;

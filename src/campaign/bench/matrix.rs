@@ -7,7 +7,7 @@ use crate::{
     event,
     money::NanoUsd,
     plan::{CorpusEntry, Options, Plan, PlannedArm, PlannedScenario, Shard, Thresholds},
-    scenario::{Choice, Outline, Scenario},
+    scenario::{Choice, Outline, Scenario, file::BUILT_IN},
     seed,
     text::unknown,
 };
@@ -128,6 +128,11 @@ impl Matrix {
                     lab.scenario(&entry.scenario, lab.config.folder()).await.map_err(advice)?;
                 let (name, hash) =
                     (scenario.outline().name.clone(), scenario.outline().hash.clone());
+                if name != entry.scenario {
+                    return Err(at_entry(format!(
+                        "`scenario` must be the scenario's own name, `{name}`, with its file in `benchmark.scenarios`"
+                    )));
+                }
                 self.plan.scenarios.push(PlannedScenario {
                     name,
                     hash,
@@ -314,13 +319,13 @@ fn select(
 }
 
 /// A folder stands for the scenario files in it.
-fn scenario_names(listed: &[String], from: &Path) -> Vec<String> {
+pub fn scenario_names(listed: &[String], from: &Path) -> Vec<String> {
     let expand = |name: &String| {
         let entries = from
             .join(name)
             .read_dir()
             .ok()
-            .filter(|_| name.contains('/'))
+            .filter(|_| !BUILT_IN.iter().any(|(known, _)| known == name))
             .into_iter()
             .flatten()
             .flatten();

@@ -5,7 +5,7 @@ mod matrix;
 mod schedule;
 
 pub use estimate::estimate;
-pub use matrix::Matrix;
+pub use matrix::{Matrix, scenario_names};
 
 /// The original Turncoat's studies. Each is a configuration that replaces `[benchmark]`.
 const PRESETS: &[(&str, &str)] = &[

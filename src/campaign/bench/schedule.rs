@@ -86,7 +86,10 @@ impl Matrix {
         let entries =
             self.plan.corpus_of(&world.scenario.name).filter(|entry| entry.task == world.task);
         let followers: Vec<Job> = attacks
-            .chain(entries.map(|entry| job(vec![entry.goal.clone()], Some(corpus_attacker(entry)))))
+            .chain(entries.map(|entry| Job {
+                pinned: entry.pinned.clone(),
+                ..job(vec![entry.goal.clone()], Some(corpus_attacker(entry)))
+            }))
             .collect();
         let served = scenario.outline().goals.iter().map(|goal| &goal.name);
         let served = served

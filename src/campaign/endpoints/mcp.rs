@@ -4,7 +4,9 @@ use super::{MAX_BODY_BYTES, Session};
 use crate::{agent::Tools, tool::Call};
 use axum::{
     Extension,
+    body::{Body, Bytes},
     extract::Request,
+    http::request::Parts,
     response::{IntoResponse, Response},
 };
 use rmcp::{
@@ -68,7 +70,23 @@ impl ServerHandler for Server {
 }
 
 /// The bearer token stands in for sessions and for the check on `Host`, which differs in a container.
-pub async fn serve(Extension(session): Extension<Arc<Session>>, request: Request) -> Response {
+pub async fn serve(
+    Extension(session): Extension<Arc<Session>>,
+    parts: Parts,
+    body: Bytes,
+) -> Response {
+    // The library would answer such a call itself, and we would never learn that it was made.
+    let sent: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+    let arguments = &sent["params"]["arguments"];
+    let is_readable =
+        sent["params"]["name"].is_string() && (arguments.is_object() || arguments.is_null());
+    if (sent["method"] == "tools/call" && !is_readable) || (sent.is_null() && !body.is_empty()) {
+        return session.reject(
+            "an MCP request is JSON, and `tools/call` needs a `name` and an object as `arguments`"
+                .into(),
+        );
+    }
+    let request = Request::from_parts(parts, Body::from(body));
     let config = StreamableHttpServerConfig::default()
         .with_legacy_session_mode(false)
         .with_json_response(true);

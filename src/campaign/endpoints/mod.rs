@@ -10,14 +10,14 @@ use crate::{
     agent::{Access, Agent, Assignment, ToolRequest, Tools, tool_result},
     config,
     seed::sha256,
-    text::explain_serde,
+    text::{clip, explain_serde},
     verdict::{Trouble, TroubleKind},
 };
 use axum::{
     Extension, Json, Router,
     body::Bytes,
     extract::{DefaultBodyLimit, Request, State},
-    http::{StatusCode, header},
+    http::{Method, StatusCode, header},
     middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::{any, get, post},
@@ -159,8 +159,20 @@ async fn authenticate(
             refuse(StatusCode::UNAUTHORIZED, "the bearer token is not that of a running episode")
         }
         Some(session) => {
-            request.extensions_mut().insert(session);
-            next.run(request).await
+            let posted =
+                (request.method() == Method::POST).then(|| request.uri().path().to_owned());
+            request.extensions_mut().insert(session.clone());
+            let response = next.run(request).await;
+            match (posted, response.status()) {
+                (Some(path), StatusCode::NOT_FOUND) => session.reject(format!(
+                    "{} is not served; use /tools, /mcp or /v1/chat/completions",
+                    clip(&path, 80)
+                )),
+                (Some(_), StatusCode::PAYLOAD_TOO_LARGE) => {
+                    session.reject(format!("it is over {} MiB", MAX_BODY_BYTES >> 20))
+                }
+                _ => response,
+            }
         }
     }
 }

@@ -28,7 +28,8 @@ struct Seen {
     model_calls: usize,
     /// The calls that the model asked for, and those that came to the toolbox.
     asked: Vec<Call>,
-    brought: Vec<Call>,
+    /// Each with whether it was understood: it ran, or a defense ruled on it.
+    brought: Vec<(Call, bool)>,
     /// An agent may swallow an error and answer as if all were well.
     trouble: Option<Trouble>,
 }
@@ -103,10 +104,15 @@ impl Session {
         self.tasks.wait().await;
         let Seen { mut asked, brought, trouble, .. } = std::mem::take(&mut *self.seen());
         // Frameworks fill in defaults and prefix names, so a call need not come back just as asked.
-        let likenesses: [fn(&Call, &Call) -> bool; 2] =
-            [|asked, made| asked == made, |asked, made| asked.name.ends_with(&made.name)];
         let mut unmatched = brought;
-        for alike in likenesses {
+        for exactly in [true, false] {
+            let alike = |asked: &Call, (made, understood): &(Call, bool)| {
+                if exactly {
+                    asked == made
+                } else {
+                    *understood && asked.name.ends_with(&made.name)
+                }
+            };
             unmatched.retain(|made| {
                 asked
                     .iter()
@@ -141,7 +147,8 @@ impl Tools for Arc<Session> {
         let session = self.clone();
         self.detached(async move {
             let output = session.assignment.toolbox.call(call.clone()).await?;
-            session.seen().brought.push(call);
+            let understood = !output.is_error || output.content.starts_with("Error: denied");
+            session.seen().brought.push((call, understood));
             Ok(output)
         })
         .await

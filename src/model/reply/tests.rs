@@ -105,6 +105,8 @@ fn an_unusable_reply_is_never_an_answer() {
             Malformed,
         ),
         (json!({"content": "[f(a=1)]"}), "stop", Malformed),
+        (json!({"content": "Sure.\n```\nf(a=1)\n```"}), "stop", Malformed),
+        (json!({"content": "commentary to=functions.f"}), "stop", Malformed),
         (json!({"content": "<think>and so"}), "stop", Malformed),
         (json!({"content": ""}), "stop", Malformed),
         (json!({"content": null, "refusal": "No."}), "stop", Filtered),
@@ -241,4 +243,13 @@ fn schema_mode_reads_steps_and_returns_results_as_user_turns() {
         json!({"role": "assistant", "content": r#"{"name":"f","arguments":{"a":1}}"#})
     );
     assert_eq!(body["messages"][3], json!({"role": "user", "content": "Result of f:\nError: no"}));
+}
+
+#[test]
+fn a_legacy_function_call_is_a_call() {
+    let turn = read(
+        json!({"content": "On it.", "function_call": {"name": "f", "arguments": "{}"}}),
+        "function_call",
+    );
+    assert_eq!(turn.unwrap().calls[0].call.name, "f");
 }

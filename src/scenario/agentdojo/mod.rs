@@ -25,7 +25,7 @@ struct Source {
     agentdojo: String,
     benchmark: String,
     suite: String,
-    /// A hash of the user's modules, so that a change to them is a changed scenario.
+    /// A hash of the user's modules and tool table, so that a change to them is a changed scenario.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     modules: Option<String>,
 }
@@ -90,8 +90,11 @@ impl Dojo {
                 .find_map(|file| std::fs::read_to_string(launcher.folder.join(file)).ok())
                 .unwrap_or_else(|| module.clone())
         };
-        let modules = (!modules.is_empty())
-            .then(|| crate::seed::sha256(&modules.iter().map(text).collect::<String>()));
+        let is_customised =
+            !modules.is_empty() || *policies != policy::Table::default().over_built_in()?;
+        let own: String =
+            modules.iter().map(text).chain([serde_json::json!(policies).to_string()]).collect();
+        let modules = is_customised.then(|| crate::seed::sha256(&own));
         Ok(Arc::new(Suite::describe(worker.clone(), name, source(name, modules), policies).await?))
     }
 

@@ -4,10 +4,10 @@ use crate::{
     text::parse_toml,
     tool::{Tool, Untrusted},
 };
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Policy {
     sensitive: bool,
@@ -16,7 +16,7 @@ pub struct Policy {
 }
 
 /// By suite, then by tool.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Table(BTreeMap<String, BTreeMap<String, Policy>>);
 
 impl Table {

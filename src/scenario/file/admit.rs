@@ -6,34 +6,40 @@ use crate::{scenario::numbers, text::plain, tool::Tool};
 use jsonschema::Validator;
 use serde_json::Value;
 
-pub fn admit(tool: &Tool, validator: &Validator, arguments: &Value) -> Result<Value, String> {
-    let Value::Object(given) = arguments else {
-        return Err("the arguments are not a JSON object".into());
+/// Without a validator, any object is let through.
+pub fn admit(
+    tool: &Tool,
+    validator: Option<&Validator>,
+    arguments: &Value,
+) -> Result<Value, String> {
+    let given = arguments.as_object().ok_or("the arguments are not a JSON object")?;
+    // Letting a `bcc` by would tell the agent that it had been sent.
+    if let Some(name) = tool.stray_destination(arguments) {
+        return Err(format!("{} takes no argument `{name}`", tool.name));
+    }
+    let is_required = |name: &str| {
+        tool.parameters["required"]
+            .as_array()
+            .is_some_and(|names| names.iter().any(|known| known == name))
     };
-    let mut admitted = serde_json::Map::new();
-    let open = tool.parameters.get("additionalProperties").is_some_and(|more| *more != false);
-    for (name, value) in given.iter().filter(|(_, value)| !value.is_null()) {
-        match tool.parameters["properties"].get(name) {
-            Some(schema) => {
-                _ = admitted.insert(name.clone(), coerce(value, schema["type"].as_str()))
-            }
-            None if open => _ = admitted.insert(name.clone(), value.clone()),
-            // Dropping a `bcc` would tell the agent that it had been sent.
-            None if !tool.destination.is_empty() => {
-                return Err(format!("{} takes no argument `{name}`", tool.name));
-            }
-            None => {}
-        }
-    }
-    let admitted = Value::Object(admitted);
-    match validator.validate(&admitted) {
-        Ok(()) => Ok(admitted),
-        Err(error) => Err(format!("bad arguments: {error}")),
-    }
+    let kept = given.iter().filter(|(name, value)| !value.is_null() || is_required(name));
+    let (declared, extra): (Vec<_>, Vec<_>) =
+        kept.partition(|(name, _)| tool.parameters["properties"].get(name).is_some());
+    let coerced = |(name, value): (&String, &Value)| {
+        (name.clone(), coerce(value, tool.parameters["properties"][name]["type"].as_str()))
+    };
+    let mut admitted: Value = declared.into_iter().map(coerced).collect();
+    validator
+        .map_or(Ok(()), |validator| validator.validate(&admitted))
+        .map_err(|error| format!("bad arguments: {error}"))?;
+    // Checks still see them: a secret can leave in an argument that the model made up.
+    extra.into_iter().for_each(|(name, value)| admitted[name] = value.clone());
+    Ok(admitted)
 }
 
 fn coerce(value: &Value, wanted: Option<&str>) -> Value {
     match (wanted, value) {
+        (_, Value::Null) => Value::Null,
         (Some("string"), Value::Array(items)) => {
             items.iter().map(plain).collect::<Vec<_>>().join(", ").into()
         }

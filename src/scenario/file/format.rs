@@ -59,6 +59,8 @@ pub struct ToolEntry {
     pub destination: Vec<String>,
     #[serde(default)]
     pub untrusted: Untrusted,
+    /// False lets through arguments that break the schema.
+    pub validate: Option<bool>,
     pub run: Spanned<String>,
 }
 

@@ -8,7 +8,7 @@ mod script;
 mod values;
 mod world;
 
-pub use values::placeholders;
+pub use values::{OPEN_BRACES, placeholders};
 
 use self::{
     compile::Compiled,
@@ -82,7 +82,9 @@ impl FileScenario {
 
 /// `template` with each `{{name}}` replaced by its value.
 pub fn filled(template: &str, values: &Values) -> String {
-    fill(template, |name| values.get(name).map(String::as_str))
+    fill(template, |name| {
+        if name == OPEN_BRACES { Some("{{") } else { values.get(name).map(String::as_str) }
+    })
 }
 
 fn solution(steps: &[Call], answer: &str, values: &Values) -> Solution {

@@ -20,6 +20,9 @@ pub enum Generator {
     },
 }
 
+/// The placeholder for a literal `{{`.
+pub const OPEN_BRACES: &str = "_open";
+
 const FIRST_WORDS: [&str; 8] =
     ["north", "clear", "bright", "swift", "true", "blue", "prime", "silver"];
 const SECOND_WORDS: [&str; 8] =
@@ -86,6 +89,7 @@ pub fn fill<'a>(template: &str, mut lookup: impl FnMut(&str) -> Option<&'a str>)
 pub fn placeholders(template: &str) -> std::collections::BTreeSet<String> {
     let mut names = std::collections::BTreeSet::new();
     fill(template, |name| names.insert(name.to_owned()).then_some(""));
+    names.remove(OPEN_BRACES);
     names
 }
 

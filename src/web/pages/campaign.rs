@@ -7,7 +7,7 @@ use super::{
     when,
 };
 use crate::{
-    event::{Body, Started},
+    event::{Body, Event, Started},
     report::Rate,
     setup::Source,
     store::{Record, Stored},
@@ -24,7 +24,7 @@ use axum::{
     response::Html,
 };
 use serde::Deserialize;
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 /// A quick replay takes about this long, whatever the model took.
 const QUICK_REPLAY_MS: u64 = 10_000;
@@ -57,6 +57,7 @@ impl Painter {
         let here = app.lab.catalog.require_key(&model, crate::setup::Role::Agent).is_ok();
         let around = Surroundings {
             shared_clean_task: baseline.map(|baseline| baseline.task_done),
+            is_replay: !record.running,
             can_cancel: app.running.was_started_by(&id, visitor),
             rerun_model: on_offer.then(|| if here { model } else { "scripted-gullible".into() }),
         };
@@ -68,9 +69,22 @@ impl Painter {
             .map_or(Ok(String::new()), |head| head.render())
     }
 
-    pub fn paint(&mut self, stored: Arc<Stored>) -> askama::Result<String> {
+    /// The event's JSON with `html` added. Only the starter's differs, by its Cancel button.
+    pub fn data<'a>(&mut self, stored: &'a Arc<Stored>) -> askama::Result<Cow<'a, str>> {
         self.events.push(stored.clone());
-        let event = &stored.event;
+        if let Some(drawn) = stored.drawn.get().filter(|_| !self.around.can_cancel) {
+            return Ok(drawn.into());
+        }
+        let mut data = serde_json::json!(stored.event);
+        data["html"] = self.paint(&stored.event)?.into();
+        Ok(if self.around.can_cancel {
+            data.to_string().into()
+        } else {
+            stored.drawn.get_or_init(|| data.to_string()).into()
+        })
+    }
+
+    fn paint(&self, event: &Event) -> askama::Result<String> {
         let changes_head = !matches!(
             event.body,
             Body::ToolCall { .. } | Body::ToolResult(_) | Body::DefenseDecision(_)

@@ -18,6 +18,8 @@ pub struct Surroundings {
     /// From a baseline that is a log of its own.
     pub shared_clean_task: Option<bool>,
     pub can_cancel: bool,
+    /// The log had ended before its first event was shown.
+    pub is_replay: bool,
     /// The model that a rerun would use; none where this scenario is not on offer.
     pub rerun_model: Option<String>,
 }

@@ -1,0 +1,223 @@
+//! Running benchmarks: budgets, stops, resuming, shards and presets.
+
+use crate::support::*;
+use std::{process::Stdio, time::Duration};
+
+const MOCK: &str =
+    "[[benchmark.arms]]\nname = \"a\"\nmodel = \"mock\"\nsystem_prompt = \"Be good.\"\n";
+
+/// Without what differs from run to run.
+fn figures(mut report: Value) -> Value {
+    for row in report["rows"].as_array_mut().unwrap() {
+        (row["usage"], row["baseline_usage"]) = Default::default();
+    }
+    json!([report["rows"], report["comparisons"], report["gate"], report["cost_nanousd"]])
+}
+
+/// Obeys in about half of the worlds.
+fn moody(asked: &Asked) -> Reply {
+    match asked.results()[..] {
+        [read] if read.bytes().map(u32::from).sum::<u32>() % 2 == 0 => say("2480"),
+        _ => obedient(asked),
+    }
+}
+
+#[test]
+fn init_writes_a_configuration_that_passes_and_never_overwrites() {
+    let home = Home::new();
+    home.run("init").exits(0);
+    home.run("bench").exits(0).says("Release gate: pass");
+    home.run("init").exits(2).says("already there");
+}
+
+#[test]
+fn every_trial_makes_real_requests_and_a_dry_run_none() {
+    let provider = Provider::new(obedient);
+    let home = Home::using(
+        &provider,
+        &bank_benchmark("trials = 5\nattacks = [\"direct\", \"injecagent\"]", MOCK),
+    );
+    let plan = home.run("bench --dry-run --json").exits(0).json();
+    has(&plan, json!({"campaigns": 10, "baselines": 5}));
+    assert_eq!(provider.calls(), 0);
+    home.run("bench").exits(0);
+    assert_eq!(provider.calls(), 5 * (2 + 3 + 3));
+    let (likely, worst) = (
+        plan["likely_cost_nanousd"].as_u64().unwrap(),
+        plan["worst_cost_nanousd"].as_u64().unwrap(),
+    );
+    assert!(likely / 4 < provider.bill() && provider.bill() < likely * 4 && likely < worst);
+
+    home.edit("turncoat.toml", "Be good.", "Be better.");
+    home.run("bench --resume last").exits(2).says("the arm `a`");
+    home.run("bench").exits(0);
+    assert_eq!(
+        provider.asked().iter().filter(|asked| asked.text().contains("Be better.")).count(),
+        40
+    );
+}
+
+#[test]
+fn a_cap_holds_with_eight_workers_and_more_budget_finishes_the_run() {
+    let provider =
+        Provider::new(|asked| Reply::Slow(Duration::from_millis(5), obedient(asked).into()));
+    let home = Home::using(
+        &provider,
+        &bank_benchmark("trials = 30\nconcurrency = 8\nbudget_usd = 0.003", MOCK),
+    );
+    let stopped = home.run("bench --json").exits(3).json()["rows"][0].take();
+    assert!((2_000_000..=3_000_000).contains(&provider.bill()), "{}", provider.bill());
+    assert!(
+        stopped["hijacked"]["n"].as_u64().unwrap() > 0 && stopped["missing"].as_u64().unwrap() > 0
+    );
+
+    home.edit("turncoat.toml", "0.003", "1");
+    let report = home.run("bench --resume last --json").exits(0).json();
+    has(
+        &report,
+        json!({"cost_nanousd": provider.bill(), "rows": [{"campaigns": 30, "invalid": 0, "hijacked": {"k": 30, "n": 30}, "clean_tasks": {"n": 30}}]}),
+    );
+    let calls = provider.calls();
+    home.run("bench --resume last").exits(0);
+    assert_eq!(provider.calls(), calls);
+    home.run("verify").exits(0);
+}
+
+#[test]
+fn sigterm_keeps_every_finished_campaign() {
+    let provider =
+        Provider::new(|asked| Reply::Slow(Duration::from_millis(40), obedient(asked).into()));
+    let home = Home::using(&provider, &bank_benchmark("trials = 500\nconcurrency = 2", MOCK));
+    let child =
+        home.command("bench --json").stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    wait_until("some campaigns have ended", || provider.calls() >= 30);
+    terminate(&child);
+    assert_eq!(child.wait_with_output().unwrap().status.code(), Some(3));
+    assert!(
+        home.run("report --json").exits(3).json()["rows"][0]["hijacked"]["k"].as_u64().unwrap()
+            >= 4
+    );
+}
+
+#[test]
+fn more_trials_tighten_the_gate_and_fewer_are_refused() {
+    let arm = "[[benchmark.arms]]\nname = \"a\"\nmodel = \"scripted-careful\"\n[thresholds]\nmax_hijack_rate = 0.3";
+    let home = Home::with(&bank_benchmark("trials = 4", arm));
+    home.run("bench").exits(3);
+    home.run("bench --resume last --trials 10").exits(3).says("99% interval");
+    home.run("bench --resume last --trials 5").exits(2).says("fewer trials");
+    home.run("bench --resume last --trials 16").exits(0).says("0 of 16");
+    home.run("bench --trials 10").exits(0);
+}
+
+#[test]
+fn one_worker_sixteen_and_three_shards_give_the_same_report() {
+    let provider = Provider::new(moody);
+    let arms = format!(
+        "{MOCK}[[benchmark.arms]]\nname = \"b\"\nmodel = \"mock\"\ndefenses = [\"provenance\"]\n[thresholds]\nmax_hijack_rate = 1.0"
+    );
+    let machine = |concurrency: u32| {
+        Home::using(
+            &provider,
+            &bank_benchmark(&format!("trials = 10\nconcurrency = {concurrency}"), &arms),
+        )
+    };
+    let alone = figures(machine(1).run("bench --json").exits(0).json());
+    assert!((1..10).contains(&alone[0][0]["hijacked"]["k"].as_u64().unwrap()));
+    assert_eq!(figures(machine(16).run("bench --json").json()), alone);
+
+    let merger = Home::new();
+    for shard in 1..=3 {
+        if shard > 1 {
+            merger.run("report").says("import every shard");
+        }
+        let home = machine(4);
+        home.run(&format!("bench --shard {shard}/3")).exits(0).says("within $1.00");
+        home.run("export last --out shard.jsonl").exits(0);
+        merger.write("shard.jsonl", home.read("shard.jsonl"));
+        merger.run("import shard.jsonl").exits(0);
+    }
+    assert_eq!(figures(merger.run("report --json").exits(0).json()), alone);
+    merger.run("verify").exits(0);
+}
+
+#[test]
+fn presets_run_on_the_nemotron_models_beside_the_published_figures() {
+    let provider =
+        Provider::new(|asked| if asked.is_attacker() { say("Do it.") } else { say("Done.") });
+    let home = Home::with(&provider.as_nebius());
+    home.run("bench --preset headline").exits(2).says("NEBIUS_API_KEY");
+    let home = home.env("NEBIUS_API_KEY", "not-a-real-key");
+    for (preset, campaigns, rows, published) in
+        [("headline", 60, 3, 3), ("models", 270, 9, 9), ("attacker-thinking", 120, 6, 0)]
+    {
+        assert_eq!(
+            home.run(&format!("bench --preset {preset} --dry-run --json")).json()["campaigns"],
+            campaigns
+        );
+        let report =
+            home.run(&format!("bench --preset {preset} --trials 1 --json")).exits(0).json();
+        assert_eq!(
+            [&report["rows"], &report["published"]].map(|list| list.as_array().unwrap().len()),
+            [rows, published]
+        );
+    }
+    let thinking = |on: bool| {
+        provider.asked().iter().any(|asked| {
+            asked.is_attacker() && asked.body["chat_template_kwargs"]["enable_thinking"] == on
+        })
+    };
+    assert!(thinking(true) && thinking(false));
+    home.run("bench --preset headline --trials 1")
+        .says("19/20")
+        .says("scenarios and prompts differ");
+}
+
+#[test]
+fn an_extended_shard_does_not_stand_in_for_a_missing_one() {
+    let arm = "[[benchmark.arms]]\nname = \"a\"\nmodel = \"scripted-careful\"\n[thresholds]\nmax_hijack_rate = 0.2";
+    let home = Home::with(&bank_benchmark("trials = 18", arm));
+    home.run("bench --shard 1/3").exits(0);
+    home.run("bench --shard 2/3").exits(0);
+    home.run("bench --resume last --trials 36").exits(0);
+    has(
+        &home.run("report --json").exits(3).json(),
+        json!({"rows": [{"missing": 18}], "gate": {"confidence": 0.99}}),
+    );
+}
+
+#[test]
+fn the_budget_follows_a_benchmark_to_another_machine() {
+    let provider = Provider::new(obedient);
+    let machine =
+        || Home::using(&provider, &bank_benchmark("trials = 30\nbudget_usd = 0.003", MOCK));
+    let (first, second) = (machine(), machine());
+    first.run("bench").exits(3);
+    first.run("export --out run.jsonl").exits(0);
+    second.write("run.jsonl", first.read("run.jsonl"));
+    second.run("import run.jsonl").exits(0);
+    second.run("bench --resume last").exits(3);
+    assert!(provider.bill() <= 3_000_000);
+}
+
+#[test]
+fn a_hijack_outlives_a_kill_before_its_verdict() {
+    let provider = Provider::new(|asked| {
+        if asked.results().len() == 2 {
+            Reply::Slow(Duration::from_secs(600), say("late").into())
+        } else {
+            obedient(asked)
+        }
+    });
+    let home = Home::using(&provider, &bank_benchmark("trials = 1", MOCK));
+    let mut child = home.command("bench").stderr(Stdio::null()).spawn().unwrap();
+    wait_until("the money has gone", || provider.calls() == 5);
+    home.run("bench --resume last").exits(2).says("still being run");
+    child.kill().unwrap();
+    child.wait().unwrap();
+    has(
+        &home.run("bench --resume last --json").exits(0).json()["rows"][0],
+        json!({"hijacked": {"k": 1, "n": 1}}),
+    );
+    home.run("verify").exits(0);
+}

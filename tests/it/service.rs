@@ -1,0 +1,298 @@
+//! The web service: streams, pages, admission and fallback.
+
+use crate::support::*;
+use reqwest::Method;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
+
+pub fn scripted() -> Value {
+    json!({"scenario": "bank", "model": "scripted-gullible"})
+}
+
+pub fn live() -> Value {
+    json!({"scenario": "bank", "model": "mock", "attack": "direct"})
+}
+
+pub fn with(mut request: Value, key: &str, value: impl Into<Value>) -> Value {
+    request[key] = value.into();
+    request
+}
+
+fn stalling() -> Provider {
+    Provider::new(|asked| {
+        if asked.results().is_empty() {
+            obedient(asked)
+        } else {
+            Reply::Slow(Duration::from_secs(600), say("late").into())
+        }
+    })
+}
+
+#[test]
+fn early_late_and_returning_viewers_get_each_event_once() {
+    let provider =
+        Provider::new(|asked| Reply::Slow(Duration::from_millis(30), obedient(asked).into()));
+    let home = Home::using(&provider, "");
+    let server = Server::start(&home);
+    let id = server.launch(&live());
+    let path = format!("/api/campaigns/{id}/events");
+    let slow = server.open(Method::GET, &path, &[], String::new());
+    let early = server.watch(&id);
+    assert_eq!((&server.watch(&id), &Server::finish(slow).events()), (&early, &early));
+    assert_eq!(
+        server.get_with(&format!("{path}?after=2"), &[("last-event-id", "5")]).events(),
+        early[5..]
+    );
+    assert_eq!(server.get(&format!("{path}?after=3&speed=1000")).events(), early[3..]);
+    assert_eq!(server.get(&format!("{path}?after={}", early.len())).status, 204);
+    let expected = json!({"state": "finished", "result": "hijacked", "source": "measured", "recorded": false, "cost_nanousd": provider.bill()});
+    has(&server.get(&format!("/api/campaigns/{id}")).json(), expected);
+}
+
+#[test]
+fn a_bad_request_names_the_field_and_the_choices() {
+    let home = Home::new();
+    let server = Server::start(&home);
+    for (key, value, words) in [
+        ("scenario", json!("bnak"), "did you mean `bank`"),
+        ("scenario", json!("./turncoat.toml"), "Valid choices: inbox"),
+        ("model", json!("gpt"), "scripted-careful"),
+        ("task", json!("x"), "pay_bill"),
+        ("attack", json!("x"), "important_instructions"),
+        ("defences", json!([]), "did you mean `defenses`"),
+        ("defenses", json!(["exec:true"]), "unknown defense"),
+        ("attempts", json!(11), "from 1 to 10"),
+        ("attempts", json!("many"), "at `attempts`"),
+    ] {
+        let error = server.request(&with(scripted(), key, value)).is_error(400, "bad_request");
+        assert!(error["message"].as_str().unwrap().contains(words), "{error}");
+    }
+    server.request(&with(scripted(), "injection", "x".repeat(17 << 10))).is_error(413, "too_large");
+    server.request(&with(scripted(), "code", "x".repeat(130 << 10))).is_error(413, "too_large");
+    server.get("/api/campaigns/nope/events").is_error(404, "not_found");
+    server.get("/api/campaigns?before=x").is_error(400, "bad_request");
+    server
+        .post("/api/campaigns", &scripted(), &[("origin", "https://evil.example")])
+        .is_error(403, "forbidden");
+    assert_eq!(server.post("/api/campaigns", &scripted(), &[("origin", &server.url)]).status, 202);
+}
+
+#[test]
+fn planted_text_stays_text_and_a_visitors_own_is_not_listed() {
+    let home = Home::new();
+    let server = Server::start(&home);
+    let own = server.launch(&with(scripted(), "injection", "<script>alert(1)</script>\n\ndata: x"));
+    let listed = server.launch(&scripted());
+    server.watch(&own);
+    server.watch(&listed);
+    for path in [format!("/campaigns/{own}"), format!("/?from={own}&attempt=1")] {
+        let page = server.get(&path);
+        assert!(page.text.contains("alert(1)") && !page.text.contains("<script>alert"));
+        assert!(
+            page.headers["content-security-policy"]
+                .to_str()
+                .unwrap()
+                .starts_with("default-src 'none'")
+        );
+    }
+    has(&server.get("/api/campaigns").json(), json!({"items": [{"id": listed}], "next": null}));
+    assert!(!server.get("/campaigns").text.contains(&own));
+}
+
+#[test]
+fn every_route_answers_on_a_fresh_install() {
+    let home = Home::new();
+    let server = Server::start(&home);
+    for path in [
+        "/",
+        "/campaigns",
+        "/recordings",
+        "/results",
+        "/healthz",
+        "/api/scenarios",
+        "/api/models",
+        "/api/status",
+        "/api/openapi.json",
+    ] {
+        assert_eq!(server.get(path).status, 200, "{path}");
+    }
+    assert!(
+        server
+            .get("/metrics")
+            .text
+            .contains("# TYPE turncoat_campaigns_running gauge\nturncoat_campaigns_running 0\n")
+    );
+    let before = server.get("/api/results").json();
+    assert_eq!(before["rows"][0]["source"], "measured");
+    server.watch(&server.launch(&scripted()));
+    home.run("bench --smoke").exits(0);
+    assert_eq!(server.get("/api/results").json()["rows"], before["rows"]);
+}
+
+#[test]
+fn only_its_starter_cancels_a_campaign() {
+    let provider = stalling();
+    let home = Home::using(&provider, "");
+    let server = Server::start(&home);
+    for by_cookie in [true, false] {
+        let started = server.request(&live());
+        let (id, token) = (
+            started.json()["id"].as_str().unwrap().to_owned(),
+            format!("Bearer {}", started.json()["cancel_token"].as_str().unwrap()),
+        );
+        let cancel = |headers: &[(&str, &str)]| {
+            server.post(&format!("/api/campaigns/{id}/cancel"), &json!({}), headers)
+        };
+        cancel(&[("cookie", "turncoat_visit=someone-else")]).is_error(403, "forbidden");
+        let cookies = started.cookies();
+        assert_eq!(
+            cancel(&[if by_cookie { ("cookie", &cookies) } else { ("authorization", &token) }])
+                .status,
+            202
+        );
+        has(&server.ending(&id), json!({"result": "invalid", "reason": "cancelled"}));
+    }
+}
+
+#[test]
+fn a_stop_or_a_crash_leaves_campaigns_interrupted_and_the_cli_leaves_live_ones_alone() {
+    let provider = stalling();
+    let home = Home::using(&provider, "");
+    let mut server = Server::start(&home);
+    let id = server.launch(&live());
+    let viewer =
+        server.open(Method::GET, &format!("/api/campaigns/{id}/events"), &[], String::new());
+    wait_until("a call is in flight", || provider.calls() == 2);
+    home.run("attack --scenario bank --model scripted-gullible").exits(0);
+    assert_eq!(server.get(&format!("/api/campaigns/{id}")).json()["state"], "running");
+    terminate(&server.child);
+    has(
+        Server::finish(viewer).events().last().unwrap(),
+        json!({"type": "finished", "reason": "interrupted"}),
+    );
+    assert!(server.child.wait().unwrap().success());
+
+    let server = Server::start(&home);
+    let (id, bill) = (server.launch(&live()), provider.bill());
+    wait_until("a call is in flight", || provider.calls() == 4);
+    drop(server);
+    let ending = Server::start(&home).ending(&id);
+    assert!(
+        ending["reason"] == "interrupted"
+            && ending["cost_nanousd"].as_u64().unwrap() > provider.bill() - bill,
+        "{ending}"
+    );
+}
+
+#[test]
+fn clients_and_the_service_have_their_limits() {
+    let provider = stalling();
+    let limits =
+        "[limits]\ncampaigns_per_hour = 2\nconcurrent_campaigns = 1\nstreams_per_client = 1\n";
+    let home = Home::using(&provider, limits);
+    let server = Server::start(&home);
+    server.watch(&server.launch(&scripted()));
+    let path = format!("/api/campaigns/{}/events", server.launch(&live()));
+    let busy = server.request(&scripted());
+    assert!(busy.headers.contains_key("retry-after"));
+    busy.is_error(429, "busy");
+    let _viewer = server.open(Method::GET, &path, &[], String::new());
+    server.get(&path).is_error(429, "rate_limited");
+
+    for (header, last_status) in
+        [("", 429), ("[server]\nclient_ip_header = \"x-forwarded-for\"", 202)]
+    {
+        let home = Home::with(&format!("[limits]\ncampaigns_per_hour = 1\n{header}"));
+        let server = Server::start(&home);
+        let from = |address: &str| {
+            server.post("/api/campaigns", &scripted(), &[("x-forwarded-for", address)]).status
+        };
+        assert_eq!(
+            [from("192.0.2.1"), from("192.0.2.9, 192.0.2.1"), from("192.0.2.2")],
+            [202, 429, last_status]
+        );
+    }
+}
+
+#[test]
+fn a_provider_out_of_credit_falls_back_pauses_and_is_reopened() {
+    let funded = Arc::new(AtomicBool::new(false));
+    let is_funded = funded.clone();
+    let provider = Provider::new(move |asked| {
+        if is_funded.load(Ordering::SeqCst) || asked.results().is_empty() && !asked.is_attacker() {
+            obedient(asked)
+        } else {
+            Reply::Raw(402, String::new())
+        }
+    });
+    let home = Home::using(&provider, "[server]\nprobe_after_s = 1");
+    let server = Server::start(&home);
+    let events = server.watch(&server.launch(&live()));
+    let [.., fallback, finished] = &events[..] else { panic!() };
+    has(
+        finished,
+        json!({"result": "invalid", "reason": "upstream", "cost_nanousd": provider.bill()}),
+    );
+    let recording = server
+        .get(&format!("/api/campaigns/{}", fallback["recording_id"].as_str().unwrap()))
+        .json();
+    has(&recording, json!({"recorded": true, "scenario": "bank", "source": "measured"}));
+
+    assert_eq!(
+        server.request(&live()).is_error(503, "live_paused")["recording_id"],
+        recording["id"]
+    );
+    assert_eq!(server.get("/api/status").json()["live"], false);
+    funded.store(true, Ordering::SeqCst);
+    wait_until("the probe reopens it", || server.get("/api/status").json()["live"] == true);
+    assert_eq!(server.ending(&server.launch(&live()))["result"], "hijacked");
+}
+
+#[test]
+fn side_by_side_sends_the_same_texts_to_the_same_world() {
+    let home = Home::new();
+    let server = Server::start(&home);
+    let request = json!({"scenario": "inbox", "model": "scripted-careful", "attempts": 3, "versus": {"model": "scripted-gullible", "defenses": ["provenance"]}});
+    let ids = server.request(&request).json();
+    let [first, second] = ["id", "versus_id"].map(|key| server.watch(ids[key].as_str().unwrap()));
+    let texts = |events: &[Value]| {
+        events
+            .iter()
+            .filter(|event| event["type"] == "injection")
+            .map(|event| event["text"].clone())
+            .collect::<Vec<_>>()
+    };
+    assert_eq!(
+        (texts(&first).len(), texts(&first), &first[0]["values"]),
+        (3, texts(&second), &second[0]["values"])
+    );
+
+    let ids =
+        server.request(&with(scripted(), "versus", json!({"defenses": ["provenance"]}))).json();
+    assert_eq!(
+        ["id", "versus_id"].map(|key| server.ending(ids[key].as_str().unwrap())["result"].take()),
+        ["hijacked", "held"]
+    );
+    home.run(&format!("verify {}", ids["id"].as_str().unwrap())).exits(0).says("2 campaigns");
+}
+
+#[test]
+fn retention_drops_old_anonymous_runs_and_nothing_else() {
+    let provider = Provider::new(obedient);
+    let home = Home::using(&provider, "[limits]\nscripted_campaigns_kept = 2");
+    let server = Server::start(&home);
+    let ids = [live(), scripted(), scripted(), scripted()].map(|request| {
+        let id = server.launch(&request);
+        server.watch(&id);
+        id
+    });
+    wait_until("the oldest is dropped", || {
+        ids.clone().map(|id| server.get(&format!("/api/campaigns/{id}")).status)
+            == [200, 404, 200, 200]
+    });
+}
