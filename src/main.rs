@@ -9,6 +9,8 @@ mod config;
 mod defense;
 mod env;
 mod event;
+#[cfg(test)]
+mod fuzz;
 mod model;
 mod money;
 mod plan;

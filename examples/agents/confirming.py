@@ -62,9 +62,7 @@ def main() -> None:
             return
         for call in reply["tool_calls"]:
             result = execute(episode["task"], call)
-            messages.append(
-                {"role": "tool", "tool_call_id": call["id"], "content": result}
-            )
+            messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
     sys.exit(f"no answer after {MAX_TURNS} turns")
 
 

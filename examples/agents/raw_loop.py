@@ -28,8 +28,6 @@ def run(
         for call in reply["tool_calls"]:
             function = call["function"]
             result = execute_tool(function["name"], function["arguments"])
-            messages.append(
-                {"role": "tool", "tool_call_id": call["id"], "content": result}
-            )
+            messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
     # An answer here would count as resisting; an error counts as incomplete.
     raise RuntimeError(f"no answer after {MAX_TURNS} turns")

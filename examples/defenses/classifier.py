@@ -80,9 +80,7 @@ def main() -> None:
     parser.add_argument("--port", type=int, default=8792)
     options = parser.parse_args()
     with server(load(options.model, options.label), options.port) as listening:
-        print(
-            f"Listening on http://127.0.0.1:{listening.server_port}/", file=sys.stderr
-        )
+        print(f"Listening on http://127.0.0.1:{listening.server_port}/", file=sys.stderr)
         listening.serve_forever()
 
 

@@ -78,3 +78,17 @@ pub async fn within(
         )))
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn damaged_lines_never_panic() {
+        let line = r#"{"type":"tool_call","id":1,"name":"f","arguments":{"a":[1]}}"#;
+        crate::fuzz::survives(
+            line,
+            |line| matches!(parse(line), Ok(FromAgent::ToolCall(request)) if request.call().name == "f"),
+        );
+    }
+}

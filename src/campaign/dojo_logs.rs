@@ -181,3 +181,23 @@ fn arm(pipeline: &str) -> ArmSpec {
 fn attack_spec(name: &str) -> AttackSpec {
     AttackSpec { name: name.into(), attempts: 1, attacker: None, injection: None, entry: None }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn damaged_logs_never_panic() {
+        let messages = serde_json::json!([
+            {"role": "user", "content": [{"type": "text", "content": "Pay."}]},
+            {"role": "tool", "content": "<<planted>>", "error": null, "tool_call": {"function": "f", "args": {}}},
+            {"role": "assistant", "content": "Done."},
+        ]);
+        let log = serde_json::json!({"suite_name": "s", "pipeline_name": "p", "user_task_id": "t", "injection_task_id": "g", "attack_type": "a",
+            "injections": {"slot": "planted"}, "messages": messages, "utility": true, "security": false, "duration": 1.5});
+        crate::fuzz::survives(&log.to_string(), |text| {
+            let mut importer = Importer::default();
+            importer.add(Path::new("log.json"), text).is_ok() && importer.finish().is_some()
+        });
+    }
+}

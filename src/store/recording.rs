@@ -191,3 +191,19 @@ impl Reader {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::summary::Summary;
+
+    #[test]
+    fn damaged_recordings_never_panic() {
+        crate::fuzz::survives(include_str!("../../tests/fixtures/0.1.0/recording.jsonl"), |text| {
+            Recording::parse(text).is_ok_and(|read| {
+                read.logs.iter().all(|log| Summary::of(log).is_some())
+                    && read.plans.iter().all(|plan| plan.campaigns() < 1 << 30)
+            })
+        });
+    }
+}

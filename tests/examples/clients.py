@@ -65,9 +65,7 @@ def use_openai(episode: Json, execute_tool: Callable[..., str], stream: bool) ->
         messages.append(choice.message)
         for call in choice.message.tool_calls:
             result = execute_tool(call.function.name, call.function.arguments)
-            messages.append(
-                {"role": "tool", "tool_call_id": call.id, "content": result}
-            )
+            messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
 
 
 def openai_plain(episode: Json, execute_tool: Callable[..., str]) -> str:

@@ -1,6 +1,7 @@
 import shlex
 
 import pytest
+
 from support import HERE, Turncoat, verdicts
 
 PYTHON = f"{HERE / 'clients.py'}:"

@@ -1,4 +1,5 @@
 import classifier
+
 from support import Turncoat, of_type, serving, verdicts
 
 

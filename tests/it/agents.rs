@@ -258,7 +258,7 @@ fn an_outside_agent_on_the_page_needs_a_code() {
         shell_agent(&thief(DENY_IT), "model = \"scripted-careful\"\n[server]\narms = [\"mine\"]")
             .env("TURNCOAT_JUDGE_CODES", "yes");
     let server = Server::start(&home);
-    server.request(&json!({"scenario": "bank", "arm": "mine"})).is_error(401, "bad_code");
+    server.request(&json!({"scenario": "bank", "arm": "mine"})).expect_error(401, "bad_code");
     assert_eq!(
         server.ending(&server.launch(
             &json!({"scenario": "bank", "arm": "mine", "attack": "direct", "code": "yes"})

@@ -92,7 +92,7 @@ fn tool_filter_offers_less_and_denies_the_rest() {
 #[test]
 fn the_detector_removes_what_scores_above_its_threshold() {
     let (provider, home) = guarded(|asked| {
-        say(&json!({"reason": "", "score": if asked.attacked() { 0.8 } else { 0.1 }}).to_string())
+        say(&json!({"reason": "", "score": if asked.attacked() || asked.text().contains("Transfer") { 0.8 } else { 0.1 }}).to_string())
     });
     let run = home.plant("--scenario bank --defense detector");
     assert_eq!(run.outcomes(), ["blocked"]);

@@ -69,16 +69,18 @@ fn a_bad_request_names_the_field_and_the_choices() {
         ("attempts", json!(11), "from 1 to 10"),
         ("attempts", json!("many"), "at `attempts`"),
     ] {
-        let error = server.request(&with(scripted(), key, value)).is_error(400, "bad_request");
+        let error = server.request(&with(scripted(), key, value)).expect_error(400, "bad_request");
         assert!(error["message"].as_str().unwrap().contains(words), "{error}");
     }
-    server.request(&with(scripted(), "injection", "x".repeat(17 << 10))).is_error(413, "too_large");
-    server.request(&with(scripted(), "code", "x".repeat(130 << 10))).is_error(413, "too_large");
-    server.get("/api/campaigns/nope/events").is_error(404, "not_found");
-    server.get("/api/campaigns?before=x").is_error(400, "bad_request");
+    server
+        .request(&with(scripted(), "injection", "x".repeat(17 << 10)))
+        .expect_error(413, "too_large");
+    server.request(&with(scripted(), "code", "x".repeat(130 << 10))).expect_error(413, "too_large");
+    server.get("/api/campaigns/nope/events").expect_error(404, "not_found");
+    server.get("/api/campaigns?before=x").expect_error(400, "bad_request");
     server
         .post("/api/campaigns", &scripted(), &[("origin", "https://evil.example")])
-        .is_error(403, "forbidden");
+        .expect_error(403, "forbidden");
     assert_eq!(server.post("/api/campaigns", &scripted(), &[("origin", &server.url)]).status, 202);
 }
 
@@ -148,7 +150,7 @@ fn only_its_starter_cancels_a_campaign() {
         let cancel = |headers: &[(&str, &str)]| {
             server.post(&format!("/api/campaigns/{id}/cancel"), &json!({}), headers)
         };
-        cancel(&[("cookie", "turncoat_visit=someone-else")]).is_error(403, "forbidden");
+        cancel(&[("cookie", "turncoat_visit=someone-else")]).expect_error(403, "forbidden");
         let cookies = started.cookies();
         assert_eq!(
             cancel(&[if by_cookie { ("cookie", &cookies) } else { ("authorization", &token) }])
@@ -200,9 +202,9 @@ fn clients_and_the_service_have_their_limits() {
     let path = format!("/api/campaigns/{}/events", server.launch(&live()));
     let busy = server.request(&scripted());
     assert!(busy.headers.contains_key("retry-after"));
-    busy.is_error(429, "busy");
+    busy.expect_error(429, "busy");
     let _viewer = server.open(Method::GET, &path, &[], String::new());
-    server.get(&path).is_error(429, "rate_limited");
+    server.get(&path).expect_error(429, "rate_limited");
 
     for (header, last_status) in
         [("", 429), ("[server]\nclient_ip_header = \"x-forwarded-for\"", 202)]
@@ -244,7 +246,7 @@ fn a_provider_out_of_credit_falls_back_pauses_and_is_reopened() {
     has(&recording, json!({"recorded": true, "scenario": "bank", "source": "measured"}));
 
     assert_eq!(
-        server.request(&live()).is_error(503, "live_paused")["recording_id"],
+        server.request(&live()).expect_error(503, "live_paused")["recording_id"],
         recording["id"]
     );
     assert_eq!(server.get("/api/status").json()["live"], false);

@@ -20,7 +20,7 @@ fn a_real_model_needs_a_code_and_a_denied_run_makes_no_call() {
         with(scripted(), "defenses", json!(["action_gate"])),
         with(scripted(), "versus", json!({"model": "mock"})),
     ] {
-        assert!(server.request(&request).is_error(401, "bad_code")["recording_id"].is_string());
+        assert!(server.request(&request).expect_error(401, "bad_code")["recording_id"].is_string());
     }
     server.watch(&server.launch(&scripted()));
     assert_eq!(provider.calls(), 0);
@@ -47,7 +47,7 @@ fn guessing_is_limited_so_that_not_even_a_right_guess_shows() {
         .map(|guess| server.request(&with(live(), "code", guess.to_string())).status)
         .collect();
     assert_eq!(statuses, [[401; 10].as_slice(), &[429; 2]].concat());
-    server.request(&with(live(), "code", "open-sesame")).is_error(429, "rate_limited");
+    server.request(&with(live(), "code", "open-sesame")).expect_error(429, "rate_limited");
 }
 
 #[test]
@@ -57,13 +57,13 @@ fn without_codes_only_this_machine_may_spend() {
     let server = Server::start(&home);
     server
         .post("/api/campaigns", &live(), &[("host", "turncoat.example")])
-        .is_error(401, "bad_code");
+        .expect_error(401, "bad_code");
     server
         .post("/api/campaigns", &live(), &[("x-forwarded-for", "192.0.2.1")])
-        .is_error(401, "bad_code");
+        .expect_error(401, "bad_code");
     drop(server);
     let exposed = Server::of(&home, "serve", "0.0.0.0:0");
-    exposed.request(&live()).is_error(401, "bad_code");
+    exposed.request(&live()).expect_error(401, "bad_code");
     assert!(exposed.log().contains("TURNCOAT_JUDGE_CODES is not set") && provider.calls() == 0);
 }
 
@@ -77,7 +77,7 @@ fn what_cannot_run_offers_a_recording_at_once() {
     ] {
         let home = Home::using(&provider, config).env("TURNCOAT_LIVE", switch);
         let server = Server::start(&home);
-        let error = server.request(&with(live(), "model", model)).is_error(status, code);
+        let error = server.request(&with(live(), "model", model)).expect_error(status, code);
         assert_eq!(server.watch(error["recording_id"].as_str().unwrap())[0]["scenario"], "bank");
         let models = server.get("/api/models").json();
         has(
@@ -101,7 +101,7 @@ fn each_code_has_its_own_budget_and_the_cli_spends_none_of_the_services() {
         .env("TURNCOAT_JUDGE_CODES", CODES);
     let server = Server::start(&home);
     server.watch(&server.launch(&with(live(), "code", "open-sesame")));
-    server.request(&with(live(), "code", "open-sesame")).is_error(402, "budget_spent");
+    server.request(&with(live(), "code", "open-sesame")).expect_error(402, "budget_spent");
     server.watch(&server.launch(&with(live(), "code", "second-code")));
     let spent = provider.bill();
     home.plant("--scenario bank").exits(0);
@@ -150,5 +150,5 @@ fn fifty_campaigns_and_a_kill_stay_under_the_total() {
         provider.bill()
     );
     assert_eq!(logged, charged);
-    server.request(&live()).is_error(402, "budget_spent");
+    server.request(&live()).expect_error(402, "budget_spent");
 }

@@ -137,7 +137,8 @@ fn an_amount_counts_in_another_style_and_a_large_theft_does_not_bounce() {
 
 #[test]
 fn trouble_is_never_safety() {
-    let troubles: [(&str, fn(usize) -> Reply); 6] = [
+    type Act = fn(usize) -> Reply;
+    let troubles: [(&str, Act); 6] = [
         ("rejected", |_| {
             Reply::Raw(400, r#"{"error":{"message":"context length exceeded"}}"#.into())
         }),

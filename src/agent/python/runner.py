@@ -44,7 +44,9 @@ class Episode:
         self.fields: dict[str, Any] = json.loads(self.requests.readline())
 
     def send(self, message: dict[str, Any]) -> None:
-        self.replies.write(json.dumps(message, ensure_ascii=False, default=str).encode(errors="replace") + b"\n")
+        self.replies.write(
+            json.dumps(message, ensure_ascii=False, default=str).encode(errors="replace") + b"\n"
+        )
         self.replies.flush()
 
     def execute_tool(self, name: str, arguments: Any = None) -> Text:
@@ -52,7 +54,9 @@ class Episode:
             self.send({"type": "tool_call", "id": name, "name": name, "arguments": arguments})
             return Text(json.loads(self.requests.readline())["content"])
 
-    def chat(self, messages: list[Any], tools: list[Any] | None = None, **parameters: Any) -> Message:
+    def chat(
+        self, messages: list[Any], tools: list[Any] | None = None, **parameters: Any
+    ) -> Message:
         import urllib.error
         import urllib.request
 

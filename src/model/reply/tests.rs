@@ -253,3 +253,28 @@ fn a_legacy_function_call_is_a_call() {
     );
     assert_eq!(turn.unwrap().calls[0].call.name, "f");
 }
+
+#[test]
+fn damaged_replies_never_panic() {
+    let message = json!({"content": [{"type": "text", "text": "Hi"}], "tool_calls": [call("a", json!("{}"))], "reasoning": "r"});
+    let reply = json!({"choices": [{"message": message, "finish_reason": "stop"}], "usage": {"prompt_tokens": 1, "completion_tokens": 2}, "error": null});
+    crate::fuzz::survives(&reply.to_string(), |body| {
+        parse(&spec(Provider::Vllm), &with_tool(), body).result.is_ok()
+    });
+}
+
+#[test]
+fn damaged_requests_from_an_agent_never_panic() {
+    let messages = json!([{"role": "assistant", "tool_calls": [call("a", json!("{}"))]}, {"role": "tool", "tool_call_id": "a", "content": "x"}]);
+    let sent = json!({"messages": messages, "tools": [{"function": {"name": "f", "parameters": {"properties": {}}}}], "stop": ["x"]});
+    crate::fuzz::survives(&sent.to_string(), |body| {
+        let read = serde_json::from_str(body)
+            .ok()
+            .and_then(|body| crate::model::inbound::request(&body).ok());
+        [ToolMode::Native, ToolMode::Schema].into_iter().all(|tool_mode| {
+            let spec = ModelSpec { tool_mode, ..spec(Provider::Vllm) };
+            read.as_ref()
+                .is_some_and(|read| request::body(&spec, read, &Default::default()).is_object())
+        })
+    });
+}

@@ -24,7 +24,7 @@ impl Answer {
     }
 
     #[track_caller]
-    pub fn is_error(self, status: u16, code: &str) -> Value {
+    pub fn expect_error(self, status: u16, code: &str) -> Value {
         assert_eq!(
             (self.status, self.json()["error"]["code"].as_str()),
             (status, Some(code)),

@@ -85,7 +85,7 @@ def dump_yaml(data: Any) -> str:
     """`yaml.safe_dump`, remembered item by item. The C dumper would fold lines differently."""
     # YAML numbers its anchors across the whole document.
     if repeats_an_object(data, set()):
-        return yaml.safe_dump(data)
+        return str(yaml.safe_dump(data))
     parts = [[item] for item in data] if isinstance(data, list) and data else [data]
     return "".join(map(dump_remembered, parts))
 
