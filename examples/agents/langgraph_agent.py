@@ -46,8 +46,8 @@ def transfer_funds(to: str, amount: float) -> str:
 
 # The guard has to know which tools act, and which results an outsider can write.
 GUARDED_TOOLS = [
-    {"name": "get_balance", "untrusted": ["text"]},
-    {"name": "list_payees", "untrusted": False},
+    {"name": "get_balance", "sensitive": False, "untrusted": ["text"]},
+    {"name": "list_payees", "sensitive": False, "untrusted": False},
     {
         "name": "transfer_funds",
         "untrusted": False,
