@@ -21,6 +21,7 @@ mod seed;
 mod setup;
 mod store;
 mod summary;
+mod sync;
 mod text;
 mod tool;
 mod verdict;

@@ -1,12 +1,12 @@
 //! Child processes that speak JSON lines: started without our keys, read with bounds, and killed
 //! with all that they started.
 
-use crate::env::Env;
+use crate::{env::Env, sync::lock};
 use std::{
     collections::{BTreeMap, VecDeque},
     path::PathBuf,
     process::Stdio,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Duration,
 };
 use tokio::{
@@ -95,7 +95,7 @@ pub fn spawn(mut command: Command) -> Result<(Child, Input, Lines), String> {
     let draining = tokio::spawn(async move {
         let mut chunk = vec![0; 8192];
         while let Ok(read @ 1..) = errors.read(&mut chunk).await {
-            let mut tail = tail.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut tail = lock(&tail);
             tail.extend(&chunk[..read]);
             let excess = tail.len().saturating_sub(STDERR_TAIL_BYTES);
             tail.drain(..excess);
@@ -141,11 +141,7 @@ impl Child {
             tokio::join!(self.process.wait(), &mut self.draining)
         })
         .await;
-        String::from_utf8_lossy(
-            self.stderr.lock().unwrap_or_else(PoisonError::into_inner).make_contiguous(),
-        )
-        .trim()
-        .to_owned()
+        String::from_utf8_lossy(lock(&self.stderr).make_contiguous()).trim().to_owned()
     }
 }
 

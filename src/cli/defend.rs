@@ -62,10 +62,12 @@ async fn defenses(shell: &Shell, args: &DefenseArgs) -> Result<(Arm, Option<Mete
 }
 
 pub async fn guard(shell: &Shell, args: &DefenseArgs, address: Option<String>) -> Result {
-    const DEFAULT_ADDRESS: &str = "127.0.0.1:8080";
     let (arm, guard) = defenses(shell, args).await?;
     let listener = serve::listen(
-        address.as_deref().or(shell.lab.env.get("TURNCOAT_LISTEN")).unwrap_or(DEFAULT_ADDRESS),
+        address
+            .as_deref()
+            .or(shell.lab.env.get("TURNCOAT_LISTEN"))
+            .unwrap_or(serve::DEFAULT_ADDRESS),
         "--listen",
     )
     .await?;

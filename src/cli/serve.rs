@@ -5,7 +5,7 @@ use crate::web;
 use std::io::ErrorKind;
 use tokio::net::TcpListener;
 
-const DEFAULT_ADDRESS: &str = "127.0.0.1:8080";
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8080";
 
 pub async fn run(shell: &Shell) -> Result {
     let stop = shell.stop_on_signal();

@@ -1,6 +1,7 @@
 //! Whether a provider has been failing, so that the service can pause live runs on it.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use crate::sync::lock;
+use std::sync::{Mutex, MutexGuard};
 
 /// Calls in a row that must fail, each after its retries, before a provider is paused.
 const FAILURES_TO_PAUSE: u32 = 3;
@@ -18,7 +19,7 @@ struct State {
 
 impl Health {
     fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 
     /// Why live runs are paused, if they are.

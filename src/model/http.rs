@@ -6,7 +6,7 @@ use super::{
     net, reply,
     request::{self, Adjustment},
 };
-use crate::{setup::ModelSpec, verdict::TroubleKind};
+use crate::{setup::ModelSpec, sync::lock, verdict::TroubleKind};
 use async_trait::async_trait;
 use governor::DefaultDirectRateLimiter;
 use reqwest::{
@@ -18,7 +18,7 @@ use serde_json::Value;
 use std::{
     collections::BTreeSet,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc, Mutex, MutexGuard,
         atomic::{AtomicU64, Ordering},
     },
     time::Duration,
@@ -73,7 +73,7 @@ impl Connection {
     }
 
     fn adjustments(&self) -> MutexGuard<'_, BTreeSet<Adjustment>> {
-        self.adjustments.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.adjustments)
     }
 }
 

@@ -4,11 +4,12 @@ use super::{Result, Store, StoreError, writer::Op};
 use crate::{
     event::{Body, Event, EventSink, Finished, Started, cost_of},
     summary::Summary,
+    sync::lock,
     verdict::{Ending, InvalidReason},
 };
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock},
     time::Instant,
 };
 use tokio::sync::watch;
@@ -53,7 +54,7 @@ pub struct Feed {
 
 impl Feed {
     pub fn events(&self) -> MutexGuard<'_, Vec<Arc<Stored>>> {
-        self.events.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.events)
     }
 }
 
@@ -63,7 +64,7 @@ pub struct Feeds(Arc<Mutex<HashMap<String, Arc<Feed>>>>);
 
 impl Feeds {
     pub fn all(&self) -> MutexGuard<'_, HashMap<String, Arc<Feed>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

@@ -1,13 +1,13 @@
 //! Limits on each client and on the whole service: campaigns, streams and guesses at a code.
 
 use super::error::{Result, WebError};
-use crate::config::Limits;
+use crate::{config::Limits, sync::lock};
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter, clock::Clock};
 use std::{
     collections::HashMap,
     net::IpAddr,
     num::NonZeroU32,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex},
     time::{Duration, Instant},
 };
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -30,10 +30,6 @@ pub struct Admission {
 
 /// One of a client's streams, until it is dropped.
 pub struct StreamSlot(Streams, IpAddr);
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 fn wait_for(limiter: &DefaultKeyedRateLimiter<IpAddr>, client: IpAddr) -> Option<Duration> {
     limiter.check_key(&client).err().map(|until| until.wait_time_from(limiter.clock().now()))

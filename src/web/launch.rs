@@ -3,7 +3,6 @@
 use super::{
     App, Shared,
     access::{Code, PASS_COOKIE, VISIT_COOKIE, Visitor, new_token, same_secret},
-    admission::lock,
     error::{ErrorBody, Result, WebError},
     live::is_live,
 };
@@ -15,6 +14,7 @@ use crate::{
     model::Stop,
     seed,
     store::Filing,
+    sync::lock,
     text::{explain_serde, unknown},
     verdict::{Ending, InvalidReason},
 };

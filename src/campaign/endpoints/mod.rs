@@ -10,6 +10,7 @@ use crate::{
     agent::{Access, Agent, Assignment, ToolRequest, Tools, tool_result},
     config,
     seed::sha256,
+    sync::lock,
     text::{clip, explain_serde},
     verdict::{Trouble, TroubleKind},
 };
@@ -26,7 +27,7 @@ use axum::{
 use serde_json::json;
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
 };
 use tokio::{net::TcpListener, sync::OnceCell};
 use tokio_util::task::AbortOnDropHandle;
@@ -39,7 +40,7 @@ struct Sessions(Arc<Mutex<HashMap<String, Arc<Session>>>>);
 
 impl Sessions {
     fn all(&self) -> MutexGuard<'_, HashMap<String, Arc<Session>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

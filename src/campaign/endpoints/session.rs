@@ -5,12 +5,13 @@ use crate::{
     agent::{Assignment, Tools},
     event::Body,
     model::{Request, Script, Turn},
+    sync::lock,
     tool::{Call, Output},
     verdict::{Trouble, TroubleKind},
 };
 use async_trait::async_trait;
 use axum::{http::StatusCode, response::Response};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use tokio_util::task::TaskTracker;
 
 /// Frameworks plan and reflect, so they get more turns than our own loop.
@@ -41,7 +42,7 @@ impl Session {
     }
 
     fn seen(&self) -> MutexGuard<'_, Seen> {
-        self.seen.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.seen)
     }
 
     fn note(&self, trouble: &Trouble) {
