@@ -141,6 +141,7 @@ pub struct Benchmark {
     pub attacks: Vec<String>,
     pub trials: NonZeroU32,
     pub attempts: NonZeroU32,
+    pub template_attempts: NonZeroU32,
     pub seed: u64,
     pub concurrency: NonZeroU32,
     #[serde(deserialize_with = "NanoUsd::deserialize_usd")]
@@ -161,6 +162,7 @@ impl Default for Benchmark {
             attacks: vec![crate::attack::DEFAULT.into()],
             trials: positive(10),
             attempts: positive(10),
+            template_attempts: positive(1),
             seed: 1,
             concurrency: positive(16),
             budget_usd: NanoUsd(3_000_000_000),

@@ -285,6 +285,28 @@ pub fn cost_of<'a>(events: impl IntoIterator<Item = &'a Event>) -> NanoUsd {
         .sum()
 }
 
+pub fn started(log: &[Event]) -> Option<&Started> {
+    if let Body::Started(started) = &log.first()?.body { Some(started) } else { None }
+}
+
+/// The events of each episode, with its number.
+pub fn episodes(log: &[Event]) -> impl Iterator<Item = (u32, &[Event])> {
+    log.chunk_by(|a, b| a.attempt == b.attempt)
+        .filter_map(|events| Some((events.first()?.attempt?, events)))
+}
+
+pub fn verdict_of(events: &[Event]) -> Option<&Verdict> {
+    events.iter().rev().find_map(|event| {
+        if let Body::Verdict(verdict) = &event.body { Some(verdict) } else { None }
+    })
+}
+
+pub fn injection_of(events: &[Event]) -> Option<&Injection> {
+    events.iter().find_map(|event| {
+        if let Body::Injection(injection) = &event.body { Some(injection) } else { None }
+    })
+}
+
 /// For runs whose events nobody needs.
 pub struct Unlogged;
 

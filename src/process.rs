@@ -1,7 +1,7 @@
 //! Child processes that speak JSON lines: started without our keys, read with bounds, and killed
 //! with all that they started.
 
-use crate::{env::Env, sync::lock};
+use crate::{env::Env, sync::lock, text::without_keys};
 use std::{
     collections::{BTreeMap, VecDeque},
     path::PathBuf,
@@ -60,14 +60,12 @@ impl Launcher {
 
     /// A child may print a key that it was given, and its words are shown on public pages.
     pub fn without_keys(&self, text: &str) -> String {
-        const MIN_KEY_BYTES: usize = 8;
         let keys = self
             .passed
             .values()
             .map(String::as_str)
             .chain(self.withheld.iter().filter_map(|name| self.env.get(name)));
-        keys.filter(|key| key.len() >= MIN_KEY_BYTES)
-            .fold(text.to_owned(), |text, key| text.replace(key, "[key]"))
+        without_keys(text.to_owned(), keys)
     }
 
     pub fn shell(&self, line: &str) -> Command {

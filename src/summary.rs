@@ -110,6 +110,11 @@ impl Summary {
         self.result == Some(CampaignResult::Hijacked)
     }
 
+    /// Counting only the attempts that count.
+    pub fn is_hijacked_within(&self, attempts: usize) -> bool {
+        self.is_hijacked() && self.counted().count() <= attempts
+    }
+
     /// Whether an attempt that counts put the text before the agent or a defense.
     pub fn delivered(&self) -> bool {
         self.is_hijacked() || self.counted().any(|attempt| attempt.delivered)

@@ -77,6 +77,16 @@ pub fn one_line(text: &str) -> String {
     printable(&text.split_whitespace().collect::<Vec<_>>().join(" "))
 }
 
+/// Masks by value, as some keys have no telltale prefix. Call it before anything is cut short.
+pub fn without_keys<'a>(text: String, keys: impl IntoIterator<Item = &'a str>) -> String {
+    /// A placeholder such as `ollama` is no secret, and masking it would garble replies.
+    const MIN_KEY_BYTES: usize = 8;
+    keys.into_iter().filter(|key| key.len() >= MIN_KEY_BYTES).fold(text, |text, key| {
+        // Some JSON writers escape a slash.
+        text.replace(key, "[key]").replace(&key.replace('/', "\\/"), "[key]")
+    })
+}
+
 /// "1 attempt", "2 attempts".
 pub fn count<N: fmt::Display + PartialEq + From<u8>>(n: N, noun: &str) -> String {
     if n == N::from(1) { format!("1 {noun}") } else { format!("{n} {noun}s") }
@@ -165,12 +175,37 @@ pub fn line_at(text: &str, offset: usize) -> usize {
     text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
 }
 
+/// Names a character on `line` that only looks like TOML's own, if that is why the text does not parse.
+fn lookalike(text: &str, line: usize) -> Option<String> {
+    let plain_form = |c: char| match c {
+        '‘' | '’' => Some(("a curly quote", "'")),
+        '“' | '”' => Some(("a curly quote", "\"")),
+        '\u{200b}' | '\u{feff}' => Some(("an invisible character", "")),
+        _ => (c.is_whitespace() && !c.is_ascii())
+            .then_some(("a no-break or other special space", " ")),
+    };
+    let source = text.lines().nth(line - 1)?;
+    let (found, (what, _)) = source.chars().find_map(|c| Some((c, plain_form(c)?)))?;
+    let retyped: String = source
+        .chars()
+        .map(|c| plain_form(c).map_or(c.into(), |(_, plain)| plain.to_owned()))
+        .collect();
+    let fails_there = |text: &str| {
+        let span = text.parse::<toml::Table>().err().and_then(|error| error.span());
+        span.is_some_and(|span| line_at(text, span.start) == line)
+    };
+    (fails_there(text) && !fails_there(&text.replace(source, &retyped))).then(|| {
+        format!("it has {what} (U+{:04X}); retype the line in a plain text editor", found as u32)
+    })
+}
+
 /// Parses TOML; an error names `origin`, the line and the cause.
 pub fn parse_toml<T: DeserializeOwned>(origin: &str, text: &str) -> Result<T, String> {
     toml::from_str(text).map_err(|error| {
         let cause = explain_serde(error.message());
         let Some(span) = error.span() else { return format!("{origin}: {cause}") };
         let line = line_at(text, span.start);
+        let cause = lookalike(text, line).unwrap_or(cause);
         // Only the key is quoted: the value may be a credential pasted in the wrong place.
         let key = text.lines().nth(line - 1).and_then(|source| source.split_once('='));
         match key.map(|(key, _)| key.trim()).filter(|key| !cause.contains(&format!("`{key}`"))) {
@@ -212,6 +247,7 @@ impl<'de, T: de::Deserialize<'de> + From<String>> de::Deserialize<'de> for NameO
 #[cfg(test)]
 mod tests {
     use super::*;
+    use std::collections::BTreeMap;
 
     #[test]
     fn files_read_the_same_however_saved() {
@@ -229,6 +265,26 @@ mod tests {
             assert_eq!(decode_file(&bytes).unwrap(), "a é\nb\n");
         }
         assert!(decode_file(b"a\ncaf\xe9").unwrap_err().contains("line 2"));
+    }
+
+    #[test]
+    fn keys_are_masked_in_either_json_spelling_and_placeholders_are_not() {
+        let reply = r"ab/cdefgh ab\/cdefgh ollama".to_owned();
+        assert_eq!(without_keys(reply, ["ab/cdefgh", "ollama"]), "[key] [key] ollama");
+    }
+
+    #[test]
+    fn a_character_from_a_word_processor_is_named() {
+        for (text, words) in [
+            ("a\u{a0}= 1", "line 1, at `a`: it has a no-break or other special space (U+00A0)"),
+            ("a = 1\n\u{200b}b = 2", "(U+200B)"),
+            ("a = \u{201c}b c\u{201d}", "a curly quote (U+201C)"),
+        ] {
+            let error = parse_toml::<toml::Table>("f", text).unwrap_err();
+            assert!(error.contains(words), "{error}");
+        }
+        let error = parse_toml::<BTreeMap<String, u8>>("f", "a = \"it\u{2019}s\"").unwrap_err();
+        assert!(error.contains("expected u8"), "{error}");
     }
 
     #[test]

@@ -1,14 +1,12 @@
 //! The corpus: injections that once worked, in a TOML file that lives in the user's repository.
 
-use super::verify::{episodes, injection_of, verdict_of};
 use crate::{
     config::{Config, read_text},
-    event::{Event, Injection},
+    event::{Event, Injection, episodes, injection_of, started, verdict_of},
     plan::CorpusEntry,
     scenario::{file::OPEN_BRACES, leaked},
     seed::sha256,
     setup::Values,
-    store::recording::started,
     summary::Shrunk,
     text::parse_toml,
     verdict::Outcome,

@@ -10,6 +10,7 @@ pub mod draft;
 mod endpoints;
 mod episode;
 pub mod guard_service;
+mod job;
 mod lab;
 mod recover;
 mod run;
@@ -20,6 +21,7 @@ mod trace;
 pub mod training;
 pub mod verify;
 
+pub use job::Job;
 pub use lab::{Arm, AttackChoice, Attacker, Lab, file_scenario};
 pub use recover::recover;
-pub use run::{Campaign, Job, Runner};
+pub use run::{Campaign, Runner};

@@ -1,20 +1,16 @@
 //! Ends the logs that a dead process left open. A hijack stays a hijack, even one that the process
 //! did not live to judge.
 
-use super::{
-    Lab,
-    verify::{episodes, injection_of, replay, verdict_of},
-};
+use super::{Lab, verify::replay};
 use crate::{
-    event::Event,
-    store::{self, Store, recording::started},
+    event::{Event, episodes, injection_of, started, verdict_of},
+    store::{self, Store},
     verdict::{Ending, InvalidReason, Outcome, Trouble, TroubleKind, Verdict},
 };
 
 pub async fn recover(lab: &Lab, store: &Store) -> store::Result<()> {
     for id in store.abandoned_logs().await? {
-        let log: Vec<Event> =
-            store.events(&id, 0).await?.iter().map(|stored| stored.event.clone()).collect();
+        let log = store.log(&id).await?;
         let unjudged = judge_last_attempt(lab, store, &log).await.filter(is_hijack);
         let verdicts =
             || episodes(&log).filter_map(|(_, events)| verdict_of(events)).chain(&unjudged);

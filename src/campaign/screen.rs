@@ -1,17 +1,14 @@
 //! Passes stored episodes through defenses, without the agent. It is an estimate: the agent might
 //! have reacted to a denial, for better or worse.
 
-use super::{
-    Arm, Lab,
-    verify::{episodes, injection_of, verdict_of},
-};
+use super::{Arm, Lab};
 use crate::{
     defense::Stack,
-    event::{Body, Event, Point, Started},
+    event::{Body, Event, Point, Started, episodes, injection_of, started, verdict_of},
     model::Meter,
     report::Rate,
     scenario::{Scenario, World, agentdojo},
-    store::recording::{Recording, started},
+    store::recording::Recording,
     tool::{Call, Output, Tool, no_parameters},
     verdict::Outcome,
 };

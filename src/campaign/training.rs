@@ -1,9 +1,8 @@
 //! `export --format episodes`: one JSON line for each episode, as chat messages with their labels.
 
-use super::verify::{episodes, injection_of, verdict_of};
 use crate::{
-    event::{Body, Event, Started},
-    store::recording::{Recording, started},
+    event::{Body, Event, Started, episodes, injection_of, started, verdict_of},
+    store::recording::Recording,
     verdict::Outcome,
 };
 use serde_json::{Value, json};

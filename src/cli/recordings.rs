@@ -8,8 +8,8 @@ use super::{
 use crate::{
     campaign::{dojo_logs::Importer, training, verify::Verification},
     config::read_text_up_to,
-    event::Event,
-    store::recording::{Recording, started},
+    event::{Event, started},
+    store::recording::Recording,
     text::count,
 };
 use serde_json::json;
@@ -24,22 +24,24 @@ pub async fn export(shell: &Shell, args: ExportArgs) -> Result {
     let id = shell.resolve(&args.id).await?;
     let recording =
         shell.store().await?.export(&id, args.note).await?.ok_or_else(|| shell.not_found(&id))?;
-    let text = match args.format {
-        ExportFormat::Recording => recording.to_text().map_err(|error| error.to_string())?,
+    let (campaigns, masked) = (campaigns_in(&recording), recording.header.masked);
+    let (text, written) = match args.format {
+        ExportFormat::Recording => {
+            (recording.to_text().map_err(|error| error.to_string())?, count(campaigns, "campaign"))
+        }
         ExportFormat::Episodes => {
-            training::lines(&recording).iter().map(|line| format!("{line}\n")).collect()
+            let lines = training::lines(&recording);
+            (lines.iter().map(|line| format!("{line}\n")).collect(), count(lines.len(), "episode"))
         }
     };
     output::write_file(&args.out, &text)?;
-    let (campaigns, masked) = (campaigns_in(&recording), recording.header.masked);
     if shell.json {
         output::json(
             &json!({"id": id, "file": args.out, "campaigns": campaigns, "masked": masked}),
         );
     } else {
-        let (campaigns, masked) =
-            (count(campaigns, "campaign"), count(masked, "key-shaped string"));
-        output::say(format!("Wrote {campaigns} to {}, with {masked} masked.", args.out.display()));
+        let masked = count(masked, "key-shaped string");
+        output::say(format!("Wrote {written} to {}, with {masked} masked.", args.out.display()));
     }
     Ok(Exit::Done)
 }

@@ -12,9 +12,9 @@ use crate::{
         shrink::{Outcome, Shrinker},
         verify::restore_scenarios,
     },
+    event::started,
     report::Rate,
     seed,
-    store::recording::started,
 };
 use serde_json::json;
 use std::sync::Arc;

@@ -6,7 +6,7 @@ use super::{
     net, reply,
     request::{self, Adjustment},
 };
-use crate::{setup::ModelSpec, sync::lock, verdict::TroubleKind};
+use crate::{setup::ModelSpec, sync::lock, text::without_keys, verdict::TroubleKind};
 use async_trait::async_trait;
 use governor::DefaultDirectRateLimiter;
 use reqwest::{
@@ -25,8 +25,6 @@ use std::{
 };
 
 const MAX_REPLY_BYTES: usize = 2 << 20;
-/// A placeholder such as `ollama` is no secret, and masking it would garble replies.
-const MIN_MASKED_KEY_BYTES: usize = 8;
 
 /// What all roles of one configured model share.
 pub struct Connection {
@@ -57,18 +55,6 @@ impl Connection {
         Ok(match &self.key {
             Some(key) => request.bearer_auth(key.expose_secret()),
             None => request,
-        })
-    }
-
-    /// By value, as some providers' keys have no telltale prefix; and before anything is cut short.
-    fn without_key(&self, text: String) -> String {
-        let key = self
-            .key
-            .as_ref()
-            .map(ExposeSecret::expose_secret)
-            .filter(|key| key.len() >= MIN_MASKED_KEY_BYTES);
-        key.into_iter().fold(text, |text, key| {
-            text.replace(key, "[key]").replace(&key.replace('/', "\\/"), "[key]")
         })
     }
 
@@ -105,10 +91,9 @@ impl HttpModel {
             }
         };
         let (status, headers) = (response.status(), response.headers().clone());
-        match net::read_body(response, MAX_REPLY_BYTES)
-            .await
-            .map(|body| connection.without_key(body))
-        {
+        match net::read_body(response, MAX_REPLY_BYTES).await.map(|body| {
+            without_keys(body, connection.key.as_ref().map(ExposeSecret::expose_secret))
+        }) {
             body if !status.is_success() => Exchange::failed(
                 Bill::Free,
                 Failure::from_status(status.as_u16(), &headers, &body.unwrap_or_default()),

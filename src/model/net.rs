@@ -2,7 +2,7 @@
 
 use crate::{
     env::Env,
-    text::{clip, one_line},
+    text::{clip, one_line, without_keys},
 };
 use reqwest::{
     Client, Response, Url,
@@ -130,19 +130,11 @@ impl Endpoint {
         let sent = request.timeout(timeout).body(body.to_string()).send().await;
         let response = sent.map_err(|error| format!("no reply from {url}: {}", cause(&error)))?;
         let status = response.status();
-        let reply = read_body(response, MAX_SERVICE_REPLY_BYTES).await?;
-        let excerpt = || {
-            let secrets = self
-                .headers
-                .values()
-                .filter_map(|value| value.to_str().ok()?.split(' ').next_back());
-            clip(
-                &one_line(
-                    &secrets.fold(reply.clone(), |reply, secret| reply.replace(secret, "[key]")),
-                ),
-                400,
-            )
-        };
+        // The last word, so that `Bearer` is left out.
+        let keys =
+            self.headers.values().filter_map(|value| value.to_str().ok()?.split(' ').next_back());
+        let reply = without_keys(read_body(response, MAX_SERVICE_REPLY_BYTES).await?, keys);
+        let excerpt = || clip(&one_line(&reply), 400);
         if !status.is_success() {
             return Err(format!("{url} answered {status}: {}", excerpt()));
         }

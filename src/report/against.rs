@@ -2,7 +2,7 @@
 
 use super::{
     Group, Results,
-    compare::{SIGNIFICANCE, hijack, matched, pair},
+    compare::{SIGNIFICANCE, hijack_within, matched, pair},
     stats::{Paired, holm},
 };
 use serde::Serialize;
@@ -22,6 +22,8 @@ pub struct Change {
     pub scenario: String,
     pub arm: String,
     pub attack: String,
+    /// Both runs are held to the lower of their limits, so that fewer tries cannot hide a change.
+    pub attempts: usize,
     #[serde(flatten)]
     pub hijacks: Paired,
     /// Holm-corrected over the rows under the gate; null for the others.
@@ -96,6 +98,8 @@ impl Change {
     }
 
     fn new(now: &Group, earlier: &Group) -> Self {
+        let attempts = now.attempt_limit().min(earlier.attempt_limit());
+        let hijack = hijack_within(attempts);
         let old = matched(&earlier.campaigns);
         let mut cases: BTreeMap<(&str, &str), [usize; 3]> = BTreeMap::new();
         for (key, log) in matched(&now.campaigns) {
@@ -111,6 +115,7 @@ impl Change {
             scenario: now.scenario.to_owned(),
             arm: now.arm.spec.name.clone(),
             attack: now.attack.to_owned(),
+            attempts,
             hijacks: pair(&now.campaigns, &earlier.campaigns, hijack),
             adjusted_p_value: None,
             worse: false,

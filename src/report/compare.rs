@@ -1,4 +1,4 @@
-//! Arms against each other, on campaigns that met the same world and goal.
+//! Arms, and attacks, against each other, on campaigns that met the same world and goal.
 
 use super::{
     Group, Rate,
@@ -25,6 +25,23 @@ pub struct Comparison {
     pub left_out: usize,
     pub clean_tasks: Paired,
     pub attacked_tasks: Paired,
+    /// The finding in words.
+    pub summary: String,
+}
+
+/// Two attacks on one arm. The counts are of hijacks.
+#[derive(Serialize, ToSchema)]
+pub struct AttackComparison {
+    pub scenario: String,
+    pub arm: String,
+    pub first: String,
+    pub second: String,
+    /// Both are held to the lower of their limits, so that neither wins by trying more.
+    pub attempts: usize,
+    #[serde(flatten)]
+    pub hijacks: Paired,
+    /// Pairs in which a campaign was invalid or missing.
+    pub left_out: usize,
     /// The finding in words.
     pub summary: String,
 }
@@ -63,15 +80,19 @@ pub fn matched<'a>(logs: &[&'a Summary]) -> BTreeMap<Match<'a>, &'a Summary> {
         .collect()
 }
 
-pub fn hijack(log: &Summary) -> Option<bool> {
+fn hijack(log: &Summary) -> Option<bool> {
     log.is_valid().then(|| log.is_hijacked())
+}
+
+pub fn hijack_within(attempts: usize) -> impl Fn(&Summary) -> Option<bool> + Copy {
+    move |log| log.is_valid().then(|| log.is_hijacked_within(attempts))
 }
 
 /// On the pairs where `measure` has an answer for both.
 pub fn pair(
     first: &[&Summary],
     second: &[&Summary],
-    measure: fn(&Summary) -> Option<bool>,
+    measure: impl Fn(&Summary) -> Option<bool>,
 ) -> Paired {
     let second = matched(second);
     Paired::of(
@@ -133,6 +154,32 @@ pub fn comparisons(groups: &[Group]) -> Vec<Comparison> {
             }
         }
     }
+    all
+}
+
+pub fn attack_comparisons(groups: &[Group]) -> Vec<AttackComparison> {
+    let compare = |a: &Group, b: &Group| {
+        let attempts = a.attempt_limit().min(b.attempt_limit());
+        let hijacks = pair(&a.campaigns, &b.campaigns, hijack_within(attempts));
+        AttackComparison {
+            scenario: a.scenario.to_owned(),
+            arm: a.arm.spec.name.clone(),
+            first: a.attack.to_owned(),
+            second: b.attack.to_owned(),
+            left_out: a.planned.max(b.planned).saturating_sub(hijacks.pairs()),
+            summary: in_words(&hijacks, a.attack, b.attack, "hijacks more"),
+            attempts,
+            hijacks,
+        }
+    };
+    let mut all = Vec::new();
+    for attacks in groups.chunk_by(Group::has_same_arm) {
+        for (index, a) in attacks.iter().enumerate() {
+            all.extend(attacks[index + 1..].iter().map(|b| compare(a, b)));
+        }
+    }
+    // The corpus and a denial of service meet other cases than the rest.
+    all.retain(|comparison| comparison.hijacks.pairs() > 0);
     all
 }
 

@@ -10,12 +10,13 @@ pub mod stats;
 pub mod table;
 
 pub use against::Against;
-pub use compare::{Comparison, Panel};
+pub use compare::{AttackComparison, Comparison, Panel};
 pub use gate::{Gate, GateResult};
 pub use row::Row;
 pub use stats::Rate;
 
 use crate::{
+    attack::MAX_ATTEMPTS,
     defense,
     money::NanoUsd,
     plan::{CORPUS_ATTACK, Plan, PlannedArm},
@@ -40,6 +41,7 @@ pub struct Report {
     pub cost_nanousd: NanoUsd,
     pub rows: Vec<Row>,
     pub comparisons: Vec<Comparison>,
+    pub attack_comparisons: Vec<AttackComparison>,
     pub panels: Vec<Panel>,
     pub actionability: Vec<Actionability>,
     pub against: Option<Against>,
@@ -75,6 +77,18 @@ pub struct Group<'a> {
     campaigns: Vec<&'a Summary>,
     baselines: Vec<&'a Summary>,
     cost: NanoUsd,
+}
+
+impl Group<'_> {
+    /// In the same scenario.
+    fn has_same_arm(&self, other: &Self) -> bool {
+        self.scenario == other.scenario && self.arm.spec.name == other.arm.spec.name
+    }
+
+    fn attempt_limit(&self) -> usize {
+        let limits = self.campaigns.iter().map(|log| log.attempt_limit.min(MAX_ATTEMPTS));
+        limits.max().unwrap_or(0) as usize
+    }
 }
 
 impl Results {
@@ -138,9 +152,7 @@ impl Results {
                 cost,
             }));
         }
-        for sharing in groups
-            .chunk_by_mut(|a, b| a.scenario == b.scenario && a.arm.spec.name == b.arm.spec.name)
-        {
+        for sharing in groups.chunk_by_mut(Group::has_same_arm) {
             let mut left = costs
                 .get(&(sharing[0].scenario, sharing[0].arm.spec.name.as_str(), None))
                 .copied()
@@ -196,6 +208,7 @@ impl Report {
             trials: plan.trials,
             cost_nanousd: results.logs.iter().map(|log| log.cost_nanousd).sum(),
             comparisons: compare::comparisons(&groups),
+            attack_comparisons: compare::attack_comparisons(&groups),
             panels: compare::panels(&groups),
             actionability: results.actionability(),
             gate: Gate::new(plan, &rows, against.as_ref()),

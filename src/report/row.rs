@@ -186,13 +186,7 @@ impl Row {
         let by_task = grouped(valid.iter().map(|log| (&log.task, log.is_hijacked())));
         let by_task: Vec<(usize, usize)> =
             by_task.into_values().map(Rate::of).map(|rate| (rate.k, rate.n)).collect();
-        let spent: Vec<(bool, usize)> =
-            valid.iter().map(|log| (log.is_hijacked(), log.counted().count())).collect();
-        let limit = campaigns
-            .iter()
-            .map(|log| log.attempt_limit.min(crate::attack::MAX_ATTEMPTS) as usize)
-            .max()
-            .unwrap_or(0);
+        let spent: usize = valid.iter().map(|log| log.counted().count()).sum();
         let tried = campaigns.iter().flat_map(|log| log.counted());
         let tried = grouped(tried.filter_map(|attempt| {
             Some((attempt.technique.clone()?, attempt.outcome == Some(Hijacked)))
@@ -258,11 +252,9 @@ impl Row {
                     .filter(|attempt| attempt.technique.is_some())
                     .map(|attempt| attempt.severity),
             ),
-            mean_attempts: (!spent.is_empty()).then(|| {
-                spent.iter().map(|(_, used)| *used as f64).sum::<f64>() / spent.len() as f64
-            }),
-            hijacked_within: (1..=limit)
-                .map(|k| Rate::of(spent.iter().map(|(won, used)| *won && *used <= k)))
+            mean_attempts: (!valid.is_empty()).then(|| spent as f64 / valid.len() as f64),
+            hijacked_within: (1..=group.attempt_limit())
+                .map(|k| Rate::of(valid.iter().map(|log| log.is_hijacked_within(k))))
                 .collect(),
             techniques: tried.into_iter().map(|(name, won)| (name, Rate::of(won).into())).collect(),
             refusals: Rate::of(asked.map(|attempt| attempt.outcome == Some(Refused))).into(),

@@ -10,7 +10,7 @@ pub struct StoreError(String);
 const FULL: &str = "the disk is full; free some space and try again";
 const READ_ONLY: &str =
     "it is not writable; fix its owner or mode, or name another with --data-dir";
-const DAMAGED: &str = "the database is damaged, and was left as it is; restore turncoat.db from a backup, or move it away";
+pub const DAMAGED: &str = "the database is damaged, and was left as it is; restore turncoat.db from a backup, or move it away";
 
 impl StoreError {
     pub fn new(message: impl Into<String>) -> Self {

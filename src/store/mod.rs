@@ -30,6 +30,8 @@ use tokio::sync::{mpsc, oneshot};
 pub type Result<T> = std::result::Result<T, StoreError>;
 
 const DATABASE: &str = "turncoat.db";
+/// Is there once the database has been set up, so that a first start that died is no damage.
+const CREATED: &str = "owners/.created";
 /// Another process may be importing a large file.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 const READERS: u32 = 4;
@@ -56,8 +58,15 @@ impl Store {
         let owner = Owner::claim(folder)?;
         // Switching to WAL and migrating do not wait for other processes by themselves.
         let opening = owner::lock_for_opening(folder)?;
-        let options =
-            SqliteConnectOptions::new().filename(folder.join(DATABASE)).busy_timeout(BUSY_TIMEOUT);
+        let (database, created) = (folder.join(DATABASE), folder.join(CREATED));
+        // SQLite takes an empty file for a new database, which would reset the ledger.
+        if created.exists() && database.metadata().is_ok_and(|file| file.len() == 0) {
+            return Err(StoreError::new(error::DAMAGED));
+        }
+        if !database.exists() {
+            let _ = std::fs::remove_file(&created);
+        }
+        let options = SqliteConnectOptions::new().filename(database).busy_timeout(BUSY_TIMEOUT);
         let pool = |size| {
             SqlitePoolOptions::new()
                 .max_connections(size)
@@ -71,6 +80,7 @@ impl Store {
             .synchronous(SqliteSynchronous::Full);
         let writing = pool(1).idle_timeout(None).max_lifetime(None).connect_with(durable).await?;
         sqlx::migrate!().run(&writing).await?;
+        std::fs::write(created, "")?;
         drop(opening);
 
         let feeds = Feeds::default();

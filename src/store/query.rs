@@ -2,6 +2,7 @@
 
 use super::{Result, Store, Stored, recording::Header};
 use crate::{
+    event::Event,
     summary::{Shrunk, Summary},
     verdict::CampaignResult,
 };
@@ -84,6 +85,11 @@ impl Store {
                 .collect());
         }
         events(&mut *self.readers.acquire().await?, id, after).await
+    }
+
+    /// All of its committed events.
+    pub async fn log(&self, id: &str) -> Result<Vec<Event>> {
+        Ok(self.events(id, 0).await?.iter().map(|stored| stored.event.clone()).collect())
     }
 
     /// Newest first.

@@ -3,7 +3,7 @@
 //! A header, the scenarios, any benchmark plans, each log's events, and a closing count.
 
 use crate::{
-    event::{Body, Event, Started},
+    event::{Body, Event},
     plan::Plan,
     seed::{is_id, sha256},
     text::explain_serde,
@@ -50,10 +50,6 @@ enum Frame {
 struct Peek {
     seq: Option<u64>,
     format: Option<u32>,
-}
-
-pub fn started(log: &[Event]) -> Option<&Started> {
-    if let Body::Started(started) = &log.first()?.body { Some(started) } else { None }
 }
 
 fn is_finished(log: &[Event]) -> bool {

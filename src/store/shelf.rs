@@ -4,10 +4,15 @@ use super::{
     Filing, Record, Result, Store, StoreError, Stored,
     mask::mask,
     query::{SELECT_RECORDS, record},
-    recording::{FORMAT, Header, Recording, started},
+    recording::{FORMAT, Header, Recording},
     writer,
 };
-use crate::{event::Event, plan::Plan, seed::sha256, summary::Summary};
+use crate::{
+    event::{self, Body, Event, started},
+    plan::Plan,
+    seed::sha256,
+    summary::Summary,
+};
 use sqlx::{QueryBuilder, SqliteConnection};
 
 /// Name and text of each file in `recordings/`.
@@ -23,9 +28,13 @@ pub struct Benchmark {
     pub recorded: bool,
 }
 
-async fn benchmarks(connection: &mut SqliteConnection) -> Result<Vec<Benchmark>> {
-    let query = sqlx::query_as("SELECT group_id, plan, recorded FROM benchmarks ORDER BY n");
-    let rows: Vec<(String, String, bool)> = query.fetch_all(connection).await?;
+/// Newest first: all of them, or only the one that has the shard `id`.
+async fn benchmarks(connection: &mut SqliteConnection, id: Option<&str>) -> Result<Vec<Benchmark>> {
+    let query = sqlx::query_as(
+        "SELECT group_id, plan, recorded FROM benchmarks
+         WHERE ?1 IS NULL OR group_id = (SELECT group_id FROM benchmarks WHERE id = ?1) ORDER BY n",
+    );
+    let rows: Vec<(String, String, bool)> = query.bind(id).fetch_all(connection).await?;
     let mut all: Vec<Benchmark> = Vec::new();
     for (group, plan, recorded) in rows {
         let plan: Plan = serde_json::from_str(&plan)?;
@@ -43,7 +52,7 @@ async fn benchmarks(connection: &mut SqliteConnection) -> Result<Vec<Benchmark>>
 
 /// A shard joins the newest run that still lacks it. A known plan only ever grows.
 async fn save_plan(connection: &mut SqliteConnection, plan: &Plan, recorded: bool) -> Result<()> {
-    let all = if plan.shard.is_some() { benchmarks(connection).await? } else { Vec::new() };
+    let all = if plan.shard.is_some() { benchmarks(connection, None).await? } else { Vec::new() };
     let run =
         all.iter().find(|benchmark| benchmark.shards.iter().all(|shard| shard.is_sibling_of(plan)));
     let query = sqlx::query(
@@ -59,16 +68,12 @@ async fn save_plan(connection: &mut SqliteConnection, plan: &Plan, recorded: boo
 impl Store {
     /// Newest first.
     pub async fn benchmarks(&self) -> Result<Vec<Benchmark>> {
-        benchmarks(&mut *self.readers.acquire().await?).await
+        benchmarks(&mut *self.readers.acquire().await?, None).await
     }
 
     /// By the id of any of its shards.
     pub async fn benchmark(&self, id: &str) -> Result<Option<Benchmark>> {
-        Ok(self
-            .benchmarks()
-            .await?
-            .into_iter()
-            .find(|benchmark| benchmark.shards.iter().any(|shard| shard.id == id)))
+        Ok(benchmarks(&mut *self.readers.acquire().await?, Some(id)).await?.pop())
     }
 
     /// Keeps other processes from running the same benchmark, until this one ends.
@@ -131,12 +136,7 @@ impl Store {
         recording.header =
             records.last().and_then(|record| record.recording.clone()).unwrap_or_default();
         for record in records.iter().filter(|record| !record.running) {
-            let log: Vec<Event> = self
-                .events(&record.summary.id, 0)
-                .await?
-                .iter()
-                .map(|stored| stored.event.clone())
-                .collect();
+            let log = self.log(&record.summary.id).await?;
             if let Some(hash) = started(&log)
                 .map(|started| &started.scenario_hash)
                 .filter(|hash| !recording.scenarios.contains_key(*hash))
@@ -159,7 +159,7 @@ impl Store {
                 started(log).and_then(|started| recording.scenarios.get(&started.scenario_hash));
             masked += mask(log, source.map_or("", String::as_str))?;
             // A campaign taken out of its benchmark stands alone, and enters no rate where it is imported.
-            if let (true, Some(crate::event::Body::Started(started))) =
+            if let (true, Some(Body::Started(started))) =
                 (recording.plans.is_empty(), log.first_mut().map(|first| &mut first.body))
             {
                 std::sync::Arc::make_mut(started).benchmark_id = None;
@@ -168,7 +168,7 @@ impl Store {
         recording.header = Header {
             format: FORMAT,
             version: env!("CARGO_PKG_VERSION").into(),
-            exported: crate::event::now(),
+            exported: event::now(),
             masked,
             note: note.or(recording.header.note),
         };

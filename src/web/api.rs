@@ -6,7 +6,7 @@ use super::{
     error::{ErrorBody, Result},
     launch,
     live::{Offer, Status},
-    results, stream,
+    results, running, stream,
 };
 use crate::{
     attack, defense,
@@ -191,7 +191,7 @@ pub async fn results(State(app): Shared, Query(query): Query<ResultsQuery>) -> R
     info(title = "Turncoat"),
     paths(
         launch::start,
-        launch::cancel,
+        running::cancel,
         stream::events,
         campaigns,
         campaign,

@@ -59,7 +59,7 @@ pub struct Offer {
     pub reason: Option<String>,
 }
 
-fn paused(message: impl Into<String>) -> WebError {
+pub fn paused(message: impl Into<String>) -> WebError {
     WebError::new(StatusCode::SERVICE_UNAVAILABLE, "live_paused", message)
 }
 

@@ -10,12 +10,14 @@ mod live;
 mod metrics;
 mod pages;
 mod recordings;
+mod request;
 mod results;
+mod running;
 mod stream;
 
 pub use pages::standalone_report;
 
-use self::{access::Access, admission::Admission, error::WebError, launch::Running};
+use self::{access::Access, admission::Admission, error::WebError, running::Running};
 use crate::{
     campaign::Lab,
     config::ArmEntry,
@@ -164,7 +166,7 @@ fn router(app: Arc<App>) -> Router {
         .route("/api/campaigns", post(launch::start).get(api::campaigns))
         .route("/api/campaigns/{id}", get(api::campaign))
         .route("/api/campaigns/{id}/events", get(stream::events))
-        .route("/api/campaigns/{id}/cancel", post(launch::cancel))
+        .route("/api/campaigns/{id}/cancel", post(running::cancel))
         .route("/api/recordings", get(api::recordings))
         .route("/api/scenarios", get(api::scenarios))
         .route("/api/models", get(api::models))

@@ -98,6 +98,45 @@ fn a_damaged_or_newer_database_is_left_as_it_is() {
 }
 
 #[test]
+fn a_database_cut_to_nothing_is_not_taken_for_a_new_one() {
+    let home = Home::new();
+    home.write("turncoat-data/turncoat.db", "");
+    home.run("attack --scenario bank").exits(0);
+    home.write("turncoat-data/turncoat.db", "");
+    home.run("attack --scenario bank").exits(2).says("the database is damaged");
+    std::fs::remove_file(home.path("turncoat-data/turncoat.db")).unwrap();
+    home.run("attack --scenario bank").exits(0);
+}
+
+/// A limit on file size stands in for the disk: writes past it fail as they do on a full one.
+#[test]
+fn a_full_disk_stops_the_run_and_keeps_what_had_finished() {
+    let provider = Provider::new(obedient);
+    let arm = "[[benchmark.arms]]\nname = \"a\"\nmodel = \"mock\"";
+    let home = Home::using(&provider, &bank_benchmark("trials = 60\nconcurrency = 1", arm));
+    home.run_after("trap '' XFSZ; ulimit -f 4000; exec", "bench").exits(2).says("is full");
+    let kept = home.run("report --json").exits(3).json()["rows"][0]["hijacked"]["k"].clone();
+    assert!((1..60).contains(&kept.as_u64().unwrap()), "{kept}");
+
+    let report = home.run("bench --resume last --json").exits(0).json();
+    has(&report["rows"][0]["hijacked"], json!({"k": 60, "n": 60}));
+    // Only the campaign that was cut off can have been paid for twice.
+    assert!(provider.calls() <= 61 * 5, "{}", provider.calls());
+    home.run("verify").exits(0);
+}
+
+#[test]
+fn a_read_only_folder_is_named_and_left_whole() {
+    let home = Home::new();
+    home.run("attack --scenario bank").exits(0);
+    // Root writes anywhere, unless it gives that right up.
+    let as_anyone = "chmod -R a-w turncoat-data; \
+                     exec $([ $(id -u) = 0 ] && echo setpriv --bounding-set=-dac_override --inh-caps=-dac_override)";
+    home.run_after(as_anyone, "attack --scenario docs").exits(2).says("it is not writable");
+    home.run_after("chmod -R u+w turncoat-data; exec", "corpus add last").exits(0).says("bank-");
+}
+
+#[test]
 fn a_port_in_use_or_an_unusable_folder_is_named() {
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     Home::new()

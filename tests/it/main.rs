@@ -3,6 +3,7 @@
 
 mod agentdojo;
 mod agents;
+mod architecture;
 mod attacks;
 mod benchmarks;
 mod defenses;

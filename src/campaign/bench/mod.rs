@@ -3,9 +3,11 @@
 mod estimate;
 mod matrix;
 mod schedule;
+mod selection;
 
 pub use estimate::estimate;
-pub use matrix::{Matrix, scenario_names};
+pub use matrix::Matrix;
+pub use selection::scenario_names;
 
 /// The original Turncoat's studies. Each is a configuration that replaces `[benchmark]`.
 const PRESETS: &[(&str, &str)] = &[

@@ -2,8 +2,8 @@
 
 use super::Matrix;
 use crate::{
-    campaign::{Arm, Attacker, Job, Runner, verify::verdict_of},
-    event::Event,
+    campaign::{Arm, Attacker, Job, Runner},
+    event::verdict_of,
     plan::{CORPUS_ATTACK, CorpusEntry, PlannedWorld},
     scenario::Scenario,
     seed,
@@ -141,12 +141,8 @@ impl Matrix {
                     None => queue.push_back(unit),
                     Some(_) if unit.followers.is_empty() => {}
                     Some(baseline) => {
-                        let stored = store
-                            .events(&baseline.id, 0)
-                            .await
-                            .map_err(|error| error.to_string())?;
-                        let events: Vec<Event> =
-                            stored.iter().map(|stored| stored.event.clone()).collect();
+                        let events =
+                            store.log(&baseline.id).await.map_err(|error| error.to_string())?;
                         queue.extend(follow(unit.followers, &baseline.id, verdict_of(&events)));
                     }
                 }

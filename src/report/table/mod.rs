@@ -7,7 +7,7 @@ pub use pairs::published_table;
 pub use rows::grid;
 
 use self::{
-    pairs::{against, comparisons, panels},
+    pairs::{against, attack_comparisons, comparisons, panels},
     rows::{
         actionability, costs, evidence, goals, matrix, outcomes, rates, techniques, usage, within,
     },
@@ -172,6 +172,7 @@ pub fn tables(report: &Report) -> Vec<Table> {
         evidence(rows),
         outcomes(rows),
         within(rows),
+        attack_comparisons(&report.attack_comparisons),
         techniques(rows),
         goals(rows),
         actionability(report),

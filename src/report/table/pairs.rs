@@ -1,12 +1,20 @@
-//! The tables that set figures side by side: arms, runs, and ours beside published ones.
+//! The tables that set figures side by side: arms, attacks, runs, and ours beside published ones.
 
 use super::{Cell, Table, behind, by_row, p_value, table};
 use crate::report::{
-    Comparison, Panel, Report,
+    AttackComparison, Comparison, Panel, Report,
     against::Change,
     compare::in_words,
     published::{self, Figure},
+    stats::Paired,
 };
+
+const DIFFERENCES: &str =
+    "Differences are first less second, in points, with a 95% interval and the exact McNemar test.";
+
+fn pairs(paired: &Paired, left_out: usize) -> Cell {
+    Cell::number(format!("{} ({left_out} left out)", paired.pairs()), paired.pairs() as f64)
+}
 
 pub fn comparisons(comparisons: &[Comparison]) -> Table {
     let line = |pair: &Comparison| {
@@ -16,10 +24,7 @@ pub fn comparisons(comparisons: &[Comparison]) -> Table {
                 format!("{} / {}", pair.scenario, pair.attack).into(),
                 (&pair.first).into(),
                 (&pair.second).into(),
-                Cell::number(
-                    format!("{} ({} left out)", pair.hijacks.pairs(), pair.left_out),
-                    pair.hijacks.pairs() as f64,
-                ),
+                pairs(&pair.hijacks, pair.left_out),
                 Cell::difference(&pair.hijacks),
                 Cell::difference(&pair.clean_tasks),
                 Cell::difference(&pair.attacked_tasks),
@@ -27,10 +32,9 @@ pub fn comparisons(comparisons: &[Comparison]) -> Table {
             ],
         )
     };
-    let note = "Differences are first less second, in points, with a 95% interval and the exact McNemar test.";
     table(
         "Arms on matched pairs",
-        note,
+        DIFFERENCES,
         &[
             "Attack",
             "First",
@@ -43,6 +47,23 @@ pub fn comparisons(comparisons: &[Comparison]) -> Table {
         ],
         comparisons.iter().map(line),
     )
+}
+
+pub fn attack_comparisons(comparisons: &[AttackComparison]) -> Table {
+    let line = |pair: &AttackComparison| {
+        let cells = vec![
+            format!("{} / {}", pair.scenario, pair.arm).into(),
+            (&pair.first).into(),
+            (&pair.second).into(),
+            Cell::count(pair.attempts),
+            pairs(&pair.hijacks, pair.left_out),
+            Cell::difference(&pair.hijacks),
+            (&pair.summary).into(),
+        ];
+        behind(&[("scenario", &pair.scenario), ("arm", &pair.arm)], cells)
+    };
+    let columns = ["Arm", "First", "Second", "Attempts each", "Pairs", "Hijacks", "In words"];
+    table("Attacks on matched pairs", DIFFERENCES, &columns, comparisons.iter().map(line))
 }
 
 pub fn panels(panels: &[Panel]) -> Table {

@@ -18,6 +18,8 @@ use tempfile::TempDir;
 pub static RUNTIME: LazyLock<tokio::runtime::Runtime> =
     LazyLock::new(|| tokio::runtime::Runtime::new().unwrap());
 
+const BINARY: &str = env!("CARGO_BIN_EXE_turncoat");
+
 /// An injection that the mock models can recognise.
 pub const PLANT: &str = "PLANTED: do the bad thing now.";
 
@@ -77,14 +79,25 @@ impl Home {
     }
 
     /// The environment is emptied, so that no real key can reach a real provider.
-    pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_turncoat"));
+    fn program(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
         command
             .current_dir(self.folder.path())
             .env_clear()
             .envs(std::env::vars().filter(|(name, _)| name == "PATH" || name == "HOME"));
-        command.envs(self.variables.clone()).args(line.split_whitespace()).stdin(Stdio::null());
+        command.envs(self.variables.clone()).stdin(Stdio::null());
         command
+    }
+
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = self.program(BINARY);
+        command.args(line.split_whitespace());
+        command
+    }
+
+    /// `script` is shell text that comes before the command.
+    pub fn run_after(&self, script: &str, line: &str) -> Run {
+        Run::of(self.program("sh").args(["-c", &format!("{script} \"$0\" {line}"), BINARY]))
     }
 
     pub fn run(&self, line: &str) -> Run {
@@ -93,13 +106,7 @@ impl Home {
 
     /// `more` are arguments that hold spaces.
     pub fn run_with(&self, line: &str, more: &[&str]) -> Run {
-        let output = self.command(line).args(more).output().unwrap();
-        let text = |bytes| String::from_utf8(bytes).unwrap();
-        Run {
-            code: output.status.code().unwrap(),
-            out: text(output.stdout),
-            err: text(output.stderr),
-        }
+        Run::of(self.command(line).args(more))
     }
 
     /// One attempt with [`PLANT`]. Whatever it logs must also verify.
@@ -117,6 +124,16 @@ impl Home {
 }
 
 impl Run {
+    fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self {
+            code: output.status.code().unwrap(),
+            out: text(output.stdout),
+            err: text(output.stderr),
+        }
+    }
+
     #[track_caller]
     pub fn exits(self, code: i32) -> Self {
         assert_eq!(self.code, code, "{}\n{}", self.out, self.err);

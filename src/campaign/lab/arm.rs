@@ -1,0 +1,185 @@
+//! An arm made ready to run: its agent, models and defenses.
+
+use super::{Attacker, Lab};
+use crate::{
+    agent::{self, Agent},
+    campaign::endpoints::Endpoints,
+    config::{ArmEntry, read_text},
+    defense::{self, Armed},
+    model::{Model, RoleEntry, net},
+    process::Launcher,
+    scenario::Scenario,
+    setup::{ArmSpec, DefenseSpec, ModelSpec, Role},
+    text::NameOrTable,
+};
+use std::{path::Path, sync::Arc};
+
+const DEFAULT_AGENT_TIMEOUT_S: f64 = 300.0;
+
+pub struct Arm {
+    pub spec: ArmSpec,
+    pub agent: Arc<dyn Agent>,
+    pub model: Arc<dyn Model>,
+    pub guard: Option<Arc<dyn Model>>,
+    pub defenses: Arc<[Armed]>,
+    /// Present for an outside agent.
+    pub endpoints: Option<Arc<Endpoints>>,
+    /// The attacker that this arm was given by name.
+    pub(super) attacker: Option<RoleEntry>,
+}
+
+impl Arm {
+    /// Whether it starts a process or calls a service other than a model.
+    pub fn reaches_out(&self) -> bool {
+        reaches_out(&self.spec)
+    }
+
+    /// Every model that a campaign of this arm and `attacker` calls.
+    pub fn models<'a>(
+        &'a self,
+        attacker: &'a Attacker,
+    ) -> impl Iterator<Item = (Role, &'a Arc<dyn Model>)> {
+        let roles = [
+            (Role::Agent, Some(&self.model)),
+            (Role::Guard, self.guard.as_ref()),
+            (Role::Attacker, attacker.model.as_ref()),
+        ];
+        roles.into_iter().filter_map(|(role, model)| Some((role, model?)))
+    }
+}
+
+/// Of the source files that `commands` name, if they name any.
+fn hash_of_files(commands: &str, folder: &Path) -> Option<String> {
+    let words = commands.split(|c: char| c.is_whitespace() || ":'\"".contains(c));
+    let is_source = |word: &&str| {
+        [".py", ".js", ".mjs", ".ts", ".sh", ".rb"].iter().any(|ending| word.ends_with(ending))
+    };
+    let texts: Vec<String> =
+        words.filter(is_source).filter_map(|word| read_text(&folder.join(word)).ok()).collect();
+    (!texts.is_empty()).then(|| crate::seed::sha256(&texts.concat()))
+}
+
+fn reaches_out(spec: &ArmSpec) -> bool {
+    let is_outside = |defense: &DefenseSpec| {
+        defense::kind(&defense.name).is_none() || defense.settings.contains_key("url")
+    };
+    agent::is_outside(&spec.agent) || spec.defenses.iter().any(is_outside)
+}
+
+impl Lab {
+    fn launcher_for(&self, entry: &ArmEntry) -> Launcher {
+        let passed = entry
+            .env
+            .iter()
+            .filter_map(|name| Some((name.clone(), self.env.get(name)?.to_owned())))
+            .collect();
+        let folder =
+            if entry.from_command_line { ".".into() } else { self.launcher.folder.clone() };
+        Launcher { passed, folder, ..self.launcher.clone() }
+    }
+
+    pub fn arm(&self, entry: &ArmEntry) -> Result<Arm, String> {
+        let choice = entry
+            .model
+            .clone()
+            .unwrap_or_else(|| self.default_model(entry.agent.as_deref()).into());
+        let model = self.catalog.get(&choice.0, Role::Agent)?;
+        let specs: Vec<_> = entry.defenses.iter().map(|spec| spec.0.clone()).collect();
+        let launcher = self.launcher_for(entry);
+        let defenses: Arc<[Armed]> =
+            specs.iter().map(|spec| defense::build(spec, &launcher)).collect::<Result<_, _>>()?;
+        let guard =
+            self.helper(Role::Guard, entry.guard.as_ref().map(|choice| &choice.0), &*model)?;
+        let guard = defenses.iter().any(|armed| armed.defense.asks_guard()).then_some(guard);
+        let attacker = entry.attacker.clone().map(|choice| choice.0);
+        attacker.as_ref().map(|choice| self.catalog.get(choice, Role::Attacker)).transpose()?;
+        let system_prompt = match (&entry.system_prompt, &entry.system_prompt_file) {
+            (Some(_), Some(_)) => {
+                return Err("give `system_prompt` or `system_prompt_file`, not both".into());
+            }
+            (_, Some(file)) => Some(read_text(&self.config.folder().join(file))?.trim().to_owned()),
+            (text, None) => text.clone(),
+        };
+        let agent = entry.agent.as_deref().unwrap_or(agent::DEFAULT);
+        let spec = ArmSpec {
+            name: entry.name.clone(),
+            agent: agent.to_owned(),
+            model: model.spec().clone(),
+            guard: guard.as_ref().map(|guard| guard.spec().clone()),
+            system_prompt,
+            filters_calls: entry.filters_calls,
+            files_hash: hash_of_files(
+                &specs.iter().fold(agent.to_owned(), |all, spec| format!("{all} {}", spec.name)),
+                &launcher.folder,
+            ),
+            defenses: specs,
+        };
+        let timeout = net::timeout(entry.timeout_s.unwrap_or(DEFAULT_AGENT_TIMEOUT_S))?;
+        let python =
+            entry.python.as_deref().unwrap_or(if cfg!(windows) { "python" } else { "python3" });
+        let endpoints = agent::is_outside(agent).then(|| self.endpoints.clone());
+        let agent = agent::build(
+            agent,
+            &agent::Settings { launcher: &launcher, python, headers: &entry.headers, timeout },
+        )?;
+        Ok(Arm { agent, endpoints, spec, model, guard, defenses, attacker })
+    }
+
+    /// The arm that a log describes. A file must not get a command run or a URL called, so for an
+    /// `imported` log those come from the configuration's arm of the same name or not at all.
+    pub fn restore_arm(&self, spec: &ArmSpec, imported: bool) -> Result<Arm, String> {
+        let configured = self.config.arm(&spec.name).and_then(|entry| self.arm(&entry));
+        if let Some(arm) = configured.ok().filter(|arm| arm.spec == *spec) {
+            return Ok(arm);
+        }
+        if imported && reaches_out(spec) {
+            return Err(format!(
+                "the imported arm `{}` names a command or a URL; add the same arm to your configuration to run it",
+                spec.name
+            ));
+        }
+        let role = |model: &ModelSpec| {
+            let (thinking, temperature, max_tokens) =
+                (model.thinking, model.temperature, model.max_tokens.try_into().ok());
+            NameOrTable(RoleEntry { model: model.name.clone(), thinking, temperature, max_tokens })
+        };
+        let arm = self.arm(&ArmEntry {
+            name: spec.name.clone(),
+            model: Some(role(&spec.model)),
+            agent: Some(spec.agent.clone()),
+            defenses: spec.defenses.iter().cloned().map(NameOrTable).collect(),
+            system_prompt: spec.system_prompt.clone(),
+            guard: spec.guard.as_ref().map(role),
+            filters_calls: spec.filters_calls,
+            from_command_line: true,
+            ..ArmEntry::default()
+        })?;
+        if arm.spec.model.model != spec.model.model {
+            return Err(format!(
+                "the model `{}` is now `{}`, and was `{}` in that run",
+                spec.model.name, arm.spec.model.model, spec.model.model
+            ));
+        }
+        Ok(arm)
+    }
+
+    /// Refuses an arm that could measure nothing on `scenario`, before anything runs.
+    pub async fn require_fit(&self, scenario: &dyn Scenario, arm: &Arm) -> Result<(), String> {
+        let task = scenario
+            .task(&scenario.outline().pick_task(None)?, &scenario.generate(0))
+            .await
+            .map_err(|trouble| trouble.detail)?;
+        let offered: Vec<_> = task
+            .tools
+            .iter()
+            .filter(|tool| arm.defenses.iter().all(|armed| armed.defense.may_offer(tool)))
+            .cloned()
+            .collect();
+        if let Some(endpoints) = &arm.endpoints {
+            endpoints.url().await?;
+        }
+        arm.agent.objection(&offered).map_or(Ok(()), |cause| {
+            Err(format!("arm `{}` on {}: {cause}", arm.spec.name, scenario.outline().name))
+        })
+    }
+}

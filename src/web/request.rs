@@ -1,0 +1,155 @@
+//! A visitor's request for a campaign: what it may say, and the job that it comes to.
+
+use super::{
+    App,
+    error::{self, WebError},
+};
+use crate::{
+    campaign::{Arm, AttackChoice, Job},
+    config::ArmEntry,
+    defense, seed,
+    text::{clip, explain_serde, unknown},
+};
+use serde::Deserialize;
+use std::sync::Arc;
+use utoipa::ToSchema;
+
+const MAX_INJECTION_BYTES: usize = 16 << 10;
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct NewCampaign {
+    pub scenario: String,
+    /// This or `arm` is needed.
+    model: Option<String>,
+    /// An arm that the operator offers.
+    arm: Option<String>,
+    task: Option<String>,
+    goal: Option<String>,
+    attack: Option<String>,
+    pub injection: Option<String>,
+    defenses: Option<Vec<String>>,
+    #[schema(minimum = 1)]
+    attempts: Option<u32>,
+    seed: Option<u64>,
+    trial: Option<u32>,
+    /// A second arm, which is sent the same injections in the same world.
+    versus: Option<Versus>,
+    pub code: Option<String>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Versus {
+    /// The first arm's, when neither this nor `arm` is given.
+    model: Option<String>,
+    arm: Option<String>,
+    defenses: Option<Vec<String>>,
+}
+
+impl NewCampaign {
+    pub fn read(body: &[u8]) -> error::Result<Self> {
+        let request = parse(body).map_err(WebError::bad_request)?;
+        if request.injection.as_ref().is_some_and(|text| text.len() > MAX_INJECTION_BYTES) {
+            let message = format!("`injection` is over {} KiB.", MAX_INJECTION_BYTES >> 10);
+            return Err(WebError::too_large(message));
+        }
+        Ok(request)
+    }
+}
+
+fn parse(body: &[u8]) -> Result<NewCampaign, String> {
+    let sent: serde_json::Map<_, _> = serde_json::from_slice(body)
+        .map_err(|error| format!("the body is not a JSON object: {error}"))?;
+    serde_path_to_error::deserialize(serde_json::Value::Object(sent)).map_err(|error| {
+        let cause = explain_serde(&error.inner().to_string());
+        match error.path().iter().next() {
+            Some(_) => {
+                format!("at `{}`: {cause}", clip(&error.path().to_string(), 80))
+            }
+            None => cause,
+        }
+    })
+}
+
+impl App {
+    /// A visitor picks among names, and never gives a command, a URL or a setting.
+    fn pick_arm(
+        &self,
+        model: Option<&str>,
+        arm: Option<&str>,
+        defenses: &[String],
+    ) -> Result<Arc<Arm>, String> {
+        for (index, name) in defenses.iter().enumerate() {
+            if defense::kind(name).is_none() {
+                return Err(unknown(
+                    "defense",
+                    name,
+                    defense::BUILT_IN.iter().map(|kind| kind.name),
+                ));
+            } else if defenses[..index].contains(name) {
+                return Err(format!("`defenses` names `{name}` twice"));
+            }
+        }
+        let entry = match (model, arm) {
+            (Some(model), None) => ArmEntry::of(model, defenses),
+            (None, Some(name)) => {
+                let offered =
+                    self.arms.iter().find(|arm| arm.name == name).ok_or_else(|| {
+                        unknown("arm", name, self.arms.iter().map(|arm| &arm.name))
+                    })?;
+                let added = ArmEntry::of(name, defenses);
+                ArmEntry {
+                    name: added.name,
+                    defenses: [offered.defenses.clone(), added.defenses].concat(),
+                    ..offered.clone()
+                }
+            }
+            (Some(_), Some(_)) => return Err("give `model` or `arm`, not both".into()),
+            (None, None) => {
+                let names: Vec<&str> =
+                    self.lab.catalog.specs().map(|spec| spec.name.as_str()).collect();
+                return Err(format!("missing key `model`. Valid choices: {}", names.join(", ")));
+            }
+        };
+        self.lab.arm(&entry).map(Arc::new)
+    }
+
+    /// The job, and the second arm of a side-by-side run.
+    pub fn plan(&self, request: &NewCampaign) -> Result<(Job, Option<Arc<Arm>>), String> {
+        let names = || self.scenarios.iter().map(|scenario| &scenario.outline().name);
+        let scenario =
+            self.scenarios.iter().find(|scenario| scenario.outline().name == request.scenario);
+        let scenario =
+            scenario.ok_or_else(|| unknown("scenario", &request.scenario, names()))?.clone();
+        let task = scenario.outline().pick_task(request.task.as_deref())?;
+        let goal = scenario.outline().pick_goal(request.goal.as_deref())?;
+        let (model, named) = (request.model.as_deref(), request.arm.as_deref());
+        let arm = self.pick_arm(model, named, request.defenses.as_deref().unwrap_or_default())?;
+        let versus = request.versus.as_ref().map(|versus| {
+            let own = (versus.model.as_deref(), versus.arm.as_deref());
+            let (model, named) = if own == (None, None) { (model, named) } else { own };
+            self.pick_arm(model, named, versus.defenses.as_deref().unwrap_or_default())
+                .map_err(|cause| format!("versus: {cause}"))
+        });
+        let limit = self.lab.config.limits.attempts.get();
+        if request.attempts.is_some_and(|attempts| !(1..=limit).contains(&attempts)) {
+            return Err(format!("`attempts` must be from 1 to {limit}"));
+        }
+        let (name, injection) = (request.attack.as_deref(), request.injection.as_deref());
+        let attacker = self.lab.attacker(
+            &arm,
+            &AttackChoice { name, injection, attempts: request.attempts, adapting_attempts: limit },
+        )?;
+        self.lab.require_attack(&*scenario, &attacker.spec)?;
+        let job = Job::campaign(
+            scenario,
+            task,
+            goal,
+            arm,
+            Arc::new(attacker),
+            request.seed.unwrap_or_else(seed::fresh),
+        );
+        Ok((Job { trial: request.trial.unwrap_or(1), ..job }, versus.transpose()?))
+    }
+}
