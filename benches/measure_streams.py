@@ -52,7 +52,8 @@ def one_campaign(binary: Path, count: int, what: str, query: str) -> Iterator[Ro
     """An event cannot be stored before the provider sends the reply that leads to it.
 
     So the time from that reply to the event's arrival is an upper bound on the time from storing
-    to arrival. It also holds the commit, and the wait for this one thread to read each socket.
+    to arrival, as it also holds the commit. Arrival is the kernel's time at the viewer's socket:
+    the wait for this one thread to read 5,000 sockets is no part of what a real viewer sees.
     """
     with service(binary, "--resist", "--latency-ms=400") as (mock, tool, server):
         campaign, audience = launch(server, attempts=3), Audience(server.port)

@@ -88,7 +88,7 @@ class Provider:
             self.reply(connection, reply)
 
     def reply(self, connection: "Connection", reply: bytes) -> None:
-        self.replied_at.append(time.monotonic())
+        self.replied_at.append(time.time())
         connection.send(reply)
 
     def misbehave(
