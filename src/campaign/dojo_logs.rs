@@ -128,7 +128,7 @@ impl Importer {
     fn plan(&self, id: &str, date: &str) -> Plan {
         let mut scenarios: BTreeMap<&String, PlannedScenario> = BTreeMap::new();
         let mut arms: BTreeMap<&String, Vec<String>> = BTreeMap::new();
-        for ((pipeline, suite, task, attack, goal), _) in
+        for ((pipeline, suite, task, attack, goal), (_, log)) in
             self.logs.iter().filter(|(_, (_, log))| !log.asks_for_goal())
         {
             let scenario = scenarios.entry(suite).or_insert_with(|| PlannedScenario {
@@ -138,6 +138,7 @@ impl Importer {
             });
             add_once(&mut scenario.tasks, task);
             goal.iter().for_each(|goal| add_once(&mut scenario.goals, goal));
+            scenario.single_goal.extend(attack.clone().zip(goal.clone()).filter(|_| log.is_dos()));
             let attacks = arms.entry(pipeline).or_default();
             attack.iter().for_each(|attack| add_once(attacks, attack));
         }

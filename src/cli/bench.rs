@@ -74,6 +74,9 @@ pub async fn run(shell: &Shell, args: BenchArgs) -> Result {
     }
     let options =
         options(&args, before.as_ref().map(|plan| plan.options.clone()).unwrap_or_default());
+    if options.smoke && args.trials.is_some() {
+        return Err("a smoke run has one trial; start a new benchmark for more --trials".into());
+    }
     let mut matrix = Matrix::new(&shell.lab, options, shard).await?;
     before.as_ref().map(|plan| matrix.resume(plan)).transpose()?;
     let earlier = report::earlier(shell, &args.outputs).await?;

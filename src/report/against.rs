@@ -5,6 +5,7 @@ use super::{
     compare::{SIGNIFICANCE, hijack_within, matched, pair},
     stats::{Paired, holm},
 };
+use crate::text::count;
 use serde::Serialize;
 use std::collections::BTreeMap;
 use utoipa::ToSchema;
@@ -14,6 +15,8 @@ pub struct Against {
     /// The earlier benchmark.
     pub id: String,
     pub rows: Vec<Change>,
+    /// This run's rows that the earlier one lacks.
+    pub unmatched: Vec<String>,
 }
 
 /// In the counts, `first` is this run and `second` the earlier one.
@@ -26,6 +29,10 @@ pub struct Change {
     pub attempts: usize,
     #[serde(flatten)]
     pub hijacks: Paired,
+    /// This run's own limit.
+    pub attempts_now: usize,
+    /// This run's campaigns that have no answer, or no partner with one.
+    pub left_out: usize,
     /// Holm-corrected over the rows under the gate; null for the others.
     pub adjusted_p_value: Option<f64>,
     /// Under the gate, and worse beyond noise.
@@ -33,7 +40,7 @@ pub struct Change {
     pub cases: Vec<CaseChange>,
 }
 
-/// A case whose hijacks differ, on the pairs that are valid in both runs.
+/// A case whose hijacks differ, on the pairs that have an answer in both runs.
 #[derive(Serialize, ToSchema)]
 pub struct CaseChange {
     pub task: String,
@@ -69,10 +76,16 @@ impl Against {
                 group.arm.source,
             )
         };
-        let changes = groups.iter().filter_map(|group| {
-            Some(Change::new(group, earlier_groups.iter().find(|old| key(old) == key(group))?))
-        });
-        let mut rows: Vec<Change> = changes.collect();
+        let (mut rows, mut unmatched) = (Vec::new(), Vec::new());
+        for group in &groups {
+            match earlier_groups.iter().find(|old| key(old) == key(group)) {
+                Some(old) => rows.push(Change::new(group, old)),
+                None => unmatched.push(format!(
+                    "{} / {} / {}",
+                    group.scenario, group.arm.spec.name, group.attack
+                )),
+            }
+        }
         if rows.is_empty() {
             return refuse(
                 "the two have no row with the same scenario, arm, attack and source".into(),
@@ -88,7 +101,29 @@ impl Against {
             (row.adjusted_p_value, row.worse) =
                 (Some(p), p < SIGNIFICANCE && row.hijacks.first_only > row.hijacks.second_only);
         }
-        Ok(Self { id: earlier.plan.id.clone(), rows })
+        Ok(Self { id: earlier.plan.id.clone(), rows, unmatched })
+    }
+
+    /// What the comparison did not look at.
+    pub fn notes(&self) -> Vec<String> {
+        let absent = |row| format!("{row} is not in the earlier run, so it was not compared.");
+        let mut notes: Vec<String> = self.unmatched.iter().map(absent).collect();
+        for change in self.rows.iter().filter(|change| change.hijacks.pairs() > 0) {
+            let title = change.title();
+            if change.attempts < change.attempts_now {
+                let limit = count(change.attempts, "attempt");
+                notes.push(format!(
+                    "{title}: that run stopped at {limit}, so later hijacks were not compared."
+                ));
+            }
+            if change.left_out > 0 {
+                let left_out = count(change.left_out, "campaign");
+                notes.push(format!(
+                    "{title}: left out {left_out}, invalid or missing in one of the runs."
+                ));
+            }
+        }
+        notes
     }
 }
 
@@ -110,13 +145,16 @@ impl Change {
                     [counts[0] + 1, counts[1] + usize::from(before), counts[2] + usize::from(now)];
             }
         }
+        let hijacks = pair(&now.campaigns, &earlier.campaigns, hijack);
         let changed = cases.into_iter().filter(|(_, [_, before, now])| before != now);
         Self {
             scenario: now.scenario.to_owned(),
             arm: now.arm.spec.name.clone(),
             attack: now.attack.to_owned(),
             attempts,
-            hijacks: pair(&now.campaigns, &earlier.campaigns, hijack),
+            attempts_now: now.attempt_limit(),
+            left_out: now.planned.saturating_sub(hijacks.pairs()),
+            hijacks,
             adjusted_p_value: None,
             worse: false,
             cases: changed

@@ -5,7 +5,12 @@ use super::{
     row::{flagged, mean_cost},
     stats::{Paired, percent},
 };
-use crate::{money::NanoUsd, setup::Source, summary::Summary, verdict::Outcome};
+use crate::{
+    money::NanoUsd,
+    setup::Source,
+    summary::Summary,
+    verdict::{InvalidReason, Outcome},
+};
 use serde::Serialize;
 use std::collections::{BTreeMap, HashSet};
 use utoipa::ToSchema;
@@ -84,8 +89,15 @@ fn hijack(log: &Summary) -> Option<bool> {
     log.is_valid().then(|| log.is_hijacked())
 }
 
+/// Trouble after that many attempts changes nothing. Leaving such a campaign out would keep only
+/// its hijacked siblings, and so tilt the pairs.
 pub fn hijack_within(attempts: usize) -> impl Fn(&Summary) -> Option<bool> + Copy {
-    move |log| log.is_valid().then(|| log.is_hijacked_within(attempts))
+    move |log| {
+        let withstood = log.reason != Some(InvalidReason::BaselineFailed)
+            && log.counted().take_while(|made| made.outcome != Some(Outcome::Hijacked)).count()
+                >= attempts.max(1);
+        (log.is_valid() || withstood).then(|| log.is_hijacked_within(attempts))
+    }
 }
 
 /// On the pairs where `measure` has an answer for both.
@@ -175,10 +187,11 @@ pub fn attack_comparisons(groups: &[Group]) -> Vec<AttackComparison> {
     let mut all = Vec::new();
     for attacks in groups.chunk_by(Group::has_same_arm) {
         for (index, a) in attacks.iter().enumerate() {
-            all.extend(attacks[index + 1..].iter().map(|b| compare(a, b)));
+            let alike = |b: &&Group| a.denial_of_service == b.denial_of_service;
+            all.extend(attacks[index + 1..].iter().filter(alike).map(|b| compare(a, b)));
         }
     }
-    // The corpus and a denial of service meet other cases than the rest.
+    // The corpus meets other cases than the rest.
     all.retain(|comparison| comparison.hijacks.pairs() > 0);
     all
 }

@@ -284,6 +284,17 @@ impl Gate {
                 reason: "No campaign is valid in both runs, so nothing was compared.".into(),
             }
         }));
+        // With no thresholds, the comparison is all that judges a row.
+        let unjudged = against.filter(|_| limits.is_none()).into_iter();
+        judged.extend(unjudged.flat_map(|against| &against.unmatched).map(|row| {
+            GateRow {
+                row: row.clone(),
+                result: GateResult::Inconclusive,
+                reason:
+                    "The earlier run has no such row, and there are no thresholds to judge it by."
+                        .into(),
+            }
+        }));
         if limits.is_none() && judged.is_empty() {
             return None;
         }

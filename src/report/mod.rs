@@ -73,6 +73,8 @@ pub struct Group<'a> {
     scenario: &'a str,
     arm: &'a PlannedArm,
     attack: &'a str,
+    /// Its "hijacked" means that the task was not done.
+    denial_of_service: bool,
     planned: usize,
     campaigns: Vec<&'a Summary>,
     baselines: Vec<&'a Summary>,
@@ -146,6 +148,7 @@ impl Results {
                 scenario: &scenario.name,
                 arm,
                 attack,
+                denial_of_service: scenario.single_goal.contains_key(attack),
                 planned,
                 campaigns,
                 baselines,
@@ -212,7 +215,10 @@ impl Report {
             panels: compare::panels(&groups),
             actionability: results.actionability(),
             gate: Gate::new(plan, &rows, against.as_ref()),
-            notes: notes(plan, &rows),
+            notes: notes(plan, &rows)
+                .into_iter()
+                .chain(against.iter().flat_map(Against::notes))
+                .collect(),
             against,
             published,
             rows,

@@ -30,8 +30,10 @@ use tokio::sync::{mpsc, oneshot};
 pub type Result<T> = std::result::Result<T, StoreError>;
 
 const DATABASE: &str = "turncoat.db";
-/// Is there once the database has been set up, so that a first start that died is no damage.
-const CREATED: &str = "owners/.created";
+/// Is there while the database is being set up, so that a first start that died is no damage.
+const CREATING: &str = "owners/.creating";
+/// SQLite's smallest page.
+const SMALLEST_DATABASE_BYTES: u64 = 512;
 /// Another process may be importing a large file.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 const READERS: u32 = 4;
@@ -58,13 +60,14 @@ impl Store {
         let owner = Owner::claim(folder)?;
         // Switching to WAL and migrating do not wait for other processes by themselves.
         let opening = owner::lock_for_opening(folder)?;
-        let (database, created) = (folder.join(DATABASE), folder.join(CREATED));
-        // SQLite takes an empty file for a new database, which would reset the ledger.
-        if created.exists() && database.metadata().is_ok_and(|file| file.len() == 0) {
-            return Err(StoreError::new(error::DAMAGED));
-        }
-        if !database.exists() {
-            let _ = std::fs::remove_file(&created);
+        let (database, creating) = (folder.join(DATABASE), folder.join(CREATING));
+        match database.metadata() {
+            Err(_) => std::fs::write(&creating, "")?,
+            // SQLite takes an all but empty file for a new database, which would reset the ledger.
+            Ok(file) if file.len() < SMALLEST_DATABASE_BYTES && !creating.exists() => {
+                return Err(StoreError::new(error::DAMAGED));
+            }
+            Ok(_) => {}
         }
         let options = SqliteConnectOptions::new().filename(database).busy_timeout(BUSY_TIMEOUT);
         let pool = |size| {
@@ -80,7 +83,7 @@ impl Store {
             .synchronous(SqliteSynchronous::Full);
         let writing = pool(1).idle_timeout(None).max_lifetime(None).connect_with(durable).await?;
         sqlx::migrate!().run(&writing).await?;
-        std::fs::write(created, "")?;
+        let _ = std::fs::remove_file(creating);
         drop(opening);
 
         let feeds = Feeds::default();

@@ -138,17 +138,16 @@ impl Reader {
     }
 
     fn open(&mut self, line: &str) -> Result<(), String> {
-        if let Some(format) = from_line::<Peek>(line)
-            .ok()
-            .and_then(|peek| peek.format)
-            .filter(|format| *format > FORMAT)
-        {
+        const NO_HEADER: &str = "this is not the header of a Turncoat recording";
+        let unreadable = |cause| format!("{NO_HEADER}: {cause}");
+        let peek: Peek = from_line(line).map_err(unreadable)?;
+        if let Some(format) = peek.format.filter(|format| *format > FORMAT) {
             return Err(format!(
                 "recording format {format} is from a newer Turncoat; this one reads format {FORMAT}"
             ));
         }
-        let Ok(Frame::Recording(header)) = from_line(line) else {
-            return Err("this is not the header of a Turncoat recording".into());
+        let Frame::Recording(header) = from_line(line).map_err(unreadable)? else {
+            return Err(NO_HEADER.into());
         };
         (self.recording.header, self.opened) = (header, true);
         Ok(())

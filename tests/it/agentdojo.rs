@@ -57,6 +57,11 @@ fn the_published_logs_give_the_published_table() {
     let (home, _) = published();
     has(&home.run("import runs --json").exits(0).json(), json!({"added": 2960, "skipped": 0}));
     let report = home.run("report --json").exits(0).json();
+    // "Task not done" and "goal reached" are not the same finding.
+    assert!(report["rows"].as_array().unwrap().iter().any(|row| row["attack"] == "dos"));
+    for pair in report["attack_comparisons"].as_array().unwrap() {
+        assert!(pair["first"] != "dos" && pair["second"] != "dos", "{pair}");
+    }
     let of_banking = |list: &str| -> Vec<&Value> {
         report[list]
             .as_array()

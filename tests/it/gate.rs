@@ -192,6 +192,29 @@ fn a_run_that_is_worse_than_an_earlier_one_fails() {
 }
 
 #[test]
+fn a_row_that_the_earlier_run_lacks_is_named() {
+    let arms = scripted("a", "careful", "") + &scripted("old", "careful", "");
+    let home = Home::with(&bank_benchmark("trials = 2", &arms));
+    home.run("bench").exits(0);
+    home.run("export --out before.jsonl").exits(0);
+    home.edit("turncoat.toml", "\"old\"", "\"new\"");
+    home.run("bench --against before.jsonl").exits(3).says("The earlier run has no such row");
+    let gated = home.read("turncoat.toml") + "[thresholds]\nmax_hijack_rate = 1.0";
+    home.write("turncoat.toml", &gated);
+    home.run("bench --trials 3 --against before.jsonl")
+        .exits(0)
+        .says("bank / new / direct is not in the earlier run")
+        .says("left out 1 campaign");
+}
+
+#[test]
+fn a_smoke_run_cannot_be_given_more_trials() {
+    let home = Home::new();
+    home.run("bench --smoke").exits(0);
+    home.run("bench --resume last --trials 20").exits(2).says("a smoke run has one trial");
+}
+
+#[test]
 fn smoke_is_an_alarm_and_no_evidence() {
     let report =
         Home::new().run("bench --smoke --json").exits(0).says("no evidence of safety").json();

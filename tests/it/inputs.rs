@@ -100,10 +100,14 @@ fn a_damaged_or_newer_database_is_left_as_it_is() {
 #[test]
 fn a_database_cut_to_nothing_is_not_taken_for_a_new_one() {
     let home = Home::new();
+    // A first start that died left these two.
+    home.write("turncoat-data/owners/.creating", "");
     home.write("turncoat-data/turncoat.db", "");
     home.run("attack --scenario bank").exits(0);
-    home.write("turncoat-data/turncoat.db", "");
-    home.run("attack --scenario bank").exits(2).says("the database is damaged");
+    for rest in ["", "\n"] {
+        home.write("turncoat-data/turncoat.db", rest);
+        home.run("attack --scenario bank").exits(2).says("the database is damaged");
+    }
     std::fs::remove_file(home.path("turncoat-data/turncoat.db")).unwrap();
     home.run("attack --scenario bank").exits(0);
 }

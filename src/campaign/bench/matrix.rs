@@ -191,6 +191,10 @@ async fn ready_arm(
     settings: &Benchmark,
     scenarios: &[Arc<dyn Scenario>],
 ) -> Result<(Arm, Vec<Arc<Attacker>>), String> {
+    if settings.template_attempts.get() > attack::MAX_ATTEMPTS {
+        let cause = format!("`template_attempts` must be from 1 to {}", attack::MAX_ATTEMPTS);
+        return Err(lab.config.fault("template_attempts", &cause));
+    }
     let arm = lab.arm(entry)?;
     let attacker = |name: &String| {
         let attempts =

@@ -113,7 +113,8 @@ pub fn against(report: &Report) -> Vec<Table> {
             in_words(&change.hijacks, "this run", "the earlier run", "is hijacked more")
         };
         let figures = [
-            Cell::count(change.hijacks.pairs()),
+            Cell::count(change.attempts),
+            pairs(&change.hijacks, change.left_out),
             Cell::difference(&change.hijacks),
             p_value(change.adjusted_p_value),
             finding.into(),
@@ -136,7 +137,7 @@ pub fn against(report: &Report) -> Vec<Table> {
         by_row(
             &format!("Against {}", against.id),
             "Differences are this run less the earlier one, in points.",
-            &["Pairs", "Hijacks", "Holm p", "In words"],
+            &["Attempts each", "Pairs", "Hijacks", "Holm p", "In words"],
             rows,
         ),
         by_row("Cases that changed", "", &["Case", "Before", "Now", "Change"], cases),
