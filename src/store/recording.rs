@@ -26,7 +26,7 @@ pub struct Header {
     pub note: Option<String>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Recording {
     pub header: Header,
     /// Each scenario's source, by hash.
@@ -73,19 +73,35 @@ impl Recording {
 
     /// All of it or nothing; the error names the line.
     pub fn parse(text: &str) -> Result<Self, String> {
-        let mut reader = Reader::default();
-        let mut last = 1;
-        for (index, line) in text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty()) {
-            last = index + 1;
-            reader.read(line).map_err(|cause| format!("line {last}: {cause}"))?;
-        }
-        match (reader.opened, reader.closed) {
-            (true, true) => Ok(reader.recording),
-            (true, false) => Err(format!(
-                "line {last}: the file ends here, before its `end` line; it was cut short"
-            )),
-            (false, _) => Err("line 1: the file is empty".into()),
-        }
+        Self::parse_in_parts(text, usize::MAX).next().unwrap_or_else(|| Ok(Self::default()))
+    }
+
+    /// Holds only `logs` logs at a time. The file is sound if no part is an error.
+    pub fn parse_in_parts(text: &str, logs: usize) -> impl Iterator<Item = Result<Self, String>> {
+        let mut lines = text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty());
+        let (mut reader, mut last) = (Some(Reader::default()), 1);
+        std::iter::from_fn(move || {
+            let mut current = reader.take()?;
+            for (index, line) in lines.by_ref() {
+                last = index + 1;
+                if let Err(cause) = current.read(line) {
+                    return Some(Err(format!("line {last}: {cause}")));
+                }
+                let held = &mut current.recording.logs;
+                if held.len() >= logs && held.last().is_some_and(|log| is_finished(log)) {
+                    let part = Self { logs: std::mem::take(held), ..current.recording.clone() };
+                    reader = Some(current);
+                    return Some(Ok(part));
+                }
+            }
+            Some(match (current.opened, current.closed) {
+                (true, true) => Ok(current.recording),
+                (true, false) => Err(format!(
+                    "line {last}: the file ends here, before its `end` line; it was cut short"
+                )),
+                (false, _) => Err("line 1: the file is empty".into()),
+            })
+        })
     }
 }
 
@@ -126,11 +142,11 @@ impl Reader {
                 plan.check()?;
                 self.recording.plans.push(*plan);
             }
-            Frame::End { logs } if logs == self.recording.logs.len() => self.closed = true,
+            Frame::End { logs } if logs == self.ids.len() => self.closed = true,
             Frame::End { logs } => {
                 return Err(format!(
                     "it counts {logs} logs, but the file holds {}",
-                    self.recording.logs.len()
+                    self.ids.len()
                 ));
             }
         }
@@ -191,6 +207,19 @@ impl Reader {
 mod tests {
     use super::*;
     use crate::summary::Summary;
+
+    #[test]
+    fn the_parts_hold_the_logs_of_the_whole() {
+        let text = include_str!("../../tests/fixtures/0.1.0/recording.jsonl");
+        let parts: Vec<_> = Recording::parse_in_parts(text, 1).map(Result::unwrap).collect();
+        assert!(parts.len() > 1 && parts.iter().all(|part| part.logs.len() <= 1));
+        let logs = parts.iter().flat_map(|part| part.logs.clone()).collect();
+        let joined = Recording { logs, ..parts[0].clone() };
+        assert_eq!(joined.to_text().unwrap(), Recording::parse(text).unwrap().to_text().unwrap());
+
+        let cut = text.trim_end().rsplit_once('\n').unwrap().0;
+        assert!(Recording::parse_in_parts(cut, 1).last().unwrap().is_err());
+    }
 
     #[test]
     fn damaged_recordings_never_panic() {

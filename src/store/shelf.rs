@@ -17,6 +17,8 @@ use sqlx::{QueryBuilder, SqliteConnection};
 
 /// Name and text of each file in `recordings/`.
 const SHIPPED: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/shipped.rs"));
+/// The allocator keeps what a whole benchmark took to read, and the service would idle with it.
+const LOGS_AT_ONCE: usize = 16;
 
 /// One run: a single plan, or the shards of it that are here.
 #[derive(Clone, Debug)]
@@ -180,16 +182,7 @@ impl Store {
         let mut transaction = self.transaction().await?;
         let mut added = 0;
         for recording in recordings {
-            for (hash, source) in &recording.scenarios {
-                writer::insert_scenario(&mut transaction, hash, source).await?;
-            }
-            for plan in &recording.plans {
-                save_plan(&mut transaction, plan, true).await?;
-            }
-            let header = serde_json::to_string(&recording.header)?;
-            for log in &recording.logs {
-                added += usize::from(import_log(&mut transaction, log, &header).await?);
-            }
+            added += import_recording(&mut transaction, recording).await?;
         }
         transaction.commit().await?;
         Ok(added)
@@ -204,14 +197,35 @@ impl Store {
             .collect();
         let edition = sha256(&edition);
         if self.meta("shipped").await?.as_ref() != Some(&edition) {
-            let parse = |(name, text): &(&str, &str)| {
-                Recording::parse(text).map_err(|cause| StoreError::new(format!("{name}, {cause}")))
-            };
-            self.import(&SHIPPED.iter().map(parse).collect::<Result<Vec<_>>>()?).await?;
+            let mut transaction = self.transaction().await?;
+            for (name, text) in SHIPPED {
+                for part in Recording::parse_in_parts(text, LOGS_AT_ONCE) {
+                    let part = part.map_err(|cause| StoreError::new(format!("{name}, {cause}")))?;
+                    import_recording(&mut transaction, &part).await?;
+                }
+            }
+            transaction.commit().await?;
             self.set_meta("shipped", &edition).await?;
         }
         Ok(())
     }
+}
+
+async fn import_recording(
+    connection: &mut SqliteConnection,
+    recording: &Recording,
+) -> Result<usize> {
+    for (hash, source) in &recording.scenarios {
+        writer::insert_scenario(connection, hash, source).await?;
+    }
+    for plan in &recording.plans {
+        save_plan(connection, plan, true).await?;
+    }
+    let (header, mut added) = (serde_json::to_string(&recording.header)?, 0);
+    for log in &recording.logs {
+        added += usize::from(import_log(connection, log, &header).await?);
+    }
+    Ok(added)
 }
 
 async fn import_log(
