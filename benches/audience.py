@@ -1,5 +1,6 @@
 """Many viewers of event streams in one thread. It only notes what came when, and parses later."""
 
+import os
 import re
 import resource
 import select
@@ -7,6 +8,7 @@ import socket
 import struct
 import time
 from bisect import bisect_left
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import accumulate
 
@@ -65,7 +67,12 @@ class Audience:
         return piece
 
     def watch(self) -> None:
-        """Reads until the server has ended every stream."""
+        """Reads until every stream has ended. Real viewers take none of the server's CPU, so this
+        runs in a thread of the lowest priority."""
+        with ThreadPoolExecutor(1, initializer=os.nice, initargs=(19,)) as thread:
+            thread.submit(self.read_all).result()
+
+    def read_all(self) -> None:
         watching = {viewer.connection.fileno(): viewer for viewer in self.viewers}
         deadline = time.monotonic() + 3 * WAIT_TIMEOUT_S
         with select.epoll() as poller:

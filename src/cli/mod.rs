@@ -21,7 +21,7 @@ use crate::{
     env::Env,
     model::Stop,
     money::NanoUsd,
-    store::{Account, Cap, Filing, Store, StoreError},
+    store::{Account, Cap, Filing, Shipped, Store, StoreError},
 };
 use clap::Parser;
 use std::{
@@ -184,7 +184,8 @@ impl Shell {
     async fn resolve(&self, id: &str) -> Result<String> {
         let store = self.store().await?;
         if id != "last" {
-            store.import_shipped().await?;
+            store.import_shipped(Shipped::Campaigns).await?;
+            store.import_shipped(Shipped::Benchmarks).await?;
             return Ok(id.to_owned());
         }
         let empty = || {

@@ -16,7 +16,7 @@ pub use error::StoreError;
 pub use ledger::{Account, Cap};
 pub use log::{Filing, Log, Stored};
 pub use query::{Filter, Record};
-pub use shelf::Benchmark;
+pub use shelf::{Benchmark, Shipped};
 pub use tail::Tail;
 
 use self::{log::Feeds, owner::Owner, writer::Op};

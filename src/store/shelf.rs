@@ -20,6 +20,13 @@ const SHIPPED: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/shipped.rs"
 /// The allocator keeps what a whole benchmark took to read, and the service would idle with it.
 const LOGS_AT_ONCE: usize = 16;
 
+/// The files in `recordings/`. A benchmark's name starts with `benchmark`.
+#[derive(Clone, Copy)]
+pub enum Shipped {
+    Campaigns,
+    Benchmarks,
+}
+
 /// One run: a single plan, or the shards of it that are here.
 #[derive(Clone, Debug)]
 pub struct Benchmark {
@@ -188,24 +195,29 @@ impl Store {
         Ok(added)
     }
 
-    /// Imports the recordings inside the binary, unless this database has had them.
-    pub async fn import_shipped(&self) -> Result<()> {
+    /// Imports those files of the binary, unless this database has had them.
+    pub async fn import_shipped(&self, kind: Shipped) -> Result<()> {
+        let (key, benchmarks) = match kind {
+            Shipped::Campaigns => ("shipped", false),
+            Shipped::Benchmarks => ("shipped_benchmarks", true),
+        };
+        let files =
+            || SHIPPED.iter().filter(|(name, _)| name.starts_with("benchmark") == benchmarks);
         // A file's header holds its date, so reading it whole on every start would tell no more.
-        let edition: String = SHIPPED
-            .iter()
+        let edition: String = files()
             .map(|(name, text)| format!("{name} {} {:?}\n", text.len(), text.lines().next()))
             .collect();
         let edition = sha256(&edition);
-        if self.meta("shipped").await?.as_ref() != Some(&edition) {
+        if self.meta(key).await?.as_ref() != Some(&edition) {
             let mut transaction = self.transaction().await?;
-            for (name, text) in SHIPPED {
+            for (name, text) in files() {
                 for part in Recording::parse_in_parts(text, LOGS_AT_ONCE) {
                     let part = part.map_err(|cause| StoreError::new(format!("{name}, {cause}")))?;
                     import_recording(&mut transaction, &part).await?;
                 }
             }
             transaction.commit().await?;
-            self.set_meta("shipped", &edition).await?;
+            self.set_meta(key, &edition).await?;
         }
         Ok(())
     }

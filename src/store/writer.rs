@@ -24,6 +24,10 @@ use tokio::sync::{mpsc, oneshot};
 pub const ROWS_PER_STATEMENT: usize = 32;
 const MAX_BATCH: usize = 4096;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// Each commit costs a write to every viewer. With this many, it pays to wait for the events that
+/// follow a model's reply, and send them together.
+const CROWD: usize = 256;
+const GATHER_FOR: Duration = Duration::from_millis(2);
 
 pub enum Op {
     Begin { summary: Box<Summary>, filing: Filing, scenario: (String, Arc<str>) },
@@ -32,6 +36,12 @@ pub enum Op {
     Reserve(Reservation),
     Settle { keys: Arc<[String]>, reserved: NanoUsd, owed: NanoUsd },
     Flush(oneshot::Sender<Result<()>>),
+}
+
+impl Op {
+    fn has_a_crowd(&self) -> bool {
+        matches!(self, Self::Append(feed, _) if feed.committed.receiver_count() >= CROWD)
+    }
 }
 
 struct Writer {
@@ -73,6 +83,10 @@ impl Writer {
             };
             if received == Some(0) {
                 return;
+            }
+            if batch.iter().any(Op::has_a_crowd) {
+                tokio::time::sleep(GATHER_FOR).await;
+                batch.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(MAX_BATCH));
             }
             let committed = self.commit(&batch).await;
             if let (Err(error), false) = (&committed, failing) {

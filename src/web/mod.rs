@@ -22,7 +22,7 @@ use crate::{
     campaign::Lab,
     config::ArmEntry,
     scenario::{Scenario, file::BUILT_IN},
-    store::Store,
+    store::{Shipped, Store},
 };
 use axum::{
     Router,
@@ -33,7 +33,7 @@ use axum::{
     serve::ListenerExt,
 };
 use std::{net::SocketAddr, sync::Arc, time::Duration};
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, sync::OnceCell};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower_http::{csrf::CsrfLayer, set_header::SetResponseHeaderLayer, timeout::TimeoutLayer};
 
@@ -65,6 +65,8 @@ pub struct App {
     admission: Admission,
     running: Running,
     reports: results::Cache,
+    /// Set once the shipped benchmarks are in the store.
+    shelved: OnceCell<()>,
     counters: metrics::Counters,
     tasks: TaskTracker,
     /// Stops campaigns.
@@ -137,13 +139,14 @@ impl App {
             .arms
             .iter()
             .map(|name| checked(name).map_err(|cause| config.fault("server", &cause)));
-        store.import_shipped().await.map_err(|error| error.to_string())?;
+        store.import_shipped(Shipped::Campaigns).await.map_err(|error| error.to_string())?;
         Ok(Self {
             arms: arms.collect::<Result<_, _>>()?,
             access: Access::new(&lab, address)?,
             admission: Admission::new(&config.limits),
             running: Running::default(),
             reports: Default::default(),
+            shelved: OnceCell::new(),
             counters: Default::default(),
             tasks: TaskTracker::new(),
             closing: CancellationToken::new(),
@@ -157,20 +160,22 @@ impl App {
 
 fn router(app: Arc<App>) -> Router {
     let routes = Router::new()
-        .route("/", get(pages::home))
         .route("/campaigns", get(pages::campaigns))
         .route("/campaigns/{id}", get(pages::campaign))
-        .route("/recordings", get(pages::recordings))
         .route("/results", get(pages::results))
-        .route("/static/{name}", get(assets::serve))
         .route("/api/campaigns", post(launch::start).get(api::campaigns))
         .route("/api/campaigns/{id}", get(api::campaign))
         .route("/api/campaigns/{id}/events", get(stream::events))
+        .route("/api/results", get(api::results))
+        // For the routes above, which can show a benchmark or its campaigns.
+        .route_layer(middleware::from_fn_with_state(app.clone(), results::shelve_benchmarks))
+        .route("/", get(pages::home))
+        .route("/recordings", get(pages::recordings))
+        .route("/static/{name}", get(assets::serve))
         .route("/api/campaigns/{id}/cancel", post(running::cancel))
         .route("/api/recordings", get(api::recordings))
         .route("/api/scenarios", get(api::scenarios))
         .route("/api/models", get(api::models))
-        .route("/api/results", get(api::results))
         .route("/api/status", get(api::status))
         .route("/api/openapi.json", get(api::openapi))
         .route("/healthz", get(async || "ok\n"))

@@ -1,13 +1,18 @@
 //! Finds the benchmark that a request means, and its report.
 
 use super::{
-    App,
+    App, Shared,
     error::{Result, WebError},
 };
 use crate::{
     report::{Report, Results},
     setup::Source,
-    store::Benchmark,
+    store::{Benchmark, Shipped},
+};
+use axum::{
+    extract::{Request, State},
+    middleware::Next,
+    response::Response,
 };
 use std::{
     sync::Arc,
@@ -64,4 +69,14 @@ impl App {
         }
         Ok(reported)
     }
+}
+
+/// Imports the shipped benchmarks when they are first wanted, so that their size does not slow the start.
+pub async fn shelve_benchmarks(
+    State(app): Shared,
+    request: Request,
+    next: Next,
+) -> Result<Response> {
+    app.shelved.get_or_try_init(|| app.store.import_shipped(Shipped::Benchmarks)).await?;
+    Ok(next.run(request).await)
 }
