@@ -50,6 +50,15 @@ impl Store {
 }
 
 impl Tail {
+    /// Whether `next` has an event without waiting.
+    pub fn is_ready(&self) -> bool {
+        !self.ended
+            && match &self.source {
+                Source::Memory { committed, .. } => self.after < *committed as u64,
+                Source::Database { read, .. } => !read.is_empty(),
+            }
+    }
+
     /// Waits for the next event; `None` after `finished`.
     pub async fn next(&mut self) -> Result<Option<Arc<Stored>>> {
         if self.ended {

@@ -9,21 +9,24 @@ use super::{
 };
 use crate::store::Tail;
 use axum::{
+    body::Body,
     extract::{Path, Query, State},
     http::{HeaderMap, HeaderValue, StatusCode},
-    response::{
-        IntoResponse, Response,
-        sse::{Event, KeepAlive, Sse},
-    },
+    response::{IntoResponse, Response},
 };
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, fmt::Write, time::Duration};
+use tokio::time::{Instant, interval_at, sleep};
 use utoipa::IntoParams;
 
 const SPEEDS: std::ops::RangeInclusive<f64> = 0.1..=1e6;
 /// A recording's gaps come from a file, so they are bounded.
 const MAX_PAUSE: Duration = Duration::from_secs(120);
+/// After this much silence a comment is sent, so that proxies keep the stream open.
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
+const USUAL_PIECE_BYTES: usize = 8 << 10;
+const FULL_PIECE_BYTES: usize = 32 << 10;
 
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -46,22 +49,33 @@ struct Viewer {
 }
 
 impl Viewer {
-    async fn next(&mut self) -> Option<Event> {
-        let stored = self.tail.next().await.map_err(WebError::internal).ok()??;
-        if let Some((speed, before)) = &mut self.pace {
-            let gap = stored
-                .event
-                .at_ms
-                .saturating_sub(before.replace(stored.event.at_ms).unwrap_or(u64::MAX));
-            tokio::time::sleep(Duration::from_millis((gap as f64 / *speed) as u64).min(MAX_PAUSE))
-                .await;
+    /// All the events that are ready, as one piece: axum's `Sse` spends an allocation, a timer and
+    /// a chunk on each, which thousands of viewers feel.
+    async fn next(&mut self) -> Option<String> {
+        let mut piece = String::new();
+        loop {
+            let stored = self.tail.next().await.map_err(WebError::internal).ok()??;
+            self.keep_pace(stored.event.at_ms).await;
+            // Compact JSON has no line break, so it is one `data` line.
+            let data = match &mut self.painter {
+                Some(painter) => painter.data(&stored).map_err(WebError::internal).ok()?,
+                None => stored.json.as_str().into(),
+            };
+            let (seq, kind) = (stored.event.seq, stored.event.body.kind());
+            // Not sooner, as a waiting viewer would hold it.
+            piece.reserve(USUAL_PIECE_BYTES.saturating_sub(piece.len()));
+            write!(piece, "id: {seq}\nevent: {kind}\ndata: {data}\n\n").ok()?;
+            if self.pace.is_some() || !self.tail.is_ready() || piece.len() >= FULL_PIECE_BYTES {
+                return Some(piece);
+            }
         }
-        let event =
-            Event::default().id(stored.event.seq.to_string()).event(stored.event.body.kind());
-        Some(match &mut self.painter {
-            Some(painter) => event.data(painter.data(&stored).map_err(WebError::internal).ok()?),
-            None => event.data(&stored.json),
-        })
+    }
+
+    async fn keep_pace(&mut self, at_ms: u64) {
+        if let Some((speed, before)) = &mut self.pace {
+            let gap = at_ms.saturating_sub(before.replace(at_ms).unwrap_or(u64::MAX));
+            sleep(Duration::from_millis((gap as f64 / *speed) as u64).min(MAX_PAUSE)).await;
+        }
     }
 }
 
@@ -106,19 +120,23 @@ pub async fn events(
     };
     let pace = query.speed.filter(|_| finished).map(|speed| (speed, None));
     let viewer = Viewer { tail: app.store.tail(&id, after), pace, painter, _slot: slot };
-    let events = stream::unfold(viewer, async |mut viewer| {
-        Some((Ok::<_, Infallible>(viewer.next().await?), viewer))
-    });
+    let pieces = stream::unfold(viewer, async |mut viewer| Some((viewer.next().await?, viewer)));
+    let quiet = interval_at(Instant::now() + KEEP_ALIVE, KEEP_ALIVE);
+    let pieces = tokio_stream::StreamExt::timeout_repeating(pieces, quiet)
+        .map(|piece| Ok::<_, Infallible>(piece.unwrap_or_else(|_| ":\n\n".into())));
     // The pause lets viewers collect the `finished` events that shutdown has just written.
     let closing = app.closing.clone();
     let closed = async move {
         closing.cancelled().await;
-        tokio::time::sleep(Duration::from_millis(100)).await;
+        sleep(Duration::from_millis(100)).await;
     };
 
-    let mut response =
-        Sse::new(events.take_until(closed)).keep_alive(KeepAlive::default()).into_response();
-    response.headers_mut().insert("x-accel-buffering", HeaderValue::from_static("no"));
+    let headers = [
+        ("content-type", "text/event-stream"),
+        ("cache-control", "no-cache"),
+        ("x-accel-buffering", "no"),
+    ];
+    let mut response = (headers, Body::from_stream(pieces.take_until(closed))).into_response();
     if app.lab.env.get("FLY_APP_NAME").is_some() {
         // Fly's proxy would otherwise hold events back to compress them.
         response.headers_mut().insert("content-encoding", HeaderValue::from_static("none"));
