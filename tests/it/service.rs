@@ -137,6 +137,22 @@ fn every_route_answers_on_a_fresh_install() {
 }
 
 #[test]
+fn a_silent_stream_is_kept_open_with_comments() {
+    let provider = stalling();
+    let home = Home::using(&provider, "");
+    let server = Server::start(&home);
+    let path = format!("/api/campaigns/{}/events", server.launch(&live()));
+    let mut stream = server.open(reqwest::Method::GET, &path, &[], String::new());
+    assert_eq!(stream.headers()["content-type"], "text/event-stream");
+    let mut text = String::new();
+    while !text.ends_with("\n\n:\n\n") {
+        let piece = RUNTIME.block_on(stream.chunk()).unwrap().expect("it ended with no comment");
+        text += &String::from_utf8_lossy(&piece);
+    }
+    assert!(text.starts_with("id: 1\nevent: started\ndata: {"), "{text}");
+}
+
+#[test]
 fn only_its_starter_cancels_a_campaign() {
     let provider = stalling();
     let home = Home::using(&provider, "");
