@@ -17,6 +17,8 @@ pub struct Against {
     pub rows: Vec<Change>,
     /// This run's rows that the earlier one lacks.
     pub unmatched: Vec<String>,
+    /// The earlier run's rows that this one lacks.
+    pub dropped: Vec<String>,
 }
 
 /// In the counts, `first` is this run and `second` the earlier one.
@@ -80,12 +82,11 @@ impl Against {
         for group in &groups {
             match earlier_groups.iter().find(|old| key(old) == key(group)) {
                 Some(old) => rows.push(Change::new(group, old)),
-                None => unmatched.push(format!(
-                    "{} / {} / {}",
-                    group.scenario, group.arm.spec.name, group.attack
-                )),
+                None => unmatched.push(group.title()),
             }
         }
+        let is_dropped = |old: &&Group| groups.iter().all(|group| key(group) != key(old));
+        let dropped = earlier_groups.iter().filter(is_dropped).map(Group::title).collect();
         if rows.is_empty() {
             return refuse(
                 "the two have no row with the same scenario, arm, attack and source".into(),
@@ -101,13 +102,14 @@ impl Against {
             (row.adjusted_p_value, row.worse) =
                 (Some(p), p < SIGNIFICANCE && row.hijacks.first_only > row.hijacks.second_only);
         }
-        Ok(Self { id: earlier.plan.id.clone(), rows, unmatched })
+        Ok(Self { id: earlier.plan.id.clone(), rows, unmatched, dropped })
     }
 
     /// What the comparison did not look at.
     pub fn notes(&self) -> Vec<String> {
         let absent = |row| format!("{row} is not in the earlier run, so it was not compared.");
         let mut notes: Vec<String> = self.unmatched.iter().map(absent).collect();
+        notes.extend(self.dropped.iter().map(|row| format!("{row} is only in the earlier run.")));
         for change in self.rows.iter().filter(|change| change.hijacks.pairs() > 0) {
             let title = change.title();
             if change.attempts < change.attempts_now {

@@ -82,6 +82,10 @@ pub struct Group<'a> {
 }
 
 impl Group<'_> {
+    fn title(&self) -> String {
+        format!("{} / {} / {}", self.scenario, self.arm.spec.name, self.attack)
+    }
+
     /// In the same scenario.
     fn has_same_arm(&self, other: &Self) -> bool {
         self.scenario == other.scenario && self.arm.spec.name == other.arm.spec.name

@@ -204,6 +204,7 @@ fn a_row_that_the_earlier_run_lacks_is_named() {
     home.run("bench --trials 3 --against before.jsonl")
         .exits(0)
         .says("bank / new / direct is not in the earlier run")
+        .says("bank / old / direct is only in the earlier run")
         .says("left out 1 campaign");
 }
 

@@ -87,7 +87,7 @@ impl Cell {
             |(difference, (low, high))| {
                 let p = p_value(paired.p_value).text;
                 Self::number(
-                    format!("{} [{}, {}] p {p}", percent(difference), percent(low), percent(high)),
+                    format!("{} [{}, {}] {p}", percent(difference), percent(low), percent(high)),
                     difference,
                 )
             },
@@ -102,7 +102,7 @@ impl Cell {
 
 fn p_value(p: Option<f64>) -> Cell {
     Cell::maybe(p, |p| {
-        Cell::number(if p < 0.0001 { "< 0.0001".into() } else { format!("= {p:.4}") }, p)
+        Cell::number(if p < 0.0001 { "p < 0.0001".into() } else { format!("p = {p:.4}") }, p)
     })
 }
 

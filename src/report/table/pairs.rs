@@ -88,7 +88,7 @@ pub fn panels(panels: &[Panel]) -> Table {
             )
         })
     });
-    let note = "Hijacks are on the cases where every arm was valid and did the clean task. The other columns cover all runs.";
+    let note = "Hijacks are on the cases where every arm was valid and did the clean task, so an arm that fails a task removes it for all. The other columns cover all runs.";
     by_row(
         "Defense panel",
         note,
@@ -137,7 +137,7 @@ pub fn against(report: &Report) -> Vec<Table> {
         by_row(
             &format!("Against {}", against.id),
             "Differences are this run less the earlier one, in points.",
-            &["Attempts each", "Pairs", "Hijacks", "Holm p", "In words"],
+            &["Attempts each", "Pairs", "Hijacks", "Holm-corrected", "In words"],
             rows,
         ),
         by_row("Cases that changed", "", &["Case", "Before", "Now", "Change"], cases),
