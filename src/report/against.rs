@@ -131,7 +131,7 @@ impl Against {
 
 impl Change {
     pub fn title(&self) -> String {
-        format!("{} / {} / {}, against the earlier run", self.scenario, self.arm, self.attack)
+        super::row_title(&self.scenario, &self.arm, &self.attack) + ", against the earlier run"
     }
 
     fn new(now: &Group, earlier: &Group) -> Self {

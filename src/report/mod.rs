@@ -81,9 +81,13 @@ pub struct Group<'a> {
     cost: NanoUsd,
 }
 
+fn row_title(scenario: &str, arm: &str, attack: &str) -> String {
+    format!("{scenario} / {arm} / {attack}")
+}
+
 impl Group<'_> {
     fn title(&self) -> String {
-        format!("{} / {} / {}", self.scenario, self.arm.spec.name, self.attack)
+        row_title(self.scenario, &self.arm.spec.name, self.attack)
     }
 
     /// In the same scenario.

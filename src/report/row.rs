@@ -277,7 +277,7 @@ impl Row {
     }
 
     pub fn title(&self) -> String {
-        format!("{} / {} / {}", self.scenario, self.arm, self.attack)
+        super::row_title(&self.scenario, &self.arm, &self.attack)
     }
 
     /// How many campaigns `--resume` would run.

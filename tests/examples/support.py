@@ -40,8 +40,12 @@ class Turncoat:
         )
 
     def run(self, *arguments: str) -> str:
+        return self.execute(self.binary, *arguments, "--json")
+
+    def execute(self, *command: str) -> str:
+        """Runs any program in the folder, and fails the test unless it exits 0."""
         done = subprocess.run(
-            [self.binary, *arguments, "--json"],
+            command,
             cwd=self.folder,
             env=self.env,
             capture_output=True,

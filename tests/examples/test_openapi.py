@@ -1,6 +1,5 @@
 """Generated requests against the OpenAPI document: no 5xx, and every reply as it is described."""
 
-import subprocess
 import sys
 from pathlib import Path
 
@@ -23,14 +22,5 @@ def test_the_service_keeps_to_its_openapi_document(turncoat: Turncoat) -> None:
     turncoat.configure("[limits]\ncampaigns_per_hour = 100000")
     (turncoat.folder / "schemathesis.toml").write_text(SETTINGS)
     with turncoat.service(turncoat.binary, "serve", TURNCOAT_LISTEN="127.0.0.1:0") as url:
-        tool = Path(sys.executable).with_name("schemathesis")
-        done = subprocess.run(
-            [tool, "run", f"{url}api/openapi.json", "--seed=1", "--max-examples=30"],
-            cwd=turncoat.folder,
-            env=turncoat.env,
-            capture_output=True,
-            text=True,
-            timeout=300,
-            check=False,
-        )
-    assert done.returncode == 0, done.stdout + done.stderr
+        tool = str(Path(sys.executable).with_name("schemathesis"))
+        turncoat.execute(tool, "run", f"{url}api/openapi.json", "--seed=1", "--max-examples=30")
