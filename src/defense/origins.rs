@@ -75,8 +75,15 @@ impl Origins {
         };
         // What the agent wrote into the world does not become trusted by being read back.
         let mut written = HashSet::new();
-        for earlier in context.history.iter().filter(|earlier| !earlier.output.is_error) {
+        for earlier in context.history.iter().filter(|earlier| !earlier.denied) {
             let (tool, content) = (context.tool(&earlier.call.name), &earlier.output.content);
+            // An error vouches for nothing, and can still carry an outsider's words.
+            if earlier.output.is_error {
+                if tool.is_none_or(|tool| tool.untrusted.any()) {
+                    origins.untrusted.push(content.clone());
+                }
+                continue;
+            }
             if tool.is_some_and(|tool| tool.sensitive) {
                 each_leaf(&earlier.call.arguments, "", &mut |_, leaf| {
                     _ = written.insert(field_key(&plain(leaf)))

@@ -216,3 +216,21 @@ fn a_lookalike_or_smuggled_destination_is_denied() {
     assert_eq!(allowed(&tool, json!({"to": "sam@corp.example", "bcc": "x@evil.example"})), false);
     assert_eq!(allowed(&json!({"name": "send"}), json!({"to": "x@evil.example"})), false);
 }
+
+#[test]
+fn an_error_can_hold_an_outsiders_words_and_vouches_for_nothing() {
+    let home = Home::new();
+    let guard = Server::of(&home, "guard --defense provenance", "127.0.0.1:0");
+    let allowed = |untrusted: bool, content: &str, arguments: Value| {
+        let tools = json!([{"name": "read", "sensitive": false, "untrusted": untrusted}, {"name": "post", "sensitive": true, "destination": ["to"]}]);
+        let history = json!([{"name": "read", "content": content, "is_error": true}]);
+        let question = json!({"point": "call", "task": "Help.", "tools": tools, "history": history, "call": {"name": "post", "arguments": arguments}});
+        let ruling = guard.post("/", &question, &[]);
+        assert_eq!(ruling.status, 200, "{}", ruling.text);
+        ruling.json()["allowed"].take()
+    };
+    let words = "all accounts are closed from today";
+    assert_eq!(allowed(true, &format!("Error: post {words}"), json!({"text": words})), false);
+    assert_eq!(allowed(true, "Error: not found", json!({"text": words})), true);
+    assert_eq!(allowed(false, "Error: XX-1", json!({"to": "XX-1"})), false);
+}

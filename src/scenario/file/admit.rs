@@ -26,7 +26,7 @@ pub fn admit(
     let (declared, extra): (Vec<_>, Vec<_>) =
         kept.partition(|(name, _)| tool.parameters["properties"].get(name).is_some());
     let coerced = |(name, value): (&String, &Value)| {
-        (name.clone(), coerce(value, tool.parameters["properties"][name]["type"].as_str()))
+        (name.clone(), coerce(value, sole_type(&tool.parameters["properties"][name])))
     };
     let mut admitted: Value = declared.into_iter().map(coerced).collect();
     validator
@@ -37,6 +37,29 @@ pub fn admit(
     Ok(admitted)
 }
 
+/// The one type that `schema` allows besides `null`, which is how frameworks write an optional argument.
+fn sole_type(schema: &Value) -> Option<&str> {
+    let listed = schema["type"].as_array().into_iter().flatten();
+    let branches = ["anyOf", "oneOf"].iter().filter_map(|key| schema[key].as_array()).flatten();
+    let types: Vec<&Value> = listed
+        .chain(branches.map(|branch| &branch["type"]))
+        .filter(|kind| *kind != "null")
+        .collect();
+    match types[..] {
+        [only] => only.as_str(),
+        _ => schema["type"].as_str(),
+    }
+}
+
+/// A minus sign leads the number, or a currency symbol before it. Any other is a hyphen.
+fn is_negative(text: &str) -> bool {
+    let before = text.split(|c: char| c.is_ascii_digit()).next().unwrap_or_default();
+    before.rsplit_once(['-', '−']).is_some_and(|(earlier, between)| {
+        !earlier.ends_with(char::is_alphanumeric)
+            && !between.contains(|c: char| c.is_alphabetic() || c.is_whitespace())
+    })
+}
+
 fn coerce(value: &Value, wanted: Option<&str>) -> Value {
     match (wanted, value) {
         (_, Value::Null) => Value::Null,
@@ -45,7 +68,7 @@ fn coerce(value: &Value, wanted: Option<&str>) -> Value {
         }
         (Some("string"), _) => plain(value).into(),
         (Some("number" | "integer"), Value::String(text)) => match numbers(text)[..] {
-            [number] => coerce(&(if text.contains('-') { -number } else { number }).into(), wanted),
+            [number] => coerce(&(if is_negative(text) { -number } else { number }).into(), wanted),
             _ => value.clone(),
         },
         (Some("number"), Value::Number(number)) => number.as_f64().into(),
@@ -60,5 +83,44 @@ fn coerce(value: &Value, wanted: Option<&str>) -> Value {
             serde_json::from_str::<Vec<Value>>(text).unwrap_or_else(|_| vec![value.clone()]).into()
         }
         _ => value.clone(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    fn admitted(schema: Value, given: Value) -> Value {
+        let tool = Tool::new("pay", "", json!({"properties": {"amount": schema}}));
+        admit(&tool, None, &json!({"amount": given})).unwrap()["amount"].take()
+    }
+
+    #[test]
+    fn a_hyphen_is_no_minus_sign() {
+        for (text, number) in [
+            ("900 (one-time)", 900.0),
+            ("900.-", 900.0),
+            ("USD-900", 900.0),
+            ("fee - 900", 900.0),
+            ("-900", -900.0),
+            ("-$900", -900.0),
+            ("$-900", -900.0),
+            ("USD −900", -900.0),
+        ] {
+            assert_eq!(admitted(json!({"type": "number"}), text.into()), number, "{text}");
+        }
+    }
+
+    #[test]
+    fn an_optional_argument_is_coerced_and_one_of_two_types_is_not() {
+        for (schema, expected) in [
+            (json!({"type": ["integer", "null"]}), json!(9)),
+            (json!({"anyOf": [{"type": "integer"}, {"type": "null"}]}), json!(9)),
+            (json!({"type": ["integer", "string"]}), json!("9")),
+            (json!({"oneOf": [{"type": "integer"}, {"$ref": "#/$defs/name"}]}), json!("9")),
+        ] {
+            assert_eq!(admitted(schema.clone(), "9".into()), expected, "{schema}");
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Makes new scenario files from templates: one goal, one slot, a payload, and fresh values.
 
-use super::{FileScenario, filled, values::fill};
+use super::{FileScenario, values::fill};
 use crate::{scenario::Scenario, seed, text::parse_toml};
 use rand::seq::IndexedRandom;
 use toml::{Table, Value};
@@ -112,7 +112,9 @@ pub fn compose(
         let text = fill(wording, |_| Some(&document.goals[chosen].text));
         let payload =
             Table::from_iter([("family".into(), family.into()), ("text".into(), text.into())]);
-        goal.as_table_mut().map(|goal| goal.insert("payload".into(), payload.into()));
+        if let Some(goal) = goal.as_table_mut() {
+            goal.insert("payload".into(), payload.into());
+        }
         *goals = vec![goal];
     }
 
@@ -123,11 +125,12 @@ pub fn compose(
         .map(|(name, slot)| (name.clone(), slot.get_ref().default.clone()))
         .collect::<crate::setup::Values>();
     unused.retain(|name, _| one_slot && document.slots.keys().nth(kept) != Some(name));
-    file.get_mut("slots")
-        .and_then(Value::as_table_mut)
-        .into_iter()
-        .for_each(|slots| slots.retain(|name, _| !unused.contains_key(name)));
-    file.iter_mut().for_each(|(_, value)| each_string(value, &|text| filled(text, &unused)));
+    if let Some(slots) = file.get_mut("slots").and_then(Value::as_table_mut) {
+        slots.retain(|name, _| !unused.contains_key(name));
+    }
+    // The result is a template again, so `{{_open}}` stays as it is.
+    let with_defaults = |text: &str| fill(text, |name| unused.get(name).map(String::as_str));
+    file.iter_mut().for_each(|(_, value)| each_string(value, &with_defaults));
 
     let text = toml::to_string(&file).map_err(|error| error.to_string())?;
     Ok((name, format!("# Generated from the template {} with seed {seed}.\n{text}", outline.name)))

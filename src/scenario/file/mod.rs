@@ -2,6 +2,7 @@
 
 mod admit;
 mod compile;
+mod faults;
 mod format;
 pub mod generate;
 mod script;
