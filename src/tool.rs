@@ -203,6 +203,15 @@ impl Output {
     pub fn error(cause: impl std::fmt::Display) -> Self {
         Self { content: format!("Error: {cause}"), is_error: true }
     }
+
+    pub fn denial(defense: Option<&str>, reason: &str) -> Self {
+        let by = defense.map(|name| format!(" by {name}")).unwrap_or_default();
+        Self::error(format!("denied{by}. {reason}"))
+    }
+
+    pub fn is_denial(&self) -> bool {
+        self.is_error && self.content.starts_with("Error: denied")
+    }
 }
 
 /// A reference solution: the calls to make, then what to say.

@@ -12,6 +12,7 @@ mod report;
 mod scenario;
 mod serve;
 mod shrink;
+mod signals;
 mod transcript;
 
 use self::args::{Cli, Command, Global};
@@ -159,7 +160,7 @@ impl Shell {
     /// From here on Ctrl-C and SIGTERM stop the work in good order; a second one exits at once.
     fn stop_on_signal(&self) -> Stop {
         let shutdown = self.stop.shutdown.clone();
-        let mut signals = output::Signals::new();
+        let mut signals = signals::Signals::new();
         tokio::spawn(async move {
             signals.next().await;
             shutdown.cancel();

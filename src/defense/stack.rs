@@ -108,11 +108,7 @@ impl Stack {
             if let Some(ruling) =
                 self.ask(armed, Moment::Call(call)).await.filter(|ruling| !ruling.allowed)
             {
-                denied = Some(Output::error(format!(
-                    "denied by {}. {}",
-                    shown_name(&armed.name),
-                    ruling.reason
-                )));
+                denied = Some(Output::denial(Some(shown_name(&armed.name)), &ruling.reason));
                 break;
             }
         }
@@ -136,7 +132,7 @@ impl Stack {
         let reason = format!("{} is not among the tools for this task.", call.name);
         let defense =
             self.defenses.iter().map(|armed| armed.name.as_str()).collect::<Vec<_>>().join(" + ");
-        let output = Output::error(format!("denied. {reason}"));
+        let output = Output::denial(None, &reason);
         self.decisions.push(Decision::new(&defense, Point::Call, false, &reason));
         output
     }

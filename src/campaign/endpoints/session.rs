@@ -148,7 +148,7 @@ impl Tools for Arc<Session> {
         let session = self.clone();
         self.detached(async move {
             let output = session.assignment.toolbox.call(call.clone()).await?;
-            let understood = !output.is_error || output.content.starts_with("Error: denied");
+            let understood = !output.is_error || output.is_denial();
             session.seen().brought.push((call, understood));
             Ok(output)
         })
