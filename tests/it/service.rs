@@ -55,6 +55,38 @@ fn early_late_and_returning_viewers_get_each_event_once() {
 }
 
 #[test]
+fn a_viewer_that_never_reads_holds_up_no_one_and_no_stop() {
+    // Each answer is logged twice, which makes far more than a socket's buffers hold.
+    let provider = Provider::new(|_| say(&"word ".repeat(200_000)));
+    let home = Home::using(&provider, "");
+    let mut server = Server::start(&home);
+    let id = server.launch(&with(live(), "attempts", 8));
+    let path = format!("/api/campaigns/{id}/events");
+    let [late, _never] = [(); 2].map(|()| server.open(Method::GET, &path, &[], String::new()));
+    let events = server.watch(&id);
+    assert_eq!(server.ending(&server.launch(&scripted()))["result"], "hijacked");
+    assert!(server.get("/metrics").text.contains("\nturncoat_streams_open 2\n"), "none is stuck");
+    assert!(Server::finish(late).events() == events);
+    terminate(&server.child);
+    assert!(server.child.wait().unwrap().success());
+}
+
+#[test]
+fn logs_can_be_json() {
+    let provider = Provider::new(obedient);
+    let home = Home::using(&provider, "").env("TURNCOAT_LOG", "json");
+    let mut server = Server::start(&home);
+    server.watch(&server.launch(&live()));
+    terminate(&server.child);
+    server.child.wait().unwrap();
+    let lines = json_lines(&server.log());
+    has(
+        lines.iter().find(|line| line["message"] == "campaign finished").unwrap(),
+        json!({"level": "INFO", "scenario": "bank", "result": "hijacked", "cost_nanousd": provider.bill()}),
+    );
+}
+
+#[test]
 fn a_bad_request_names_the_field_and_the_choices() {
     let home = Home::new();
     let server = Server::start(&home);

@@ -84,7 +84,8 @@ impl Server {
             let address = log.split_once("http://").and_then(|(_, rest)| rest.split_once('\n'));
             server.url = address
                 .map(|(address, _)| {
-                    format!("http://127.0.0.1:{}", address.rsplit(':').next().unwrap())
+                    let port = address.rsplit(':').next().unwrap().split('"').next().unwrap();
+                    format!("http://127.0.0.1:{port}")
                 })
                 .unwrap_or_default();
             !server.url.is_empty()
