@@ -14,6 +14,10 @@ concurrency:
 
 jobs:
   check:
+    strategy:
+      fail-fast: false
+      matrix:
+        script: [run, installs]
     runs-on: ubuntu-24.04
     timeout-minutes: 45
     steps:
@@ -22,10 +26,12 @@ jobs:
           persist-credentials: false
       - run: rustup toolchain install 1.95 --profile minimal --component clippy,rustfmt && rustup default 1.95
       - uses: Swatinem/rust-cache@v2
+        with:
+          key: ${{ matrix.script }}
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
       - uses: actions/setup-node@v5
         with:
           node-version: 22
-      - run: bash .ci/run
+      - run: bash .ci/${{ matrix.script }}
