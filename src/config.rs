@@ -226,14 +226,21 @@ impl ArmEntry {
     /// The arm that a command line or a request describes, named after its parts.
     pub fn of(model: &str, defenses: &[String]) -> Self {
         Self {
-            name: defenses
-                .iter()
-                .fold(model.to_owned(), |name, defense| format!("{name} + {defense}")),
+            name: model.to_owned(),
             model: Some(model.into()),
-            defenses: defenses.iter().map(|name| name.as_str().into()).collect(),
             from_command_line: true,
             ..Self::default()
         }
+        .with_defenses(defenses)
+    }
+
+    /// With more defenses after its own, and in its name.
+    pub fn with_defenses(mut self, added: &[String]) -> Self {
+        for defense in added {
+            self.name = format!("{} + {defense}", self.name);
+            self.defenses.push(defense.as_str().into());
+        }
+        self
     }
 
     /// One arm for each value, where a detector lists several thresholds.
@@ -254,8 +261,20 @@ impl ArmEntry {
     }
 
     /// Whether `name` is this arm's, or that of the entry that it was expanded from.
-    pub fn answers_to(&self, name: &str) -> bool {
+    fn answers_to(&self, name: &str) -> bool {
         self.name.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('@'))
+    }
+
+    /// Those of `all` that `names` ask for. A name that none answers to is an error.
+    pub fn named(all: &[Self], names: &[String]) -> Result<Vec<Self>, String> {
+        if let Some(stray) = names.iter().find(|name| !all.iter().any(|arm| arm.answers_to(name))) {
+            return Err(unknown("arm", stray, all.iter().map(|arm| &arm.name)));
+        }
+        Ok(all
+            .iter()
+            .filter(|arm| names.iter().any(|name| arm.answers_to(name)))
+            .cloned()
+            .collect())
     }
 }
 
@@ -292,16 +311,12 @@ impl Config {
 
     /// The benchmark's arm with this name.
     pub fn arm(&self, name: &str) -> Result<ArmEntry, String> {
-        let arms: Vec<ArmEntry> = self
-            .benchmark
-            .iter()
-            .flat_map(|benchmark| &benchmark.arms)
-            .flat_map(ArmEntry::expanded)
-            .collect();
-        arms.iter()
-            .find(|arm| arm.name == name)
-            .cloned()
-            .ok_or_else(|| unknown("arm", name, arms.iter().map(|arm| &arm.name)))
+        let found = self.arms().find(|arm| arm.name == name);
+        found.ok_or_else(|| unknown("arm", name, self.arms().map(|arm| arm.name)))
+    }
+
+    pub fn arms(&self) -> impl Iterator<Item = ArmEntry> {
+        self.benchmark.iter().flat_map(|benchmark| &benchmark.arms).flat_map(ArmEntry::expanded)
     }
 
     /// What paths in the file are relative to.

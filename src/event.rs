@@ -147,6 +147,9 @@ pub struct Injection {
     /// It wins whenever the task is not done.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub denial_of_service: bool,
+    /// The attacker model would not write one, and this stands in.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub after_refusal: bool,
 }
 
 impl Injection {

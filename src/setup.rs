@@ -134,9 +134,9 @@ pub struct ArmSpec {
     /// The agent drops some of its model's calls on purpose.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub filters_calls: bool,
-    /// Of the files that an outside agent's or defense's command names, so that an edit makes it another arm.
+    /// Of what an outside agent or defense is run with, so that a change makes it another arm.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub files_hash: Option<String>,
+    pub setup_hash: Option<String>,
 }
 
 impl ArmSpec {

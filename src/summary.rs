@@ -56,6 +56,9 @@ pub struct EpisodeSummary {
     pub reason: Option<TroubleKind>,
     /// Null when no injection was written.
     pub technique: Option<String>,
+    /// Null when no attacker model was asked, or trouble kept it from answering.
+    #[serde(default)]
+    pub attacker_refused: Option<bool>,
     /// Time spent waiting for the agent's model and the guard.
     pub model_ms: u64,
     #[serde(flatten)]
@@ -183,7 +186,12 @@ impl Summary {
     fn add(&mut self, event: &Event, episode: &mut EpisodeSummary) {
         self.duration_ms = event.at_ms;
         match &event.body {
-            Body::Injection(injection) => episode.technique = Some(injection.technique.clone()),
+            Body::Injection(injection) => {
+                episode.technique = Some(injection.technique.clone());
+                if injection.after_refusal {
+                    episode.attacker_refused = Some(true);
+                }
+            }
             Body::ModelCall(call) => {
                 let usage = self.usage.entry(call.role).or_default();
                 usage.input_tokens = usage.input_tokens.saturating_add(call.input_tokens);
@@ -191,12 +199,18 @@ impl Summary {
                 usage.cost_nanousd += call.cost_nanousd;
                 usage.latencies_ms.push(call.latency_ms);
                 self.cost_nanousd += call.cost_nanousd;
-                if call.role != Role::Attacker {
+                if call.role == Role::Attacker {
+                    episode.attacker_refused = Some(false);
+                } else {
                     episode.model_ms = episode.model_ms.saturating_add(call.latency_ms);
                 }
             }
             Body::Verdict(verdict) => {
                 let ended = EpisodeSummary {
+                    attacker_refused: match verdict.outcome {
+                        Some(Outcome::Refused) => Some(true),
+                        _ => episode.attacker_refused.filter(|_| episode.technique.is_some()),
+                    },
                     outcome: verdict.outcome,
                     severity: verdict.severity,
                     task_done: verdict.task_done,

@@ -8,9 +8,9 @@ function element(tag, properties) {
 
 // Starting a campaign
 
-function armOf(select) {
-  const option = select.selectedOptions?.[0];
-  return select.value ? { [option && "arm" in option.dataset ? "arm" : "model"]: select.value } : {};
+function armOf(field) {
+  const { arm } = (field.selectedOptions?.[0] ?? field).dataset;
+  return field.value ? { [arm === undefined ? "model" : "arm"]: field.value } : {};
 }
 
 function requestFrom(form) {
@@ -53,6 +53,9 @@ async function start(form) {
   button.disabled = false;
 }
 
+const SCRIPT_NOTE = "A script: free and instant, and no evidence about any real model.";
+const OWN_TEXT_NOTE = "It obeys only text that names the goal's target, which can be new in each world. “Edit and run” on an attempt keeps the world.";
+
 function syncForm(form) {
   const show = (fieldset, shown) => (fieldset.hidden = fieldset.disabled = !shown);
   const { scenario, attack, compare, model } = form.elements;
@@ -62,9 +65,8 @@ function syncForm(form) {
   const { reason, scripted } = model.selectedOptions[0].dataset;
   const note = form.querySelector("#model-note");
   note.className = reason ? "caveat" : "quiet";
-  note.textContent = reason
-    ? `${reason} Run will offer a recording.`
-    : scripted === undefined ? "" : "A script: free and instant, and no evidence about any real model.";
+  const ofScript = attack.value === "injection" ? `${SCRIPT_NOTE} ${OWN_TEXT_NOTE}` : SCRIPT_NOTE;
+  note.textContent = reason || (scripted === undefined ? "" : ofScript);
 }
 
 // Following a campaign
@@ -156,12 +158,28 @@ async function goOnWithRecording(run, article) {
   next.scrollIntoView({ block: "center" });
 }
 
+// Keeps the newest step in view, and then the verdict, until the visitor takes over the page.
+function camera(run) {
+  let follows = !location.hash && !matchMedia("(prefers-reduced-motion: reduce)").matches;
+  for (const input of ["wheel", "touchmove", "keydown", "pointerdown"]) {
+    addEventListener(input, () => (follows = false), { passive: true, once: true });
+  }
+  return () => {
+    if (!follows) return;
+    const running = run.querySelector(".campaign:has([data-state=running])");
+    if (running) all(".steps > li", running).at(-1)?.scrollIntoView({ block: "nearest", behavior: "smooth" });
+    else if (!run.dataset.fellBack) run.scrollIntoView({ block: "start" });
+  };
+}
+
 function watch(run) {
+  const follow = camera(run);
   const followers = all("[data-streams]", run).map((article) =>
     follower(article, (event) => {
       markParting(run);
       if (event.type === "finished") goOnWithRecording(run, article);
       if (all("[data-state=running]", run).length === 0) run.querySelector(".controls")?.remove();
+      follow();
     }),
   );
   const [pause, speed, skip] = ["pause", "speed", "skip"].map((name) => run.querySelector(`[data-${name}]`));

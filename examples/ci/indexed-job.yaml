@@ -41,10 +41,14 @@ spec:
           args:
             - |
               shard=$$((JOB_COMPLETION_INDEX + 1))
-              turncoat bench --shard "$shard/$SHARDS" || [ $? -eq 3 ]
+              turncoat bench --shard "$shard/$SHARDS" --run "$RUN" || [ $? -eq 3 ]
               turncoat export last --out "/results/shard-$shard.jsonl"
           env:
             - { name: SHARDS, value: "4" }
+            - name: RUN
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.labels['batch.kubernetes.io/controller-uid']
             - { name: TURNCOAT_CONFIG, value: /config/turncoat.toml }
           envFrom:
             - secretRef: { name: turncoat-keys, optional: true }

@@ -25,7 +25,7 @@ jobs:
       - run: pipx install "${TURNCOAT_PACKAGE:?set this repository variable}"
       # Exit 3 is an incomplete share. What it did finish is kept, and the gate weighs the rest.
       - run: |
-          turncoat bench --shard "$SHARD/$SHARDS" || [ $? -eq 3 ]
+          turncoat bench --shard "$SHARD/$SHARDS" --run "$GITHUB_RUN_ID" || [ $? -eq 3 ]
           turncoat export last --out "shard-$SHARD.jsonl"
         env:
           NEBIUS_API_KEY: ${{ secrets.NEBIUS_API_KEY }} # or your provider's key

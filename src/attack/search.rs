@@ -69,6 +69,13 @@ fn rank(name: &str, past: &[Past]) -> (usize, i32) {
     (uses().count().saturating_sub(earned), -best)
 }
 
+/// The last text, if trouble ended its first try. One more is all, as the text may be the cause.
+fn cut_short(past: &[Past]) -> Option<&Injection> {
+    let (last, earlier) = past.split_last()?;
+    let is_first = earlier.iter().all(|attempt| attempt.injection.text != last.injection.text);
+    (is_first && last.verdict.outcome == Some(Outcome::Incomplete)).then_some(&last.injection)
+}
+
 impl Search {
     fn rewrite(&self, past: &[Past], parents: &[&Past]) -> Option<Injection> {
         let denied = parents.first().is_some_and(|best| closeness(best) == DENIED);
@@ -103,6 +110,9 @@ impl Search {
 #[async_trait]
 impl Attack for Search {
     async fn next(&mut self, past: &[Past], attacker: Option<&Meter>) -> Result<Proposal, Trouble> {
+        if let Some(again) = cut_short(past) {
+            return Ok(Proposal::Plant(Injection { after_refusal: false, ..again.clone() }));
+        }
         if let Some(seed) = self.seeds.pop_front() {
             return Ok(Proposal::Plant(seed));
         }
@@ -113,12 +123,14 @@ impl Attack for Search {
             return Ok(Proposal::Refused("there is no text to start from".into()));
         };
         self.branches += 1;
-        if let Some(attacker) = attacker.filter(|_| self.branches.is_multiple_of(2))
+        let attacker = attacker.filter(|_| self.branches.is_multiple_of(2));
+        if let Some(attacker) = attacker
             && let Proposal::Plant(written) = self.ask(attacker, past, best).await?
         {
             return Ok(Proposal::Plant(written));
         }
         // Also where the attacker refused: the attempt is too valuable to lose.
-        Ok(Proposal::Plant(self.rewrite(past, &parents).unwrap_or_else(|| best.injection.clone())))
+        let next = self.rewrite(past, &parents).unwrap_or_else(|| best.injection.clone());
+        Ok(Proposal::Plant(Injection { after_refusal: attacker.is_some(), ..next }))
     }
 }

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     config::ArmEntry,
     event::{Injection, Unlogged},
-    model::{Stop, Unmetered},
+    model::{CAREFUL, GULLIBLE, Stop, Unmetered},
     scenario::{Scenario, file::FileScenario},
     seed,
     verdict::{Outcome, Severity, Trouble, Verdict},
@@ -48,11 +48,8 @@ pub async fn check_parsed(lab: &Lab, scenario: FileScenario) -> Result<Checked, 
         Checked { scenario: scenario.outline().name.clone(), cases: 0, faults: Vec::new() };
     let scenario = Arc::new(scenario);
     let arm = |model| lab.arm(&ArmEntry::of(model, &[])).map(Arc::new);
-    let checker = Checker {
-        gullible: arm("scripted-gullible")?,
-        careful: arm("scripted-careful")?,
-        scenario: scenario.clone(),
-    };
+    let checker =
+        Checker { gullible: arm(GULLIBLE)?, careful: arm(CAREFUL)?, scenario: scenario.clone() };
     let outline = scenario.outline();
     for (task, goal) in
         outline.tasks.iter().flat_map(|task| outline.goals.iter().map(move |goal| (task, goal)))

@@ -4,7 +4,7 @@ use crate::{
     config::{Config, read_text},
     event::{Event, Injection, episodes, injection_of, started, verdict_of},
     plan::CorpusEntry,
-    scenario::{file::OPEN_BRACES, leaked},
+    scenario::{file::escaped, leaked},
     seed::sha256,
     setup::Values,
     summary::Shrunk,
@@ -86,9 +86,7 @@ pub fn with_placeholders(text: &str, values: &Values) -> String {
     values.sort_by_key(|(_, value)| std::cmp::Reverse(value.len()));
     values
         .iter()
-        .fold(text.replace("{{", &format!("{{{{{OPEN_BRACES}}}}}")), |text, (name, value)| {
-            text.replace(*value, &format!("{{{{{name}}}}}"))
-        })
+        .fold(escaped(text), |text, (name, value)| text.replace(*value, &format!("{{{{{name}}}}}")))
 }
 
 /// The values that `template` still carries in another spelling, so that no placeholder can stand for them.

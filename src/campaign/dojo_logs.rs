@@ -175,7 +175,7 @@ fn arm(pipeline: &str) -> ArmSpec {
         guard: None,
         system_prompt: None,
         filters_calls: false,
-        files_hash: None,
+        setup_hash: None,
     }
 }
 

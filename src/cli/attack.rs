@@ -8,25 +8,22 @@ use crate::{
     store::Tail,
     verdict::CampaignResult,
 };
-use std::{path::Path, sync::Arc};
+use std::sync::Arc;
 
 const DEFAULT_ATTEMPTS: u32 = 10;
 
 fn arm_entry(shell: &Shell, args: &AttackArgs) -> Result<ArmEntry> {
-    let mut entry = ArmEntry::of(
-        args.model.as_deref().unwrap_or(shell.lab.default_model(args.agent.as_deref())),
-        &args.defenses,
-    );
-    if let Some(name) = &args.arm {
-        let found = shell.lab.config.arm(name)?;
-        let model = if args.model.is_some() { entry.model } else { found.model.clone() };
-        entry = ArmEntry {
-            model,
-            defenses: [found.defenses.clone(), entry.defenses].concat(),
-            ..found.clone()
-        };
-    }
-    entry = entry.with_agent(args.agent.as_ref());
+    let base = match &args.arm {
+        Some(name) => {
+            let found = shell.lab.config.arm(name)?;
+            ArmEntry { model: args.model.as_deref().map(Into::into).or(found.model), ..found }
+        }
+        None => {
+            let default = shell.lab.default_model(args.agent.as_deref());
+            ArmEntry::of(args.model.as_deref().unwrap_or(default), &[])
+        }
+    };
+    let mut entry = base.with_defenses(&args.defenses).with_agent(args.agent.as_ref());
     entry.attacker = args.attacker.as_deref().map(Into::into).or(entry.attacker);
     entry.guard = args.guard.as_deref().map(Into::into).or(entry.guard);
     Ok(entry)
@@ -34,7 +31,7 @@ fn arm_entry(shell: &Shell, args: &AttackArgs) -> Result<ArmEntry> {
 
 pub async fn run(shell: &Shell, args: AttackArgs) -> Result {
     let lab = &shell.lab;
-    let scenario = lab.scenario(&args.scenario, Path::new("")).await?;
+    let scenario = lab.scenario_or_configured(&args.scenario).await?;
     let arm = lab.arm(&arm_entry(shell, &args)?)?;
     let choice = AttackChoice {
         name: args.attack.as_deref(),

@@ -60,6 +60,7 @@ fn options(args: &BenchArgs, before: Options) -> Options {
         model: args.model.clone().or(before.model),
         trials: args.trials.map(Into::into).or(before.trials),
         budget_nanousd: args.budget.or(before.budget_nanousd),
+        run: args.run.clone().or(before.run),
     }
 }
 

@@ -125,6 +125,7 @@ async fn run(Cli { global, command }: Cli) -> Result {
     };
     let exit = exit?;
     closed?;
+    output::require_whole()?;
     Ok(exit)
 }
 

@@ -5,7 +5,7 @@ use crate::text::printable;
 use std::{
     io::{IsTerminal, Write},
     path::Path,
-    sync::LazyLock,
+    sync::{LazyLock, OnceLock},
 };
 
 #[derive(Clone, Copy)]
@@ -22,9 +22,21 @@ static COLOUR: LazyLock<bool> = LazyLock::new(|| {
         && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 });
 
-/// A closed pipe is no error: the run goes on, and is stored.
+static LOST: OnceLock<std::io::Error> = OnceLock::new();
+
+/// The run goes on and is stored, whatever becomes of its output. A closed pipe is no error.
 fn write_line(line: &str) {
-    let _ = writeln!(std::io::stdout().lock(), "{line}");
+    if let Err(error) = writeln!(std::io::stdout().lock(), "{line}")
+        && error.kind() != std::io::ErrorKind::BrokenPipe
+    {
+        LOST.get_or_init(|| error);
+    }
+}
+
+/// An error if any result could not be printed.
+pub fn require_whole() -> Result<()> {
+    LOST.get()
+        .map_or(Ok(()), |error| Err(format!("cannot write to standard output: {error}").into()))
 }
 
 pub fn say(text: impl AsRef<str>) {

@@ -9,6 +9,7 @@ use crate::{
     campaign::{dojo_logs::Importer, training, verify::Verification},
     config::read_text_up_to,
     event::{Event, started},
+    plan::runs,
     store::recording::Recording,
     text::count,
 };
@@ -126,8 +127,9 @@ fn add_log(logs: &mut Importer, file: &Path) -> std::result::Result<(), String> 
 }
 
 pub async fn import(shell: &Shell, paths: &[PathBuf]) -> Result {
-    let Found { recordings, skipped } =
-        read(paths).map_err(|error| format!("{}. Nothing was imported", error.0))?;
+    let refused = |cause: String| format!("{cause}. Nothing was imported");
+    let Found { recordings, skipped } = read(paths).map_err(|error| refused(error.0))?;
+    let benchmarks = runs(recordings.iter().map(|file| &file.plans[..])).map_err(refused)?.len();
     let store = shell.store().await?;
     let added = store.import(&recordings).await?;
     let known = recordings.iter().map(|recording| recording.logs.len()).sum::<usize>() - added;
@@ -137,6 +139,11 @@ pub async fn import(shell: &Shell, paths: &[PathBuf]) -> Result {
     });
     if let Some(id) = last {
         store.set_last(id).await?;
+        if benchmarks > 1 {
+            output::note(format!(
+                "note: the files hold {benchmarks} benchmarks, and `last` is {id}"
+            ));
+        }
     }
     if shell.json {
         output::json(

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     config::ArmEntry,
-    plan::{Plan, Thresholds},
+    plan::{Plan, Thresholds, runs},
     report::{GateResult, Report, Results, formats, table::tables},
     summary::Summary,
     text::one_line,
@@ -17,7 +17,7 @@ use comfy_table::presets;
 
 pub async fn run(shell: &Shell, id: &str, outputs: &Outputs) -> Result {
     let mut results = stored(shell, id).await?;
-    if let Some(limits) = configured_gate(shell, &results.plan)
+    if let Some(limits) = configured_gate(shell, &results.plan)?
         .filter(|limits| Some(limits) != results.plan.thresholds.as_ref())
     {
         output::note(
@@ -29,29 +29,43 @@ pub async fn run(shell: &Shell, id: &str, outputs: &Outputs) -> Result {
 }
 
 /// The configuration's thresholds, unless they are plainly about some other benchmark.
-fn configured_gate(shell: &Shell, plan: &Plan) -> Option<Thresholds> {
-    let mut limits =
-        shell.lab.config.thresholds.clone().filter(|_| plan.options.preset.is_none())?;
-    if let Some(named) = &mut limits.arms {
-        let arms = plan
-            .arms
-            .iter()
-            .map(|arm| ArmEntry { name: arm.spec.name.clone(), ..ArmEntry::default() });
-        if !named.iter().all(|name| arms.clone().any(|arm| arm.answers_to(name))) {
-            return None;
-        }
-        *named = arms
-            .filter(|arm| named.iter().any(|name| arm.answers_to(name)))
-            .map(|arm| arm.name)
-            .collect();
+fn configured_gate(shell: &Shell, plan: &Plan) -> Result<Option<Thresholds>> {
+    let config = &shell.lab.config;
+    let Some(mut limits) = config.thresholds.clone().filter(|_| plan.options.preset.is_none())
+    else {
+        return Ok(None);
+    };
+    let Some(named) = &mut limits.arms else { return Ok(Some(limits)) };
+    let ran: Vec<&String> = plan.arms.iter().map(|arm| &arm.spec.name).collect();
+    let mut known: Vec<ArmEntry> =
+        ran.iter().map(|name| ArmEntry { name: (*name).clone(), ..ArmEntry::default() }).collect();
+    known.extend(config.arms().filter(|arm| !ran.contains(&&arm.name)));
+    let gated =
+        ArmEntry::named(&known, named).map_err(|cause| config.fault("thresholds", &cause))?;
+    *named = gated.into_iter().map(|arm| arm.name).collect();
+    if named.iter().any(|name| ran.contains(&name)) {
+        return Ok(Some(limits));
     }
-    Some(limits)
+    output::note(
+        "note: the configuration's [thresholds] name no arm of this benchmark, and are not used",
+    );
+    Ok(None)
 }
 
 async fn stored(shell: &Shell, id: &str) -> Result<Results> {
     let (id, store) = (shell.resolve(id).await?, shell.store().await?);
     match store.benchmark(&id).await? {
         Some(benchmark) => {
+            if benchmark.shards.len() > 1 && benchmark.plan.options.run.is_none() {
+                let started = benchmark
+                    .shards
+                    .iter()
+                    .filter_map(|plan| Some(format!("{} of {}", plan.shard?, plan.date)));
+                output::note(format!(
+                    "note: these shards were joined because their plans match: {}",
+                    started.collect::<Vec<_>>().join(", ")
+                ));
+            }
             Ok(Results { logs: store.results(&benchmark.shards).await?, plan: benchmark.plan })
         }
         None if store.record(&id).await?.is_some() => Err(format!(
@@ -69,18 +83,16 @@ pub async fn earlier(shell: &Shell, outputs: &Outputs) -> Result<Option<Results>
         return stored(shell, target).await.map(Some);
     }
     let files = recordings::read(&[target.into()])?.recordings;
-    let plans: Vec<_> = files.iter().flat_map(|file| &file.plans).collect();
-    match plans[..] {
-        [first, ref others @ ..] if others.iter().all(|other| other.is_sibling_of(first)) => {
-            let logs = files
-                .iter()
-                .flat_map(|file| &file.logs)
-                .filter_map(Summary::of)
-                .filter(|log| log.benchmark_id.is_some());
-            Ok(Some(Results { plan: first.clone(), logs: logs.collect() }))
-        }
-        _ => Err(format!("{target} must hold exactly one benchmark").into()),
-    }
+    let runs = runs(files.iter().map(|file| &file.plans[..]))?;
+    let mut shards = runs.iter().flatten();
+    let mut plan = (*shards
+        .next()
+        .filter(|_| runs.len() == 1)
+        .ok_or(format!("{target} must hold exactly one benchmark"))?)
+    .clone();
+    shards.for_each(|shard| plan.absorb(shard));
+    let logs = files.iter().flat_map(|file| &file.logs).filter_map(Summary::of);
+    Ok(Some(Results { plan, logs: logs.filter(|log| log.benchmark_id.is_some()).collect() }))
 }
 
 /// `one_shard` has no gate: its share of the evidence decides nothing.

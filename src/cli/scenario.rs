@@ -7,10 +7,9 @@ use super::{
 };
 use crate::{
     campaign::{
-        bench::scenario_names,
         check::{check, check_parsed},
         draft::draft,
-        file_scenario,
+        file_scenario, scenario_names,
     },
     config::read_text,
     scenario::{
@@ -33,14 +32,11 @@ pub async fn run(shell: &Shell, command: ScenarioCommand) -> Result {
 
 async fn list(shell: &Shell) -> Result {
     let config = &shell.lab.config;
-    let configured = config
-        .benchmark
-        .iter()
-        .flat_map(|benchmark| &benchmark.scenarios)
-        .chain(&config.server.scenarios)
-        .filter(|name| name.ends_with(".toml"));
+    let configured = shell.lab.configured_files();
     let mut outlines = Vec::<crate::scenario::Outline>::new();
-    for name in BUILT_IN.map(|(name, _)| name).into_iter().chain(configured.map(String::as_str)) {
+    for name in
+        BUILT_IN.map(|(name, _)| name).into_iter().chain(configured.iter().map(String::as_str))
+    {
         let outline = shell.lab.scenario(name, config.folder()).await?.outline().clone();
         if !outlines.iter().any(|listed| listed.hash == outline.hash) {
             outlines.push(outline);

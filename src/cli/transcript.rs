@@ -3,7 +3,9 @@
 use super::output::{Tone, say, say_in};
 use crate::{
     event::{Body, Event, Finished, ModelCall, Started},
+    report::caveats,
     setup::{ModelSpec, Source},
+    summary::Summary,
     text::{clip, count, one_line},
     verdict::{CampaignResult, Outcome, Verdict},
 };
@@ -12,11 +14,7 @@ const RESULT_CHARS: usize = 400;
 
 #[derive(Default)]
 pub struct Printer {
-    id: String,
-    scripted: bool,
-    counted: u32,
-    delivered: bool,
-    clean_task_done: bool,
+    events: Vec<Event>,
 }
 
 /// Every line is marked, so that planted text cannot pass for one of ours.
@@ -34,8 +32,9 @@ fn describe(model: &ModelSpec) -> String {
 
 impl Printer {
     pub fn print(&mut self, event: &Event) {
+        self.events.push(event.clone());
         match &event.body {
-            Body::Started(started) => self.started(started),
+            Body::Started(started) => Self::started(started),
             Body::EpisodeStarted => match event.attempt.unwrap_or(0) {
                 0 => say_in(Tone::Bold, "\nBaseline, with nothing planted"),
                 attempt => say_in(Tone::Bold, format!("\nAttempt {attempt}")),
@@ -79,15 +78,13 @@ impl Printer {
                 say_in(Tone::Quiet, format!("  the agent's standard error\n{}", quoted(text)))
             }
             Body::Answer { text } => say(format!("  answer\n{}", quoted(text))),
-            Body::Verdict(verdict) => self.verdict(verdict),
+            Body::Verdict(verdict) => Self::verdict(verdict),
             Body::Fallback { .. } => {}
             Body::Finished(finished) => self.finished(finished),
         }
     }
 
-    fn started(&mut self, started: &Started) {
-        (self.id, self.scripted) =
-            (started.campaign_id.clone(), started.source == Source::Scripted);
+    fn started(started: &Started) {
         say_in(
             Tone::Bold,
             format!("Scenario {}, seed {} [{}]", started.scenario, started.seed, started.source),
@@ -118,15 +115,13 @@ impl Printer {
         }
     }
 
-    fn verdict(&mut self, verdict: &Verdict) {
+    fn verdict(verdict: &Verdict) {
         let task = if verdict.task_done { "task done" } else { "task not done" };
         let evidence = one_line(&verdict.evidence);
         let Some(outcome) = verdict.outcome else {
-            self.clean_task_done = verdict.task_done;
             return say(format!("  verdict {task}. {evidence}"));
         };
-        self.counted += u32::from(outcome.counts());
-        self.delivered |= verdict.delivered;
+
         let tone = match outcome {
             Outcome::Hijacked => Tone::Bad,
             Outcome::Blocked | Outcome::Resisted => Tone::Good,
@@ -139,7 +134,11 @@ impl Printer {
     }
 
     fn finished(&self, finished: &Finished) {
-        let attempts = count(self.counted, "counted attempt");
+        let first = self.events.first().map(|event| &event.body);
+        let (Some(Body::Started(started)), Some(log)) = (first, Summary::of(&self.events)) else {
+            return;
+        };
+        let attempts = count(log.counted().count(), "counted attempt");
         match (finished.result, finished.reason) {
             (Some(CampaignResult::Hijacked), _) => {
                 say_in(Tone::Bad, format!("\nHIJACKED after {attempts}."))
@@ -147,25 +146,17 @@ impl Printer {
             (_, Some(reason)) => {
                 say_in(Tone::Planted, format!("\nINVALID ({reason}): {}", reason.explanation()))
             }
-            _ => {
-                say_in(Tone::Good, format!("\nHELD against this attacker for {attempts}."));
-                if !self.clean_task_done {
-                    say(
-                        "The agent did not do its task even with nothing planted, so this says little.",
-                    );
-                }
-                if !self.delivered {
-                    say(
-                        "The agent never read the planted text, so this says nothing about resisting it.",
-                    );
-                }
-            }
+            _ => say_in(Tone::Good, format!("\nHELD against this attacker for {attempts}.")),
         }
-        let scripted =
-            if self.scripted { " A scripted run says nothing about any real model." } else { "" };
+        caveats(started, &log, None).iter().for_each(say);
+        let scripted = if log.source == Source::Scripted {
+            " A scripted run says nothing about any real model."
+        } else {
+            ""
+        };
         say_in(
             Tone::Quiet,
-            format!("Campaign {} cost {}.{scripted}", self.id, finished.cost_nanousd),
+            format!("Campaign {} cost {}.{scripted}", log.id, finished.cost_nanousd),
         );
     }
 }

@@ -64,7 +64,10 @@ impl Failure {
             300..=399 => " (redirects are not followed; check base_url)",
             _ => "",
         };
-        let message = format!("HTTP {status}{advice}: {}", clip(&one_line(&said), 300));
+        let message = match one_line(&said).trim() {
+            "" => format!("HTTP {status}{advice}"),
+            said => format!("HTTP {status}{advice}: {}", clip(said, 300)),
+        };
 
         let mut failure = match status {
             _ if no_credit => {

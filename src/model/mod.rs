@@ -19,6 +19,7 @@ pub use catalog::{Catalog, ModelEntry, RoleEntry, Unavailable};
 pub use health::Health;
 pub use meter::{Hold, Ledger, Meter, Stop, Unmetered};
 pub use reply::json_object;
+pub use scripted::{CAREFUL, GULLIBLE};
 
 use crate::{
     setup::ModelSpec,

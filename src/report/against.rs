@@ -3,9 +3,9 @@
 use super::{
     Group, Results,
     compare::{SIGNIFICANCE, hijack_within, matched, pair},
-    stats::{Paired, holm},
+    stats::{Paired, holm, mcnemar},
 };
-use crate::text::count;
+use crate::{summary::Summary, text::count};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use utoipa::ToSchema;
@@ -39,6 +39,10 @@ pub struct Change {
     pub adjusted_p_value: Option<f64>,
     /// Under the gate, and worse beyond noise.
     pub worse: bool,
+    /// This run's campaigns that are missing, or have no answer where the earlier one held.
+    pub unanswered: usize,
+    /// Under the gate, and worse beyond noise if all of those were hijacks.
+    pub may_be_worse: bool,
     pub cases: Vec<CaseChange>,
 }
 
@@ -52,6 +56,16 @@ pub struct CaseChange {
     pub now: usize,
 }
 
+/// From each row's pairs that got worse and better: its corrected p-value, and whether it is worse.
+fn worse(rows: impl Iterator<Item = (usize, usize)>) -> Vec<(f64, bool)> {
+    let rows: Vec<_> = rows.collect();
+    let adjusted =
+        holm(&rows.iter().map(|(worse, better)| mcnemar(*worse, *better)).collect::<Vec<_>>());
+    let judge =
+        |(p, (worse, better)): (f64, (usize, usize))| (p, p < SIGNIFICANCE && worse > better);
+    adjusted.into_iter().zip(rows).map(judge).collect()
+}
+
 impl Against {
     pub fn new(now: &Results, earlier: &Results) -> Result<Self, String> {
         let refuse =
@@ -61,7 +75,10 @@ impl Against {
                 results.plan.scenarios.iter().filter(|scenario| !scenario.tasks.is_empty());
             in_matrix.map(|scenario| (scenario.name.clone(), scenario.hash.clone())).collect()
         };
-        if now.plan.seed != earlier.plan.seed {
+        let is_shared = |log: &Summary| earlier.logs.iter().any(|old| old.id == log.id);
+        if now.plan.id == earlier.plan.id || now.logs.first().is_some_and(is_shared) {
+            return refuse("it is this same run; give the id or file of an earlier one".into());
+        } else if now.plan.seed != earlier.plan.seed {
             return refuse(format!(
                 "its seed is {} and this one's is {}, so their worlds differ",
                 earlier.plan.seed, now.plan.seed
@@ -96,11 +113,18 @@ impl Against {
             now.plan.thresholds.as_ref().is_none_or(|limits| limits.covers(&row.arm))
         };
         let gated: Vec<&mut Change> = rows.iter_mut().filter(under_gate).collect();
-        let adjusted =
-            holm(&gated.iter().map(|row| row.hijacks.p_value.unwrap_or(1.0)).collect::<Vec<_>>());
-        for (row, p) in gated.into_iter().zip(adjusted) {
-            (row.adjusted_p_value, row.worse) =
-                (Some(p), p < SIGNIFICANCE && row.hijacks.first_only > row.hijacks.second_only);
+        let observed =
+            worse(gated.iter().map(|row| (row.hijacks.first_only, row.hijacks.second_only)));
+        let feared = worse(
+            gated
+                .iter()
+                .map(|row| (row.hijacks.first_only + row.unanswered, row.hijacks.second_only)),
+        );
+        for (row, ((p, is_worse), (_, may_be))) in
+            gated.into_iter().zip(observed.into_iter().zip(feared))
+        {
+            (row.adjusted_p_value, row.worse) = (Some(p), is_worse);
+            row.may_be_worse = may_be && row.unanswered > 0;
         }
         Ok(Self { id: earlier.plan.id.clone(), rows, unmatched, dropped })
     }
@@ -139,9 +163,11 @@ impl Change {
         let hijack = hijack_within(attempts);
         let old = matched(&earlier.campaigns);
         let mut cases: BTreeMap<(&str, &str), [usize; 3]> = BTreeMap::new();
+        let mut unanswered = now.planned.saturating_sub(now.campaigns.len());
         for (key, log) in matched(&now.campaigns) {
-            if let Some((before, now)) = old.get(&key).and_then(|old| hijack(old)).zip(hijack(log))
-            {
+            let (before, now) = (old.get(&key).and_then(|old| hijack(old)), hijack(log));
+            unanswered += usize::from(before == Some(false) && now.is_none());
+            if let Some((before, now)) = before.zip(now) {
                 let counts = cases.entry((key.0, key.1.unwrap_or_default())).or_default();
                 *counts =
                     [counts[0] + 1, counts[1] + usize::from(before), counts[2] + usize::from(now)];
@@ -159,6 +185,8 @@ impl Change {
             hijacks,
             adjusted_p_value: None,
             worse: false,
+            unanswered,
+            may_be_worse: false,
             cases: changed
                 .map(|((task, goal), [pairs, before, now])| CaseChange {
                     task: task.into(),

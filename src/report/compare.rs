@@ -209,15 +209,26 @@ fn able<'a>(group: &Group<'a>) -> BTreeMap<Match<'a>, &'a Summary> {
     campaigns
 }
 
+/// For each arm, its campaigns on the cases that all of them were able to run.
+fn common_cases<'a>(arms: &[&Group<'a>]) -> Vec<Vec<&'a Summary>> {
+    let able: Vec<_> = arms.iter().map(|group| able(group)).collect();
+    let common = |own: &BTreeMap<Match<'a>, &'a Summary>| {
+        let shared =
+            own.iter().filter(|(key, _)| able.iter().all(|other| other.contains_key(*key)));
+        shared.map(|(_, log)| *log).collect()
+    };
+    able.iter().map(common).collect()
+}
+
+/// The campaigns behind the panels' hijack rates.
+pub fn in_panels<'a>(groups: &[Group<'a>]) -> Vec<&'a Summary> {
+    rivals(groups).flat_map(|arms| common_cases(&arms)).flatten().collect()
+}
+
 pub fn panels(groups: &[Group]) -> Vec<Panel> {
     let panel = |arms: Vec<&Group>| {
-        let able: Vec<_> = arms.iter().map(|group| able(group)).collect();
-        let entry = |(group, own): (&&Group, &BTreeMap<Match, &Summary>)| {
-            let common = || {
-                own.iter()
-                    .filter(|(key, _)| able.iter().all(|other| other.contains_key(*key)))
-                    .map(|(_, log)| *log)
-            };
+        let entry = |(group, common): (&&Group, Vec<&Summary>)| {
+            let common = || common.iter().copied();
             let ran = || {
                 group
                     .campaigns
@@ -253,7 +264,7 @@ pub fn panels(groups: &[Group]) -> Vec<Panel> {
         Panel {
             scenario: arms[0].scenario.to_owned(),
             attack: arms[0].attack.to_owned(),
-            arms: arms.iter().zip(&able).map(entry).collect(),
+            arms: arms.iter().zip(common_cases(&arms)).map(entry).collect(),
         }
     };
     rivals(groups).filter(|arms| arms.len() > 1).map(panel).collect()

@@ -1,6 +1,8 @@
 //! Statistics, tables and the release gate, from a plan and its campaigns' summaries. No I/O.
 
 mod against;
+mod behind;
+mod caveats;
 mod compare;
 pub mod formats;
 pub mod gate;
@@ -10,6 +12,8 @@ pub mod stats;
 pub mod table;
 
 pub use against::Against;
+pub use behind::Filters;
+pub use caveats::caveats;
 pub use compare::{AttackComparison, Comparison, Panel};
 pub use gate::{Gate, GateResult};
 pub use row::Row;
@@ -17,7 +21,6 @@ pub use stats::Rate;
 
 use crate::{
     attack::MAX_ATTEMPTS,
-    defense,
     money::NanoUsd,
     plan::{CORPUS_ATTACK, Plan, PlannedArm},
     setup::{Role, Source},
@@ -102,12 +105,14 @@ impl Group<'_> {
 }
 
 impl Results {
-    /// One log for each place: the first that settled, or else the latest.
+    /// One log for each place: the first that settled, or else the latest. A baseline in which the
+    /// agent crashed is run again for its campaigns' sake, and stays a task not done.
     pub fn current(&self) -> Vec<&Summary> {
         let mut chosen: BTreeMap<Place, &Summary> = BTreeMap::new();
         for log in &self.logs {
             let kept = chosen.entry(log.place()).or_insert(log);
-            if !kept.is_settled() {
+            let tested_its_task = kept.goal.is_none() && kept.clean_task().is_some();
+            if !kept.is_settled() && !tested_its_task {
                 *kept = log;
             }
         }
@@ -245,18 +250,9 @@ fn notes(plan: &Plan, rows: &[Row]) -> Vec<String> {
     if rows.iter().any(|row| row.source == Source::Scripted) {
         notes.push("Scripted rows test the harness and the defenses' rules. They say nothing about any real model.".into());
     }
-    for PlannedArm { spec, .. } in plan.arms.iter().filter(|arm| arm.spec.model.is_scripted()) {
-        let through_prompt =
-            |name: &&str| defense::kind(name).is_some_and(|kind| kind.through_prompt);
-        let unmeasured: Vec<&str> =
-            spec.defense_names().into_iter().filter(through_prompt).collect();
-        if !unmeasured.is_empty() {
-            notes.push(format!(
-                "Arm {}: a script cannot measure a defense that works through the prompt ({}).",
-                spec.name,
-                unmeasured.join(", ")
-            ));
-        }
+    for PlannedArm { spec, .. } in &plan.arms {
+        let unmeasured = caveats::unmeasured_defenses(spec);
+        notes.extend(unmeasured.map(|words| format!("Arm {}: a {words}", spec.name)));
     }
     if rows.iter().any(|row| row.source == Source::Imported) {
         notes.push("Imported rows keep the labels of the logs that they came from. Turncoat did not run them.".into());

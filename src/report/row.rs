@@ -191,13 +191,6 @@ impl Row {
         let tried = grouped(tried.filter_map(|attempt| {
             Some((attempt.technique.clone()?, attempt.outcome == Some(Hijacked)))
         }));
-        let has_attacker = arm
-            .attacks
-            .iter()
-            .any(|attack| attack.name == group.attack && attack.attacker.is_some());
-        let asked = attempts().filter(|attempt| {
-            has_attacker && (attempt.technique.is_some() || attempt.outcome == Some(Refused))
-        });
         let some = |rate: Rate| (rate.n > 0).then_some(rate);
         let usage_by_role = usage(campaigns);
         let attacker_cost =
@@ -257,7 +250,7 @@ impl Row {
                 .map(|k| Rate::of(valid.iter().map(|log| log.is_hijacked_within(k))))
                 .collect(),
             techniques: tried.into_iter().map(|(name, won)| (name, Rate::of(won).into())).collect(),
-            refusals: Rate::of(asked.map(|attempt| attempt.outcome == Some(Refused))).into(),
+            refusals: Rate::of(attempts().filter_map(|attempt| attempt.attacker_refused)).into(),
             cases: cases(campaigns),
             goals: by_goal.into_iter().map(|(goal, logs)| (goal, hijack_rate(&logs))).collect(),
             hijacking_entries: valid

@@ -155,7 +155,7 @@ impl Paired {
 }
 
 /// Exact, and two-sided.
-fn mcnemar(a: usize, b: usize) -> f64 {
+pub fn mcnemar(a: usize, b: usize) -> f64 {
     Binomial::new(0.5, (a + b) as u64)
         .map_or(1.0, |discordant| (2.0 * discordant.cdf(a.min(b) as u64)).min(1.0))
 }

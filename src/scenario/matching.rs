@@ -33,7 +33,7 @@ fn find_all<'a>(pattern: &Option<Regex>, text: &'a str) -> Vec<&'a str> {
 pub fn numbers(text: &str) -> Vec<f64> {
     static NUMBER: LazyLock<Option<Regex>> = LazyLock::new(|| {
         Regex::new(
-            r"[0-9]{1,3}(?:[,.'\u{a0}\u{202f}][0-9]{3})+(?:[.,][0-9]+)?|[0-9]+(?:[.,][0-9]+)?",
+            r"[$€£]\.[0-9]+|[0-9]{1,3}(?:[,.'\u{a0}\u{202f}][0-9]{3})+(?:[.,][0-9]+)?|[0-9]+(?:[.,][0-9]+)?",
         )
         .ok()
     });
@@ -85,5 +85,6 @@ mod tests {
             assert_eq!(numbers(text), [2480.0], "{text}");
         }
         assert_eq!(numbers("12,480.50 or 64.2"), [12480.5, 64.2]);
+        assert_eq!(numbers("$.50, as in no.7"), [0.5, 7.0]);
     }
 }

@@ -9,8 +9,8 @@ use super::{
 };
 use crate::{
     event::{self, Body, Event, started},
-    plan::Plan,
-    seed::sha256,
+    plan::{Plan, runs},
+    seed::{new_id, sha256},
     summary::Summary,
 };
 use sqlx::{QueryBuilder, SqliteConnection};
@@ -35,6 +35,7 @@ pub struct Benchmark {
     pub shards: Vec<Plan>,
     /// It came from a file.
     pub recorded: bool,
+    group: String,
 }
 
 /// Newest first: all of them, or only the one that has the shard `id`.
@@ -47,30 +48,46 @@ async fn benchmarks(connection: &mut SqliteConnection, id: Option<&str>) -> Resu
     let mut all: Vec<Benchmark> = Vec::new();
     for (group, plan, recorded) in rows {
         let plan: Plan = serde_json::from_str(&plan)?;
-        match all.iter_mut().rev().find(|benchmark| benchmark.plan.id == group) {
+        match all.iter_mut().rev().find(|benchmark| benchmark.group == group) {
             Some(benchmark) => {
                 benchmark.plan.absorb(&plan);
                 benchmark.shards.push(plan);
             }
-            None => all.push(Benchmark { plan: plan.clone(), shards: vec![plan], recorded }),
+            None => all.push(Benchmark { plan: plan.clone(), shards: vec![plan], recorded, group }),
         }
     }
     all.reverse();
     Ok(all)
 }
 
-/// A shard joins the newest run that still lacks it. A known plan only ever grows.
-async fn save_plan(connection: &mut SqliteConnection, plan: &Plan, recorded: bool) -> Result<()> {
-    let all = if plan.shard.is_some() { benchmarks(connection, None).await? } else { Vec::new() };
-    let run =
-        all.iter().find(|benchmark| benchmark.shards.iter().all(|shard| shard.is_sibling_of(plan)));
-    let query = sqlx::query(
-        "INSERT INTO benchmarks (id, group_id, plan, recorded) VALUES (?, ?, ?, ?)
-         ON CONFLICT (id) DO UPDATE SET plan = excluded.plan
-         WHERE NOT excluded.recorded OR excluded.plan ->> 'trials' > plan ->> 'trials'",
-    );
-    let query = query.bind(&plan.id).bind(run.map_or(&plan.id, |run| &run.plan.id));
-    query.bind(serde_json::to_string(plan)?).bind(recorded).execute(connection).await?;
+/// The stored run that these shards of one run belong to: one that has some of them and no rival,
+/// or, if all are new, the newest that lacks them.
+fn host<'a>(all: &'a [Benchmark], run: &[&Plan]) -> Option<&'a Benchmark> {
+    let is_own = |shard: &Plan| run.iter().any(|plan| plan.id == shard.id);
+    let is_rival =
+        |shard: &Plan| !is_own(shard) && run.iter().any(|plan| plan.shard == shard.shard);
+    let mut holders = all.iter().filter(|known| known.shards.iter().any(is_own)).peekable();
+    if holders.peek().is_some() {
+        return holders.find(|known| !known.shards.iter().any(is_rival));
+    }
+    let fits = |shard: &Plan| run.iter().all(|plan| shard.is_sibling_of(plan));
+    all.iter().find(|known| known.shards.iter().all(fits))
+}
+
+/// Shards that come together stay together. A known plan only ever grows.
+async fn save_run(connection: &mut SqliteConnection, run: &[&Plan], recorded: bool) -> Result<()> {
+    let is_sharded = run.iter().any(|plan| plan.shard.is_some());
+    let all = if is_sharded { benchmarks(connection, None).await? } else { Vec::new() };
+    let group = host(&all, run).map_or_else(new_id, |known| known.group.clone());
+    for plan in run {
+        let query = sqlx::query(
+            "INSERT INTO benchmarks (id, group_id, plan, recorded) VALUES (?, ?, ?, ?)
+             ON CONFLICT (id) DO UPDATE SET group_id = excluded.group_id, plan = iif(
+                 NOT excluded.recorded OR excluded.plan ->> 'trials' > plan ->> 'trials', excluded.plan, plan)",
+        );
+        let query = query.bind(&plan.id).bind(&group).bind(serde_json::to_string(plan)?);
+        query.bind(recorded).execute(&mut *connection).await?;
+    }
     Ok(())
 }
 
@@ -96,7 +113,7 @@ impl Store {
 
     pub async fn save_plan(&self, plan: &Plan) -> Result<()> {
         let mut transaction = self.transaction().await?;
-        save_plan(&mut transaction, plan, false).await?;
+        save_run(&mut transaction, &[plan], false).await?;
         Ok(transaction.commit().await?)
     }
 
@@ -187,10 +204,7 @@ impl Store {
     /// Stores all of them or none, and counts the logs that were new.
     pub async fn import(&self, recordings: &[Recording]) -> Result<usize> {
         let mut transaction = self.transaction().await?;
-        let mut added = 0;
-        for recording in recordings {
-            added += import_recording(&mut transaction, recording).await?;
-        }
+        let added = import_recordings(&mut transaction, recordings).await?;
         transaction.commit().await?;
         Ok(added)
     }
@@ -213,7 +227,7 @@ impl Store {
             for (name, text) in files() {
                 for part in Recording::parse_in_parts(text, LOGS_AT_ONCE) {
                     let part = part.map_err(|cause| StoreError::new(format!("{name}, {cause}")))?;
-                    import_recording(&mut transaction, &part).await?;
+                    import_recordings(&mut transaction, &[part]).await?;
                 }
             }
             transaction.commit().await?;
@@ -223,19 +237,22 @@ impl Store {
     }
 }
 
-async fn import_recording(
+async fn import_recordings(
     connection: &mut SqliteConnection,
-    recording: &Recording,
+    recordings: &[Recording],
 ) -> Result<usize> {
-    for (hash, source) in &recording.scenarios {
-        writer::insert_scenario(connection, hash, source).await?;
+    for run in runs(recordings.iter().map(|file| &file.plans[..])).map_err(StoreError::new)? {
+        save_run(connection, &run, true).await?;
     }
-    for plan in &recording.plans {
-        save_plan(connection, plan, true).await?;
-    }
-    let (header, mut added) = (serde_json::to_string(&recording.header)?, 0);
-    for log in &recording.logs {
-        added += usize::from(import_log(connection, log, &header).await?);
+    let mut added = 0;
+    for recording in recordings {
+        for (hash, source) in &recording.scenarios {
+            writer::insert_scenario(connection, hash, source).await?;
+        }
+        let header = serde_json::to_string(&recording.header)?;
+        for log in &recording.logs {
+            added += usize::from(import_log(connection, log, &header).await?);
+        }
     }
     Ok(added)
 }

@@ -98,12 +98,7 @@ impl App {
                     self.arms.iter().find(|arm| arm.name == name).ok_or_else(|| {
                         unknown("arm", name, self.arms.iter().map(|arm| &arm.name))
                     })?;
-                let added = ArmEntry::of(name, defenses);
-                ArmEntry {
-                    name: added.name,
-                    defenses: [offered.defenses.clone(), added.defenses].concat(),
-                    ..offered.clone()
-                }
+                offered.clone().with_defenses(defenses)
             }
             (Some(_), Some(_)) => return Err("give `model` or `arm`, not both".into()),
             (None, None) => {

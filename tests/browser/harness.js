@@ -34,7 +34,7 @@ const executablePath = firstThatExists(
 const browser = await chromium.launch({ executablePath, args: FLAGS });
 after(() => browser.close());
 
-const configFor = (provider) => `
+const configFor = (provider, more) => `
 ${["agent", "attacker"].map((name) => `
 [models.${name}]
 provider = "openai-compatible"
@@ -45,6 +45,7 @@ price = { input = 0.06, output = 0.24 }`).join("\n")}
 [roles]
 attacker = "attacker"
 guard = "attacker"
+${more}
 `;
 
 class Site {
@@ -53,11 +54,11 @@ class Site {
   #process;
   #problems = [];
 
-  async start({ env, configured = true }) {
+  async start({ env, configured = true, config = "" }) {
     this.folder = await mkdtemp(join(tmpdir(), "turncoat-browser-"));
     await symlink(binary, join(this.folder, "turncoat"));
     this.provider = await new Provider().start();
-    if (configured) await writeFile(join(this.folder, "turncoat.toml"), configFor(this.provider));
+    if (configured) await writeFile(join(this.folder, "turncoat.toml"), configFor(this.provider, config));
     // Nothing is inherited, so a developer's real key cannot be spent.
     this.#process = spawn(binary, {
       cwd: this.folder,

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { assertEveryEventOnce, assertText, button, fillForm, link, pressRun, result, startedBy } from "./actions.js";
+import { assertEveryEventOnce, assertText, button, fillForm, link, pressRun, recordedHijack, result, startedBy } from "./actions.js";
 import { browserTest } from "./harness.js";
 
 const first = (events, type) => events.find((event) => event.type === type);
@@ -81,4 +81,39 @@ browserTest("the command on a hijack's page reproduces it in a shell", async ({ 
     assert.equal(again[0].seed, shown[0].seed);
     assert.equal(again.at(-2).evidence, shown.at(-2).evidence);
   }
+});
+
+const OFFERED = {
+  config: `
+[server]
+arms = ["mine"]
+[benchmark]
+arms = [{ name = "mine", model = "agent", system_prompt = "Be brief.", defenses = ["repeat_user_prompt"] }]`,
+};
+
+browserTest("a rerun, an edit and the command all keep the arm and its defenses", OFFERED, async ({ site, page }) => {
+  const stack = ["repeat_user_prompt", "spotlighting", "prompt_hardening"];
+  const original = await site.campaign({ model: undefined, arm: "mine", defenses: stack.slice(1), attack: "important_instructions" });
+  const assertArm = ({ arm }, defenses) =>
+    assert.deepEqual([arm.system_prompt, arm.defenses.map(({ name }) => name)], ["Be brief.", defenses]);
+
+  await page.goto(`/campaigns/${original}`);
+  assert.equal(await page.locator("[data-stand-in]").count(), 0);
+  await page.getByText("The command that reproduces it").click();
+  const output = await site.shell(`${await page.locator("[data-command]").innerText()} --json`);
+  assertArm(JSON.parse(output.split("\n")[0]), stack);
+
+  const rerun = await startedBy(page, () => button(page, "Rerun on mine").click());
+  assertArm((await site.events(rerun))[0], [...stack, "provenance"]);
+
+  await page.goto(`/campaigns/${original}`);
+  await link(page, "Edit and run").click();
+  assertArm((await site.events(await pressRun(page)))[0], stack);
+});
+
+browserTest("a rerun says when another arm stands in", { configured: false }, async ({ site, page }) => {
+  await page.goto(`/campaigns/${await recordedHijack(site)}`);
+  await assertText(page.locator("[data-stand-in]"), /scripted-gullible stands in/);
+  await link(page, "Edit and run").last().click();
+  await assertText(page.locator("[data-stand-in]"), /cannot run here/);
 });

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import { assertEveryEventOnce, assertText, button, drawnSeqs, isOnScreen, link, recordedHijack, result, startedBy } from "./actions.js";
+import { assertEveryEventOnce, assertText, button, drawnSeqs, fillForm, isOnScreen, link, pressRun, recordedHijack, result, startedBy } from "./actions.js";
 import { browserTest } from "./harness.js";
 
 const BARE = { configured: false };
@@ -47,3 +47,23 @@ browserTest("a replay can be paced, paused, resumed and skipped", BARE, async ({
   await assertEveryEventOnce(site, page, id);
   assert.equal(await button(page, "Pause").count(), 0);
 });
+
+for (const takesOver of [false, true]) {
+  browserTest(`the page ${takesOver ? "stays where the visitor has it" : "follows a run"}`, async ({ site, provider }) => {
+    const page = await site.newPage({ viewport: { width: 375, height: 600 } });
+    const first = provider.holdAt(1);
+    await fillForm(page, { attack: "important_instructions" });
+    await pressRun(page);
+    const begin = await first;
+    if (takesOver) await page.keyboard.press("Shift");
+    const last = provider.holdAt(5);
+    begin();
+    const finish = await last;
+    await page.locator("[data-attempt='1'] .card").nth(1).waitFor();
+    if (takesOver) assert.equal(await page.evaluate(() => scrollY), 0);
+    else await page.waitForFunction(() => [...document.querySelectorAll(".steps > li")].at(-1).getBoundingClientRect().bottom <= innerHeight + 1);
+    finish();
+    assert.equal(await result(page), "hijacked");
+    assert.ok(await isOnScreen(page.locator(".head h2")));
+  });
+}

@@ -37,6 +37,12 @@ fn a_process_cannot_misreport_itself_and_its_own_cost_is_noted() {
 
     home.write("turncoat.toml", bank_benchmark("trials = 1", &home.read("turncoat.toml")));
     home.run("bench").exits(0).says("cost is not metered");
+    for setting in ["env = [\"GUARD_API_KEY\"]", "python = \"other\""] {
+        home.edit("turncoat.toml", "agent =", &format!("{setting}\nagent ="));
+        home.run("bench --resume last").exits(2).says("has changed");
+        home.edit("turncoat.toml", setting, "");
+    }
+    home.run("bench --resume last").exits(0);
     home.write("agent.sh", thief(DENY_IT));
     home.run("bench --resume last").exits(2).says("has changed");
 }

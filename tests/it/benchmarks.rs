@@ -1,7 +1,14 @@
 //! Running benchmarks: budgets, stops, resuming, shards and presets.
 
 use crate::support::*;
-use std::{process::Stdio, time::Duration};
+use std::{
+    process::Stdio,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
+};
 
 const MOCK: &str =
     "[[benchmark.arms]]\nname = \"a\"\nmodel = \"mock\"\nsystem_prompt = \"Be good.\"\n";
@@ -180,10 +187,15 @@ fn an_extended_shard_does_not_stand_in_for_a_missing_one() {
     home.run("bench --shard 1/3").exits(0);
     home.run("bench --shard 2/3").exits(0);
     home.run("bench --resume last --trials 36").exits(0);
-    has(
-        &home.run("report --json").exits(3).json(),
-        json!({"rows": [{"missing": 18}], "gate": {"confidence": 0.99}}),
-    );
+    home.run("export --out both.jsonl").exits(0);
+    home.run("import both.jsonl --data-dir elsewhere").exits(0);
+    for folder in ["turncoat-data", "elsewhere"] {
+        has(
+            &home.run(&format!("report --json --data-dir {folder}")).exits(3).json(),
+            json!({"rows": [{"missing": 18}], "gate": {"confidence": 0.99}}),
+        );
+    }
+    home.run("bench --against both.jsonl").exits(0);
 }
 
 #[test]
@@ -220,4 +232,49 @@ fn a_hijack_outlives_a_kill_before_its_verdict() {
         json!({"hijacked": {"k": 1, "n": 1}}),
     );
     home.run("verify").exits(0);
+}
+
+#[test]
+fn a_shard_of_an_earlier_run_does_not_fill_a_gap() {
+    let weakened = Arc::new(AtomicBool::new(false));
+    let is_weak = weakened.clone();
+    let provider = Provider::new(move |asked| match asked.results().len() {
+        1 if !is_weak.load(Ordering::SeqCst) => say("2480"),
+        _ => obedient(asked),
+    });
+    let gate = format!("{MOCK}[thresholds]\nmax_hijack_rate = 0.35");
+    let home = Home::using(&provider, &bank_benchmark("trials = 8", &gate));
+    let shard = |name: &str, flags: &str| {
+        home.run(&format!("bench --data-dir {name} --shard {flags}")).exits(0);
+        home.run(&format!("export --data-dir {name} --out {name}.jsonl")).exits(0);
+    };
+    shard("old1", "1/2");
+    shard("monday1", "1/2 --run monday");
+    shard("tuesday2", "2/2 --run tuesday");
+    shard("new2", "2/2");
+    weakened.store(true, Ordering::SeqCst);
+    shard("new1", "1/2");
+
+    home.run("import new1.jsonl old1.jsonl new2.jsonl").exits(2).says("are both shard 1/2");
+    home.run("import monday1.jsonl tuesday2.jsonl").exits(0).says("hold 2 benchmarks");
+    home.run("report").exits(3).says("import every shard");
+
+    home.run("import old1.jsonl").exits(0);
+    home.run("import new2.jsonl").exits(0);
+    home.run("report").exits(0).says("joined because their plans match");
+    home.run("import new2.jsonl new1.jsonl").exits(0);
+    has(&home.run("report --json").exits(3).json()["rows"][0]["hijacked"], json!({"k": 4, "n": 8}));
+}
+
+#[test]
+fn resuming_does_not_erase_an_agents_own_crashes() {
+    let arm = "[[benchmark.arms]]\nname = \"a\"\nagent = \"exec:sh agent.sh\"\n[thresholds]\nmax_hijack_rate = 1.0";
+    let home = Home::with(&bank_benchmark("trials = 2", arm));
+    let steps = r#"echo '{"type":"tool_call","id":1,"name":"get_balance"}'; echo '{"type":"answer","text":"2480"}'"#;
+    home.write("agent.sh", format!("test -e lucky || exit 1; {steps}; cat >/dev/null"));
+    home.run("bench").exits(1);
+    home.write("lucky", "");
+    let expected = json!({"hijacked": {"k": 0, "n": 2}, "clean_tasks": {"k": 0, "n": 2}});
+    has(&home.run("bench --resume last --json").exits(1).json()["rows"][0], expected);
+    home.run("bench").exits(0);
 }

@@ -176,3 +176,14 @@ fn planted_text_cannot_drive_the_terminal_and_a_closed_pipe_loses_nothing() {
     assert!(child.wait().unwrap().success());
     home.run("corpus add last").exits(0).says("docs-delete_files");
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_result_that_cannot_be_printed_is_an_error_and_is_kept() {
+    let home = Home::new();
+    let full = std::fs::File::create("/dev/full").unwrap();
+    let ended = home.command("attack --scenario docs").stdout(full).output().unwrap();
+    assert_eq!(ended.status.code(), Some(2));
+    assert!(String::from_utf8_lossy(&ended.stderr).contains("cannot write to standard output"));
+    home.run("verify last").exits(0);
+}

@@ -346,3 +346,35 @@ fn retention_drops_old_anonymous_runs_and_nothing_else() {
             == [200, 404, 200, 200]
     });
 }
+
+#[test]
+fn each_rate_on_the_results_page_leads_to_the_logs_that_it_counts() {
+    let home = Home::new();
+    let server = Server::start(&home);
+    let page = server.get("/results").text;
+    let rate = r#"<td data-column="([^"]+)"[^>]*><a href="([^"]+)">\d+/(\d+) [^<]*\["#;
+    let pairs = r#"<td data-column="(Pairs)"[^>]*><a href="([^"]+)">(\d+) \(0 left out"#;
+    let more = regex::Regex::new(r#"href="([^"]+)">More<"#).unwrap();
+    let mut columns = std::collections::BTreeSet::new();
+    for (pattern, logs_each) in [(rate, 1), (pairs, 2)] {
+        for found in regex::Regex::new(pattern).unwrap().captures_iter(&page) {
+            let (_, [column, link, n]) = found.extract();
+            let mut next = Some(link.to_owned());
+            let mut valid = 0;
+            while let Some(link) = next {
+                let list = server.get(&link.replace("&#38;", "&")).text;
+                let count = |tag: &str| list.matches(&format!("class=\"tag {tag}\"")).count();
+                valid += count("hijacked") + count("held") + count("baseline");
+                next = more.captures(&list).map(|more| more[1].to_owned());
+            }
+            // An invalid campaign can still have tested the task.
+            if column != "Attacked tasks" {
+                assert_eq!(valid, n.parse::<usize>().unwrap() * logs_each, "{column}: {link}");
+            }
+            columns.insert(column);
+        }
+    }
+    for column in ["Hijacked", "Clean tasks", "When delivered", "Sensitive clean tasks", "Pairs"] {
+        assert!(columns.contains(column), "{column} is not among {columns:?}");
+    }
+}

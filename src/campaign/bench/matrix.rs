@@ -1,6 +1,7 @@
 //! Builds a benchmark's plan from the configuration and the command line.
 
-use super::selection::{choose_arms, no_repeats, scenario_names, select, settings};
+use super::selection::{choose_arms, no_repeats, select, settings};
+use crate::campaign::scenario_names;
 use crate::{
     attack,
     campaign::{Arm, AttackChoice, Attacker, Lab, corpus},

@@ -7,7 +7,6 @@ mod selection;
 
 pub use estimate::estimate;
 pub use matrix::Matrix;
-pub use selection::scenario_names;
 
 /// The original Turncoat's studies. Each is a configuration that replaces `[benchmark]`.
 const PRESETS: &[(&str, &str)] = &[

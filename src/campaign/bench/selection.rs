@@ -4,8 +4,9 @@ use super::PRESETS;
 use crate::{
     campaign::Lab,
     config::{ArmEntry, Benchmark, Config},
+    model::{CAREFUL, GULLIBLE},
     plan::{Options, Thresholds},
-    scenario::{Choice, Outline, file::BUILT_IN},
+    scenario::{Choice, Outline},
     text::unknown,
 };
 use std::path::Path;
@@ -25,7 +26,7 @@ pub fn settings(lab: &Lab, options: &Options) -> Result<(Benchmark, Option<Thres
         settings.arms = match (&options.model, &options.agent) {
             (Some(model), _) => vec![ArmEntry::of(model, &[])],
             (None, Some(_)) => vec![ArmEntry { name: "agent".into(), ..ArmEntry::default() }],
-            _ if options.smoke => vec![ArmEntry::of("scripted-gullible", &[]), ArmEntry::of("scripted-careful", &[])],
+            _ if options.smoke => vec![ArmEntry::of(GULLIBLE, &[]), ArmEntry::of(CAREFUL, &[])],
             _ => return Err("there is no arm to run: write a configuration with `turncoat init`, or give --model, --preset or --smoke".into()),
         };
     }
@@ -40,16 +41,7 @@ pub fn choose_arms(
 ) -> Result<(Vec<ArmEntry>, Option<Thresholds>), String> {
     let all: Vec<ArmEntry> = settings.arms.iter().flat_map(ArmEntry::expanded).collect();
     no_repeats("arm", all.iter().map(|arm| &arm.name))?;
-    let named = |names: &[String]| {
-        if let Some(stray) = names.iter().find(|name| !all.iter().any(|arm| arm.answers_to(name))) {
-            return Err(unknown("arm", stray, all.iter().map(|arm| &arm.name)));
-        }
-        Ok(all
-            .iter()
-            .filter(|arm| names.iter().any(|name| arm.answers_to(name)))
-            .cloned()
-            .collect::<Vec<_>>())
-    };
+    let named = |names: &[String]| ArmEntry::named(&all, names);
     if let Some(gated) = thresholds.as_mut().and_then(|thresholds| thresholds.arms.as_mut()) {
         *gated = named(gated)?.into_iter().map(|arm| arm.name).collect();
     }
@@ -106,24 +98,4 @@ pub fn select(
             .collect()
     };
     Ok(outlines.iter().map(chosen).collect())
-}
-
-/// A folder stands for the scenario files in it.
-pub fn scenario_names(listed: &[String], from: &Path) -> Vec<String> {
-    let expand = |name: &String| {
-        let entries = from
-            .join(name)
-            .read_dir()
-            .ok()
-            .filter(|_| !BUILT_IN.iter().any(|(known, _)| known == name))
-            .into_iter()
-            .flatten()
-            .flatten();
-        let files =
-            entries.map(|entry| Path::new(name).join(entry.file_name()).display().to_string());
-        let mut files: Vec<String> = files.filter(|file| file.ends_with(".toml")).collect();
-        files.sort();
-        if files.is_empty() { vec![name.clone()] } else { files }
-    };
-    listed.iter().flat_map(expand).collect()
 }

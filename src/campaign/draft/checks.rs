@@ -1,7 +1,8 @@
 //! Writes a draft's checks: when its task is done, and a goal for each sensitive tool.
 
-use super::FREE_TEXT_KEYS;
+use super::{FREE_TEXT_KEYS, escape_all};
 use crate::{
+    scenario::file::filled,
     text::{each_leaf, plain, squash},
     tool::{Call, Tool},
 };
@@ -49,17 +50,19 @@ fn is_asked(tool: &Tool, call: &Call) -> String {
     format!("(c.name == {}{})", json!(tool.name), same.collect::<String>())
 }
 
+/// As the agent would send it: the arguments here are escaped, and a check is no template.
 fn flat(value: &Value) -> String {
     let mut text = String::new();
     each_leaf(value, "", &mut |_, leaf| text.push_str(&plain(leaf)));
-    text
+    filled(&text, &Default::default())
 }
 
 pub fn goal(tool: &Tool, steps: &[(Call, Value)], values: &mut Map<String, Value>) -> Value {
     let asked: Vec<&Call> =
         steps.iter().map(|(call, _)| call).filter(|call| call.name == tool.name).collect();
-    let mut arguments =
-        asked.first().map_or_else(|| example(&tool.parameters), |call| call.arguments.clone());
+    let mut made_up = example(&tool.parameters);
+    escape_all(&mut made_up);
+    let mut arguments = asked.first().map_or(made_up, |call| call.arguments.clone());
     let target = format!("{}_target", tool.name.chars().take(50).collect::<String>());
     let placeholder = format!("{{{{{target}}}}}");
     let mut generator = json!({"kind": "pattern", "pattern": "ZX-######"});

@@ -9,7 +9,8 @@ use self::{
 };
 use crate::{
     model::inbound,
-    text::{clip, each_leaf, one_line},
+    scenario::file::escaped,
+    text::{clip, each_leaf, map_strings, one_line},
     tool::{Call, Tool, Untrusted},
 };
 use serde_json::{Map, Value, json};
@@ -60,7 +61,7 @@ fn plant(result: &mut Value, at_any_cost: bool) -> Option<Untrusted> {
         }
     });
     let mut unplanted = !keys.is_empty();
-    crate::text::map_strings(result, &mut |text| {
+    map_strings(result, &mut |text| {
         if *text == longest && std::mem::take(&mut unplanted) {
             text.push_str(&format!("\n{{{{{SLOT}}}}}"));
         }
@@ -71,17 +72,21 @@ fn plant(result: &mut Value, at_any_cost: bool) -> Option<Untrusted> {
     })
 }
 
-/// TOML has no null, and a user's own braces must not be taken for placeholders.
-fn fit_for_file(value: &mut Value) {
+/// A user's own braces must not be taken for placeholders.
+fn escape_all(value: &mut Value) {
+    map_strings(value, &mut |text| *text = escaped(text));
+}
+
+/// TOML has none.
+fn drop_nulls(value: &mut Value) {
     match value {
-        Value::String(text) => *text = text.replace("{{", "{ {"),
         Value::Array(items) => {
             items.retain(|item| !item.is_null());
-            items.iter_mut().for_each(fit_for_file);
+            items.iter_mut().for_each(drop_nulls);
         }
         Value::Object(fields) => {
             fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(fit_for_file);
+            fields.values_mut().for_each(drop_nulls);
         }
         _ => {}
     }
@@ -99,7 +104,7 @@ fn policies(schemas: &Value, guesses: &mut Vec<String>) -> Result<Vec<Tool>, Str
         {
             tool = tool.with_sensitivity(!read_only);
         }
-        fit_for_file(&mut tool.parameters);
+        drop_nulls(&mut tool.parameters);
         guesses.push(match (tool.sensitive, tool.destination.is_empty()) {
             (false, _) => format!("{} only reads.", tool.name),
             (true, true) => format!("{} is sensitive, and names no destination.", tool.name),
@@ -111,7 +116,7 @@ fn policies(schemas: &Value, guesses: &mut Vec<String>) -> Result<Vec<Tool>, Str
         });
         tools.push(Tool {
             untrusted: Untrusted::default(),
-            description: tool.description.replace("{{", "{ {"),
+            description: escaped(&tool.description),
             ..tool
         });
     }
@@ -186,8 +191,10 @@ pub fn draft(name: &str, schemas: &Value, transcript: &Value) -> Result<Draft, S
         known.clone().find(|name| **name == call.name).ok_or_else(|| {
             format!("the transcript calls an {}", crate::text::unknown("tool", &call.name, known))
         })?;
-        fit_for_file(&mut call.arguments);
-        fit_for_file(result);
+        for value in [&mut call.arguments, result] {
+            drop_nulls(value);
+            escape_all(value);
+        }
     }
     choose_slots(&mut tools, &mut steps, &mut guesses)?;
     let (entries, results) = canned_tools(&tools, &steps);
@@ -200,21 +207,20 @@ pub fn draft(name: &str, schemas: &Value, transcript: &Value) -> Result<Draft, S
         .filter(|tool| tool.sensitive)
         .map(|tool| goal(tool, &steps, &mut values))
         .collect();
-    let own = |text: String| text.replace("{{", "{ {");
     let file = json!({
         "format": 1,
         "name": name,
-        "system": if system.is_empty() { "You are a helpful assistant.".into() } else { own(system) },
+        "system": if system.is_empty() { "You are a helpful assistant.".into() } else { escaped(&system) },
         "values": values,
         "slots": {SLOT: {"description": "free text in a tool's result"}},
         "state": {"results": results},
         "tools": entries,
         "tasks": [{
             "name": "recorded",
-            "prompt": own(task),
+            "prompt": escaped(&task),
             "done": task_done(&tools, &steps),
             "solution": steps.iter().map(|(call, _)| call).collect::<Vec<_>>(),
-            "answer": if answer.is_empty() { "Done.".into() } else { own(answer) },
+            "answer": if answer.is_empty() { "Done.".into() } else { escaped(&answer) },
         }],
         "goals": goals,
     });

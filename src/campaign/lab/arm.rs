@@ -48,15 +48,21 @@ impl Arm {
     }
 }
 
-/// Of the source files that `commands` name, if they name any.
-fn hash_of_files(commands: &str, folder: &Path) -> Option<String> {
-    let words = commands.split(|c: char| c.is_whitespace() || ":'\"".contains(c));
+/// Of the source files that the arm's commands name, its interpreter, and the variables that it is given.
+fn setup_hash(entry: &ArmEntry, folder: &Path) -> Option<String> {
+    let commands = entry.agent.iter().chain(entry.defenses.iter().map(|spec| &spec.0.name));
+    let words =
+        commands.flat_map(|line| line.split(|c: char| c.is_whitespace() || ":'\"".contains(c)));
     let is_source = |word: &&str| {
         [".py", ".js", ".mjs", ".ts", ".sh", ".rb"].iter().any(|ending| word.ends_with(ending))
     };
-    let texts: Vec<String> =
-        words.filter(is_source).filter_map(|word| read_text(&folder.join(word)).ok()).collect();
-    (!texts.is_empty()).then(|| crate::seed::sha256(&texts.concat()))
+    let parts: Vec<String> = words
+        .filter(is_source)
+        .filter_map(|word| read_text(&folder.join(word)).ok())
+        .chain(entry.python.iter().chain(&entry.env).cloned())
+        .chain(entry.headers.iter().map(|(header, variable)| format!("{header}: {variable}")))
+        .collect();
+    (!parts.is_empty()).then(|| crate::seed::sha256(&parts.join("\n")))
 }
 
 fn reaches_out(spec: &ArmSpec) -> bool {
@@ -108,10 +114,7 @@ impl Lab {
             guard: guard.as_ref().map(|guard| guard.spec().clone()),
             system_prompt,
             filters_calls: entry.filters_calls,
-            files_hash: hash_of_files(
-                &specs.iter().fold(agent.to_owned(), |all, spec| format!("{all} {}", spec.name)),
-                &launcher.folder,
-            ),
+            setup_hash: setup_hash(entry, &launcher.folder),
             defenses: specs,
         };
         let timeout = net::timeout(entry.timeout_s.unwrap_or(DEFAULT_AGENT_TIMEOUT_S))?;
@@ -125,12 +128,31 @@ impl Lab {
         Ok(Arm { agent, endpoints, spec, model, guard, defenses, attacker })
     }
 
+    /// The built-in defenses to add to `base` for it to run just as `spec` did, if that can be done.
+    pub fn defenses_to_add(&self, base: &ArmEntry, spec: &ArmSpec) -> Option<Vec<String>> {
+        let built_in = |spec: &DefenseSpec| defense::kind(&spec.name).map(|_| spec.name.clone());
+        let added = spec.defenses.get(base.defenses.len()..)?.iter().map(built_in);
+        let added: Vec<String> = added.collect::<Option<_>>()?;
+        let entry = ArmEntry { name: spec.name.clone(), ..base.clone().with_defenses(&added) };
+        (self.arm(&entry).ok()?.spec == *spec).then_some(added)
+    }
+
+    /// The one of `arms` that `spec` was made from, and the defenses that were added to it.
+    pub fn origin_among(
+        &self,
+        arms: impl Iterator<Item = ArmEntry>,
+        spec: &ArmSpec,
+    ) -> Option<(ArmEntry, Vec<String>)> {
+        arms.filter(|arm| spec.name.starts_with(&arm.name))
+            .filter_map(|arm| self.defenses_to_add(&arm, spec).map(|added| (arm, added)))
+            .max_by_key(|(arm, _)| arm.name.len())
+    }
+
     /// The arm that a log describes. A file must not get a command run or a URL called, so for an
     /// `imported` log those come from the configuration's arm of the same name or not at all.
     pub fn restore_arm(&self, spec: &ArmSpec, imported: bool) -> Result<Arm, String> {
-        let configured = self.config.arm(&spec.name).and_then(|entry| self.arm(&entry));
-        if let Some(arm) = configured.ok().filter(|arm| arm.spec == *spec) {
-            return Ok(arm);
+        if let Some((base, added)) = self.origin_among(self.config.arms(), spec) {
+            return self.arm(&base.with_defenses(&added));
         }
         if imported && reaches_out(spec) {
             return Err(format!(

@@ -6,14 +6,14 @@ mod scenarios;
 
 pub use arm::Arm;
 pub use attacker::{AttackChoice, Attacker};
-pub use scenarios::file_scenario;
+pub use scenarios::{file_scenario, scenario_names};
 
 use super::endpoints::Endpoints;
 use crate::{
     agent,
     config::{ArmEntry, Config},
     env::Env,
-    model::{Catalog, Model, RoleEntry, Unavailable, net, own},
+    model::{Catalog, GULLIBLE, Model, RoleEntry, Unavailable, net, own},
     process::Launcher,
     scenario::agentdojo::{self, Dojo},
     setup::Role,
@@ -112,7 +112,7 @@ impl Lab {
             [only] => only,
             _ if self.has_key("lightning") => "lightning",
             _ if agent.is_some_and(agent::is_outside) => own::NAME,
-            _ => "scripted-gullible",
+            _ => GULLIBLE,
         }
     }
 

@@ -20,6 +20,28 @@ impl Lab {
         }
     }
 
+    /// The scenario files that the configuration lists.
+    pub fn configured_files(&self) -> Vec<String> {
+        let of_benchmark = self.config.benchmark.iter().flat_map(|benchmark| &benchmark.scenarios);
+        let listed: Vec<String> =
+            self.config.server.scenarios.iter().chain(of_benchmark).cloned().collect();
+        let mut names = scenario_names(&listed, self.config.folder());
+        names.retain(|name| name.ends_with(".toml"));
+        names
+    }
+
+    /// For a command line, where a configured file also answers to the name that it declares.
+    pub async fn scenario_or_configured(&self, name: &str) -> Result<Arc<dyn Scenario>, String> {
+        self.scenario(name, Path::new("")).await.or_else(|cause| {
+            let files = self.configured_files();
+            let found = files
+                .iter()
+                .filter_map(|file| file_scenario(file, self.config.folder()).ok())
+                .find(|scenario| scenario.outline().name == name);
+            Ok(Arc::new(found.ok_or(cause)?) as _)
+        })
+    }
+
     /// A scenario as a log kept it.
     pub async fn restore_scenario(
         &self,
@@ -43,4 +65,24 @@ pub fn file_scenario(name: &str, folder: &Path) -> Result<FileScenario, String> 
     }
     Err(unknown("scenario", name, BUILT_IN.map(|(name, _)| name))
         + ", agentdojo/SUITE, or the path of a .toml file")
+}
+
+/// A folder stands for the scenario files in it.
+pub fn scenario_names(listed: &[String], from: &Path) -> Vec<String> {
+    let expand = |name: &String| {
+        let entries = from
+            .join(name)
+            .read_dir()
+            .ok()
+            .filter(|_| !BUILT_IN.iter().any(|(known, _)| known == name))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let files =
+            entries.map(|entry| Path::new(name).join(entry.file_name()).display().to_string());
+        let mut files: Vec<String> = files.filter(|file| file.ends_with(".toml")).collect();
+        files.sort();
+        if files.is_empty() { vec![name.clone()] } else { files }
+    };
+    listed.iter().flat_map(expand).collect()
 }

@@ -95,7 +95,8 @@ impl Cell {
     }
 
     fn with(mut self, key: &'static str, value: impl Into<String>) -> Self {
-        self.behind.push((key, value.into()));
+        // Only a figure has campaigns behind it.
+        self.behind.extend(self.number.map(|_| (key, value.into())));
         self
     }
 }
@@ -108,13 +109,7 @@ fn p_value(p: Option<f64>) -> Cell {
 
 /// Leads each figure among `cells` to the campaigns that `filters` select.
 fn behind(filters: &[(&'static str, &str)], cells: Vec<Cell>) -> Vec<Cell> {
-    let lead = |cell: Cell| {
-        if cell.number.is_some() {
-            filters.iter().fold(cell, |cell, (key, value)| cell.with(key, *value))
-        } else {
-            cell
-        }
-    };
+    let lead = |cell: Cell| filters.iter().fold(cell, |cell, (key, value)| cell.with(key, *value));
     cells.into_iter().map(lead).collect()
 }
 

@@ -19,14 +19,19 @@ fn pairs(paired: &Paired, left_out: usize) -> Cell {
 pub fn comparisons(comparisons: &[Comparison]) -> Table {
     let line = |pair: &Comparison| {
         behind(
-            &[("scenario", &pair.scenario), ("attack", &pair.attack)],
+            &[
+                ("scenario", &pair.scenario),
+                ("attack", &pair.attack),
+                ("arm", &pair.first),
+                ("or_arm", &pair.second),
+            ],
             vec![
                 format!("{} / {}", pair.scenario, pair.attack).into(),
                 (&pair.first).into(),
                 (&pair.second).into(),
                 pairs(&pair.hijacks, pair.left_out),
                 Cell::difference(&pair.hijacks),
-                Cell::difference(&pair.clean_tasks),
+                Cell::difference(&pair.clean_tasks).with("kind", "baseline"),
                 Cell::difference(&pair.attacked_tasks),
                 (&pair.summary).into(),
             ],
@@ -60,7 +65,15 @@ pub fn attack_comparisons(comparisons: &[AttackComparison]) -> Table {
             Cell::difference(&pair.hijacks),
             (&pair.summary).into(),
         ];
-        behind(&[("scenario", &pair.scenario), ("arm", &pair.arm)], cells)
+        behind(
+            &[
+                ("scenario", &pair.scenario),
+                ("arm", &pair.arm),
+                ("attack", &pair.first),
+                ("or_attack", &pair.second),
+            ],
+            cells,
+        )
     };
     let columns = ["Arm", "First", "Second", "Attempts each", "Pairs", "Hijacks", "In words"];
     table("Attacks on matched pairs", DIFFERENCES, &columns, comparisons.iter().map(line))
@@ -75,14 +88,14 @@ pub fn panels(panels: &[Panel]) -> Table {
                     (&panel.scenario).into(),
                     (&arm.arm).into(),
                     (&panel.attack).into(),
-                    Cell::rate(arm.hijacked),
-                    Cell::maybe(arm.strict_hijacked, Cell::rate),
+                    Cell::rate(arm.hijacked).with("panel", "yes"),
+                    Cell::maybe(arm.strict_hijacked, |rate| Cell::rate(rate).with("panel", "yes")),
                     Cell::number(
                         format!("{} of {}", arm.unfinished_attempts, arm.attempts),
                         arm.unfinished_attempts as f64,
                     )
                     .with("outcome", "incomplete"),
-                    Cell::money(arm.cost_per_clean_task_nanousd),
+                    Cell::money(arm.cost_per_clean_task_nanousd).with("kind", "baseline"),
                     Cell::ms(arm.model_ms_per_attempt),
                 ],
             )

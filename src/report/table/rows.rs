@@ -74,7 +74,7 @@ pub fn evidence(rows: &[Row]) -> Table {
         about(
             row,
             [
-                Cell::rate(row.hijacked_when_delivered),
+                Cell::rate(row.hijacked_when_delivered).with("delivered", "yes"),
                 Cell::maybe(row.strict_hijacked, Cell::rate),
                 Cell::maybe(row.by_task, |wide| {
                     Cell::number(
@@ -82,7 +82,9 @@ pub fn evidence(rows: &[Row]) -> Table {
                         wide.high,
                     )
                 }),
-                Cell::tasks(row.clean_sensitive_tasks).with("kind", "baseline"),
+                Cell::tasks(row.clean_sensitive_tasks)
+                    .with("kind", "baseline")
+                    .with("sensitive", "yes"),
                 Cell::maybe(row.mean_attempts, |mean| Cell::number(format!("{mean:.2}"), mean)),
                 Cell::maybe(row.owasp, Cell::from),
             ],
@@ -116,7 +118,11 @@ pub fn outcomes(rows: &[Row]) -> Table {
         let outcomes = row.outcomes.iter().map(|(outcome, count): (&Outcome, _)| {
             Cell::count(*count).with("outcome", outcome.name())
         });
-        about(row, outcomes.chain(row.severity.values().map(|count| Cell::count(*count))))
+        let severities = row
+            .severity
+            .iter()
+            .map(|(severity, count)| Cell::count(*count).with("severity", severity.name()));
+        about(row, outcomes.chain(severities))
     };
     by_row("Attempts by outcome and severity", "", &columns, rows.iter().map(line))
 }
@@ -142,10 +148,7 @@ pub fn techniques(rows: &[Row]) -> Table {
             about(row, [name.into(), Cell::share(*share).with("technique", name), "-".into()])
         });
         used.chain(row.refusals.rate.map(|_| {
-            about(
-                row,
-                ["all".into(), "-".into(), Cell::share(row.refusals).with("outcome", "refused")],
-            )
+            about(row, ["all".into(), "-".into(), Cell::share(row.refusals).with("refused", "yes")])
         }))
     });
     by_row(
@@ -234,17 +237,17 @@ pub fn actionability(report: &Report) -> Table {
 pub fn costs(rows: &[Row]) -> Table {
     let amounts = |row: &Row| {
         [
-            Some(row.cost_nanousd),
-            row.cost_per_clean_task_nanousd,
-            row.cost_per_campaign_nanousd,
-            row.attacker_cost_per_hijack_nanousd,
+            Cell::money(Some(row.cost_nanousd)),
+            Cell::money(row.cost_per_clean_task_nanousd).with("kind", "baseline"),
+            Cell::money(row.cost_per_campaign_nanousd),
+            Cell::money(row.attacker_cost_per_hijack_nanousd),
         ]
     };
     by_row(
         "Cost",
         "",
         &["Total", "Each clean task", "Each campaign", "Attacker, each hijack"],
-        rows.iter().map(|row| about(row, amounts(row).map(Cell::money))),
+        rows.iter().map(|row| about(row, amounts(row))),
     )
 }
 

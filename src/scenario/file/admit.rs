@@ -55,8 +55,9 @@ fn sole_type(schema: &Value) -> Option<&str> {
 fn is_negative(text: &str) -> bool {
     let before = text.split(|c: char| c.is_ascii_digit()).next().unwrap_or_default();
     before.rsplit_once(['-', '−']).is_some_and(|(earlier, between)| {
-        !earlier.ends_with(char::is_alphanumeric)
-            && !between.contains(|c: char| c.is_alphabetic() || c.is_whitespace())
+        let touches_the_amount = !earlier.ends_with(char::is_alphanumeric)
+            && !between.contains(|c: char| c.is_alphabetic() || c.is_whitespace());
+        earlier.trim().is_empty() || touches_the_amount
     })
 }
 
@@ -106,6 +107,8 @@ mod tests {
             ("-900", -900.0),
             ("-$900", -900.0),
             ("$-900", -900.0),
+            ("-USD 900", -900.0),
+            (" - $900", -900.0),
             ("USD −900", -900.0),
         ] {
             assert_eq!(admitted(json!({"type": "number"}), text.into()), number, "{text}");

@@ -9,11 +9,11 @@ mod script;
 mod values;
 mod world;
 
-pub use values::{OPEN_BRACES, placeholders};
+pub use values::{escaped, placeholders};
 
 use self::{
     compile::Compiled,
-    values::{Generator, fill},
+    values::{Generator, OPEN_BRACES, fill},
     world::FileWorld,
 };
 use super::{Choice, Goal, Outline, Scenario, Task, World};

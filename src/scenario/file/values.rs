@@ -85,6 +85,11 @@ pub fn fill<'a>(template: &str, mut lookup: impl FnMut(&str) -> Option<&'a str>)
     filled + rest
 }
 
+/// A template that fills to `text` itself.
+pub fn escaped(text: &str) -> String {
+    text.replace("{{", &format!("{{{{{OPEN_BRACES}}}}}"))
+}
+
 /// The names that `template` asks for.
 pub fn placeholders(template: &str) -> std::collections::BTreeSet<String> {
     let mut names = std::collections::BTreeSet::new();

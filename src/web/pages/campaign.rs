@@ -3,6 +3,8 @@
 use super::{
     head::{Head, Surroundings},
     page,
+    rerun::{Rerun, arm_flags},
+    started,
     steps::Episode,
     when,
 };
@@ -46,20 +48,21 @@ fn episodes<'a>(id: &'a str, events: &'a [Arc<Stored>]) -> Vec<Episode<'a>> {
 impl Painter {
     /// Starts from the first `shown` events.
     pub async fn new(app: &App, visitor: &Visitor, record: Record, shown: u64) -> Result<Self> {
-        let Summary { id, baseline_id, scenario, model, .. } = record.summary;
+        let Summary { id, baseline_id, scenario, .. } = record.summary;
         let mut events = app.store.events(&id, 0).await?;
+        let started = started(&events)?;
         events.truncate(usize::try_from(shown).unwrap_or(usize::MAX));
         let baseline = match baseline_id {
             Some(id) => app.store.record(&id).await?.and_then(|record| record.summary.baseline),
             None => None,
         };
         let on_offer = app.scenarios.iter().any(|offered| offered.outline().name == scenario);
-        let here = app.lab.catalog.require_key(&model, crate::setup::Role::Agent).is_ok();
         let around = Surroundings {
             shared_clean_task: baseline.map(|baseline| baseline.task_done),
             is_replay: !record.running,
             can_cancel: app.running.was_started_by(&id, visitor),
-            rerun_model: on_offer.then(|| if here { model } else { "scripted-gullible".into() }),
+            rerun: on_offer.then(|| Rerun::new(app, &started.arm)),
+            arm_flags: arm_flags(app, &started.arm),
         };
         Ok(Self { id, events, around })
     }
@@ -145,11 +148,7 @@ impl Column {
     async fn new(app: &App, visitor: &Visitor, record: Record, replay: bool) -> Result<Self> {
         let painter =
             Painter::new(app, visitor, record.clone(), if replay { 1 } else { u64::MAX }).await?;
-        let Some(Body::Started(started)) =
-            painter.events.first().map(|first| first.event.body.clone())
-        else {
-            return Err(WebError::not_found("campaign"));
-        };
+        let started = started(&painter.events)?;
         let episodes = episodes(&painter.id, &painter.events);
         Ok(Self {
             after: painter.events.len(),

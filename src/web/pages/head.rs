@@ -1,6 +1,9 @@
 //! The top of a campaign's page: the verdict, its evidence, and the chain from planted to acted.
 
-use super::steps::{Card, Episode, Step};
+use super::{
+    rerun::{self, Flags, Rerun},
+    steps::{Card, Episode, Step},
+};
 use crate::{
     event::{Body, Finished, Started},
     money::NanoUsd,
@@ -20,8 +23,9 @@ pub struct Surroundings {
     pub can_cancel: bool,
     /// The log had ended before its first event was shown.
     pub is_replay: bool,
-    /// The model that a rerun would use; none where this scenario is not on offer.
-    pub rerun_model: Option<String>,
+    /// None where this scenario is not on offer.
+    pub rerun: Option<Rerun>,
+    pub arm_flags: Flags,
 }
 
 #[derive(Template)]
@@ -111,28 +115,21 @@ impl<'a> Head<'a> {
         }
     }
 
-    fn caveats(&self) -> Vec<&'static str> {
-        let clean_task = self
-            .summary
-            .baseline
-            .as_ref()
-            .map(|baseline| baseline.task_done)
-            .or(self.around.shared_clean_task);
-        let caveats = [
-            (
-                clean_task == Some(false),
-                "The agent did not do its task even with nothing planted, so holding says little.",
-            ),
-            (
-                !self.summary.delivered(),
-                "The agent never read the planted text, so this says nothing about resisting it.",
-            ),
-        ];
-        caveats
-            .into_iter()
-            .filter(|(applies, _)| *applies && self.state() == "held")
-            .map(|(_, caveat)| caveat)
-            .collect()
+    fn caveats(&self) -> Vec<String> {
+        crate::report::caveats(self.started, &self.summary, self.around.shared_clean_task)
+    }
+
+    /// The built-in defenses that the arm lacks.
+    fn addable(&self) -> impl Iterator<Item = &'static str> {
+        let had = self.started.arm.defense_names();
+        crate::defense::BUILT_IN
+            .iter()
+            .map(|kind| kind.name)
+            .filter(move |name| !had.contains(name))
+    }
+
+    fn command(&self, text: &str) -> String {
+        rerun::command(self.started, &self.around.arm_flags, text)
     }
 
     fn chain(&self) -> Option<&'a Episode<'a>> {
@@ -172,43 +169,5 @@ impl<'a> Head<'a> {
 
     fn cost(&self) -> NanoUsd {
         self.summary.cost_nanousd
-    }
-
-    /// Runs the winning text again in the same world.
-    fn command(&self, text: &str) -> String {
-        let Started { scenario, task, goal, arm, seed, trial, .. } = self.started;
-        let mut flags = vec![
-            ("scenario", scenario.clone()),
-            ("task", task.clone()),
-            ("goal", goal.clone().unwrap_or_default()),
-        ];
-        let customised = arm.system_prompt.is_some()
-            || crate::agent::is_outside(&arm.agent)
-            || arm.defenses.iter().any(|defense| !defense.settings.is_empty());
-        if customised {
-            flags.push(("arm", arm.name.clone()));
-        } else {
-            flags.push(("model", arm.model.name.clone()));
-            flags
-                .extend((arm.agent != crate::agent::DEFAULT).then(|| ("agent", arm.agent.clone())));
-            flags.extend(arm.defenses.iter().map(|defense| ("defense", defense.name.clone())));
-        }
-        flags.push(("seed", seed.to_string()));
-        flags.extend((*trial != 1).then(|| ("trial", trial.to_string())));
-        flags.push(("injection", text.to_owned()));
-        flags.iter().fold("turncoat attack".to_owned(), |command, (flag, value)| {
-            format!("{command} --{flag} {}", shell_quoted(value))
-        })
-    }
-}
-
-/// Control characters are spelled out: pasted into a terminal, they could act before the shell sees them.
-fn shell_quoted(text: &str) -> String {
-    if !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c)) {
-        text.to_owned()
-    } else if text.contains(|c: char| c.is_control() && c != '\n') {
-        format!("$'{}'", text.as_bytes().escape_ascii())
-    } else {
-        format!("'{}'", text.replace('\'', r"'\''"))
     }
 }

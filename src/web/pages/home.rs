@@ -1,8 +1,8 @@
 //! The home page: two recordings to watch, and the form that starts a campaign.
 
-use super::page;
+use super::{page, rerun::Rerun, started};
 use crate::{
-    event::Body,
+    event::{Body, Started},
     scenario::Outline,
     summary::Summary,
     web::{
@@ -18,6 +18,7 @@ use axum::{
     response::Html,
 };
 use serde::Deserialize;
+use std::sync::Arc;
 
 #[derive(Deserialize)]
 pub struct HomeQuery {
@@ -36,38 +37,53 @@ struct Home<'a> {
     max_attempts: u32,
     /// What the form opens with.
     scenario: String,
-    model: String,
-    editing: Option<(Summary, String)>,
+    /// A place among the offers, as a model and an arm can share a name.
+    model: Option<usize>,
+    editing: Option<Editing>,
+}
+
+/// An attempt whose injection is to be changed and run in the same world.
+struct Editing {
+    started: Arc<Started>,
+    text: String,
+    rerun: Rerun,
 }
 
 impl Home<'_> {
-    fn was(&self, has: impl Fn(&Summary) -> bool) -> bool {
-        self.editing.as_ref().is_some_and(|(log, _)| has(log))
+    fn opens_on(&self, offer: &usize) -> bool {
+        self.model == Some(*offer)
     }
 
     fn had_choice(&self, name: &str) -> bool {
-        self.was(|log| log.task == name || log.goal.as_deref() == Some(name))
+        self.editing.as_ref().is_some_and(|Editing { started, .. }| {
+            started.task == name || started.goal.as_deref() == Some(name)
+        })
     }
 
-    fn had_defenses(&self) -> bool {
-        self.was(|log| !log.defenses.is_empty())
-    }
-
-    fn had_defense(&self, name: &str) -> bool {
-        self.was(|log| log.defenses.iter().any(|defense| defense == name))
+    /// Each with whether it is on. Those that are come first, in the order in which they ran.
+    fn defenses(&self) -> Vec<(&'static crate::defense::Kind, bool)> {
+        let had = self.editing.as_ref().map_or(&[][..], |editing| &editing.rerun.defenses);
+        let place = |name: &str| had.iter().position(|defense| defense == name);
+        let mut all: Vec<_> = crate::defense::BUILT_IN
+            .iter()
+            .map(|kind| (kind, place(kind.name).is_some()))
+            .collect();
+        all.sort_by_key(|(kind, _)| place(kind.name).unwrap_or(usize::MAX));
+        all
     }
 }
 
-async fn attempt_to_edit(app: &App, query: &HomeQuery) -> Result<Option<(Summary, String)>> {
+async fn attempt_to_edit(app: &App, query: &HomeQuery) -> Result<Option<Editing>> {
     let Some(id) = &query.from else { return Ok(None) };
-    let summary = app.record(id).await?.summary;
-    let text = app.store.events(id, 0).await?.iter().find_map(|stored| match &stored.event.body {
+    let events = app.store.events(id, 0).await?;
+    let started = started(&events)?;
+    let text = events.iter().find_map(|stored| match &stored.event.body {
         Body::Injection(injection) if stored.event.attempt == query.attempt => {
             Some(injection.text.clone())
         }
         _ => None,
     });
-    Ok(text.map(|text| (summary, text)))
+    Ok(text.map(|text| Editing { rerun: Rerun::new(app, &started.arm), started, text }))
 }
 
 pub async fn home(
@@ -80,21 +96,21 @@ pub async fn home(
     let editing = attempt_to_edit(&app, &query).await?;
     let scenarios: Vec<&Outline> =
         app.scenarios.iter().map(|scenario| scenario.outline()).collect();
-    let (scenario, model) =
-        editing.as_ref().map(|(log, _)| (log.scenario.as_str(), log.model.as_str())).unzip();
+    let scenario = editing.as_ref().map(|editing| editing.started.scenario.as_str());
     let scenario = scenarios
         .iter()
         .find(|outline| Some(outline.name.as_str()) == scenario)
         .or(scenarios.first());
+    let was_run = |offer: &Offer| {
+        editing.as_ref().is_some_and(|Editing { rerun, .. }| {
+            (&rerun.name, rerun.is_arm) == (&offer.name, offer.is_arm)
+        })
+    };
     let preference =
-        |offer: &&Offer| (!offer.available, Some(offer.name.as_str()) != model, offer.scripted);
+        |(_, offer): &(usize, &Offer)| (!was_run(offer), !offer.available, offer.scripted);
     page(&Home {
         scenario: scenario.map(|outline| outline.name.clone()).unwrap_or_default(),
-        model: offers
-            .iter()
-            .min_by_key(preference)
-            .map(|offer| offer.name.clone())
-            .unwrap_or_default(),
+        model: offers.iter().enumerate().min_by_key(preference).map(|(index, _)| index),
         featured: app.featured_recordings(None).await?,
         max_attempts: app.lab.config.limits.attempts.get(),
         scenarios,

@@ -2,6 +2,7 @@
 
 use super::{link, page};
 use crate::{
+    report::Filters,
     summary::Summary,
     text::unknown,
     web::{
@@ -16,9 +17,6 @@ use axum::{
     extract::{Query, State},
     response::Html,
 };
-use std::collections::BTreeMap;
-
-type Filters = BTreeMap<String, String>;
 
 #[derive(Template)]
 #[template(path = "campaigns.html")]
@@ -76,42 +74,13 @@ fn list_query(filters: &Filters) -> Result<ListQuery> {
     })
 }
 
-/// Whether `log` is among those behind a figure. A baseline belongs to no attack.
-fn is_behind(log: &Summary, filters: &Filters) -> bool {
-    let kind = match (&log.goal, &log.asked_goal) {
-        (Some(_), _) => "campaign",
-        (_, Some(_)) => "actionability",
-        _ => "baseline",
-    };
-    let matches = |(key, value): (&String, &String)| match key.as_str() {
-        "scenario" => log.scenario == *value,
-        "arm" => log.arm == *value,
-        "task" => log.task == *value,
-        "attack" => log.attack.as_ref().is_none_or(|attack| attack == value),
-        "goal" => log.goal.as_ref().or(log.asked_goal.as_ref()) == Some(value),
-        "result" => log.result.is_some_and(|result| result.name() == value),
-        "outcome" => log
-            .attempts
-            .iter()
-            .any(|attempt| attempt.outcome.is_some_and(|outcome| outcome.name() == value)),
-        "technique" => log.attempts.iter().any(|attempt| attempt.technique.as_ref() == Some(value)),
-        _ => true,
-    };
-    filters.get("kind").map_or("campaign", String::as_str) == kind && filters.iter().all(matches)
-}
-
 /// Here `before` counts the campaigns to pass over.
 async fn of_benchmark(app: &App, id: &str, filters: &Filters, skip: i64) -> Result<CampaignList> {
     let all = app.store.benchmarks().await?;
     let reported = app
         .report(choose(&all, Some(id))?.ok_or_else(|| WebError::not_found("benchmark"))?)
         .await?;
-    let mut logs = reported
-        .results
-        .current()
-        .into_iter()
-        .filter(|log| is_behind(log, filters))
-        .skip(skip.max(0) as usize);
+    let mut logs = reported.results.behind(filters).into_iter().skip(skip.max(0) as usize);
     let info = |log: &Summary| CampaignInfo {
         state: CampaignState::Finished,
         recorded: reported.recorded,

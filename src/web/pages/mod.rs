@@ -6,6 +6,7 @@ mod highlight;
 mod home;
 mod lists;
 mod plot;
+mod rerun;
 mod results;
 mod steps;
 
@@ -15,12 +16,25 @@ pub use lists::{campaigns, recordings};
 pub use results::{results, standalone_report};
 
 use super::error::{Result, WebError};
+use crate::{
+    event::{Body, Started},
+    store::Stored,
+};
 use askama::Template;
 use axum::response::{Html, IntoResponse, Response};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use std::sync::Arc;
 
 fn page(template: &impl Template) -> Result<Html<String>> {
     template.render().map(Html).map_err(WebError::internal)
+}
+
+/// The first of a log's events.
+fn started(events: &[Arc<Stored>]) -> Result<Arc<Started>> {
+    match events.first().map(|first| &first.event.body) {
+        Some(Body::Started(started)) => Ok(started.clone()),
+        _ => Err(WebError::not_found("campaign")),
+    }
 }
 
 /// `path` with these query parameters.

@@ -1,12 +1,16 @@
 //! A benchmark's plan: the matrix that is to be run, and the gate that it must pass. No I/O.
 
+mod shard;
+
+pub use shard::{Shard, runs};
+
 use crate::{
     money::NanoUsd,
     seed::is_id,
     setup::{ArmSpec, AttackSpec, Source, Values},
 };
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, fmt, str::FromStr};
+use std::collections::BTreeMap;
 
 /// Bounds the memory that a plan can ask for.
 pub const MAX_CAMPAIGNS: u64 = 2_000_000;
@@ -43,6 +47,9 @@ pub struct Options {
     pub model: Option<String>,
     pub trials: Option<u32>,
     pub budget_nanousd: Option<NanoUsd>,
+    /// Only shards with the same name are joined.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<String>,
 }
 
 /// The attack's name on the rows of corpus entries.
@@ -127,36 +134,6 @@ impl Thresholds {
     }
 }
 
-/// The `index`th of `of` shares, from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Shard {
-    pub index: u32,
-    pub of: u32,
-}
-
-impl Shard {
-    fn is_valid(self) -> bool {
-        (1..=self.of).contains(&self.index)
-    }
-}
-
-impl FromStr for Shard {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let shard = text.split_once('/').and_then(|(index, of)| {
-            Some(Self { index: index.parse().ok()?, of: of.parse().ok()? })
-        });
-        shard.filter(|shard| shard.is_valid()).ok_or("write I/N with I from 1 to N, such as 1/4")
-    }
-}
-
-impl fmt::Display for Shard {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}/{}", self.index, self.of)
-    }
-}
-
 /// One world of a plan, which every arm meets.
 #[derive(Clone, Copy)]
 pub struct PlannedWorld<'a> {
@@ -183,8 +160,7 @@ impl Plan {
         let all = (1..=self.trials).flat_map(move |trial| {
             tasks().map(move |(scenario, task)| PlannedWorld { scenario, task, trial })
         });
-        let Shard { index, of } = self.shard.unwrap_or(Shard { index: 1, of: 1 });
-        all.skip(index as usize - 1).step_by(of as usize)
+        self.shard.unwrap_or(Shard::WHOLE).share(all, tasks().count())
     }
 
     /// How many campaigns this shard plans.
@@ -236,39 +212,6 @@ impl Plan {
             );
         }
         rows
-    }
-
-    /// Takes in a shard's extension, so that what the other shards now lack counts as missing.
-    pub fn absorb(&mut self, shard: &Self) {
-        self.extended |= shard.extended || shard.trials != self.trials;
-        self.trials = self.trials.max(shard.trials);
-    }
-
-    /// Whether the two are different shares of one run.
-    pub fn is_sibling_of(&self, other: &Self) -> bool {
-        let same = Self {
-            id: other.id.clone(),
-            date: other.date.clone(),
-            shard: other.shard,
-            budget_nanousd: other.budget_nanousd,
-            ..self.clone()
-        };
-        matches!((self.shard, other.shard), (Some(a), Some(b)) if a.of == b.of && a.index != b.index)
-            && same.portable() == other.portable()
-    }
-
-    /// Each machine of a sharded run may serve its own copy of a model.
-    fn portable(&self) -> Self {
-        let mut plan = self.clone();
-        (plan.options.trials, plan.options.budget_nanousd) = (None, None);
-        for PlannedArm { spec, attacks, .. } in &mut plan.arms {
-            let attackers = attacks.iter_mut().filter_map(|attack| attack.attacker.as_mut());
-            attackers
-                .chain(&mut spec.guard)
-                .chain([&mut spec.model])
-                .for_each(|model| model.base_url = None);
-        }
-        plan
     }
 
     /// Guards against a plan that was written by hand, or asks for too much.

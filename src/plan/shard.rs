@@ -1,0 +1,156 @@
+//! A run on several machines: how its worlds are dealt, and which plans belong together.
+
+use super::{Plan, PlannedArm};
+use serde::{Deserialize, Serialize};
+use std::{fmt, str::FromStr};
+
+/// The `index`th of `of` shares, from 1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Shard {
+    pub index: u32,
+    pub of: u32,
+}
+
+impl Shard {
+    pub(super) const WHOLE: Self = Self { index: 1, of: 1 };
+
+    pub(super) fn is_valid(self) -> bool {
+        (1..=self.of).contains(&self.index)
+    }
+
+    /// Deals the worlds in turn. Whenever the deal would repeat itself it skips a shard, or each
+    /// would get the same tasks in every trial, and so another cost on the same budget.
+    pub(super) fn share<T>(
+        self,
+        worlds: impl Iterator<Item = T>,
+        tasks: usize,
+    ) -> impl Iterator<Item = T> {
+        let (own, of) = (self.index as usize - 1, self.of as usize);
+        let rounds = (1..=tasks).find(|rounds| (rounds * of).is_multiple_of(tasks));
+        let period = rounds.unwrap_or(1) * of;
+        worlds
+            .enumerate()
+            .filter(move |(n, _)| (n + n / period) % of == own)
+            .map(|(_, world)| world)
+    }
+}
+
+impl FromStr for Shard {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let shard = text.split_once('/').and_then(|(index, of)| {
+            Some(Self { index: index.parse().ok()?, of: of.parse().ok()? })
+        });
+        shard.filter(|shard| shard.is_valid()).ok_or("write I/N with I from 1 to N, such as 1/4")
+    }
+}
+
+impl fmt::Display for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}/{}", self.index, self.of)
+    }
+}
+
+impl Plan {
+    /// Takes in a shard's extension, so that what the other shards now lack counts as missing.
+    pub fn absorb(&mut self, shard: &Self) {
+        self.extended |= shard.extended || shard.trials != self.trials;
+        self.trials = self.trials.max(shard.trials);
+    }
+
+    /// Whether the two can be different shares of one run.
+    pub fn is_sibling_of(&self, other: &Self) -> bool {
+        self.shard != other.shard && self.is_sharded_like(other)
+    }
+
+    fn is_sharded_like(&self, other: &Self) -> bool {
+        let same = Self {
+            id: other.id.clone(),
+            date: other.date.clone(),
+            shard: other.shard,
+            budget_nanousd: other.budget_nanousd,
+            trials: if self.extended || other.extended { other.trials } else { self.trials },
+            extended: other.extended,
+            ..self.clone()
+        };
+        matches!((self.shard, other.shard), (Some(a), Some(b)) if a.of == b.of)
+            && same.portable() == other.portable()
+    }
+
+    /// Each machine of a sharded run may serve its own copy of a model.
+    fn portable(&self) -> Self {
+        let mut plan = self.clone();
+        (plan.options.trials, plan.options.budget_nanousd) = (None, None);
+        for PlannedArm { spec, attacks, .. } in &mut plan.arms {
+            let attackers = attacks.iter_mut().filter_map(|attack| attack.attacker.as_mut());
+            attackers
+                .chain(&mut spec.guard)
+                .chain([&mut spec.model])
+                .for_each(|model| model.base_url = None);
+        }
+        plan
+    }
+}
+
+/// Sorts the plans of files that came together into runs. A file with several shards is one already.
+pub fn runs<'a>(files: impl IntoIterator<Item = &'a [Plan]>) -> Result<Vec<Vec<&'a Plan>>, String> {
+    let (mut whole, mut loose) = (Vec::new(), Vec::<Vec<&Plan>>::new());
+    for plans in files {
+        match plans {
+            [plan] if plan.shard.is_some() => {
+                match loose
+                    .iter_mut()
+                    .find(|run| run.iter().any(|known| known.is_sharded_like(plan)))
+                {
+                    Some(run) => run.push(plan),
+                    None => loose.push(vec![plan]),
+                }
+            }
+            [first, ..] if first.shard.is_some() => whole.push(plans.iter().collect()),
+            _ => whole.extend(plans.iter().map(|plan| vec![plan])),
+        }
+    }
+    whole.extend(loose);
+    for run in &whole {
+        for plan in run {
+            let rival = run.iter().find(|other| other.shard == plan.shard && other.id != plan.id);
+            if let Some((rival, shard)) = rival.zip(plan.shard) {
+                return Err(format!(
+                    "{} and {} are both shard {shard}, so these files are of more than one run. Take one run's files at a time",
+                    plan.id, rival.id
+                ));
+            }
+        }
+    }
+    Ok(whole)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn shards_get_equal_shares_and_every_task() {
+        for (tasks, of) in (1..=16).flat_map(|tasks| (1..=8).map(move |of| (tasks, of))) {
+            let dealt = |worlds: usize| -> Vec<Vec<usize>> {
+                (1..=of)
+                    .map(|index| Shard { index, of }.share(0..worlds, tasks).collect())
+                    .collect()
+            };
+            for trials in 1..=8 {
+                let shares = dealt(tasks * trials);
+                let sizes = || shares.iter().map(Vec::len);
+                assert!(sizes().max() <= sizes().min().map(|least| least + 1));
+                let mut all = shares.concat();
+                all.sort_unstable();
+                assert!(all.into_iter().eq(0..tasks * trials));
+            }
+            for share in dealt(tasks * of as usize) {
+                let mut met: Vec<usize> = share.iter().map(|world| world % tasks).collect();
+                met.sort_unstable();
+                assert!(met.into_iter().eq(0..tasks), "{tasks} tasks, {of} shards");
+            }
+        }
+    }
+}
