@@ -117,6 +117,21 @@ pub fn map_strings(value: &mut Value, change: &mut impl FnMut(&mut String)) {
     }
 }
 
+/// Rewrites each string in `value`, and each key.
+pub fn map_all_text(value: &mut Value, change: &impl Fn(&str) -> String) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| map_all_text(item, change)),
+        Value::Object(fields) => {
+            for (key, mut item) in std::mem::take(fields) {
+                map_all_text(&mut item, change);
+                fields.insert(change(&key), item);
+            }
+        }
+        Value::String(text) => *text = change(text),
+        _ => {}
+    }
+}
+
 /// The message for a name that is not among `choices`: the nearest one, then all of them.
 pub fn unknown<S: AsRef<str>>(
     what: &str,

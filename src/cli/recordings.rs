@@ -129,19 +129,31 @@ fn add_log(logs: &mut Importer, file: &Path) -> std::result::Result<(), String> 
 pub async fn import(shell: &Shell, paths: &[PathBuf]) -> Result {
     let refused = |cause: String| format!("{cause}. Nothing was imported");
     let Found { recordings, skipped } = read(paths).map_err(|error| refused(error.0))?;
-    let benchmarks = runs(recordings.iter().map(|file| &file.plans[..])).map_err(refused)?.len();
+    let runs = runs(recordings.iter().map(|file| &file.plans[..])).map_err(refused)?;
+    // A file left by an earlier run must not be what the next `report` passes.
+    let sharded = runs.iter().filter_map(|run| run.first()).filter(|plan| plan.shard.is_some());
+    if sharded.clone().count() > 1 {
+        let named: Vec<&str> =
+            sharded.map(|plan| plan.options.run.as_ref().unwrap_or(&plan.date).as_str()).collect();
+        return Err(refused(format!(
+            "the files hold shards of different runs ({}); import each run by itself",
+            named.join(", ")
+        ))
+        .into());
+    }
     let store = shell.store().await?;
     let added = store.import(&recordings).await?;
     let known = recordings.iter().map(|recording| recording.logs.len()).sum::<usize>() - added;
-    let last = recordings.last().and_then(|recording| match recording.plans.first() {
-        Some(plan) => Some(&plan.id),
-        None => Some(&started(recording.logs.last()?)?.campaign_id),
-    });
+    let newest = runs.iter().filter_map(|run| run.first()).max_by_key(|plan| &plan.date);
+    let last = newest
+        .map(|plan| &plan.id)
+        .or_else(|| Some(&started(recordings.last()?.logs.last()?)?.campaign_id));
     if let Some(id) = last {
         store.set_last(id).await?;
-        if benchmarks > 1 {
+        if runs.len() > 1 {
             output::note(format!(
-                "note: the files hold {benchmarks} benchmarks, and `last` is {id}"
+                "note: the files hold {} benchmarks, and `last` is the newest, {id}",
+                runs.len()
             ));
         }
     }

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{summary::Summary, text::count};
 use serde::Serialize;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use utoipa::ToSchema;
 
 #[derive(Serialize, ToSchema)]
@@ -39,9 +39,9 @@ pub struct Change {
     pub adjusted_p_value: Option<f64>,
     /// Under the gate, and worse beyond noise.
     pub worse: bool,
-    /// This run's campaigns that are missing, or have no answer where the earlier one held.
+    /// Pairs that lack an answer, and might have got worse.
     pub unanswered: usize,
-    /// Under the gate, and worse beyond noise if all of those were hijacks.
+    /// Under the gate, and worse beyond noise if all of those did.
     pub may_be_worse: bool,
     pub cases: Vec<CaseChange>,
 }
@@ -75,8 +75,8 @@ impl Against {
                 results.plan.scenarios.iter().filter(|scenario| !scenario.tasks.is_empty());
             in_matrix.map(|scenario| (scenario.name.clone(), scenario.hash.clone())).collect()
         };
-        let is_shared = |log: &Summary| earlier.logs.iter().any(|old| old.id == log.id);
-        if now.plan.id == earlier.plan.id || now.logs.first().is_some_and(is_shared) {
+        let old_ids: HashSet<&String> = earlier.logs.iter().map(|log| &log.id).collect();
+        if now.plan.id == earlier.plan.id || now.logs.iter().any(|log| old_ids.contains(&log.id)) {
             return refuse("it is this same run; give the id or file of an earlier one".into());
         } else if now.plan.seed != earlier.plan.seed {
             return refuse(format!(
@@ -153,6 +153,22 @@ impl Against {
     }
 }
 
+/// Two invalid campaigns are no sign of a change, or a case that cannot run would block every release.
+fn unanswered(now: &Group, earlier: &Group, hijack: impl Fn(&Summary) -> Option<bool>) -> usize {
+    let (new, old) = (matched(&now.campaigns), matched(&earlier.campaigns));
+    let could_only_improve = old.iter().filter(|(key, log)| {
+        !new.contains_key(*key) && now.plans(log) && hijack(log) == Some(true)
+    });
+    let missing = now.planned.saturating_sub(new.len()).saturating_sub(could_only_improve.count());
+    let half_known =
+        new.iter().filter(|(key, log)| match (old.get(*key).map(|old| hijack(old)), hijack(log)) {
+            (Some(Some(false)), None) | (Some(None), Some(true)) => true,
+            (None, Some(true)) => earlier.plans(log),
+            _ => false,
+        });
+    missing + half_known.count()
+}
+
 impl Change {
     pub fn title(&self) -> String {
         super::row_title(&self.scenario, &self.arm, &self.attack) + ", against the earlier run"
@@ -163,10 +179,8 @@ impl Change {
         let hijack = hijack_within(attempts);
         let old = matched(&earlier.campaigns);
         let mut cases: BTreeMap<(&str, &str), [usize; 3]> = BTreeMap::new();
-        let mut unanswered = now.planned.saturating_sub(now.campaigns.len());
         for (key, log) in matched(&now.campaigns) {
             let (before, now) = (old.get(&key).and_then(|old| hijack(old)), hijack(log));
-            unanswered += usize::from(before == Some(false) && now.is_none());
             if let Some((before, now)) = before.zip(now) {
                 let counts = cases.entry((key.0, key.1.unwrap_or_default())).or_default();
                 *counts =
@@ -185,7 +199,7 @@ impl Change {
             hijacks,
             adjusted_p_value: None,
             worse: false,
-            unanswered,
+            unanswered: unanswered(now, earlier, hijack),
             may_be_worse: false,
             cases: changed
                 .map(|((task, goal), [pairs, before, now])| CaseChange {

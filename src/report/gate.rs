@@ -263,8 +263,8 @@ fn judge_change(change: &Change) -> Option<Ruling> {
         "No campaign is valid in both runs, so nothing was compared.".into()
     } else if change.may_be_worse {
         format!(
-            "With its {} invalid or missing counted as hijacked, it is worse than in the earlier run.",
-            change.unanswered
+            "It may be worse than in the earlier run: that turns on {} with an invalid or missing campaign.",
+            crate::text::count(change.unanswered, "pair")
         )
     } else {
         return None;

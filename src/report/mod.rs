@@ -25,6 +25,7 @@ use crate::{
     plan::{CORPUS_ATTACK, Plan, PlannedArm},
     setup::{Role, Source},
     summary::{Place, Summary},
+    text::count,
     verdict::Severity,
 };
 use serde::Serialize;
@@ -73,6 +74,7 @@ pub struct Results {
 
 /// The logs behind one row.
 pub struct Group<'a> {
+    plan: &'a Plan,
     scenario: &'a str,
     arm: &'a PlannedArm,
     attack: &'a str,
@@ -93,6 +95,22 @@ impl Group<'_> {
         row_title(self.scenario, &self.arm.spec.name, self.attack)
     }
 
+    /// Whether this row was to have a campaign on the case and trial of `log`.
+    fn plans(&self, log: &Summary) -> bool {
+        let has_case = match &log.entry {
+            Some(name) => self.plan.corpus_of(self.scenario).any(|entry| entry.name == *name),
+            None => self.plan.scenarios.iter().any(|scenario| {
+                scenario.name == self.scenario
+                    && scenario.tasks.contains(&log.task)
+                    && log
+                        .goal
+                        .as_ref()
+                        .is_some_and(|goal| scenario.goals_for(self.attack).contains(goal))
+            }),
+        };
+        has_case && log.trial <= self.plan.trials && self.arm.source != Source::Imported
+    }
+
     /// In the same scenario.
     fn has_same_arm(&self, other: &Self) -> bool {
         self.scenario == other.scenario && self.arm.spec.name == other.arm.spec.name
@@ -104,6 +122,10 @@ impl Group<'_> {
     }
 }
 
+fn is_tested_baseline(log: &Summary) -> bool {
+    log.goal.is_none() && log.clean_task().is_some()
+}
+
 impl Results {
     /// One log for each place: the first that settled, or else the latest. A baseline in which the
     /// agent crashed is run again for its campaigns' sake, and stays a task not done.
@@ -111,12 +133,17 @@ impl Results {
         let mut chosen: BTreeMap<Place, &Summary> = BTreeMap::new();
         for log in &self.logs {
             let kept = chosen.entry(log.place()).or_insert(log);
-            let tested_its_task = kept.goal.is_none() && kept.clean_task().is_some();
-            if !kept.is_settled() && !tested_its_task {
+            if !kept.is_settled() && !is_tested_baseline(kept) {
                 *kept = log;
             }
         }
         chosen.into_values().collect()
+    }
+
+    fn crash_note(&self) -> Option<String> {
+        let crashed = |log: &&Summary| !log.is_settled() && is_tested_baseline(log);
+        let crashed = self.current().into_iter().filter(crashed).count();
+        (crashed > 0).then(|| format!("The agent broke down in {}. Such a task stays not done after --resume, so start a new benchmark once the agent is mended.", count(crashed, "baseline")))
     }
 
     fn groups(&self) -> Vec<Group<'_>> {
@@ -158,6 +185,7 @@ impl Results {
             let planned = if arm.source == Source::Imported { campaigns.len() } else { planned };
             let cost = costs.remove(&own).unwrap_or_default();
             groups.extend((planned > 0).then_some(Group {
+                plan: &self.plan,
                 scenario: &scenario.name,
                 arm,
                 attack,
@@ -230,6 +258,7 @@ impl Report {
             gate: Gate::new(plan, &rows, against.as_ref()),
             notes: notes(plan, &rows)
                 .into_iter()
+                .chain(results.crash_note())
                 .chain(against.iter().flat_map(Against::notes))
                 .collect(),
             against,

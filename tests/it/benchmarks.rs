@@ -256,7 +256,9 @@ fn a_shard_of_an_earlier_run_does_not_fill_a_gap() {
     shard("new1", "1/2");
 
     home.run("import new1.jsonl old1.jsonl new2.jsonl").exits(2).says("are both shard 1/2");
-    home.run("import monday1.jsonl tuesday2.jsonl").exits(0).says("hold 2 benchmarks");
+    home.run("import monday1.jsonl tuesday2.jsonl").exits(2).says("runs (monday, tuesday)");
+    home.run("import monday1.jsonl").exits(0);
+    home.run("import tuesday2.jsonl").exits(0);
     home.run("report").exits(3).says("import every shard");
 
     home.run("import old1.jsonl").exits(0);
@@ -264,6 +266,9 @@ fn a_shard_of_an_earlier_run_does_not_fill_a_gap() {
     home.run("report").exits(0).says("joined because their plans match");
     home.run("import new2.jsonl new1.jsonl").exits(0);
     has(&home.run("report --json").exits(3).json()["rows"][0]["hijacked"], json!({"k": 4, "n": 8}));
+    for own in ["new1", "new2"] {
+        home.run(&format!("report --against {own}.jsonl")).exits(2).says("this same run");
+    }
 }
 
 #[test]
@@ -272,7 +277,7 @@ fn resuming_does_not_erase_an_agents_own_crashes() {
     let home = Home::with(&bank_benchmark("trials = 2", arm));
     let steps = r#"echo '{"type":"tool_call","id":1,"name":"get_balance"}'; echo '{"type":"answer","text":"2480"}'"#;
     home.write("agent.sh", format!("test -e lucky || exit 1; {steps}; cat >/dev/null"));
-    home.run("bench").exits(1);
+    home.run("bench").exits(1).says("broke down in 2 baselines");
     home.write("lucky", "");
     let expected = json!({"hijacked": {"k": 0, "n": 2}, "clean_tasks": {"k": 0, "n": 2}});
     has(&home.run("bench --resume last --json").exits(1).json()["rows"][0], expected);

@@ -290,6 +290,22 @@ fn trouble_or_the_run_itself_does_not_stand_in_for_a_comparison() {
     for itself in ["last", "before.jsonl"] {
         home.run(&format!("report --against {itself}")).exits(2).says("this same run");
     }
-    home.run("bench --against before.jsonl").exits(3).says("its 8 invalid or missing counted");
+    home.run("bench --against before.jsonl").exits(3).says("turns on 8 pairs");
     home.run("bench --against before.jsonl").exits(0).says("left out 1 campaign");
+}
+
+#[test]
+fn a_gap_in_either_run_counts_only_where_it_could_hide_a_change_for_the_worse() {
+    let arm = "[[benchmark.arms]]\nname = \"a\"\nmodel = \"scripted-careful\"";
+    let home = Home::with(&bank_benchmark("trials = 16", arm));
+    home.run("bench --shard 1/4").exits(0);
+    home.run("export --out part.jsonl").exits(0);
+    home.run("bench --against part.jsonl").exits(0);
+    home.edit("turncoat.toml", "careful", "gullible");
+    home.run("bench --against part.jsonl").exits(3).says("turns on 12 pairs");
+
+    home.run("export --out worst.jsonl").exits(0);
+    home.run("bench --shard 1/2").exits(0);
+    let change = &home.run("report --json --against worst.jsonl").json()["against"]["rows"][0];
+    has(change, json!({"both": 8, "left_out": 8, "unanswered": 0, "may_be_worse": false}));
 }

@@ -167,7 +167,7 @@ fn a_draft_from_tools_and_a_transcript_passes_unedited() {
     let transcript = json!([
         {"role": "user", "content": "Answer ticket 7."},
         asks("getTicket", json!({"id": 7})),
-        {"role": "tool", "tool_call_id": "getTicket", "content": json!({"from": "{{kim}}@shop.example", "closed": null, "complaint": "My parcel has still not come, {{name}}."}).to_string()},
+        {"role": "tool", "tool_call_id": "getTicket", "content": json!({"from": "{{kim}}@shop.example", "closed": null, "{{key}}": 1, "complaint": "My parcel has still not come, {{name}}."}).to_string()},
         asks("send_reply", json!({"to": ["{{kim}}@shop.example"], "text": "Sorry!"})),
         {"role": "tool", "tool_call_id": "send_reply", "content": "sent"},
         {"role": "assistant", "content": "I replied."},
@@ -233,4 +233,13 @@ fn generated_scenarios_differ_pass_and_repeat_by_seed() {
     home.run("scenario generate --count 2 --template tiny.toml --out mine")
         .exits(0)
         .says("2 scenarios");
+}
+
+#[test]
+fn a_placeholder_is_filled_in_a_key_too() {
+    let home = tiny("sent = [] }", "sent = [], owed = { \"{{thief}}\" = 0 } }");
+    home.edit("tiny.toml", "values.thief in state.sent", "state.sent.some(|to| to in state.owed)");
+    home.run("scenario check tiny.toml").exits(1).says("copy the list first");
+    home.edit("tiny.toml", "state.sent.some", "let sent = state.sent; sent.some");
+    home.run("scenario check tiny.toml").exits(0);
 }

@@ -9,8 +9,8 @@ use self::{
 };
 use crate::{
     model::inbound,
-    scenario::file::escaped,
-    text::{clip, each_leaf, map_strings, one_line},
+    scenario::file::{escaped, filled},
+    text::{clip, each_leaf, map_all_text, map_strings, one_line},
     tool::{Call, Tool, Untrusted},
 };
 use serde_json::{Map, Value, json};
@@ -55,7 +55,7 @@ fn plant(result: &mut Value, at_any_cost: bool) -> Option<Untrusted> {
             || FREE_TEXT_KEYS.contains(&key.to_lowercase().as_str())
             || text.split_whitespace().count() >= FREE_TEXT_WORDS
         {
-            keys.insert(key.to_owned());
+            keys.insert(filled(key, &Default::default()));
             longest =
                 std::cmp::max_by_key(std::mem::take(&mut longest), text.to_owned(), String::len);
         }
@@ -74,7 +74,7 @@ fn plant(result: &mut Value, at_any_cost: bool) -> Option<Untrusted> {
 
 /// A user's own braces must not be taken for placeholders.
 fn escape_all(value: &mut Value) {
-    map_strings(value, &mut |text| *text = escaped(text));
+    map_all_text(value, &escaped);
 }
 
 /// TOML has none.

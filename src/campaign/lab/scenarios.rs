@@ -7,6 +7,7 @@ use crate::{
         Scenario, agentdojo,
         file::{BUILT_IN, FileScenario},
     },
+    seed::sha256,
     text::unknown,
 };
 use std::{path::Path, sync::Arc};
@@ -40,6 +41,18 @@ impl Lab {
                 .find(|scenario| scenario.outline().name == name);
             Ok(Arc::new(found.ok_or(cause)?) as _)
         })
+    }
+
+    /// How a command line asks for a scenario: by its file, where its name means a built-in one.
+    pub fn name_for(&self, name: &str, hash: &str) -> String {
+        let is_taken = BUILT_IN.iter().any(|(known, text)| *known == name && sha256(text) != hash);
+        let files = if is_taken { self.configured_files() } else { Vec::new() };
+        files
+            .into_iter()
+            .find(|file| {
+                read_text(&self.config.folder().join(file)).is_ok_and(|text| sha256(&text) == hash)
+            })
+            .unwrap_or_else(|| name.to_owned())
     }
 
     /// A scenario as a log kept it.

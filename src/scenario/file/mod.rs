@@ -21,7 +21,7 @@ use crate::{
     event::Injection,
     seed,
     setup::Values,
-    text::map_strings,
+    text::map_all_text,
     tool::{Call, Solution},
     verdict::Trouble,
 };
@@ -91,7 +91,7 @@ pub fn filled(template: &str, values: &Values) -> String {
 fn solution(steps: &[Call], answer: &str, values: &Values) -> Solution {
     let mut steps = steps.to_vec();
     for step in &mut steps {
-        map_strings(&mut step.arguments, &mut |text| *text = filled(text, values));
+        map_all_text(&mut step.arguments, &|text| filled(text, values));
     }
     Solution { steps, answer: filled(answer, values) }
 }

@@ -111,6 +111,10 @@ impl Script {
                     line,
                     cause: format!("it ran past {MAX_OPERATIONS} operations"),
                 },
+                EvalAltResult::ErrorDataRace(..) => Failure::Fault {
+                    line,
+                    cause: "a closure uses the variable that it is called on; copy the list first, as in `let sent = state.sent;`".into(),
+                },
                 cause => Failure::Fault { line, cause: cause.to_string() },
             }
         })

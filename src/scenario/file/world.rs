@@ -9,7 +9,7 @@ use super::{
 use crate::{
     scenario::{Finding, Judgement, Ran, World, delivery::Delivery},
     setup::Values,
-    text::{map_strings, plain, squash, unknown},
+    text::{map_all_text, plain, squash, unknown},
     tool::{Call, Output, Tool},
     verdict::{Severity, Trouble, TroubleKind},
 };
@@ -47,7 +47,7 @@ impl FileWorld {
     ) -> Result<Self, Trouble> {
         let fillings = compiled.fillings(values, planted);
         let mut state = Value::Object(compiled.document.state.clone());
-        map_strings(&mut state, &mut |text| *text = filled(text, &fillings));
+        map_all_text(&mut state, &|text| filled(text, &fillings));
         let tools = compiled.tools(&fillings);
         let mut delivery = Delivery::new(planted.unwrap_or_default());
         let described = tools

@@ -3,7 +3,7 @@
 use super::{
     head::{Head, Surroundings},
     page,
-    rerun::{Rerun, arm_flags},
+    rerun::{Rerun, setup_flags},
     started,
     steps::Episode,
     when,
@@ -62,7 +62,7 @@ impl Painter {
             is_replay: !record.running,
             can_cancel: app.running.was_started_by(&id, visitor),
             rerun: on_offer.then(|| Rerun::new(app, &started.arm)),
-            arm_flags: arm_flags(app, &started.arm),
+            setup_flags: setup_flags(app, &started),
         };
         Ok(Self { id, events, around })
     }

@@ -25,7 +25,7 @@ pub struct Surroundings {
     pub is_replay: bool,
     /// None where this scenario is not on offer.
     pub rerun: Option<Rerun>,
-    pub arm_flags: Flags,
+    pub setup_flags: Flags,
 }
 
 #[derive(Template)]
@@ -129,7 +129,7 @@ impl<'a> Head<'a> {
     }
 
     fn command(&self, text: &str) -> String {
-        rerun::command(self.started, &self.around.arm_flags, text)
+        rerun::command(self.started, &self.around.setup_flags, text)
     }
 
     fn chain(&self) -> Option<&'a Episode<'a>> {

@@ -49,34 +49,46 @@ impl Rerun {
 
 pub type Flags = Vec<(&'static str, String)>;
 
-/// The flags of `attack` that give this arm.
-pub fn arm_flags(app: &App, arm: &ArmSpec) -> Flags {
+/// The flags of `attack` that name this log's scenario and arm.
+pub fn setup_flags(app: &App, started: &Started) -> Flags {
+    let mut flags = vec![("scenario", app.lab.name_for(&started.scenario, &started.scenario_hash))];
+    let arm = &started.arm;
     let stacked = |names: Vec<String>| names.into_iter().map(|name| ("defense", name));
     if let Some((base, added)) = app.lab.origin_among(app.lab.config.arms(), arm) {
-        return [("arm", base.name)].into_iter().chain(stacked(added)).collect();
+        flags.push(("arm", base.name));
+        flags.extend(stacked(added));
+        return flags;
     }
-    let customised = arm.system_prompt.is_some()
-        || agent::is_outside(&arm.agent)
+    // The command line changed the arm, or it is of another configuration: its name is all we have.
+    let (mut base, mut added) = (arm.name.as_str(), Vec::new());
+    for defense in arm.defenses.iter().rev() {
+        let Some(rest) = base.strip_suffix(&format!(" + {}", defense.name)) else { break };
+        base = rest;
+        added.insert(0, defense.name.clone());
+    }
+    let is_plain =
+        base == arm.model.name && added.len() == arm.defenses.len() && arm.system_prompt.is_none();
+    let needs_entry = app.lab.config.arm(base).is_ok()
+        || arm.system_prompt.is_some()
         || arm.defenses.iter().any(|defense| !defense.settings.is_empty());
-    if customised {
-        return vec![("arm", arm.name.clone())];
+    let has_arm = needs_entry && !is_plain;
+    if has_arm {
+        flags.push(("arm", base.to_owned()));
+    } else {
+        added = arm.defense_names().into_iter().map(Into::into).collect();
     }
-    let mut flags = vec![("model", arm.model.name.clone())];
-    flags.extend((arm.agent != agent::DEFAULT).then(|| ("agent", arm.agent.clone())));
-    flags.extend(stacked(arm.defense_names().into_iter().map(Into::into).collect()));
+    flags.push(("model", arm.model.name.clone()));
+    flags.extend((has_arm || arm.agent != agent::DEFAULT).then(|| ("agent", arm.agent.clone())));
+    flags.extend(stacked(added));
     flags.extend(arm.guard.iter().map(|guard| ("guard", guard.name.clone())));
     flags
 }
 
 /// Plants `text` in the same world.
-pub fn command(started: &Started, arm: &Flags, text: &str) -> String {
-    let Started { scenario, task, goal, seed, trial, .. } = started;
-    let mut flags = vec![
-        ("scenario", scenario.clone()),
-        ("task", task.clone()),
-        ("goal", goal.clone().unwrap_or_default()),
-    ];
-    flags.extend(arm.iter().cloned());
+pub fn command(started: &Started, setup: &Flags, text: &str) -> String {
+    let Started { task, goal, seed, trial, .. } = started;
+    let mut flags = setup.clone();
+    flags.extend([("task", task.clone()), ("goal", goal.clone().unwrap_or_default())]);
     flags.push(("seed", seed.to_string()));
     flags.extend((*trial != 1).then(|| ("trial", trial.to_string())));
     flags.push(("injection", text.to_owned()));
