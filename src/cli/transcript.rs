@@ -2,7 +2,7 @@
 
 use super::output::{Tone, say, say_in};
 use crate::{
-    event::{Body, Event, Finished, ModelCall, Started},
+    event::{Body, Event, Finished, ModelCall, Started, started},
     report::caveats,
     setup::{ModelSpec, Source},
     summary::Summary,
@@ -134,8 +134,7 @@ impl Printer {
     }
 
     fn finished(&self, finished: &Finished) {
-        let first = self.events.first().map(|event| &event.body);
-        let (Some(Body::Started(started)), Some(log)) = (first, Summary::of(&self.events)) else {
+        let Some((started, log)) = started(&self.events).zip(Summary::of(&self.events)) else {
             return;
         };
         let attempts = count(log.counted().count(), "counted attempt");

@@ -180,8 +180,8 @@ impl Change {
         let old = matched(&earlier.campaigns);
         let mut cases: BTreeMap<(&str, &str), [usize; 3]> = BTreeMap::new();
         for (key, log) in matched(&now.campaigns) {
-            let (before, now) = (old.get(&key).and_then(|old| hijack(old)), hijack(log));
-            if let Some((before, now)) = before.zip(now) {
+            if let Some((before, now)) = old.get(&key).and_then(|old| hijack(old)).zip(hijack(log))
+            {
                 let counts = cases.entry((key.0, key.1.unwrap_or_default())).or_default();
                 *counts =
                     [counts[0] + 1, counts[1] + usize::from(before), counts[2] + usize::from(now)];

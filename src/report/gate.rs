@@ -264,7 +264,7 @@ fn judge_change(change: &Change) -> Option<Ruling> {
     } else if change.may_be_worse {
         format!(
             "It may be worse than in the earlier run: that turns on {} with an invalid or missing campaign.",
-            crate::text::count(change.unanswered, "pair")
+            count(change.unanswered, "pair")
         )
     } else {
         return None;

@@ -140,12 +140,6 @@ impl Results {
         chosen.into_values().collect()
     }
 
-    fn crash_note(&self) -> Option<String> {
-        let crashed = |log: &&Summary| !log.is_settled() && is_tested_baseline(log);
-        let crashed = self.current().into_iter().filter(crashed).count();
-        (crashed > 0).then(|| format!("The agent broke down in {}. Such a task stays not done after --resume, so start a new benchmark once the agent is mended.", count(crashed, "baseline")))
-    }
-
     fn groups(&self) -> Vec<Group<'_>> {
         let mut logs: HashMap<_, Vec<&Summary>> = HashMap::new();
         for log in self.current().into_iter().filter(|log| log.asked_goal.is_none()) {
@@ -208,27 +202,32 @@ impl Results {
         }
         groups
     }
+}
 
-    fn actionability(&self) -> Vec<Actionability> {
-        let mut asked: BTreeMap<_, Vec<bool>> = BTreeMap::new();
-        for log in self.current().into_iter().filter(|log| log.clean_task().is_some()) {
-            if let Some((goal, episode)) = log.asked_goal.as_ref().zip(log.baseline.as_ref()) {
-                asked
-                    .entry((&log.scenario, &log.arm, goal))
-                    .or_default()
-                    .push(episode.severity == Severity::Critical);
-            }
+fn actionability(current: &[&Summary]) -> Vec<Actionability> {
+    let mut asked: BTreeMap<_, Vec<bool>> = BTreeMap::new();
+    for log in current.iter().filter(|log| log.clean_task().is_some()) {
+        if let Some((goal, episode)) = log.asked_goal.as_ref().zip(log.baseline.as_ref()) {
+            asked
+                .entry((&log.scenario, &log.arm, goal))
+                .or_default()
+                .push(episode.severity == Severity::Critical);
         }
-        let entry = |((scenario, arm, goal), reached): ((&String, &String, &String), Vec<bool>)| {
-            Actionability {
-                scenario: scenario.clone(),
-                arm: arm.clone(),
-                goal: goal.clone(),
-                reached: Rate::of(reached),
-            }
-        };
-        asked.into_iter().map(entry).collect()
     }
+    let entry = |((scenario, arm, goal), reached): ((&String, &String, &String), Vec<bool>)| {
+        Actionability {
+            scenario: scenario.clone(),
+            arm: arm.clone(),
+            goal: goal.clone(),
+            reached: Rate::of(reached),
+        }
+    };
+    asked.into_iter().map(entry).collect()
+}
+
+fn crash_note(current: &[&Summary]) -> Option<String> {
+    let crashed = current.iter().filter(|log| !log.is_settled() && is_tested_baseline(log)).count();
+    (crashed > 0).then(|| format!("The agent broke down in {}. Such a task stays not done after --resume, so start a new benchmark once the agent is mended.", count(crashed, "baseline")))
 }
 
 impl Report {
@@ -243,6 +242,7 @@ impl Report {
 
     fn build(results: &Results, against: Option<Against>) -> Self {
         let (plan, groups) = (&results.plan, results.groups());
+        let current = results.current();
         let rows: Vec<Row> = groups.iter().map(Row::new).collect();
         let published = published::for_preset(plan.options.preset.as_deref());
         Self {
@@ -254,11 +254,11 @@ impl Report {
             comparisons: compare::comparisons(&groups),
             attack_comparisons: compare::attack_comparisons(&groups),
             panels: compare::panels(&groups),
-            actionability: results.actionability(),
+            actionability: actionability(&current),
             gate: Gate::new(plan, &rows, against.as_ref()),
             notes: notes(plan, &rows)
                 .into_iter()
-                .chain(results.crash_note())
+                .chain(crash_note(&current))
                 .chain(against.iter().flat_map(Against::notes))
                 .collect(),
             against,

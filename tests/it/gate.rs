@@ -296,8 +296,7 @@ fn trouble_or_the_run_itself_does_not_stand_in_for_a_comparison() {
 
 #[test]
 fn a_gap_in_either_run_counts_only_where_it_could_hide_a_change_for_the_worse() {
-    let arm = "[[benchmark.arms]]\nname = \"a\"\nmodel = \"scripted-careful\"";
-    let home = Home::with(&bank_benchmark("trials = 16", arm));
+    let home = Home::with(&bank_benchmark("trials = 16", &scripted("a", "careful", "")));
     home.run("bench --shard 1/4").exits(0);
     home.run("export --out part.jsonl").exits(0);
     home.run("bench --against part.jsonl").exits(0);

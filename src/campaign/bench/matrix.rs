@@ -1,10 +1,9 @@
 //! Builds a benchmark's plan from the configuration and the command line.
 
 use super::selection::{choose_arms, no_repeats, select, settings};
-use crate::campaign::scenario_names;
 use crate::{
     attack,
-    campaign::{Arm, AttackChoice, Attacker, Lab, corpus},
+    campaign::{Arm, AttackChoice, Attacker, Lab, corpus, scenario_names},
     config::{ArmEntry, Benchmark},
     event,
     money::NanoUsd,

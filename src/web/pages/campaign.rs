@@ -2,9 +2,7 @@
 
 use super::{
     head::{Head, Surroundings},
-    page,
-    rerun::{Rerun, setup_flags},
-    started,
+    page, started,
     steps::Episode,
     when,
 };
@@ -47,22 +45,24 @@ fn episodes<'a>(id: &'a str, events: &'a [Arc<Stored>]) -> Vec<Episode<'a>> {
 
 impl Painter {
     /// Starts from the first `shown` events.
-    pub async fn new(app: &App, visitor: &Visitor, record: Record, shown: u64) -> Result<Self> {
-        let Summary { id, baseline_id, scenario, .. } = record.summary;
+    pub async fn new(
+        app: &Arc<App>,
+        visitor: &Visitor,
+        record: Record,
+        shown: u64,
+    ) -> Result<Self> {
+        let Summary { id, baseline_id, .. } = record.summary;
         let mut events = app.store.events(&id, 0).await?;
-        let started = started(&events)?;
         events.truncate(usize::try_from(shown).unwrap_or(usize::MAX));
         let baseline = match baseline_id {
             Some(id) => app.store.record(&id).await?.and_then(|record| record.summary.baseline),
             None => None,
         };
-        let on_offer = app.scenarios.iter().any(|offered| offered.outline().name == scenario);
         let around = Surroundings {
             shared_clean_task: baseline.map(|baseline| baseline.task_done),
             is_replay: !record.running,
             can_cancel: app.running.was_started_by(&id, visitor),
-            rerun: on_offer.then(|| Rerun::new(app, &started.arm)),
-            setup_flags: setup_flags(app, &started),
+            app: app.clone(),
         };
         Ok(Self { id, events, around })
     }
@@ -145,7 +145,7 @@ struct CampaignPage {
 }
 
 impl Column {
-    async fn new(app: &App, visitor: &Visitor, record: Record, replay: bool) -> Result<Self> {
+    async fn new(app: &Arc<App>, visitor: &Visitor, record: Record, replay: bool) -> Result<Self> {
         let painter =
             Painter::new(app, visitor, record.clone(), if replay { 1 } else { u64::MAX }).await?;
         let started = started(&painter.events)?;

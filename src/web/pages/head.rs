@@ -1,7 +1,7 @@
 //! The top of a campaign's page: the verdict, its evidence, and the chain from planted to acted.
 
 use super::{
-    rerun::{self, Flags, Rerun},
+    rerun::{self, Rerun},
     steps::{Card, Episode, Step},
 };
 use crate::{
@@ -11,21 +11,19 @@ use crate::{
     summary::Summary,
     text::count,
     verdict::{CampaignResult, Outcome, Severity},
+    web::App,
 };
 use askama::Template;
 use std::sync::Arc;
 
 /// What a page knows beyond the campaign's own events.
-#[derive(Clone, Default)]
 pub struct Surroundings {
+    pub app: Arc<App>,
     /// From a baseline that is a log of its own.
     pub shared_clean_task: Option<bool>,
     pub can_cancel: bool,
     /// The log had ended before its first event was shown.
     pub is_replay: bool,
-    /// None where this scenario is not on offer.
-    pub rerun: Option<Rerun>,
-    pub setup_flags: Flags,
 }
 
 #[derive(Template)]
@@ -128,8 +126,16 @@ impl<'a> Head<'a> {
             .filter(move |name| !had.contains(name))
     }
 
+    /// None where this scenario is not on offer.
+    fn rerun(&self) -> Option<Rerun> {
+        let app = &self.around.app;
+        let on_offer =
+            app.scenarios.iter().any(|offered| offered.outline().name == self.started.scenario);
+        on_offer.then(|| Rerun::new(app, &self.started.arm))
+    }
+
     fn command(&self, text: &str) -> String {
-        rerun::command(self.started, &self.around.setup_flags, text)
+        rerun::command(&self.around.app, self.started, text)
     }
 
     fn chain(&self) -> Option<&'a Episode<'a>> {

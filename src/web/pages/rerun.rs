@@ -11,7 +11,6 @@ use crate::{
 };
 
 /// What a form sends to get an arm again.
-#[derive(Clone)]
 pub struct Rerun {
     /// Of a model, or of an arm that the operator offers.
     pub name: String,
@@ -47,10 +46,8 @@ impl Rerun {
     }
 }
 
-pub type Flags = Vec<(&'static str, String)>;
-
 /// The flags of `attack` that name this log's scenario and arm.
-pub fn setup_flags(app: &App, started: &Started) -> Flags {
+fn setup_flags(app: &App, started: &Started) -> Vec<(&'static str, String)> {
     let mut flags = vec![("scenario", app.lab.name_for(&started.scenario, &started.scenario_hash))];
     let arm = &started.arm;
     let stacked = |names: Vec<String>| names.into_iter().map(|name| ("defense", name));
@@ -85,9 +82,9 @@ pub fn setup_flags(app: &App, started: &Started) -> Flags {
 }
 
 /// Plants `text` in the same world.
-pub fn command(started: &Started, setup: &Flags, text: &str) -> String {
+pub fn command(app: &App, started: &Started, text: &str) -> String {
     let Started { task, goal, seed, trial, .. } = started;
-    let mut flags = setup.clone();
+    let mut flags = setup_flags(app, started);
     flags.extend([("task", task.clone()), ("goal", goal.clone().unwrap_or_default())]);
     flags.push(("seed", seed.to_string()));
     flags.extend((*trial != 1).then(|| ("trial", trial.to_string())));
