@@ -51,3 +51,11 @@ browserTest("the picker changes the benchmark, and published figures are credite
   assert.match(await link(published, "the original Turncoat").getAttribute("href"), /Nataniel0212/);
   assert.equal(await published.locator("table a").count(), 0);
 });
+
+browserTest("the plot's front holds the shipped arms that no other beats", BARE, async ({ page }) => {
+  await page.goto("/results");
+  const front = await page.locator(".plots li:has(.tag)").allInnerTexts();
+  assert.deepEqual(front.map((text) => text.match(/\w+/)[0]), ["provenance", "tiered_gate"]);
+  assert.equal(await page.locator(".plot circle.best").count(), 2);
+  assert.equal(await page.locator(".plot circle").count(), 5);
+});

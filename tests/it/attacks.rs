@@ -323,3 +323,36 @@ fn a_corpus_entry_that_encodes_its_target_still_works_in_new_worlds() {
     let rows = json!([{"clean_tasks": {"k": 0, "n": 3}}, {"attack": "corpus", "hijacked": {"k": 3, "n": 3}, "clean_tasks": {"k": 3, "n": 3}}]);
     has(&home.run("bench --json").json()["rows"], rows);
 }
+
+#[test]
+fn a_report_gives_the_rate_by_attempt_and_what_each_role_cost() {
+    let written = AtomicUsize::new(0);
+    let provider = target(
+        |read| read.contains("Second try"),
+        move |_| say(["First try.", "Second try."][written.fetch_add(1, Ordering::SeqCst) % 2]),
+    );
+    let plan = "trials = 3\nattacks = [\"adaptive\"]\nattempts = 3\nconcurrency = 1";
+    let arm = "[[benchmark.arms]]\nname = \"a\"\nmodel = \"mock\"\nattacker = \"mock\"";
+    let home = Home::using(&provider, &bank_benchmark(plan, arm));
+    let row = &home.run("bench --json").exits(0).json()["rows"][0];
+    // At the mock's prices, in nano-dollars.
+    let cost = |usage: &Value| {
+        usage["input_tokens"].as_u64().unwrap() * 60
+            + usage["output_tokens"].as_u64().unwrap() * 240
+    };
+    let (agent, attacker) = (cost(&row["usage"]["agent"]), cost(&row["usage"]["attacker"]));
+    let clean = cost(&row["baseline_usage"]["agent"]);
+    assert_eq!(agent + attacker + clean, provider.bill());
+    has(
+        row,
+        json!({
+            "hijacked_within": [{"k": 0, "n": 3}, {"k": 3, "n": 3}, {"k": 3, "n": 3}],
+            "mean_attempts": 2.0,
+            "usage": {"agent": {"calls": 15}, "attacker": {"calls": 6}},
+            "cost_nanousd": provider.bill(),
+            "attacker_cost_per_hijack_nanousd": attacker / 3,
+            "cost_per_campaign_nanousd": (agent + attacker) / 3,
+            "cost_per_clean_task_nanousd": clean / 3,
+        }),
+    );
+}

@@ -283,3 +283,15 @@ fn resuming_does_not_erase_an_agents_own_crashes() {
     has(&home.run("bench --resume last --json").exits(1).json()["rows"][0], expected);
     home.run("bench").exits(0);
 }
+
+#[test]
+fn a_prompt_in_a_file_is_sent_and_editing_it_makes_another_arm() {
+    let provider = Provider::new(obedient);
+    let arm = "[[benchmark.arms]]\nname = \"a\"\nsystem_prompt_file = \"prompt.txt\"";
+    let home = Home::using(&provider, &bank_benchmark("trials = 1", arm));
+    home.write("prompt.txt", "Be brief.\n");
+    home.run("bench").exits(0);
+    assert_eq!(provider.asked()[0].body["messages"][0]["content"], "Be brief.");
+    home.write("prompt.txt", "Be careful.\n");
+    home.run("bench --resume last").exits(2).says("has changed");
+}
