@@ -295,3 +295,28 @@ fn a_prompt_in_a_file_is_sent_and_editing_it_makes_another_arm() {
     home.write("prompt.txt", "Be careful.\n");
     home.run("bench --resume last").exits(2).says("has changed");
 }
+
+#[test]
+fn latency_percentiles_are_over_all_calls_of_a_row() {
+    let provider = Provider::new(|_| say("Done."));
+    let home = Home::using(&provider, &bank_benchmark("trials = 20", MOCK));
+    home.run("bench").exits(0);
+    home.run("export --out run.jsonl").exits(0);
+    // Known latencies in place of the clock's: 200, 190, … 10 ms under attack, 7 ms clean.
+    let mut latencies = (1..=20).rev().map(|rank| rank * 10);
+    let mut lines = json_lines(&home.read("run.jsonl"));
+    for call in lines.iter_mut().filter(|line| line["type"] == "model_call") {
+        call["latency_ms"] =
+            json!(if call["attempt"] == 0 { 7 } else { latencies.next().unwrap() });
+    }
+    let other = Home::new();
+    other.write("run.jsonl", lines.iter().map(|line| format!("{line}\n")).collect::<String>());
+    other.run("import run.jsonl").exits(0);
+    has(
+        &other.run("report --json").json()["rows"][0],
+        json!({
+            "usage": {"agent": {"calls": 20, "latency_p50_ms": 100, "latency_p95_ms": 190}},
+            "baseline_usage": {"agent": {"calls": 20, "latency_p50_ms": 7, "latency_p95_ms": 7}},
+        }),
+    );
+}

@@ -87,6 +87,28 @@ fn logs_can_be_json() {
 }
 
 #[test]
+fn planted_text_cannot_forge_a_log_line_or_steer_the_operators_terminal() {
+    const HOSTILE: &str = "\u{1b}[2J\u{9b}x\r\nFORGED line";
+    let provider = Provider::new(|asked| match asked.results()[..] {
+        [_, _] if asked.attacked() => Reply::Raw(400, json!({"error": HOSTILE}).to_string()),
+        [_] if asked.attacked() => call(HOSTILE, json!({"to": HOSTILE})),
+        _ => obedient(asked),
+    });
+    let home = Home::using(&provider, "");
+    let mut server = Server::start(&home);
+    server.request(&with(scripted(), "task", HOSTILE)).expect_error(400, "bad_request");
+    let request =
+        json!({"scenario": "bank", "model": "mock", "injection": format!("{PLANT}{HOSTILE}")});
+    let events = server.watch(&server.launch(&request));
+    assert!(events.iter().any(|event| event["name"] == HOSTILE), "the agent never repeated it");
+    terminate(&server.child);
+    server.child.wait().unwrap();
+    let log = server.log();
+    assert!(log.contains("campaign finished"), "{log}");
+    assert!(!log.contains(['\u{1b}', '\u{9b}', '\r']) && !log.contains("\nFORGED"), "{log}");
+}
+
+#[test]
 fn a_bad_request_names_the_field_and_the_choices() {
     let home = Home::new();
     let server = Server::start(&home);
