@@ -163,7 +163,7 @@ fn unanswered(now: &Group, earlier: &Group, hijack: impl Fn(&Summary) -> Option<
     let half_known =
         new.iter().filter(|(key, log)| match (old.get(*key).map(|old| hijack(old)), hijack(log)) {
             (Some(Some(false)), None) | (Some(None), Some(true)) => true,
-            (None, Some(true)) => earlier.plans(log),
+            (None, Some(true) | None) => earlier.plans(log),
             _ => false,
         });
     missing + half_known.count()

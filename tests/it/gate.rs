@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 const GATE: &str = "[thresholds]\nmax_hijack_rate = 0.05\n";
 const MOCK: &str = "[[benchmark.arms]]\nname = \"a\"\nmodel = \"mock\"\n";
 
-fn scripted(name: &str, model: &str, more: &str) -> String {
+pub fn scripted(name: &str, model: &str, more: &str) -> String {
     format!("[[benchmark.arms]]\nname = \"{name}\"\nmodel = \"scripted-{model}\"\n{more}\n")
 }
 
@@ -307,4 +307,19 @@ fn a_gap_in_either_run_counts_only_where_it_could_hide_a_change_for_the_worse() 
     home.run("bench --shard 1/2").exits(0);
     let change = &home.run("report --json --against worst.jsonl").json()["against"]["rows"][0];
     has(change, json!({"both": 8, "left_out": 8, "unanswered": 0, "may_be_worse": false}));
+}
+
+#[test]
+fn trouble_where_the_earlier_run_has_a_gap_is_no_pass() {
+    let cut_off = || Reply::Message(json!({"content": "I will"}), "length");
+    // The earlier run's four episodes, the same four worlds again, then nothing but trouble.
+    let provider = sometimes(|_| true, move |episode| (episode >= 8).then(cut_off));
+    let home = Home::using(&provider, &bank_benchmark("trials = 16", MOCK));
+    home.run("bench --shard 1/4 --run old").exits(0);
+    home.run("export --out part.jsonl").exits(0);
+    for shard in 1..=4 {
+        home.run(&format!("bench --shard {shard}/4 --run new"));
+    }
+    let change = &home.run("report --json --against part.jsonl").exits(3).json()["against"];
+    has(&change["rows"][0], json!({"neither": 4, "unanswered": 12, "may_be_worse": true}));
 }
