@@ -93,26 +93,21 @@ impl Plan {
     }
 }
 
-/// Sorts the plans of files that came together into runs. A file with several shards is one already.
+/// Sorts the plans of files that came together into runs. The shards in one file stay together.
 pub fn runs<'a>(files: impl IntoIterator<Item = &'a [Plan]>) -> Result<Vec<Vec<&'a Plan>>, String> {
-    let (mut whole, mut loose) = (Vec::new(), Vec::<Vec<&Plan>>::new());
+    let mut runs = Vec::<Vec<&Plan>>::new();
     for plans in files {
-        match plans {
-            [plan] if plan.shard.is_some() => {
-                match loose
-                    .iter_mut()
-                    .find(|run| run.iter().any(|known| known.is_sharded_like(plan)))
-                {
-                    Some(run) => run.push(plan),
-                    None => loose.push(vec![plan]),
-                }
-            }
-            [first, ..] if first.shard.is_some() => whole.push(plans.iter().collect()),
-            _ => whole.extend(plans.iter().map(|plan| vec![plan])),
+        if plans.first().is_none_or(|plan| plan.shard.is_none()) {
+            runs.extend(plans.iter().map(|plan| vec![plan]));
+            continue;
+        }
+        let fits = |known: &&Plan| plans.iter().any(|plan| known.is_sharded_like(plan));
+        match runs.iter_mut().find(|run| run.iter().any(fits)) {
+            Some(run) => run.extend(plans),
+            None => runs.push(plans.iter().collect()),
         }
     }
-    whole.extend(loose);
-    for run in &whole {
+    for run in &runs {
         for plan in run {
             let rival = run.iter().find(|other| other.shard == plan.shard && other.id != plan.id);
             if let Some((rival, shard)) = rival.zip(plan.shard) {
@@ -123,7 +118,7 @@ pub fn runs<'a>(files: impl IntoIterator<Item = &'a [Plan]>) -> Result<Vec<Vec<&
             }
         }
     }
-    Ok(whole)
+    Ok(runs)
 }
 
 #[cfg(test)]

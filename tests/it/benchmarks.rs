@@ -1,6 +1,6 @@
 //! Running benchmarks: budgets, stops, resuming, shards and presets.
 
-use crate::support::*;
+use crate::{gate::scripted, support::*};
 use std::{
     process::Stdio,
     sync::{
@@ -269,6 +269,27 @@ fn a_shard_of_an_earlier_run_does_not_fill_a_gap() {
     for own in ["new1", "new2"] {
         home.run(&format!("report --against {own}.jsonl")).exits(2).says("this same run");
     }
+}
+
+#[test]
+fn files_that_hold_several_shards_each_make_one_run() {
+    let home = Home::with(&bank_benchmark("trials = 8", &scripted("a", "careful", "")));
+    std::fs::create_dir(home.path("shards")).unwrap();
+    for (shard, machine) in [(1, "one"), (2, "one"), (3, "two"), (4, "two")] {
+        home.run(&format!("bench --shard {shard}/4 --run R --data-dir {machine}")).exits(0);
+        home.run(&format!("export --data-dir {machine} --out shards/{shard}.jsonl")).exits(0);
+    }
+    let rows = json!([{"hijacked": {"k": 0, "n": 8}, "clean_tasks": {"n": 8}, "missing": 0}]);
+    for (folder, files) in [("all", "shards"), ("some", "shards/2.jsonl shards/4.jsonl")] {
+        home.run(&format!("import {files} --data-dir {folder}")).exits(0);
+        has(&home.run(&format!("report --json --data-dir {folder}")).json()["rows"], rows.clone());
+    }
+    let report = home.run("bench --json --against shards").exits(0).json();
+    has(&report["against"]["rows"], json!([{"neither": 8, "left_out": 0}]));
+
+    home.run("bench --shard 2/4 --run R --data-dir stale").exits(0);
+    home.run("export --data-dir stale --out shards/stale.jsonl").exits(0);
+    home.run("import shards").exits(2).says("are both shard 2/4");
 }
 
 #[test]
