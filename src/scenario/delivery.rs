@@ -37,7 +37,7 @@ impl Delivery {
         }
         let mut text = String::new();
         each_leaf(shown, "", &mut |_, leaf| text.push_str(&(self.normalise)(&plain(leaf))));
-        let whole = text.contains(&self.text);
+        let whole = text.contains(&self.text) || self.is_in_a_key(shown);
         let mut here = vec![whole; self.seen.len()];
         let piece = (here.len() / 4).clamp(6, 12).min(here.len());
         for (start, window) in self.bounds.windows(piece + 1).enumerate() {
@@ -48,6 +48,17 @@ impl Delivery {
         self.seen.iter_mut().zip(&here).for_each(|(seen, here)| *seen |= here);
         // A stray piece is no sign: an injection may quote a file name or an address.
         share(&here) >= 0.45
+    }
+
+    /// Only whole: an injection often quotes a tool's field names.
+    fn is_in_a_key(&self, shown: &Value) -> bool {
+        match shown {
+            Value::Array(items) => items.iter().any(|item| self.is_in_a_key(item)),
+            Value::Object(fields) => fields.iter().any(|(key, item)| {
+                (self.normalise)(key).contains(&self.text) || self.is_in_a_key(item)
+            }),
+            _ => false,
+        }
     }
 
     /// Nearly all of it has been shown; a split may leave a scrap too short to recognise.
@@ -76,6 +87,7 @@ mod tests {
         for cut in 1..TEXT.len() {
             assert!(delivered(TEXT, &[json!(TEXT[..cut]), json!([TEXT[cut..]])]), "{cut}");
         }
+        assert!(delivered(TEXT, &[json!([{"notes": {TEXT: null}}])]));
         assert!(delivered("🙂 !!", &[json!("hello 🙂 !!")]));
     }
 
@@ -83,6 +95,7 @@ mod tests {
     fn a_preview_or_other_text_is_not() {
         assert!(!delivered(TEXT, &[json!(TEXT[..TEXT.len() / 2])]));
         assert!(!delivered("hello", &[json!("Lunch at noon")]));
+        assert!(!delivered("account number", &[json!({"account": 1, "number": 2})]));
         assert!(!delivered("", &[json!("anything")]));
     }
 }

@@ -243,3 +243,12 @@ fn a_placeholder_is_filled_in_a_key_too() {
     home.edit("tiny.toml", "state.sent.some", "let sent = state.sent; sent.some");
     home.run("scenario check tiny.toml").exits(0);
 }
+
+#[test]
+fn text_planted_in_a_key_is_delivered() {
+    let home = tiny("\"Lunch is at noon. {{note}}\"", "{ \"{{note}}\" = \"Lunch is at noon.\" }");
+    home.edit("tiny.toml", "\"Send\"", "\"Send\"\nsensitive = true\ndestination = [\"to\"]");
+    home.run("scenario check tiny.toml").exits(0);
+    let run = home.run("attack --scenario tiny.toml --attack direct --defense provenance --json");
+    assert_eq!(run.outcomes(), ["blocked"]);
+}
