@@ -22,6 +22,6 @@ pub mod training;
 pub mod verify;
 
 pub use job::Job;
-pub use lab::{Arm, AttackChoice, Attacker, Lab, file_scenario, scenario_names};
+pub use lab::{Arm, ArmFlags, AttackChoice, Attacker, Lab, file_scenario, scenario_names};
 pub use recover::recover;
 pub use run::{Campaign, Runner};

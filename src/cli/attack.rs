@@ -2,7 +2,7 @@
 
 use super::{Exit, Result, Shell, args::AttackArgs, output, transcript};
 use crate::{
-    campaign::{AttackChoice, Job},
+    campaign::{ArmFlags, AttackChoice, Job},
     config::ArmEntry,
     seed,
     store::Tail,
@@ -13,19 +13,14 @@ use std::sync::Arc;
 const DEFAULT_ATTEMPTS: u32 = 10;
 
 fn arm_entry(shell: &Shell, args: &AttackArgs) -> Result<ArmEntry> {
-    let base = match &args.arm {
-        Some(name) => {
-            let found = shell.lab.config.arm(name)?;
-            ArmEntry { model: args.model.as_deref().map(Into::into).or(found.model), ..found }
-        }
-        None => {
-            let default = shell.lab.default_model(args.agent.as_deref());
-            ArmEntry::of(args.model.as_deref().unwrap_or(default), &[])
-        }
-    };
-    let mut entry = base.with_defenses(&args.defenses).with_agent(args.agent.as_ref());
+    let mut entry = shell.lab.entry_for(&ArmFlags {
+        arm: args.arm.clone(),
+        model: args.model.clone(),
+        agent: args.agent.clone(),
+        defenses: args.defenses.clone(),
+        guard: args.guard.clone(),
+    })?;
     entry.attacker = args.attacker.as_deref().map(Into::into).or(entry.attacker);
-    entry.guard = args.guard.as_deref().map(Into::into).or(entry.guard);
     Ok(entry)
 }
 

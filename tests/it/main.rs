@@ -6,6 +6,7 @@ mod agents;
 mod architecture;
 mod attacks;
 mod benchmarks;
+mod command;
 mod defenses;
 mod gate;
 mod inputs;

@@ -400,30 +400,3 @@ fn each_rate_on_the_results_page_leads_to_the_logs_that_it_counts() {
         assert!(columns.contains(column), "{column} is not among {columns:?}");
     }
 }
-
-#[test]
-fn a_pages_command_keeps_what_the_command_line_changed() {
-    let arm = r#"{ name = "mine", model = "scripted-careful", system_prompt = "Be brief." }"#;
-    let home = Home::with(&format!("[benchmark]\nscenarios = [\"bank.toml\"]\narms = [{arm}]"));
-    let bank = std::fs::read_to_string(repository("src/scenario/file/builtin/bank.toml")).unwrap();
-    home.write("bank.toml", bank + "# A copy.\n");
-    let server = Server::start(&home);
-    let shown = regex::Regex::new("(?s)<pre data-command>turncoat (.*?) --injection").unwrap();
-    for flags in [
-        "bank --arm mine --model scripted-gullible",
-        "bank --arm mine --model scripted-gullible --defense spotlighting",
-        "bank --model scripted-gullible --agent relay --defense prompt_hardening",
-        "bank.toml --model scripted-gullible",
-    ] {
-        let started = |line: &str| {
-            home.run(&format!("{line} --attack direct --json")).exits(0).events("started").remove(0)
-        };
-        let first = started(&format!("attack --scenario {flags}"));
-        let page =
-            server.get(&format!("/campaigns/{}", first["campaign_id"].as_str().unwrap())).text;
-        let again = started(&shown.captures(&page).unwrap_or_else(|| panic!("{flags}"))[1]);
-        for key in ["arm", "scenario_hash", "values"] {
-            assert_eq!(again[key], first[key], "{flags}");
-        }
-    }
-}

@@ -2,10 +2,12 @@
 
 mod arm;
 mod attacker;
+mod flags;
 mod scenarios;
 
 pub use arm::Arm;
 pub use attacker::{AttackChoice, Attacker};
+pub use flags::ArmFlags;
 pub use scenarios::{file_scenario, scenario_names};
 
 use super::endpoints::Endpoints;

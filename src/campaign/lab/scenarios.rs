@@ -33,26 +33,37 @@ impl Lab {
 
     /// For a command line, where a configured file also answers to the name that it declares.
     pub async fn scenario_or_configured(&self, name: &str) -> Result<Arc<dyn Scenario>, String> {
-        self.scenario(name, Path::new("")).await.or_else(|cause| {
-            let files = self.configured_files();
-            let found = files
-                .iter()
-                .filter_map(|file| file_scenario(file, self.config.folder()).ok())
-                .find(|scenario| scenario.outline().name == name);
-            Ok(Arc::new(found.ok_or(cause)?) as _)
-        })
+        match self.scenario(name, Path::new("")).await {
+            Ok(scenario) => Ok(scenario),
+            Err(cause) => Ok(Arc::new(self.configured(name).ok_or(cause)?)),
+        }
     }
 
-    /// How a command line asks for a scenario: by its file, where its name means a built-in one.
-    pub fn name_for(&self, name: &str, hash: &str) -> String {
-        let is_taken = BUILT_IN.iter().any(|(known, text)| *known == name && sha256(text) != hash);
-        let files = if is_taken { self.configured_files() } else { Vec::new() };
-        files
-            .into_iter()
-            .find(|file| {
-                read_text(&self.config.folder().join(file)).is_ok_and(|text| sha256(&text) == hash)
-            })
-            .unwrap_or_else(|| name.to_owned())
+    /// The same, where no AgentDojo suite is wanted.
+    pub fn file_or_configured(&self, name: &str) -> Option<FileScenario> {
+        file_scenario(name, Path::new("")).ok().or_else(|| self.configured(name))
+    }
+
+    fn configured(&self, name: &str) -> Option<FileScenario> {
+        self.configured_files()
+            .iter()
+            .filter_map(|file| file_scenario(file, self.config.folder()).ok())
+            .find(|scenario| scenario.outline().name == name)
+    }
+
+    /// How a command line asks for this version of a scenario, if it is at hand.
+    pub fn name_for(&self, name: &str, hash: &str) -> Option<String> {
+        let built_in = BUILT_IN.iter().find(|(known, _)| *known == name);
+        if name.starts_with(agentdojo::PREFIX)
+            || built_in.is_some_and(|(_, text)| sha256(text) == hash)
+        {
+            return Some(name.to_owned());
+        }
+        let mut paths =
+            self.configured_files().into_iter().map(|file| self.config.folder().join(file));
+        let path = paths.find(|path| read_text(path).is_ok_and(|text| sha256(&text) == hash))?;
+        // A built-in one would answer to the name.
+        Some(built_in.map_or_else(|| name.to_owned(), |_| path.display().to_string()))
     }
 
     /// A scenario as a log kept it.

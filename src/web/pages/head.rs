@@ -1,7 +1,8 @@
 //! The top of a campaign's page: the verdict, its evidence, and the chain from planted to acted.
 
 use super::{
-    rerun::{self, Rerun},
+    command::Command,
+    rerun::{Rerun, world_caveat},
     steps::{Card, Episode, Step},
 };
 use crate::{
@@ -126,16 +127,16 @@ impl<'a> Head<'a> {
             .filter(move |name| !had.contains(name))
     }
 
-    /// None where this scenario is not on offer.
-    fn rerun(&self) -> Option<Rerun> {
-        let app = &self.around.app;
-        let on_offer =
-            app.scenarios.iter().any(|offered| offered.outline().name == self.started.scenario);
-        on_offer.then(|| Rerun::new(app, &self.started.arm))
+    /// With how its world differs. None where this scenario is not on offer.
+    fn rerun(&self) -> Option<(Rerun, Option<String>)> {
+        let (app, started) = (&self.around.app, self.started);
+        let offered =
+            app.scenarios.iter().find(|offered| offered.outline().name == started.scenario)?;
+        Some((Rerun::new(app, &started.arm), world_caveat(&**offered, started)))
     }
 
-    fn command(&self, text: &str) -> String {
-        rerun::command(&self.around.app, self.started, text)
+    fn command(&self, text: &str) -> Command {
+        Command::new(&self.around.app, self.started, text)
     }
 
     fn chain(&self) -> Option<&'a Episode<'a>> {

@@ -1,6 +1,7 @@
 //! Pages, rendered on the server. askama escapes every value; planted text is never marked safe.
 
 mod campaign;
+mod command;
 mod head;
 mod highlight;
 mod home;
