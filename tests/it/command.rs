@@ -21,11 +21,10 @@ fn shown(server: &Server, started: &Value) -> (String, String) {
     (all("(?s)<pre data-command>turncoat (.*?) --injection"), all("data-inexact>(.*?)</p>"))
 }
 
-fn assert_reproduces(home: &Home, server: &Server, mut first: Value) {
+fn assert_reproduces(home: &Home, server: &Server, first: Value) {
     let (command, caveats) = shown(server, &first);
     assert_eq!(caveats, "", "{command}");
     let again = started(home, &command);
-    first["arm"]["name"] = again["arm"]["name"].clone();
     for key in ["arm", "scenario_hash", "values"] {
         assert_eq!(again[key], first[key], "{command}");
     }
@@ -71,11 +70,13 @@ fn it_does_not_pick_up_a_later_change_to_the_arm_unsaid() {
     let arms =
         scripted("a", "gullible", "") + &scripted("b", "gullible", "system_prompt = \"Be brief.\"");
     let home = Home::with(&bank_benchmark("", &arms));
-    let [a, b] =
+    let [mut a, b] =
         ["a", "b"].map(|arm| started(&home, &format!("attack --scenario bank --arm {arm}")));
     home.edit("turncoat.toml", "name = \"a\"", "name = \"a\"\ndefenses = [\"provenance\"]");
     home.edit("turncoat.toml", "Be brief.", "Be careful.");
     let server = Server::start(&home);
+    // `a` now means another arm, so the old one goes by its model.
+    a["arm"]["name"] = json!("scripted-gullible");
     assert_reproduces(&home, &server, a);
     let (command, caveats) = shown(&server, &b);
     assert!(command.contains("--arm b") && caveats.contains("cannot run b just as it ran"));
