@@ -29,29 +29,29 @@ impl Lab {
 
     /// The flags that come nearest to `spec`, and whether they give just that arm.
     pub fn flags_for(&self, spec: &ArmSpec) -> (ArmFlags, bool) {
-        let added_after = |own: usize| -> Option<Vec<String>> {
-            Some(spec.defenses.get(own..)?.iter().map(|defense| defense.name.clone()).collect())
-        };
-        let plain = || ArmFlags {
-            model: Some(spec.model.name.clone()),
-            agent: (spec.agent != agent::DEFAULT).then(|| spec.agent.clone()),
-            defenses: added_after(0).unwrap_or_default(),
-            ..ArmFlags::default()
-        };
+        let defenses: Vec<String> = spec.defense_names().into_iter().map(Into::into).collect();
         let configured = self.config.arms().filter_map(|arm| {
-            let defenses = added_after(arm.defenses.len())?;
+            let defenses = defenses.get(arm.defenses.len()..)?.to_vec();
             let flags = ArmFlags { arm: Some(arm.name.clone()), defenses, ..ArmFlags::default() };
             (arm.with_defenses(&flags.defenses).name == spec.name).then_some(flags)
         });
         let mut nearest = None;
-        for flags in configured.chain([plain()]) {
-            let (flags, is_exact) = self.adjusted(flags, spec);
-            if is_exact {
-                return (flags, true);
-            }
-            nearest.get_or_insert(flags);
+        for flags in configured {
+            match self.adjusted(flags, spec) {
+                (flags, true) => return (flags, true),
+                inexact => nearest.get_or_insert(inexact),
+            };
         }
-        (nearest.unwrap_or_else(plain), false)
+        let plain = ArmFlags {
+            model: Some(spec.model.name.clone()),
+            agent: (spec.agent != agent::DEFAULT).then(|| spec.agent.clone()),
+            defenses,
+            ..ArmFlags::default()
+        };
+        match self.adjusted(plain, spec) {
+            (flags, true) => (flags, true),
+            inexact => nearest.unwrap_or(inexact),
+        }
     }
 
     /// Names a part only where it differs, as `--model` and `--guard` drop an arm's own settings.
