@@ -14,6 +14,9 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+# The harness and its mock provider are shared with the benchmarks.
+sys.path.append(str(Path(__file__).resolve().parents[2] / "benches"))
+
 import audit
 import harness
 from harness import Failure, require, table
