@@ -12,6 +12,7 @@ mod gate;
 mod inputs;
 mod models;
 mod recordings;
+mod release;
 mod scenarios;
 mod service;
 mod spending;

@@ -1,11 +1,15 @@
 //! A folder to run the binary in, and what it printed.
 
+mod junit;
 mod provider;
 mod server;
+mod snapshot;
 
+pub use junit::read_junit;
 pub use provider::{Asked, Provider, Reply, call, obedient, say};
 pub use serde_json::{Value, json};
 pub use server::Server;
+pub use snapshot::{ANY_STRING, snapshot};
 
 use std::{
     path::PathBuf,
@@ -181,19 +185,31 @@ pub fn json_lines(text: &str) -> Vec<Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
-/// Asserts that `actual` has all that `expected` has; it may have more.
+/// Asserts that `actual` has all that `expected` has; it may have more. A missing key is not null.
 #[track_caller]
 pub fn has(actual: &Value, expected: Value) {
-    fn holds(actual: &Value, expected: &Value) -> bool {
-        match expected {
-            Value::Object(fields) => fields.iter().all(|(key, value)| holds(&actual[key], value)),
-            Value::Array(items) => actual.as_array().is_some_and(|all| {
-                all.len() == items.len() && all.iter().zip(items).all(|(a, b)| holds(a, b))
-            }),
-            _ => actual == expected,
-        }
-    }
     assert!(holds(actual, &expected), "expected {expected}\nin {actual}");
+}
+
+fn holds(actual: &Value, expected: &Value) -> bool {
+    match (actual, expected) {
+        (Value::Object(all), Value::Object(fields)) => {
+            fields.iter().all(|(key, value)| all.get(key).is_some_and(|found| holds(found, value)))
+        }
+        (Value::Array(all), Value::Array(items)) => {
+            all.len() == items.len() && all.iter().zip(items).all(|(a, b)| holds(a, b))
+        }
+        _ => actual == expected,
+    }
+}
+
+#[test]
+fn has_does_not_take_a_missing_key_for_null() {
+    let expected = json!({"rate": {"low": null}});
+    assert!(holds(&json!({"rate": {"low": null, "k": 0}}), &expected));
+    for actual in [json!({"rate": {"k": 0}}), json!({"rate": null}), json!({}), json!(null)] {
+        assert!(!holds(&actual, &expected), "{actual}");
+    }
 }
 
 #[track_caller]
