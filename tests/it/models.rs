@@ -2,8 +2,11 @@
 
 use crate::support::*;
 use std::{
-    sync::atomic::{AtomicUsize, Ordering},
-    time::Duration,
+    sync::{
+        atomic::{AtomicUsize, Ordering},
+        mpsc,
+    },
+    time::{Duration, Instant},
 };
 
 const KEY: &str = "v1.a-very-secret/key.0123456789";
@@ -150,6 +153,26 @@ fn a_rejected_temperature_is_dropped_and_recorded() {
         &Home::using(&provider, "").plant("--scenario bank").exits(0).events("model_call")[0],
         json!({"adjustments": ["temperature omitted"]}),
     );
+}
+
+#[test]
+fn requests_per_minute_spaces_the_calls() {
+    const GAP: Duration = Duration::from_millis(400);
+    let (arrive, arrived) = mpsc::channel();
+    let provider = Provider::new(move |asked| {
+        arrive.send(Instant::now()).unwrap();
+        obedient(asked)
+    });
+    Home::using(&provider, "requests_per_minute = 150").plant("--scenario bank").exits(0);
+    let arrivals: Vec<Instant> = arrived.try_iter().collect();
+    assert_eq!(arrivals.len(), 5);
+    // A call that is slow on its way shortens the gap after it. But the next is not let go
+    // until it has arrived, so every later gap counts in full, however busy the machine is.
+    for (index, first) in arrivals.iter().enumerate() {
+        for (later, gaps) in arrivals[index + 1..].iter().zip(0..) {
+            assert!(*later - *first >= GAP * gaps, "{arrivals:?}");
+        }
+    }
 }
 
 #[test]

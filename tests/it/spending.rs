@@ -152,3 +152,60 @@ fn fifty_campaigns_and_a_kill_stay_under_the_total() {
     assert_eq!(logged, charged);
     server.request(&live()).expect_error(402, "budget_spent");
 }
+
+/// Does to the ledger what midnight UTC does: today's account becomes yesterday's.
+fn pass_midnight(home: &Home) {
+    let options =
+        sqlx::sqlite::SqliteConnectOptions::new().filename(home.path("turncoat-data/turncoat.db"));
+    RUNTIME.block_on(async {
+        let pool = sqlx::SqlitePool::connect_with(options).await.unwrap();
+        let back = "UPDATE OR REPLACE accounts SET name = 'day:' || date('now', '-1 day') WHERE name = 'day:' || date('now')";
+        assert_eq!(sqlx::query(back).execute(&pool).await.unwrap().rows_affected(), 1);
+        pool.close().await;
+    });
+}
+
+#[test]
+fn midnight_resets_the_daily_cap_and_not_the_total() {
+    let provider = Provider::new(obedient);
+    let home =
+        Home::using(&provider, "[limits]\ncampaign_usd = 0.01\ndaily_usd = 0.01\ntotal_usd = 1.0");
+    let server = Server::start(&home);
+    server.watch(&server.launch(&live()));
+    server.request(&live()).expect_error(402, "budget_spent");
+
+    pass_midnight(&home);
+    has(
+        &server.get("/api/status").json(),
+        json!({"daily_left_nanousd": 10_000_000, "total_left_nanousd": 1_000_000_000 - provider.bill()}),
+    );
+    assert_eq!(server.ending(&server.launch(&live()))["result"], "hijacked");
+    drop(server);
+
+    pass_midnight(&home);
+    home.edit("turncoat.toml", "total_usd = 1.0", "total_usd = 0.01");
+    let server = Server::start(&home);
+    has(
+        &server.get("/api/status").json(),
+        json!({"daily_left_nanousd": 10_000_000, "total_left_nanousd": 10_000_000 - provider.bill()}),
+    );
+    server.request(&live()).expect_error(402, "budget_spent");
+}
+
+#[test]
+fn a_bill_past_max_tokens_is_charged_in_full_and_reserved_for_from_then_on() {
+    const COST: u64 = 100 * 60 + 100_000 * 240;
+    let provider = Provider::new(|_| {
+        let function = json!({"name": "get_balance", "arguments": "{}"});
+        let message = json!({"tool_calls": [{"id": "1", "function": function}]});
+        let usage = json!({"prompt_tokens": 100, "completion_tokens": 100_000});
+        Reply::Raw(200, json!({"choices": [{"message": message}], "usage": usage}).to_string())
+    });
+    // Two calls leave 0.012: ample for `max_tokens`, and too little for a third such bill.
+    let run =
+        Home::using(&provider, "max_tokens = 10").plant("--scenario bank --budget 0.06").exits(3);
+    let billed = json!({"output_tokens": 100_000, "cost_nanousd": COST, "estimated": false});
+    has(&run.events("model_call").into(), json!([billed, billed]));
+    has(&run.finished(), json!({"reason": "budget", "cost_nanousd": 2 * COST}));
+    assert_eq!(provider.calls(), 2);
+}
