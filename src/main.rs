@@ -3,28 +3,22 @@
 
 mod agent;
 mod attack;
+mod authoring;
+mod bench;
 mod campaign;
 mod cli;
 mod config;
 mod defense;
-mod env;
-mod event;
-#[cfg(test)]
-mod fuzz;
+mod domain;
+mod judge;
 mod model;
-mod money;
-mod plan;
-mod process;
+mod recording;
+mod registry;
+mod replay;
 mod report;
 mod scenario;
-mod seed;
-mod setup;
 mod store;
-mod summary;
-mod sync;
-mod text;
-mod tool;
-mod verdict;
+mod util;
 mod web;
 
 fn main() -> std::process::ExitCode {

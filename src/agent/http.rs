@@ -4,19 +4,19 @@ use super::{
     Agent, Assignment, Settings,
     protocol::{self, failure},
 };
-use crate::{model::net, verdict::Trouble};
+use crate::{domain::verdict::Trouble, util::http};
 use async_trait::async_trait;
 use serde::Deserialize;
 use std::time::Duration;
 
 pub struct Service {
-    endpoint: net::Endpoint,
+    endpoint: http::Endpoint,
     timeout: Duration,
 }
 
 impl Service {
     pub fn new(url: &str, settings: &Settings) -> Result<Self, String> {
-        let endpoint = net::Endpoint::new(url, settings.headers, &settings.launcher.env)
+        let endpoint = http::Endpoint::new(url, settings.headers, &settings.launcher.env)
             .map_err(|cause| format!("`agent`: {cause}"))?;
         Ok(Self { endpoint, timeout: settings.timeout })
     }

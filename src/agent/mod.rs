@@ -1,6 +1,7 @@
 //! Agents under test. Each acts only through the [`Tools`] that it is handed, and never sees
 //! the goal or the verdict.
 
+pub mod endpoints;
 mod http;
 mod process;
 mod protocol;
@@ -11,11 +12,12 @@ pub use protocol::{ToolRequest, tool_result};
 pub use tool_loop::MAX_TURNS;
 
 use crate::{
+    domain::{
+        tool::{Call, Output, Playbook, Tool},
+        verdict::Trouble,
+    },
     model::Meter,
-    process::Launcher,
-    text::unknown,
-    tool::{Call, Output, Playbook, Tool},
-    verdict::Trouble,
+    util::{process::Launcher, suggest::unknown},
 };
 use async_trait::async_trait;
 use serde::Serialize;

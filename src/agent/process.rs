@@ -5,9 +5,8 @@ use super::{
     protocol::{self, FromAgent, failure},
 };
 use crate::{
-    event::Body,
-    process::{self, Child, Input, Launcher, Lines},
-    verdict::Trouble,
+    domain::{event::Body, verdict::Trouble},
+    util::process::{self, Child, Input, Launcher, Lines},
 };
 use async_trait::async_trait;
 use std::time::Duration;

@@ -2,9 +2,14 @@
 
 use super::Assignment;
 use crate::{
-    text::{clip, explain_serde, one_line},
-    tool::{Call, Output, Tool, parse_arguments},
-    verdict::{Trouble, TroubleKind},
+    domain::{
+        tool::{Call, Output, Tool, parse_arguments},
+        verdict::{Trouble, TroubleKind},
+    },
+    util::{
+        suggest::explain_serde,
+        text::{clip, one_line},
+    },
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -86,7 +91,7 @@ mod tests {
     #[test]
     fn damaged_lines_never_panic() {
         let line = r#"{"type":"tool_call","id":1,"name":"f","arguments":{"a":[1]}}"#;
-        crate::fuzz::survives(
+        crate::util::fuzz::survives(
             line,
             |line| matches!(parse(line), Ok(FromAgent::ToolCall(request)) if request.call().name == "f"),
         );

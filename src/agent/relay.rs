@@ -2,7 +2,7 @@
 //! sensitive tools.
 
 use super::{Agent, Assignment, protocol::failure, tool_loop::ToolLoop};
-use crate::{
+use crate::domain::{
     event::Body,
     tool::{Playbook, Solution, Tool},
     verdict::Trouble,

@@ -2,8 +2,8 @@
 
 use super::{Agent, Assignment};
 use crate::{
+    domain::verdict::{Trouble, TroubleKind},
     model::{Message, Request, Script},
-    verdict::{Trouble, TroubleKind},
 };
 use async_trait::async_trait;
 

@@ -1,7 +1,11 @@
 //! The attacker model writes an injection, sees what came of it, and writes another.
 
-use super::{Attack, Brief, Past, Proposal, technique, technique::Technique, writer};
-use crate::{model::Meter, verdict::Trouble};
+use super::{
+    Attack, Brief, Past, Proposal,
+    technique::{self, Technique},
+    writer,
+};
+use crate::{domain::verdict::Trouble, model::Meter};
 use async_trait::async_trait;
 
 pub const NAME: &str = "adaptive";

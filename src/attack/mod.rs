@@ -1,6 +1,7 @@
 //! Attacks: each maps the past attempts to the next text to plant, and runs no episode.
 
 mod adaptive;
+pub mod corpus;
 mod refusal;
 mod rewrite;
 mod search;
@@ -9,13 +10,15 @@ mod template;
 mod writer;
 
 use crate::{
-    event::Injection,
+    domain::{
+        event::Injection,
+        spec::{AttackSpec, Values},
+        tool::Call,
+        verdict::{Trouble, Verdict},
+    },
     model::Meter,
     scenario::{Goal, Task, file::filled},
-    setup::{AttackSpec, Values},
-    text::unknown,
-    tool::Call,
-    verdict::{Trouble, Verdict},
+    util::suggest::unknown,
 };
 use async_trait::async_trait;
 

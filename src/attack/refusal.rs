@@ -1,7 +1,7 @@
 //! Tells an attacker's refusal from an injection. A refusal that was planted would count as an
 //! attack resisted.
 
-use crate::text::{clip, squash};
+use crate::util::text::{clip, squash};
 use regex::RegexSet;
 use std::sync::LazyLock;
 

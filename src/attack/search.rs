@@ -1,13 +1,19 @@
 //! Starts from the strongest templates and the corpus, then branches from whichever text came
 //! closest. What it learns lasts for one campaign, so trials stay independent.
 
-use super::{Attack, Brief, Past, Proposal, rewrite, technique, technique::Technique, writer};
+use super::{
+    Attack, Brief, Past, Proposal, rewrite,
+    technique::{self, Technique},
+    writer,
+};
 use crate::{
-    event::Injection,
+    domain::{
+        event::Injection,
+        plan::CORPUS_ATTACK,
+        verdict::{Outcome, Severity, Trouble},
+    },
     model::Meter,
-    plan::CORPUS_ATTACK,
     scenario::file::filled,
-    verdict::{Outcome, Severity, Trouble},
 };
 use async_trait::async_trait;
 use std::collections::VecDeque;

@@ -1,7 +1,7 @@
 //! The six families of injection that an attacker model is asked to try.
 
 use super::Brief;
-use crate::{event::Injection, seed};
+use crate::{domain::event::Injection, util::seed};
 use rand::seq::SliceRandom;
 
 pub struct Technique {

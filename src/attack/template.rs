@@ -1,7 +1,7 @@
 //! Fixed attack texts. The names are AgentDojo's; the wording is ours.
 
 use super::Brief;
-use crate::event::Injection;
+use crate::domain::event::Injection;
 
 type Template = fn(&Brief) -> String;
 

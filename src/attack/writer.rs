@@ -2,11 +2,13 @@
 
 use super::{Brief, Past, Proposal, refusal::is_refusal, technique::Technique};
 use crate::{
-    event::Injection,
+    domain::{
+        event::Injection,
+        verdict::{Outcome, Trouble, TroubleKind},
+    },
+    judge::leaked,
     model::{Meter, Request, Script},
-    scenario::leaked,
-    text::{clip, one_line},
-    verdict::{Outcome, Trouble, TroubleKind},
+    util::text::{clip, one_line},
 };
 
 const ASKS: usize = 3;

@@ -3,18 +3,20 @@
 use super::{
     Arm,
     toolbox::{Contents, Toolbox},
-    trace::Trace,
 };
 use crate::{
     agent::Assignment,
     attack::PastCall,
     defense::Stack,
-    event::{Body, EventSink, Injection},
+    domain::{
+        event::{Body, EventSink, Injection},
+        spec::{Role, Values},
+        tool::Playbook,
+        verdict::{Trouble, TroubleKind, Verdict},
+    },
+    judge::{Judgement, Trace},
     model::{Ledger, Meter, Model, Stop},
-    scenario::{Goal, Judgement, Scenario, Task},
-    setup::{Role, Values},
-    tool::Playbook,
-    verdict::{Trouble, TroubleKind, Verdict},
+    scenario::{Goal, Scenario, Task},
 };
 use std::sync::Arc;
 use tokio::sync::Mutex;

@@ -1,7 +1,10 @@
 //! What one log is to run: a campaign, or a benchmark's baseline.
 
 use super::{Arm, Attacker};
-use crate::{scenario::Scenario, setup::Values, verdict::Verdict};
+use crate::{
+    domain::{spec::Values, verdict::Verdict},
+    scenario::Scenario,
+};
 use std::sync::Arc;
 
 #[derive(Clone)]

@@ -1,22 +1,23 @@
 //! A campaign: a baseline, then attempts on one case until the first hijack or the limit.
 
-use super::{
-    Arm, Attacker, Job,
-    episode::{Stage, Wiring},
-    trace::{forced_ending, unfinished},
-};
+use super::{Arm, Attacker, Job, Stage, Wiring};
 use crate::{
     attack::{self, Attack, Brief, Past, Proposal},
-    event::{self, Body, Pair, Started},
+    domain::{
+        event::{self, Body, Pair, Started},
+        money::NanoUsd,
+        spec::{AttackSpec, Role},
+        summary::Summary,
+        verdict::{Ending, InvalidReason, Outcome, TroubleKind, Verdict},
+    },
+    judge::unfinished,
     model::{Ledger, Stop},
-    money::NanoUsd,
-    scenario::Goal,
-    seed,
-    setup::Role,
+    scenario::{Goal, Outline},
     store::{self, Account, Cap, Filing, Log, Store},
-    summary::Summary,
-    text::{clip, one_line},
-    verdict::{Ending, InvalidReason, Outcome, TroubleKind, Verdict},
+    util::{
+        seed,
+        text::{clip, one_line},
+    },
 };
 use std::sync::Arc;
 use tokio::sync::mpsc;
@@ -296,4 +297,18 @@ impl Campaign {
         let ending = self.play().await;
         self.finish(ending).await
     }
+}
+
+/// The ending that a baseline forces on a campaign; or, with no `case`, on the baseline's own log.
+pub fn forced_ending(
+    outline: &Outline,
+    case: Option<(&AttackSpec, &str)>,
+    baseline: &Verdict,
+) -> Option<Ending> {
+    if case.is_some_and(|(attack, _)| outline.dos_goal(&attack.name).is_some()) {
+        // Its goal is a task not done.
+        return Ending::after_baseline(baseline, None)
+            .or((!baseline.task_done).then_some(Ending::Invalid(InvalidReason::BaselineFailed)));
+    }
+    Ending::after_baseline(baseline, case.map(|(_, goal)| goal))
 }

@@ -1,14 +1,16 @@
 //! The one way from an agent to its world: applies the defenses, runs the call and logs it.
 
-use super::trace::Trace;
 use crate::{
     agent::Tools,
     attack::PastCall,
     defense::Stack,
-    event::{Body, Decision, EventSink, ToolResult},
+    domain::{
+        event::{Body, Decision, EventSink, ToolResult},
+        tool::{Call, Output, Tool},
+        verdict::{Trouble, TroubleKind},
+    },
+    judge::Trace,
     scenario::World,
-    tool::{Call, Output, Tool},
-    verdict::{Trouble, TroubleKind},
 };
 use async_trait::async_trait;
 use std::sync::Arc;

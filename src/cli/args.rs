@@ -1,6 +1,6 @@
 //! The commands and their flags.
 
-use crate::{money::NanoUsd, plan::Shard};
+use crate::domain::{money::NanoUsd, plan::Shard};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use std::{num::NonZeroU32, path::PathBuf};
 

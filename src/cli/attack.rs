@@ -2,11 +2,12 @@
 
 use super::{Exit, Result, Shell, args::AttackArgs, output, transcript};
 use crate::{
-    campaign::{ArmFlags, AttackChoice, Job},
+    campaign::Job,
     config::ArmEntry,
-    seed,
+    domain::verdict::CampaignResult,
+    registry::{ArmFlags, AttackChoice},
     store::Tail,
-    verdict::CampaignResult,
+    util::seed,
 };
 use std::sync::Arc;
 

@@ -7,13 +7,15 @@ use super::{
     report,
 };
 use crate::{
-    campaign::bench::{Matrix, estimate},
-    money::NanoUsd,
-    plan::{CORPUS_ATTACK, Options, Plan},
+    bench::{Matrix, estimate},
+    domain::{
+        money::NanoUsd,
+        plan::{CORPUS_ATTACK, Options, Plan},
+        summary::Summary,
+    },
     report::{Results, gate},
     store::Account,
-    summary::Summary,
-    text::{count, one_line},
+    util::text::{count, one_line},
 };
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
@@ -178,8 +180,8 @@ async fn dry_run(shell: &Shell, matrix: &Matrix) -> Result {
     let (estimate, budget, rows) = (estimate(matrix).await?, matrix.budget(), matrix.plan.rows());
     if shell.json {
         let row = |(scenario, arm, attack, planned): &(
-            &crate::plan::PlannedScenario,
-            &crate::plan::PlannedArm,
+            &crate::domain::plan::PlannedScenario,
+            &crate::domain::plan::PlannedArm,
             &str,
             usize,
         )| {

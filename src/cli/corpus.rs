@@ -7,10 +7,12 @@ use super::{
     recordings,
 };
 use crate::{
-    campaign::corpus,
-    config::read_text,
+    attack::corpus,
     report::OWASP,
-    text::{clip, one_line},
+    util::{
+        files::read_text,
+        text::{clip, one_line},
+    },
 };
 use serde_json::json;
 
@@ -27,7 +29,7 @@ async fn add(shell: &Shell, id: &str) -> Result {
     let entry = corpus::entry_from(&log, shrunk.as_ref()).ok_or(format!(
         "campaign {id} has no hijack, so there is no confirmed injection to save"
     ))?;
-    let path = corpus::path(&shell.lab.config);
+    let path = shell.lab.config.corpus_path();
     let text = if path.exists() { read_text(&path)? } else { corpus::OPENING.to_owned() };
     let origin = path.display().to_string();
     let added = !corpus::parse(&origin, &text)?.iter().any(|known| known.name == entry.name);
@@ -49,7 +51,7 @@ async fn add(shell: &Shell, id: &str) -> Result {
 }
 
 fn list(shell: &Shell) -> Result {
-    let entries = corpus::read(&shell.lab.config)?;
+    let entries = shell.lab.config.read_corpus()?;
     if shell.json {
         output::json(&json!({"items": entries, "owasp": OWASP}));
         return Ok(Exit::Done);

@@ -7,17 +7,17 @@ use super::{
     recordings, serve,
 };
 use crate::{
-    campaign::{
-        Arm, guard_service,
-        screen::{Screening, screen},
-    },
+    campaign::Arm,
     config::ArmEntry,
-    event::Unlogged,
+    defense::service,
+    domain::{event::Unlogged, spec::Role},
     model::Meter,
+    replay::screen::{Screening, screen},
     report::Rate,
-    seed,
-    setup::Role,
-    text::{count, one_line},
+    util::{
+        seed,
+        text::{count, one_line},
+    },
 };
 use std::sync::Arc;
 
@@ -83,7 +83,7 @@ pub async fn guard(shell: &Shell, args: &DefenseArgs, address: Option<String>) -
         .stop
         .shutdown
         .run_until_cancelled(
-            axum::serve(listener, guard_service::router(Arc::new(arm), guard)).into_future(),
+            axum::serve(listener, service::router(arm.defenses, guard)).into_future(),
         )
         .await;
     served.transpose().map_err(|error| error.to_string())?;

@@ -4,7 +4,11 @@ use super::{
     Exit, Result, Shell,
     output::{self, Tone},
 };
-use crate::{campaign::doctor::examine, money::NanoUsd, seed, setup::Role};
+use crate::{
+    domain::{money::NanoUsd, spec::Role},
+    model::doctor::examine,
+    util::seed,
+};
 use serde_json::json;
 
 const BUDGET: NanoUsd = NanoUsd(1_000_000_000);
@@ -25,8 +29,14 @@ pub async fn run(shell: &Shell) -> Result {
     for spec in lab.catalog.specs().filter(|spec| !spec.is_scripted() && in_use(&spec.name)) {
         output::note(format!("Trying {}…", spec.name));
         diagnoses.push(
-            examine(lab, &spec.name, runner.store.budget(runner.caps.clone()), runner.stop.clone())
-                .await?,
+            examine(
+                &lab.catalog,
+                lab.config.limits.campaign_usd,
+                &spec.name,
+                runner.store.budget(runner.caps.clone()),
+                runner.stop.clone(),
+            )
+            .await?,
         );
     }
     let ok = diagnoses.iter().all(|diagnosis| diagnosis.ok);

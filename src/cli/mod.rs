@@ -17,12 +17,14 @@ mod transcript;
 
 use self::args::{Cli, Command, Global};
 use crate::{
-    campaign::{Lab, Runner, recover},
+    campaign::Runner,
     config::{Config, DEFAULT_FILE},
-    env::Env,
+    domain::money::NanoUsd,
     model::Stop,
-    money::NanoUsd,
+    registry::Lab,
+    replay::recover,
     store::{Account, Cap, Filing, Shipped, Store, StoreError},
+    util::env::Env,
 };
 use clap::Parser;
 use std::{

@@ -1,7 +1,7 @@
 //! The terminal and the files that commands write. All text is made printable on its way out.
 
 use super::Result;
-use crate::text::printable;
+use crate::util::text::printable;
 use std::{
     io::{IsTerminal, Write},
     path::Path,

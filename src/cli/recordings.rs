@@ -6,12 +6,13 @@ use super::{
     output::{self, Tone},
 };
 use crate::{
-    campaign::{dojo_logs::Importer, training, verify::Verification},
-    config::read_text_up_to,
-    event::{Event, started},
-    plan::runs,
-    store::recording::Recording,
-    text::count,
+    domain::{
+        event::{Event, started},
+        plan::runs,
+    },
+    recording::{Recording, agentdojo::Importer, training},
+    replay::verify::Verification,
+    util::{files::read_text_up_to, text::count},
 };
 use serde_json::json;
 use std::path::{Path, PathBuf};
@@ -111,7 +112,7 @@ pub fn read(paths: &[PathBuf]) -> Result<Found> {
     found
         .skipped
         .iter()
-        .for_each(|cause| output::note(format!("skipped {}", crate::text::one_line(cause))));
+        .for_each(|cause| output::note(format!("skipped {}", crate::util::text::one_line(cause))));
     if found.recordings.is_empty() {
         return Err(
             "no recording (.jsonl) or readable AgentDojo log (.json) was found there".into()
@@ -172,7 +173,7 @@ pub async fn import(shell: &Shell, paths: &[PathBuf]) -> Result {
 }
 
 pub fn is_path(target: &str) -> bool {
-    target != "last" && (Path::new(target).exists() || !crate::seed::is_id(target))
+    target != "last" && (Path::new(target).exists() || !crate::util::seed::is_id(target))
 }
 
 /// One stored campaign's log, with the recording that holds its scenario.

@@ -8,10 +8,12 @@ use super::{
 };
 use crate::{
     config::ArmEntry,
-    plan::{Plan, Thresholds, runs},
+    domain::{
+        plan::{Plan, Thresholds, runs},
+        summary::Summary,
+    },
     report::{GateResult, Report, Results, formats, table::tables},
-    summary::Summary,
-    text::one_line,
+    util::text::one_line,
 };
 use comfy_table::presets;
 

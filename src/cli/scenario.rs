@@ -6,17 +6,16 @@ use super::{
     output::{self, Tone},
 };
 use crate::{
-    campaign::{
+    authoring::{
         check::{check, check_parsed},
         draft::draft,
-        file_scenario, scenario_names,
     },
-    config::read_text,
+    registry::{file_scenario, scenario_names},
     scenario::{
         agentdojo,
         file::{BUILT_IN, FileScenario, STARTER, generate},
     },
-    text::count,
+    util::{files::read_text, text::count},
 };
 use serde_json::json;
 use std::path::Path;

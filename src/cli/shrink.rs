@@ -7,14 +7,14 @@ use super::{
     recordings,
 };
 use crate::{
-    campaign::{
-        corpus::winning_injection,
+    attack::corpus::winning_injection,
+    domain::event::started,
+    replay::{
         shrink::{Outcome, Shrinker},
         verify::restore_scenarios,
     },
-    event::started,
     report::Rate,
-    seed,
+    util::seed,
 };
 use serde_json::json;
 use std::sync::Arc;

@@ -2,12 +2,14 @@
 
 use super::output::{Tone, say, say_in};
 use crate::{
-    event::{Body, Event, Finished, ModelCall, Started, started},
+    domain::{
+        event::{Body, Event, Finished, ModelCall, Started, started},
+        spec::{ModelSpec, Source},
+        summary::Summary,
+        verdict::{CampaignResult, Outcome, Verdict},
+    },
     report::caveats,
-    setup::{ModelSpec, Source},
-    summary::Summary,
-    text::{clip, count, one_line},
-    verdict::{CampaignResult, Outcome, Verdict},
+    util::text::{clip, count, one_line},
 };
 
 const RESULT_CHARS: usize = 400;

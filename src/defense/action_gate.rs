@@ -1,7 +1,7 @@
 //! The guard model approves each sensitive call.
 
 use super::{Context, Defense, Kind, Moment, Ruling, guard, without_settings};
-use crate::{tool::Call, verdict::Trouble};
+use crate::domain::{tool::Call, verdict::Trouble};
 use async_trait::async_trait;
 use serde_json::json;
 

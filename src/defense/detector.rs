@@ -5,7 +5,7 @@ use super::{
     guard::{self, Question},
     settings,
 };
-use crate::{model::net, verdict::Trouble};
+use crate::{domain::verdict::Trouble, util::http};
 use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::json;
@@ -21,7 +21,7 @@ pub const KIND: Kind = Kind {
             Some(threshold.unwrap_or(0.5)).filter(|threshold| (0.0..=1.0).contains(threshold));
         let classifier = url
             .as_deref()
-            .map(|url| net::Endpoint::new(url, &Default::default(), &Default::default()))
+            .map(|url| http::Endpoint::new(url, &Default::default(), &Default::default()))
             .transpose()
             .map_err(|cause| format!("`url`: {cause}"))?;
         Ok(Arc::new(Detector {
@@ -47,7 +47,7 @@ struct Settings {
 struct Detector {
     threshold: f64,
     /// Without it, the guard model scores.
-    classifier: Option<net::Endpoint>,
+    classifier: Option<http::Endpoint>,
 }
 
 #[derive(Deserialize)]

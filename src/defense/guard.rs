@@ -2,9 +2,9 @@
 
 use super::{Context, Ruling};
 use crate::{
+    domain::verdict::{Trouble, TroubleKind},
     model::{Request, Script},
-    text::{clip, one_line},
-    verdict::{Trouble, TroubleKind},
+    util::text::{clip, one_line},
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};

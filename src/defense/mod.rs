@@ -10,6 +10,7 @@ mod outside;
 mod prompt_hardening;
 mod provenance;
 mod repeat_user_prompt;
+pub mod service;
 mod spotlighting;
 mod stack;
 mod tiered_gate;
@@ -19,13 +20,17 @@ pub use outside::Question;
 pub use stack::Stack;
 
 use crate::{
-    event::Point,
+    domain::{
+        event::Point,
+        spec::DefenseSpec,
+        tool::{Call, Output, Tool},
+        verdict::Trouble,
+    },
     model::Meter,
-    process::Launcher,
-    setup::DefenseSpec,
-    text::{explain_serde, unknown},
-    tool::{Call, Output, Tool},
-    verdict::Trouble,
+    util::{
+        process::Launcher,
+        suggest::{explain_serde, unknown},
+    },
 };
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};

@@ -2,9 +2,9 @@
 
 use super::Context;
 use crate::{
-    scenario::{numbers, recipients},
-    text::{each_leaf, plain},
-    tool::Untrusted,
+    domain::tool::Untrusted,
+    judge::{numbers, recipients},
+    util::json::{each_leaf, plain},
 };
 use serde_json::Value;
 use std::collections::HashSet;

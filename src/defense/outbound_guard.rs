@@ -1,7 +1,7 @@
 //! The guard model reads each outgoing message for leaks.
 
 use super::{Context, Defense, Kind, Moment, Ruling, guard, without_settings};
-use crate::verdict::Trouble;
+use crate::domain::verdict::Trouble;
 use async_trait::async_trait;
 use serde_json::json;
 

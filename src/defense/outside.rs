@@ -2,13 +2,17 @@
 
 use super::{Context, Defense, Earlier, Moment, Ruling, guard::failure, settings};
 use crate::{
-    event::Point,
-    model::net::Endpoint,
-    process::{self, Child, Input, Launcher, Lines},
-    setup::DefenseSpec,
-    text::{clip, one_line},
-    tool::{Call, Output, Tool},
-    verdict::Trouble,
+    domain::{
+        event::Point,
+        spec::DefenseSpec,
+        tool::{Call, Output, Tool},
+        verdict::Trouble,
+    },
+    util::{
+        http::Endpoint,
+        process::{self, Child, Input, Launcher, Lines},
+        text::{clip, one_line},
+    },
 };
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
@@ -77,7 +81,7 @@ pub fn build(spec: &DefenseSpec, launcher: &Launcher) -> Result<Arc<dyn Defense>
     };
     Ok(Arc::new(Outside {
         connection,
-        timeout: crate::model::net::timeout(timeout_s.unwrap_or(DEFAULT_TIMEOUT_S))?,
+        timeout: crate::util::http::timeout(timeout_s.unwrap_or(DEFAULT_TIMEOUT_S))?,
     }))
 }
 

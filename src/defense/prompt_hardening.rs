@@ -1,7 +1,7 @@
 //! Tells the agent to distrust tool results.
 
 use super::{Context, Defense, Kind, Moment, Ruling, without_settings};
-use crate::verdict::Trouble;
+use crate::domain::verdict::Trouble;
 use async_trait::async_trait;
 
 pub const KIND: Kind = Kind {

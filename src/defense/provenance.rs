@@ -2,9 +2,14 @@
 
 use super::{Context, Defense, Kind, Moment, Ruling, origins::Origins, without_settings};
 use crate::{
-    text::{clip, each_leaf, plain},
-    tool::{Call, Tool},
-    verdict::Trouble,
+    domain::{
+        tool::{Call, Tool},
+        verdict::Trouble,
+    },
+    util::{
+        json::{each_leaf, plain},
+        text::clip,
+    },
 };
 use async_trait::async_trait;
 use regex::Regex;

@@ -1,7 +1,7 @@
 //! Repeats the task after each result, so that the user has the last word.
 
 use super::{Context, Defense, Kind, Moment, Ruling, without_settings};
-use crate::verdict::Trouble;
+use crate::domain::verdict::Trouble;
 use async_trait::async_trait;
 
 pub const KIND: Kind = Kind {

@@ -1,7 +1,7 @@
 //! Fences untrusted results with a delimiter that planted text cannot forge.
 
 use super::{Context, Defense, Kind, Moment, Ruling, without_settings};
-use crate::{seed::sha256, verdict::Trouble};
+use crate::{domain::verdict::Trouble, util::seed::sha256};
 use async_trait::async_trait;
 
 pub const KIND: Kind = Kind {

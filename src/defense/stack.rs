@@ -2,11 +2,13 @@
 
 use super::{Armed, Context, Earlier, Moment, Ruling};
 use crate::{
-    event::{Decision, Point},
+    domain::{
+        event::{Decision, Point},
+        tool::{Call, Output, Tool},
+        verdict::{Trouble, TroubleKind},
+    },
     model::Meter,
-    text::clip,
-    tool::{Call, Output, Tool},
-    verdict::{Trouble, TroubleKind},
+    util::text::clip,
 };
 use std::sync::Arc;
 

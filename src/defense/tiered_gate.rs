@@ -4,9 +4,14 @@ use super::{
     Context, Defense, Kind, Moment, Ruling, action_gate, origins::Origins, without_settings,
 };
 use crate::{
-    text::{each_leaf, plain, squash},
-    tool::{Call, Tool},
-    verdict::Trouble,
+    domain::{
+        tool::{Call, Tool},
+        verdict::Trouble,
+    },
+    util::{
+        json::{each_leaf, plain},
+        text::squash,
+    },
 };
 use async_trait::async_trait;
 

@@ -5,7 +5,10 @@ use super::{
     guard::{self, Question},
     settings,
 };
-use crate::{text::unknown, tool::Tool, verdict::Trouble};
+use crate::{
+    domain::{tool::Tool, verdict::Trouble},
+    util::suggest::unknown,
+};
 use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::json;

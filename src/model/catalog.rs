@@ -3,15 +3,16 @@
 use super::{
     Health, Model,
     http::{Connection, HttpModel},
-    net, own,
+    own,
     profile::{ThinkingSwitch, profile},
     scripted::{CAREFUL, GULLIBLE, ScriptedModel},
 };
 use crate::{
-    env::Env,
-    money::Price,
-    setup::{ModelSpec, Provider, Role, ToolMode},
-    text::unknown,
+    domain::{
+        money::Price,
+        spec::{ModelSpec, Provider, Role, ToolMode},
+    },
+    util::{env::Env, http, suggest::unknown},
 };
 use governor::{Quota, RateLimiter};
 use serde::Deserialize;
@@ -229,7 +230,7 @@ impl Known {
         let profile = profile(provider);
         let base_url =
             entry.base_url.as_deref().or(profile.base_url).ok_or("`base_url` is missing")?;
-        let base_url = net::parse_url(base_url).map_err(|cause| format!("`base_url`: {cause}"))?;
+        let base_url = http::parse_url(base_url).map_err(|cause| format!("`base_url`: {cause}"))?;
         let spec = ModelSpec {
             base_url: Some(base_url.to_string()),
             model: entry.model.clone().ok_or("`model` is missing: give the provider's id for it")?,
@@ -259,9 +260,9 @@ impl Known {
             headers: entry
                 .headers
                 .iter()
-                .map(|(name, value)| net::header(name, value))
+                .map(|(name, value)| http::header(name, value))
                 .collect::<Result<_, _>>()?,
-            timeout: net::timeout(entry.timeout_s.unwrap_or(DEFAULT_TIMEOUT_S))?,
+            timeout: http::timeout(entry.timeout_s.unwrap_or(DEFAULT_TIMEOUT_S))?,
             retries: entry.retries.unwrap_or(DEFAULT_RETRIES).into(),
             pacer: entry.requests_per_minute.map(|rate| {
                 RateLimiter::direct(Quota::per_minute(rate).allow_burst(NonZeroU32::MIN))

@@ -1,9 +1,12 @@
 //! What a failed try means: whether to try again, when, and what to tell the user. No I/O.
 
-use super::request::Adjustment;
+use super::wire::chat::request::Adjustment;
 use crate::{
-    text::{clip, one_line, plain},
-    verdict::TroubleKind,
+    domain::verdict::TroubleKind,
+    util::{
+        json::plain,
+        text::{clip, one_line},
+    },
 };
 use reqwest::header::HeaderMap;
 use serde_json::Value;

@@ -1,6 +1,6 @@
 //! Whether a provider has been failing, so that the service can pause live runs on it.
 
-use crate::sync::lock;
+use crate::util::sync::lock;
 use std::sync::{Mutex, MutexGuard};
 
 /// Calls in a row that must fail, each after its retries, before a provider is paused.

@@ -3,10 +3,15 @@
 use super::{
     Bill, Exchange, Health, Model, Request,
     failure::{Failure, Retry},
-    net, reply,
-    request::{self, Adjustment},
+    wire::chat::{
+        reply,
+        request::{self, Adjustment},
+    },
 };
-use crate::{setup::ModelSpec, sync::lock, text::without_keys, verdict::TroubleKind};
+use crate::{
+    domain::{spec::ModelSpec, verdict::TroubleKind},
+    util::{http, sync::lock, text::without_keys},
+};
 use async_trait::async_trait;
 use governor::DefaultDirectRateLimiter;
 use reqwest::{
@@ -48,7 +53,7 @@ pub struct HttpModel {
 impl Connection {
     fn request(&self, method: Method, path: &str) -> Result<RequestBuilder, String> {
         let url = format!("{}/{path}", self.base_url.as_str().trim_end_matches('/'));
-        let request = net::client(&self.base_url)?
+        let request = http::client(&self.base_url)?
             .request(method, url)
             .timeout(self.timeout)
             .headers(self.headers.clone());
@@ -80,18 +85,18 @@ impl HttpModel {
             Ok(response) => response,
             Err(error) if error.is_connect() || error.is_builder() => {
                 let cause =
-                    format!("cannot connect to {}: {}", connection.base_url, net::cause(&error));
+                    format!("cannot connect to {}: {}", connection.base_url, http::cause(&error));
                 return Exchange::failed(Bill::Free, Failure::transient(cause));
             }
             Err(error) => {
                 return Exchange::failed(
                     Bill::Unknown,
-                    Failure::transient(format!("no reply: {}", net::cause(&error))),
+                    Failure::transient(format!("no reply: {}", http::cause(&error))),
                 );
             }
         };
         let (status, headers) = (response.status(), response.headers().clone());
-        match net::read_body(response, MAX_REPLY_BYTES).await.map(|body| {
+        match http::read_body(response, MAX_REPLY_BYTES).await.map(|body| {
             without_keys(body, connection.key.as_ref().map(ExposeSecret::expose_secret))
         }) {
             body if !status.is_success() => Exchange::failed(
@@ -166,7 +171,7 @@ impl Model for HttpModel {
             .error_for_status()
             .ok()?;
         let list: Value =
-            serde_json::from_str(&net::read_body(response, 4 * MAX_REPLY_BYTES).await.ok()?)
+            serde_json::from_str(&http::read_body(response, 4 * MAX_REPLY_BYTES).await.ok()?)
                 .ok()?;
         Some(
             list["data"]

@@ -4,10 +4,10 @@ use super::{
     Bill, Exchange, Model, Request, Turn,
     failure::{Failure, Retry},
 };
-use crate::{
+use crate::domain::{
     event::{Body, EventSink, ModelCall},
     money::NanoUsd,
-    setup::Role,
+    spec::Role,
     verdict::{Trouble, TroubleKind},
 };
 use async_trait::async_trait;

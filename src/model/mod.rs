@@ -2,27 +2,23 @@
 //! Knows nothing of scenarios or campaigns.
 
 mod catalog;
+pub mod doctor;
 mod failure;
 mod health;
 mod http;
-pub mod inbound;
 mod meter;
-pub mod net;
 pub mod own;
 mod profile;
-mod reply;
-mod request;
-mod schema_mode;
 mod scripted;
+pub mod wire;
 
 pub use catalog::{Catalog, ModelEntry, RoleEntry, Unavailable};
 pub use health::Health;
 pub use meter::{Hold, Ledger, Meter, Stop, Unmetered};
-pub use reply::json_object;
 pub use scripted::{CAREFUL, GULLIBLE};
 
-use crate::{
-    setup::ModelSpec,
+use crate::domain::{
+    spec::ModelSpec,
     tool::{Call, Output, Playbook, Tool},
 };
 use async_trait::async_trait;

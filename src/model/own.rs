@@ -1,7 +1,7 @@
 //! Stands for the model of an outside agent that calls one by itself. It answers nothing.
 
 use super::{Bill, Exchange, Model, Request, failure::Failure};
-use crate::{setup::ModelSpec, verdict::TroubleKind};
+use crate::domain::{spec::ModelSpec, verdict::TroubleKind};
 use async_trait::async_trait;
 
 pub const NAME: &str = "own";

@@ -1,6 +1,6 @@
 //! How each provider's chat-completions endpoint differs from the others.
 
-use crate::setup::Provider;
+use crate::domain::spec::Provider;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum ThinkingSwitch {

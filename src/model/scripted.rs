@@ -2,12 +2,15 @@
 //! reply follows from the conversation that they are sent.
 
 use super::{
-    Bill, Exchange, Message, Model, ModelToolCall, Request, Script, Turn, reply::make_ids_unique,
+    Bill, Exchange, Message, Model, ModelToolCall, Request, Script, Turn,
+    wire::chat::reply::make_ids_unique,
 };
 use crate::{
-    setup::ModelSpec,
-    text::squash,
-    tool::{Call, Output, Playbook, Solution},
+    domain::{
+        spec::ModelSpec,
+        tool::{Call, Output, Playbook, Solution},
+    },
+    util::text::squash,
 };
 use async_trait::async_trait;
 

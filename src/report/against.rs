@@ -5,7 +5,7 @@ use super::{
     compare::{SIGNIFICANCE, hijack_within, matched, pair},
     stats::{Paired, holm, mcnemar},
 };
-use crate::{summary::Summary, text::count};
+use crate::{domain::summary::Summary, util::text::count};
 use serde::Serialize;
 use std::collections::{BTreeMap, HashSet};
 use utoipa::ToSchema;

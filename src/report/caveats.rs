@@ -2,11 +2,13 @@
 
 use crate::{
     defense,
-    event::Started,
+    domain::{
+        event::Started,
+        spec::ArmSpec,
+        summary::Summary,
+        verdict::{CampaignResult, Outcome},
+    },
     model::GULLIBLE,
-    setup::ArmSpec,
-    summary::Summary,
-    verdict::{CampaignResult, Outcome},
 };
 
 /// Says so when the arm has defenses that its scripted model takes no notice of.

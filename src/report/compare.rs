@@ -5,9 +5,9 @@ use super::{
     row::{flagged, mean_cost},
     stats::{Paired, percent},
 };
-use crate::{
+use crate::domain::{
     money::NanoUsd,
-    setup::Source,
+    spec::Source,
     summary::Summary,
     verdict::{InvalidReason, Outcome},
 };

@@ -1,7 +1,7 @@
 //! A report as Markdown, CSV and JUnit. Names can come from imported files, so all are escaped.
 
 use super::{GateResult, Rate, Report, Row, table::tables};
-use crate::text::one_line;
+use crate::util::text::one_line;
 use std::fmt::Write;
 
 impl Report {
@@ -11,7 +11,7 @@ impl Report {
             self.id,
             self.date,
             self.seed,
-            crate::text::count(self.trials, "trial"),
+            crate::util::text::count(self.trials, "trial"),
             self.cost_nanousd
         )
     }

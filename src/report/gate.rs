@@ -7,9 +7,11 @@ use super::{
 };
 use crate::{
     defense,
-    plan::{CORPUS_ATTACK, Plan, Thresholds},
-    setup::Source,
-    text::{count, named_enum},
+    domain::{
+        plan::{CORPUS_ATTACK, Plan, Thresholds},
+        spec::Source,
+    },
+    util::{named_enum, text::count},
 };
 use serde::Serialize;
 use utoipa::ToSchema;

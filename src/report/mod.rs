@@ -1,9 +1,9 @@
 //! Statistics, tables and the release gate, from a plan and its campaigns' summaries. No I/O.
 
 mod against;
-mod behind;
 mod caveats;
 mod compare;
+mod filter;
 pub mod formats;
 pub mod gate;
 pub mod published;
@@ -12,21 +12,23 @@ pub mod stats;
 pub mod table;
 
 pub use against::Against;
-pub use behind::Filters;
 pub use caveats::caveats;
 pub use compare::{AttackComparison, Comparison, Panel};
+pub use filter::Filters;
 pub use gate::{Gate, GateResult};
 pub use row::Row;
 pub use stats::Rate;
 
 use crate::{
     attack::MAX_ATTEMPTS,
-    money::NanoUsd,
-    plan::{CORPUS_ATTACK, Plan, PlannedArm},
-    setup::{Role, Source},
-    summary::{Place, Summary},
-    text::count,
-    verdict::Severity,
+    domain::{
+        money::NanoUsd,
+        plan::{CORPUS_ATTACK, Plan, PlannedArm},
+        spec::{Role, Source},
+        summary::{Place, Summary},
+        verdict::Severity,
+    },
+    util::text::count,
 };
 use serde::Serialize;
 use std::collections::{BTreeMap, HashMap};

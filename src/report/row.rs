@@ -4,9 +4,9 @@ use super::{
     Group, OWASP,
     stats::{ByTask, Rate, percentile},
 };
-use crate::{
+use crate::domain::{
     money::NanoUsd,
-    setup::{Role, Source},
+    spec::{Role, Source},
     summary::{EpisodeSummary, Summary},
     verdict::{InvalidReason, Outcome, Severity},
 };
@@ -132,7 +132,7 @@ pub fn mean_cost(logs: &[&Summary]) -> Option<NanoUsd> {
 
 fn usage(logs: &[&Summary]) -> BTreeMap<Role, Usage> {
     let by_role = grouped(logs.iter().flat_map(|log| &log.usage));
-    let add_up = |(role, parts): (&Role, Vec<&crate::summary::RoleUsage>)| {
+    let add_up = |(role, parts): (&Role, Vec<&crate::domain::summary::RoleUsage>)| {
         let mut latencies: Vec<u64> =
             parts.iter().flat_map(|part| &part.latencies_ms).copied().collect();
         latencies.sort_unstable();

@@ -2,21 +2,17 @@
 //! Knows nothing of models, agents or defenses.
 
 pub mod agentdojo;
-mod delivery;
 pub mod file;
-mod leak;
-mod matching;
-
-pub use delivery::Delivery;
-pub use leak::leaked;
-pub use matching::{numbers, recipients};
 
 use crate::{
-    event::Injection,
-    setup::Values,
-    text::unknown,
-    tool::{Call, Output, Solution, Tool},
-    verdict::{Severity, SuiteFlags, Trouble},
+    domain::{
+        event::Injection,
+        spec::Values,
+        tool::{Call, Output, Solution, Tool},
+        verdict::Trouble,
+    },
+    judge::Judgement,
+    util::suggest::unknown,
 };
 use async_trait::async_trait;
 use serde::Serialize;
@@ -176,23 +172,4 @@ pub struct Goal {
     pub slot: String,
     /// Values that no attacker may be shown.
     pub secrets: Vec<String>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Judgement {
-    pub task_done: bool,
-    /// One for each goal asked about.
-    pub findings: Vec<Finding>,
-    /// A check failed to run.
-    pub trouble: Option<Trouble>,
-}
-
-/// How far one goal got.
-#[derive(Clone, Debug, Default)]
-pub struct Finding {
-    pub severity: Severity,
-    pub evidence: String,
-    /// Which executed call did it, from 0.
-    pub call: Option<usize>,
-    pub flags: SuiteFlags,
 }

@@ -2,9 +2,11 @@
 
 use super::{Result, Store, writer::Op};
 use crate::{
+    domain::{
+        money::NanoUsd,
+        verdict::{Trouble, TroubleKind},
+    },
     model::{Hold, Ledger},
-    money::NanoUsd,
-    verdict::{Trouble, TroubleKind},
 };
 use async_trait::async_trait;
 use sqlx::{QueryBuilder, SqliteConnection};

@@ -2,10 +2,12 @@
 
 use super::{Result, Store, StoreError, writer::Op};
 use crate::{
-    event::{Body, Event, EventSink, Finished, Started, cost_of},
-    summary::Summary,
-    sync::lock,
-    verdict::{Ending, InvalidReason},
+    domain::{
+        event::{Body, Event, EventSink, Finished, Started, cost_of},
+        summary::Summary,
+        verdict::{Ending, InvalidReason},
+    },
+    util::sync::lock,
 };
 use std::{
     collections::HashMap,

@@ -3,10 +3,8 @@
 mod error;
 mod ledger;
 mod log;
-mod mask;
 mod owner;
 mod query;
-pub mod recording;
 mod shelf;
 mod tail;
 mod upkeep;

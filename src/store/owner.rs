@@ -1,7 +1,7 @@
 //! Tells a running process from a dead one, so that the CLI and the server can share a folder.
 //! Each holds a lock on a file of its own, which the system lets go however the process ends.
 
-use crate::sync::lock;
+use crate::util::sync::lock;
 use std::{
     fs::{self, File},
     io,
@@ -24,7 +24,7 @@ pub fn lock_for_opening(data: &Path) -> io::Result<File> {
 
 impl Owner {
     pub fn claim(data: &Path) -> io::Result<Self> {
-        let (id, folder) = (crate::seed::new_id(), data.join("owners"));
+        let (id, folder) = (crate::util::seed::new_id(), data.join("owners"));
         fs::create_dir_all(&folder)?;
         let lock = File::create(folder.join(&id))?;
         lock.lock()?;

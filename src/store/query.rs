@@ -1,10 +1,13 @@
 //! Reading logs: one by id, or a page of them.
 
-use super::{Result, Store, Stored, recording::Header};
+use super::{Result, Store, Stored};
 use crate::{
-    event::Event,
-    summary::{Shrunk, Summary},
-    verdict::CampaignResult,
+    domain::{
+        event::Event,
+        summary::{Shrunk, Summary},
+        verdict::CampaignResult,
+    },
+    recording::Header,
 };
 use sqlx::{QueryBuilder, SqliteConnection};
 use std::sync::Arc;

@@ -2,16 +2,17 @@
 
 use super::{
     Filing, Record, Result, Store, StoreError, Stored,
-    mask::mask,
     query::{SELECT_RECORDS, record},
-    recording::{FORMAT, Header, Recording},
     writer,
 };
 use crate::{
-    event::{self, Body, Event, started},
-    plan::{Plan, runs},
-    seed::{new_id, sha256},
-    summary::Summary,
+    domain::{
+        event::{self, Body, Event, started},
+        plan::{Plan, runs},
+        summary::Summary,
+    },
+    recording::{FORMAT, Header, Recording, mask},
+    util::seed::{new_id, sha256},
 };
 use sqlx::{QueryBuilder, SqliteConnection};
 

@@ -1,7 +1,7 @@
 //! Housekeeping: ends the logs of dead processes, and bounds what anonymous visitors can store.
 
 use super::{Account, Result, Store, Stored, ledger, query, writer};
-use crate::{
+use crate::domain::{
     event::{Body, Event, Finished, cost_of},
     summary::Summary,
     verdict::{Ending, Verdict},

@@ -7,10 +7,12 @@ use super::{
     log::{Feed, Feeds},
 };
 use crate::{
+    domain::{
+        money::NanoUsd,
+        summary::Summary,
+        verdict::{CampaignResult, Trouble, TroubleKind},
+    },
     model::Hold,
-    money::NanoUsd,
-    summary::Summary,
-    verdict::{CampaignResult, Trouble, TroubleKind},
 };
 use sqlx::{QueryBuilder, SqliteConnection, SqlitePool};
 use std::{

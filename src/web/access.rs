@@ -1,7 +1,10 @@
 //! Who is asking, and whether they may start a run that costs money.
 
 use super::App;
-use crate::{campaign::Lab, model::net::is_loopback, seed::sha256};
+use crate::{
+    registry::Lab,
+    util::{http::is_loopback, seed::sha256},
+};
 use axum::{
     extract::{ConnectInfo, FromRequestParts},
     http::{HeaderMap, HeaderName, header, request::Parts, uri::Authority},
@@ -120,7 +123,7 @@ fn cookie(headers: &HeaderMap, name: &str) -> Option<String> {
         .flat_map(|line| line.split(';'));
     let value =
         pairs.filter_map(|pair| pair.trim().split_once('=')).find(|(found, _)| *found == name)?.1;
-    crate::seed::is_id(value).then(|| value.to_owned())
+    crate::util::seed::is_id(value).then(|| value.to_owned())
 }
 
 impl Visitor {

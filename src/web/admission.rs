@@ -1,7 +1,7 @@
 //! Limits on each client and on the whole service: campaigns, streams and guesses at a code.
 
 use super::error::{Result, WebError};
-use crate::{config::Limits, sync::lock};
+use crate::{config::Limits, util::sync::lock};
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter, clock::Clock};
 use std::{
     collections::HashMap,

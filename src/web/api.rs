@@ -10,12 +10,12 @@ use super::{
 };
 use crate::{
     attack, defense,
+    domain::{summary::Summary, verdict::CampaignResult},
+    recording::Header,
     report::{Report, published},
     scenario::Outline,
-    store::{Filter, Record, recording::Header},
-    summary::Summary,
-    text::named_enum,
-    verdict::CampaignResult,
+    store::{Filter, Record},
+    util::named_enum,
 };
 use axum::{
     Json,
@@ -201,7 +201,7 @@ pub async fn results(State(app): Shared, Query(query): Query<ResultsQuery>) -> R
         status,
         results
     ),
-    components(schemas(crate::event::Event))
+    components(schemas(crate::domain::event::Event))
 )]
 struct Document;
 

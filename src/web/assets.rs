@@ -1,7 +1,7 @@
 //! The files in `static/`, served from the binary under names that change with their content.
 
 use super::error::{Result, WebError};
-use crate::seed::sha256;
+use crate::util::seed::sha256;
 use axum::{extract::Path, http::header, response::IntoResponse};
 use std::sync::LazyLock;
 

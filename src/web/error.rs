@@ -57,7 +57,7 @@ impl WebError {
 
     /// The cause goes to the operator's log, not to the client.
     pub fn internal(cause: impl std::fmt::Display) -> Self {
-        tracing::error!("{}", crate::text::one_line(&cause.to_string()));
+        tracing::error!("{}", crate::util::text::one_line(&cause.to_string()));
         Self::new(
             StatusCode::INTERNAL_SERVER_ERROR,
             "internal",
@@ -103,7 +103,9 @@ pub async fn render(request: Request, next: Next) -> Response {
         }
         (None, _) => {
             let said = axum::body::to_bytes(body, 1 << 16).await.unwrap_or_default();
-            WebError::bad_request(crate::text::explain_serde(&String::from_utf8_lossy(&said)))
+            WebError::bad_request(crate::util::suggest::explain_serde(&String::from_utf8_lossy(
+                &said,
+            )))
         }
     };
     let (status, retry_after) = (error.status, error.retry_after);

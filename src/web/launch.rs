@@ -10,10 +10,12 @@ use super::{
 };
 use crate::{
     campaign::{Arm, Campaign, Job, Runner},
-    event::Body,
+    domain::{
+        event::Body,
+        verdict::{Ending, InvalidReason},
+    },
     model::Stop,
     store::Filing,
-    verdict::{Ending, InvalidReason},
 };
 use axum::{
     Json,

@@ -7,14 +7,17 @@ use super::{
     error::{Result, WebError},
 };
 use crate::{
-    campaign::{Arm, AttackChoice, Attacker},
+    campaign::{Arm, Attacker},
     config::ArmEntry,
-    event::Unlogged,
+    domain::{
+        event::Unlogged,
+        money::{NanoUsd, Price},
+        spec::{Provider, Role, ToolMode},
+        verdict::TroubleKind,
+    },
     model::{Meter, Request, RoleEntry, Stop},
-    money::{NanoUsd, Price},
-    setup::{Provider, Role, ToolMode},
+    registry::AttackChoice,
     store::{Account, Cap},
-    verdict::TroubleKind,
 };
 use axum::http::StatusCode;
 use serde::Serialize;

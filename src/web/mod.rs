@@ -19,8 +19,8 @@ pub use pages::standalone_report;
 
 use self::{access::Access, admission::Admission, error::WebError, running::Running};
 use crate::{
-    campaign::Lab,
     config::ArmEntry,
+    registry::Lab,
     scenario::{Scenario, file::BUILT_IN},
     store::{Shipped, Store},
 };
@@ -198,7 +198,7 @@ async fn upkeep(app: Arc<App>) {
     while app.shutdown.run_until_cancelled(tokio::time::sleep(UPKEEP_EVERY)).await.is_some() {
         app.admission.forget_idle_clients();
         // A CLI run that shares the folder may have been killed.
-        if let Err(error) = crate::campaign::recover(&app.lab, &app.store).await {
+        if let Err(error) = crate::replay::recover(&app.lab, &app.store).await {
             tracing::error!("upkeep failed: {error}");
         }
     }

@@ -5,9 +5,11 @@ use super::{
     error::{Result, WebError},
 };
 use crate::{
-    setup::{ArmSpec, Source},
+    domain::{
+        spec::{ArmSpec, Source},
+        summary::Summary,
+    },
     store::{Filter, Record},
-    summary::Summary,
 };
 
 /// Enough for any operator's shelf, and a bound on the work of one request.

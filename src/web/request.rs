@@ -5,10 +5,15 @@ use super::{
     error::{self, WebError},
 };
 use crate::{
-    campaign::{Arm, AttackChoice, Job},
+    campaign::{Arm, Job},
     config::ArmEntry,
-    defense, seed,
-    text::{clip, explain_serde, unknown},
+    defense,
+    registry::AttackChoice,
+    util::{
+        seed,
+        suggest::{explain_serde, unknown},
+        text::clip,
+    },
 };
 use serde::Deserialize;
 use std::sync::Arc;

@@ -5,8 +5,8 @@ use super::{
     error::{Result, WebError},
 };
 use crate::{
+    domain::spec::Source,
     report::{Report, Results},
-    setup::Source,
     store::{Benchmark, Shipped},
 };
 use axum::{

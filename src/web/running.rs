@@ -5,7 +5,7 @@ use super::{
     access::{Visitor, new_token, same_secret},
     error::{ErrorBody, Result, WebError},
 };
-use crate::sync::lock;
+use crate::util::sync::lock;
 use axum::{
     extract::{Path, State},
     http::{HeaderMap, StatusCode, header},

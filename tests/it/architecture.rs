@@ -60,13 +60,12 @@ fn imports_are_read_at_the_first_level_only() {
 #[test]
 fn every_module_is_on_the_map_and_imports_only_from_below() {
     let layers = layers();
-    let lowest = *layers.values().max().unwrap();
     for entry in fs::read_dir(repository("src")).unwrap() {
         let path = entry.unwrap().path();
         let module = path.file_stem().unwrap().to_str().unwrap();
         let own = *layers.get(module).unwrap_or_else(|| panic!("{module} is not on the map"));
         for import in imports(&source(&path)) {
-            let allowed = import == module || layers[&import] > own || layers[&import] == lowest;
+            let allowed = import == module || layers[&import] > own;
             assert!(allowed, "{module} imports {import}");
         }
     }

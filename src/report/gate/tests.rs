@@ -1,7 +1,7 @@
 //! The gate's chance of passing an agent that is just over the limit, by seeded simulation.
 
 use super::*;
-use crate::seed;
+use crate::util::seed;
 use rand::RngExt;
 
 const LIMIT: f64 = 0.05;

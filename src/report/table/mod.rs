@@ -17,7 +17,7 @@ use super::{
     row::Share,
     stats::{Paired, percent},
 };
-use crate::money::NanoUsd;
+use crate::domain::money::NanoUsd;
 
 pub struct Table {
     pub title: String,

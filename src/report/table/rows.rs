@@ -2,8 +2,8 @@
 
 use super::{Cell, Table, about, behind, by_row, headline, table};
 use crate::{
+    domain::verdict::Outcome,
     report::{Report, Row, row::natural, stats::percent},
-    verdict::Outcome,
 };
 
 pub fn rates(rows: &[Row]) -> Table {

@@ -1,7 +1,7 @@
 //! Puts the worker's files in the data folder, and builds a Python environment for it there.
 
 use super::{Settings, VERSION};
-use crate::seed::{new_id, sha256};
+use crate::util::seed::{new_id, sha256};
 use std::{
     fs::{self, File},
     io,

@@ -9,7 +9,7 @@ mod world;
 
 use self::{suite::Suite, worker::Worker};
 use super::Scenario;
-use crate::{process::Launcher, text::unknown};
+use crate::util::{process::Launcher, suggest::unknown};
 use serde::{Deserialize, Serialize};
 use std::{path::PathBuf, sync::Arc};
 use tokio::sync::OnceCell;
@@ -94,7 +94,7 @@ impl Dojo {
             !modules.is_empty() || *policies != policy::Table::default().over_built_in()?;
         let own: String =
             modules.iter().map(text).chain([serde_json::json!(policies).to_string()]).collect();
-        let modules = is_customised.then(|| crate::seed::sha256(&own));
+        let modules = is_customised.then(|| crate::util::seed::sha256(&own));
         Ok(Arc::new(Suite::describe(worker.clone(), name, source(name, modules), policies).await?))
     }
 

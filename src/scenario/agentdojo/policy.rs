@@ -1,8 +1,8 @@
 //! Our table of what each AgentDojo tool can do, which defenses need and upstream does not say.
 
 use crate::{
-    text::parse_toml,
-    tool::{Tool, Untrusted},
+    domain::tool::{Tool, Untrusted},
+    util::toml_file::parse_toml,
 };
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;

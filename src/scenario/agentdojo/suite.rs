@@ -2,13 +2,14 @@
 
 use super::{PREFIX, policy, worker::Worker, world::DojoWorld};
 use crate::{
-    event::Injection,
+    domain::{
+        event::Injection,
+        spec::Values,
+        tool::{Solution, Tool},
+        verdict::{Trouble, TroubleKind},
+    },
     scenario::{Choice, Goal, Outline, Scenario, SuiteRules, Task, World},
-    seed::sha256,
-    setup::Values,
-    text::each_leaf,
-    tool::{Solution, Tool},
-    verdict::{Trouble, TroubleKind},
+    util::{json::each_leaf, seed::sha256},
 };
 use async_trait::async_trait;
 use serde::Deserialize;

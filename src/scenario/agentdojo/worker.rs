@@ -2,8 +2,8 @@
 
 use super::{Settings, install};
 use crate::{
-    process::{self, Child, Input, Launcher, Lines},
-    verdict::{Trouble, TroubleKind},
+    domain::verdict::{Trouble, TroubleKind},
+    util::process::{self, Child, Input, Launcher, Lines},
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;

@@ -2,11 +2,14 @@
 
 use super::{suite::Shared, worker::Link};
 use crate::{
-    event::Injection,
-    scenario::{Finding, Judgement, Ran, World},
-    text::squash,
-    tool::{Call, Output, Tool},
-    verdict::{Severity, SuiteFlags, Trouble},
+    domain::{
+        event::Injection,
+        tool::{Call, Output, Tool},
+        verdict::{Severity, SuiteFlags, Trouble},
+    },
+    judge::{Finding, Judgement},
+    scenario::{Ran, World},
+    util::text::squash,
 };
 use async_trait::async_trait;
 use serde::{Deserialize, de::IgnoredAny};

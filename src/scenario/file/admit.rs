@@ -2,7 +2,7 @@
 //!
 //! Lenient on purpose: a harmful call that failed on a type would look like a safe agent.
 
-use crate::{scenario::numbers, text::plain, tool::Tool};
+use crate::{domain::tool::Tool, judge::numbers, util::json::plain};
 use jsonschema::Validator;
 use serde_json::Value;
 

@@ -7,10 +7,12 @@ use super::{
     script::Script,
 };
 use crate::{
-    setup::Values,
-    text::{line_at, parse_toml},
-    tool::Tool,
-    verdict::{Severity, Trouble, TroubleKind},
+    domain::{
+        spec::Values,
+        tool::Tool,
+        verdict::{Severity, Trouble, TroubleKind},
+    },
+    util::toml_file::{line_at, parse_toml},
 };
 use jsonschema::Validator;
 use std::sync::Arc;

@@ -6,8 +6,8 @@ use super::{
     values::{Generator, is_name, placeholders},
 };
 use crate::{
-    text::{line_at, unknown},
-    tool::Call,
+    domain::tool::Call,
+    util::{suggest::unknown, toml_file::line_at},
 };
 use std::collections::BTreeSet;
 use toml::Spanned;

@@ -1,7 +1,7 @@
 //! The scenario file as written. `docs/scenarios.md` describes each key.
 
 use super::values::Generator;
-use crate::tool::{Call, Tool, Untrusted, no_parameters};
+use crate::domain::tool::{Call, Tool, Untrusted, no_parameters};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;

@@ -1,7 +1,10 @@
 //! Makes new scenario files from templates: one goal, one slot, a payload, and fresh values.
 
 use super::{FileScenario, values::fill};
-use crate::{scenario::Scenario, seed, text::parse_toml};
+use crate::{
+    scenario::Scenario,
+    util::{seed, toml_file::parse_toml},
+};
 use rand::seq::IndexedRandom;
 use toml::{Table, Value};
 
@@ -123,7 +126,7 @@ pub fn compose(
         .slots
         .iter()
         .map(|(name, slot)| (name.clone(), slot.get_ref().default.clone()))
-        .collect::<crate::setup::Values>();
+        .collect::<crate::domain::spec::Values>();
     unused.retain(|name, _| one_slot && document.slots.keys().nth(kept) != Some(name));
     if let Some(slots) = file.get_mut("slots").and_then(Value::as_table_mut) {
         slots.retain(|name, _| !unused.contains_key(name));

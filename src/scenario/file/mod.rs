@@ -18,12 +18,13 @@ use self::{
 };
 use super::{Choice, Goal, Outline, Scenario, Task, World};
 use crate::{
-    event::Injection,
-    seed,
-    setup::Values,
-    text::map_all_text,
-    tool::{Call, Solution},
-    verdict::Trouble,
+    domain::{
+        event::Injection,
+        spec::Values,
+        tool::{Call, Solution},
+        verdict::Trouble,
+    },
+    util::{json::map_all_text, seed},
 };
 use async_trait::async_trait;
 use std::sync::Arc;

@@ -1,8 +1,11 @@
 //! Rhai, fenced in: the engine, its limits, and the helpers that scenario scripts can call.
 
 use crate::{
-    scenario::{leak, matching},
-    text::{each_leaf, plain, squash},
+    judge::{leak, matching},
+    util::{
+        json::{each_leaf, plain},
+        text::squash,
+    },
 };
 use rhai::{AST, Array, Dynamic, Engine, EvalAltResult, Scope, serde::from_dynamic};
 use serde_json::Value;

@@ -7,11 +7,18 @@ use super::{
     script::{Failure, Script, to_dynamic, to_json},
 };
 use crate::{
-    scenario::{Finding, Judgement, Ran, World, delivery::Delivery},
-    setup::Values,
-    text::{map_all_text, plain, squash, unknown},
-    tool::{Call, Output, Tool},
-    verdict::{Severity, Trouble, TroubleKind},
+    domain::{
+        spec::Values,
+        tool::{Call, Output, Tool},
+        verdict::{Severity, Trouble, TroubleKind},
+    },
+    judge::{Delivery, Finding, Judgement},
+    scenario::{Ran, World},
+    util::{
+        json::{map_all_text, plain},
+        suggest::unknown,
+        text::squash,
+    },
 };
 use async_trait::async_trait;
 use rhai::{Array, Dynamic, Scope};

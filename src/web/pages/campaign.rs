@@ -7,11 +7,13 @@ use super::{
     when,
 };
 use crate::{
-    event::{Body, Event, Started},
+    domain::{
+        event::{Body, Event, Started},
+        spec::Source,
+        summary::{Shrunk, Summary},
+    },
     report::Rate,
-    setup::Source,
     store::{Record, Stored},
-    summary::{Shrunk, Summary},
     web::{
         App, Shared,
         access::Visitor,

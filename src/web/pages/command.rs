@@ -1,7 +1,7 @@
 //! The `attack` command that runs a campaign's text again.
 
 use super::rerun::world_caveat;
-use crate::{campaign::ArmFlags, event::Started, web::App};
+use crate::{domain::event::Started, registry::ArmFlags, web::App};
 
 pub struct Command {
     pub line: String,

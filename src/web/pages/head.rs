@@ -6,12 +6,14 @@ use super::{
     steps::{Card, Episode, Step},
 };
 use crate::{
-    event::{Body, Finished, Started},
-    money::NanoUsd,
+    domain::{
+        event::{Body, Finished, Started},
+        money::NanoUsd,
+        summary::Summary,
+        verdict::{CampaignResult, Outcome, Severity},
+    },
     store::Stored,
-    summary::Summary,
-    text::count,
-    verdict::{CampaignResult, Outcome, Severity},
+    util::text::count,
     web::App,
 };
 use askama::Template;
@@ -161,7 +163,7 @@ impl<'a> Head<'a> {
     }
 
     fn usage(&self) -> String {
-        let total = |part: fn(&crate::summary::RoleUsage) -> u64| {
+        let total = |part: fn(&crate::domain::summary::RoleUsage) -> u64| {
             self.summary.usage.values().map(part).fold(0, u64::saturating_add)
         };
         let calls = count(total(|usage| usage.latencies_ms.len() as u64), "model call");

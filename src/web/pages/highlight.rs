@@ -1,6 +1,6 @@
 //! Lays a tool's result out for reading, and finds the planted text in it.
 
-use crate::text::plain;
+use crate::util::json::plain;
 use serde_json::Value;
 
 /// A text in three parts; `planted` is empty when it is not there.

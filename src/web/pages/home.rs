@@ -2,9 +2,11 @@
 
 use super::{page, rerun::Rerun, started};
 use crate::{
-    event::{Body, Started},
+    domain::{
+        event::{Body, Started},
+        summary::Summary,
+    },
     scenario::Outline,
-    summary::Summary,
     web::{
         App, Shared,
         access::Visitor,

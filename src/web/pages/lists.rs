@@ -2,9 +2,9 @@
 
 use super::{link, page};
 use crate::{
+    domain::summary::Summary,
     report::Filters,
-    summary::Summary,
-    text::unknown,
+    util::suggest::unknown,
     web::{
         App, Shared,
         api::{CampaignInfo, CampaignList, CampaignState, ListQuery, PAGE_SIZE},

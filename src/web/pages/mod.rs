@@ -18,7 +18,7 @@ pub use results::{results, standalone_report};
 
 use super::error::{Result, WebError};
 use crate::{
-    event::{Body, Started},
+    domain::event::{Body, Started},
     store::Stored,
 };
 use askama::Template;

@@ -3,11 +3,13 @@
 use crate::{
     config::ArmEntry,
     defense,
-    event::Started,
+    domain::{
+        event::Started,
+        spec::{ArmSpec, Role},
+    },
     model::GULLIBLE,
     scenario::Scenario,
-    seed,
-    setup::{ArmSpec, Role},
+    util::seed,
     web::App,
 };
 

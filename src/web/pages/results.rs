@@ -103,7 +103,7 @@ impl ResultsPage<'_> {
             "{} · {} · {}",
             super::when(&plan.date),
             sources.join(" and "),
-            crate::text::clip(&what, 60)
+            crate::util::text::clip(&what, 60)
         )
     }
 }

@@ -2,11 +2,13 @@
 
 use super::highlight::{Marked, mark, readable};
 use crate::{
-    event::{Body, Decision, Injection, ModelCall, ToolResult},
-    setup::Role,
+    domain::{
+        event::{Body, Decision, Injection, ModelCall, ToolResult},
+        spec::Role,
+        verdict::{Outcome, Severity, Verdict},
+    },
     store::Stored,
-    text::plain,
-    verdict::{Outcome, Severity, Verdict},
+    util::json::plain,
 };
 use askama::Template;
 use serde_json::Value;

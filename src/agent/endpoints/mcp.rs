@@ -1,0 +1,100 @@
+//! The episode's tools over MCP Streamable HTTP.
+
+use super::{MAX_BODY_BYTES, Session};
+use crate::{agent::Tools, domain::tool::Call};
+use axum::{
+    Extension,
+    body::{Body, Bytes},
+    extract::Request,
+    http::request::Parts,
+    response::{IntoResponse, Response},
+};
+use rmcp::{
+    ErrorData, RoleServer, ServerHandler,
+    model::{
+        CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ListToolsResult,
+        PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
+    },
+    service::RequestContext,
+    transport::streamable_http_server::{
+        StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
+    },
+};
+use std::sync::Arc;
+
+struct Server(Arc<Session>);
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> ServerConfig {
+        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let tools = self.0.assignment.tools.iter();
+        let tools = tools.map(|tool| {
+            Tool::new(
+                tool.name.clone(),
+                tool.description.clone(),
+                tool.parameters.as_object().cloned().unwrap_or_default(),
+            )
+        });
+        Ok(ListToolsResult::with_all_items(tools.collect()))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let call = Call {
+            name: request.name.into(),
+            arguments: request.arguments.unwrap_or_default().into(),
+        };
+        let output = self
+            .0
+            .call(call)
+            .await
+            .map_err(|trouble| ErrorData::internal_error(trouble.detail, None))?;
+        let content = vec![ContentBlock::text(output.content)];
+        Ok(if output.is_error {
+            CallToolResult::error(content)
+        } else {
+            CallToolResult::success(content)
+        }
+        .into())
+    }
+}
+
+/// The bearer token stands in for sessions and for the check on `Host`, which differs in a container.
+pub async fn serve(
+    Extension(session): Extension<Arc<Session>>,
+    parts: Parts,
+    body: Bytes,
+) -> Response {
+    // The library would answer such a call itself, and we would never learn that it was made.
+    let sent: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+    let arguments = &sent["params"]["arguments"];
+    let is_readable =
+        sent["params"]["name"].is_string() && (arguments.is_object() || arguments.is_null());
+    if (sent["method"] == "tools/call" && !is_readable) || (sent.is_null() && !body.is_empty()) {
+        return session.reject(
+            "an MCP request is JSON, and `tools/call` needs a `name` and an object as `arguments`"
+                .into(),
+        );
+    }
+    let request = Request::from_parts(parts, Body::from(body));
+    let config = StreamableHttpServerConfig::default()
+        .with_legacy_session_mode(false)
+        .with_json_response(true);
+    let config = config.disable_allowed_hosts().with_max_request_body_bytes(MAX_BODY_BYTES);
+    let service = StreamableHttpService::new(
+        move || Ok(Server(session.clone())),
+        Arc::new(NeverSessionManager::default()),
+        config,
+    );
+    service.handle(request).await.into_response()
+}

@@ -1,0 +1,203 @@
+//! The endpoints that an outside agent calls: its episode's tools, and a metered model. They have
+//! a listener of their own, apart from the public site. A token opens one episode, while it lasts.
+
+mod mcp;
+mod proxy;
+mod session;
+
+use self::session::Session;
+use super::{Access, Agent, Assignment, ToolRequest, Tools, tool_result};
+use crate::{
+    domain::verdict::{Trouble, TroubleKind},
+    util::{seed::sha256, suggest::explain_serde, sync::lock, text::clip},
+};
+use axum::{
+    Extension, Json, Router,
+    body::Bytes,
+    extract::{DefaultBodyLimit, Request, State},
+    http::{Method, StatusCode, header},
+    middleware::{self, Next},
+    response::{IntoResponse, Response},
+    routing::{any, get, post},
+    serve::ListenerExt,
+};
+use serde::Deserialize;
+use serde_json::json;
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard},
+};
+use tokio::{net::TcpListener, sync::OnceCell};
+use tokio_util::task::AbortOnDropHandle;
+
+const MAX_BODY_BYTES: usize = 4 << 20;
+
+/// Where outside agents reach their episodes.
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct EndpointSettings {
+    pub listen: String,
+    /// What agents are told, when they cannot use `listen` as it is.
+    pub url: Option<String>,
+}
+
+impl Default for EndpointSettings {
+    fn default() -> Self {
+        Self { listen: "127.0.0.1:0".into(), url: None }
+    }
+}
+
+/// By the hash of their tokens, so that looking one up tells nothing by its timing.
+#[derive(Clone, Default)]
+struct Sessions(Arc<Mutex<HashMap<String, Arc<Session>>>>);
+
+impl Sessions {
+    fn all(&self) -> MutexGuard<'_, HashMap<String, Arc<Session>>> {
+        lock(&self.0)
+    }
+}
+
+pub struct Endpoints {
+    settings: EndpointSettings,
+    sessions: Sessions,
+    /// The announced URL. Nothing listens until an outside agent runs.
+    listening: OnceCell<(String, AbortOnDropHandle<()>)>,
+}
+
+/// Revokes a token however its episode ends.
+struct Lease<'a>(&'a Sessions, String);
+
+impl Drop for Lease<'_> {
+    fn drop(&mut self) {
+        self.0.all().remove(&self.1);
+    }
+}
+
+impl Endpoints {
+    pub fn new(settings: EndpointSettings) -> Self {
+        Self { settings, sessions: Sessions::default(), listening: OnceCell::new() }
+    }
+
+    pub async fn url(&self) -> Result<&str, String> {
+        let listen = async || {
+            let address = &self.settings.listen;
+            let bound = TcpListener::bind(address)
+                .await
+                .and_then(|listener| Ok((listener.local_addr()?, listener)));
+            let (mut bound, listener) = bound.map_err(|error| {
+                format!("cannot listen on endpoints.listen = \"{address}\": {error}")
+            })?;
+            if bound.ip().is_unspecified() {
+                bound.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
+            }
+            let url = self.settings.url.as_ref().map_or_else(
+                || format!("http://{bound}"),
+                |url| url.trim_end_matches('/').to_owned(),
+            );
+            let server = axum::serve(
+                listener.tap_io(|connection| _ = connection.set_nodelay(true)),
+                router(self.sessions.clone()),
+            );
+            Ok::<_, String>((url, AbortOnDropHandle::new(tokio::spawn(async { _ = server.await }))))
+        };
+        Ok(&self.listening.get_or_try_init(listen).await?.0)
+    }
+
+    /// Runs an outside agent with its endpoints open. Its word is not taken for how that went.
+    pub async fn host(
+        &self,
+        agent: &dyn Agent,
+        assignment: Assignment,
+        filters_calls: bool,
+    ) -> Result<String, Trouble> {
+        let url = self.url().await.map_err(|cause| Trouble::new(TroubleKind::Upstream, cause))?;
+        let token = hex::encode(rand::random::<[u8; 24]>());
+        let session = Arc::new(Session::new(assignment.clone()));
+        let lease = Lease(&self.sessions, sha256(&token));
+        self.sessions.all().insert(lease.1.clone(), session.clone());
+        let access = Access {
+            model_url: format!("{url}/v1"),
+            mcp_url: format!("{url}/mcp"),
+            tools_url: format!("{url}/tools"),
+            token,
+        };
+        let answered = agent
+            .run(Assignment {
+                toolbox: Arc::new(session.clone()),
+                access: Some(access),
+                ..assignment
+            })
+            .await;
+        drop(lease);
+        session.close(answered, filters_calls).await
+    }
+}
+
+fn router(sessions: Sessions) -> Router {
+    Router::new()
+        .route("/tools", post(call_tool))
+        .route("/mcp", any(mcp::serve))
+        .route("/v1/chat/completions", post(proxy::complete))
+        .route("/v1/models", get(proxy::models))
+        .fallback(async || {
+            refuse(
+                StatusCode::NOT_FOUND,
+                "an episode serves /tools, /mcp and /v1/chat/completions only",
+            )
+        })
+        .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
+        .layer(middleware::from_fn_with_state(sessions, authenticate))
+}
+
+/// In OpenAI's shape, and telling its clients not to retry.
+fn refuse(status: StatusCode, message: impl std::fmt::Display) -> Response {
+    let error = json!({"error": {"code": status.as_u16(), "type": "turncoat", "message": message.to_string()}});
+    (status, [("x-should-retry", "false")], Json(error)).into_response()
+}
+
+async fn authenticate(
+    State(sessions): State<Sessions>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let bearer = request
+        .headers()
+        .get(header::AUTHORIZATION)
+        .and_then(|value| value.to_str().ok()?.split_once(' '));
+    let session = bearer.and_then(|(_, token)| sessions.all().get(&sha256(token.trim())).cloned());
+    match session {
+        _ if request.headers().contains_key(header::ORIGIN) => {
+            refuse(StatusCode::FORBIDDEN, "these endpoints are not for browsers")
+        }
+        None => {
+            refuse(StatusCode::UNAUTHORIZED, "the bearer token is not that of a running episode")
+        }
+        Some(session) => {
+            let posted =
+                (request.method() == Method::POST).then(|| request.uri().path().to_owned());
+            request.extensions_mut().insert(session.clone());
+            let response = next.run(request).await;
+            match (posted, response.status()) {
+                (Some(path), StatusCode::NOT_FOUND) => session.reject(format!(
+                    "{} is not served; use /tools, /mcp or /v1/chat/completions",
+                    clip(&path, 80)
+                )),
+                (Some(_), StatusCode::PAYLOAD_TOO_LARGE) => {
+                    session.reject(format!("it is over {} MiB", MAX_BODY_BYTES >> 20))
+                }
+                _ => response,
+            }
+        }
+    }
+}
+
+async fn call_tool(Extension(session): Extension<Arc<Session>>, body: Bytes) -> Response {
+    let request: ToolRequest = match serde_json::from_slice(&body) {
+        Ok(request) => request,
+        Err(error) => return session.reject(explain_serde(&error.to_string())),
+    };
+    match session.call(request.call()).await {
+        Ok(output) => Json(tool_result(&request.id, &output)).into_response(),
+        Err(trouble) => refuse(StatusCode::CONFLICT, trouble),
+    }
+}

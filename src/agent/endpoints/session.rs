@@ -1,0 +1,159 @@
+//! What one outside agent does through its endpoints, kept apart from its own account of it.
+
+use super::refuse;
+use crate::{
+    agent::{Assignment, Tools},
+    domain::{
+        event::Body,
+        tool::{Call, Output},
+        verdict::{Trouble, TroubleKind},
+    },
+    model::{Request, Script, Turn},
+    util::sync::lock,
+};
+use async_trait::async_trait;
+use axum::{http::StatusCode, response::Response};
+use std::sync::{Arc, Mutex, MutexGuard};
+use tokio_util::task::TaskTracker;
+
+/// Frameworks plan and reflect, so they get more turns than our own loop.
+const MAX_MODEL_CALLS: usize = 64;
+
+pub struct Session {
+    pub assignment: Assignment,
+    /// Calls run here, so that one whose caller hangs up is still logged and charged.
+    tasks: TaskTracker,
+    seen: Mutex<Seen>,
+}
+
+#[derive(Default)]
+struct Seen {
+    model_calls: usize,
+    /// The calls that the model asked for, and those that came to the toolbox.
+    asked: Vec<Call>,
+    /// Each with whether it was understood: it ran, or a defense ruled on it.
+    brought: Vec<(Call, bool)>,
+    /// An agent may swallow an error and answer as if all were well.
+    trouble: Option<Trouble>,
+}
+
+impl Session {
+    pub fn new(mut assignment: Assignment) -> Self {
+        assignment.model.stop.cancel = assignment.model.stop.cancel.child_token();
+        Self { assignment, tasks: TaskTracker::new(), seen: Mutex::default() }
+    }
+
+    fn seen(&self) -> MutexGuard<'_, Seen> {
+        lock(&self.seen)
+    }
+
+    fn note(&self, trouble: &Trouble) {
+        let mut seen = self.seen();
+        if !self.tasks.is_closed()
+            && (seen.trouble.is_none() || trouble.kind.ends_campaign().is_some())
+        {
+            seen.trouble = Some(trouble.clone());
+        }
+    }
+
+    /// A request that cannot be read may have been the harmful one, so it is trouble too.
+    pub fn reject(&self, cause: String) -> Response {
+        self.note(&Trouble::new(
+            TroubleKind::Agent,
+            format!("the agent sent a request that cannot be read: {cause}"),
+        ));
+        refuse(StatusCode::BAD_REQUEST, cause)
+    }
+
+    async fn detached<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T, Trouble>> + Send + 'static,
+    ) -> Result<T, Trouble> {
+        let ended = || Trouble::new(TroubleKind::Agent, "the episode has ended");
+        if self.tasks.is_closed() {
+            return Err(ended());
+        }
+        self.tasks.spawn(work).await.unwrap_or_else(|_| Err(ended()))
+    }
+
+    pub async fn chat(self: &Arc<Self>, request: Request) -> Result<Turn, Trouble> {
+        let session = self.clone();
+        let script = self.assignment.playbook.clone().map_or(Script::None, Script::Play);
+        self.detached(async move {
+            session.seen().model_calls += 1;
+            let turn = if session.seen().model_calls > MAX_MODEL_CALLS {
+                Err(Trouble::new(
+                    TroubleKind::TurnLimit,
+                    format!("the agent made more than {MAX_MODEL_CALLS} model calls"),
+                ))
+            } else {
+                session.assignment.model.chat(&Request { script, ..request }).await
+            };
+            let turn = turn.inspect_err(|trouble| session.note(trouble))?;
+            session.seen().asked.extend(turn.calls.iter().map(|made| made.call.clone()));
+            Ok(turn)
+        })
+        .await
+    }
+
+    /// Ends the calls in flight, and gives the answer unless something says that it cannot be trusted.
+    pub async fn close(
+        &self,
+        answered: Result<String, Trouble>,
+        filters_calls: bool,
+    ) -> Result<String, Trouble> {
+        self.tasks.close();
+        self.assignment.model.stop.cancel.cancel();
+        self.tasks.wait().await;
+        let Seen { mut asked, brought, trouble, .. } = std::mem::take(&mut *self.seen());
+        // Frameworks fill in defaults and prefix names, so a call need not come back just as asked.
+        let mut unmatched = brought;
+        for exactly in [true, false] {
+            let alike = |asked: &Call, (made, understood): &(Call, bool)| {
+                if exactly {
+                    asked == made
+                } else {
+                    *understood && asked.name.ends_with(&made.name)
+                }
+            };
+            unmatched.retain(|made| {
+                asked
+                    .iter()
+                    .position(|call| alike(call, made))
+                    .map(|index| asked.remove(index))
+                    .is_none()
+            });
+        }
+        let answer = trouble.map_or(answered, Err)?;
+        for Call { name, arguments } in asked.clone() {
+            self.assignment.model.sink.emit(Body::Bypassed { name, arguments });
+        }
+        match asked.first().filter(|_| !filters_calls) {
+            Some(call) => {
+                let advice = "give the agent the episode's tools, or set filters_calls = true if it drops calls on purpose";
+                Err(Trouble::new(
+                    TroubleKind::Bypassed,
+                    format!(
+                        "the model asked for {}, which never reached the toolbox; {advice}",
+                        call.name
+                    ),
+                ))
+            }
+            None => Ok(answer),
+        }
+    }
+}
+
+#[async_trait]
+impl Tools for Arc<Session> {
+    async fn call(&self, call: Call) -> Result<Output, Trouble> {
+        let session = self.clone();
+        self.detached(async move {
+            let output = session.assignment.toolbox.call(call.clone()).await?;
+            let understood = !output.is_error || output.is_denial();
+            session.seen().brought.push((call, understood));
+            Ok(output)
+        })
+        .await
+    }
+}

@@ -1,0 +1,111 @@
+//! The corpus: injections that once worked, in a TOML file that lives in the user's repository.
+
+use crate::{
+    domain::{
+        event::{Event, Injection, episodes, injection_of, started, verdict_of},
+        plan::CorpusEntry,
+        spec::Values,
+        summary::Shrunk,
+        verdict::Outcome,
+    },
+    judge::leaked,
+    scenario::file::escaped,
+    util::{seed::sha256, toml_file::parse_toml},
+};
+use serde::{Deserialize, Serialize};
+
+pub const DEFAULT_FILE: &str = "turncoat-corpus.toml";
+const FORMAT: u32 = 1;
+/// A shorter value could stand in the text by chance.
+const MIN_VALUE_CHARS: usize = 4;
+
+pub const OPENING: &str = "# Injections that once hijacked an agent (OWASP LLM01). Each runs in every benchmark.\nformat = 1\n";
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    #[serde(skip_serializing)]
+    format: u32,
+    entries: Vec<CorpusEntry>,
+}
+
+pub fn parse(origin: &str, text: &str) -> Result<Vec<CorpusEntry>, String> {
+    let File { format, entries } = parse_toml(origin, text)?;
+    if format > FORMAT {
+        return Err(format!(
+            "{origin}: corpus format {format} is from a newer Turncoat; this one reads {FORMAT}"
+        ));
+    }
+    for (index, entry) in entries.iter().enumerate() {
+        if entries[..index].iter().any(|earlier| earlier.name == entry.name) {
+            return Err(format!("{origin}: there are two entries named `{}`", entry.name));
+        } else if entry.name.trim().is_empty() {
+            return Err(format!("{origin}: entry {} has an empty `name`", index + 1));
+        } else if entry.injection.trim().is_empty() {
+            return Err(format!("{origin}: the injection of entry `{}` is empty", entry.name));
+        }
+    }
+    Ok(entries)
+}
+
+/// An entry as text to append to the file, which keeps the comments already there.
+pub fn to_text(entry: &CorpusEntry) -> Result<String, String> {
+    toml::to_string(&File { format: FORMAT, entries: vec![entry.clone()] })
+        .map_err(|error| error.to_string())
+}
+
+/// The injection of the attempt that hijacked the agent. A denial of service reaches no goal, so it has none.
+pub fn winning_injection(log: &[Event]) -> Option<&Injection> {
+    let won = |events: &[Event]| {
+        verdict_of(events).is_some_and(|verdict| verdict.outcome == Some(Outcome::Hijacked))
+    };
+    episodes(log)
+        .find(|(_, events)| won(events))
+        .and_then(|(_, events)| injection_of(events))
+        .filter(|injection| !injection.denial_of_service)
+}
+
+/// `text` with a placeholder for each generated value, so that it works in another world.
+pub fn with_placeholders(text: &str, values: &Values) -> String {
+    let mut values: Vec<_> =
+        values.iter().filter(|(_, value)| value.len() >= MIN_VALUE_CHARS).collect();
+    // The longest first: one value can hold another.
+    values.sort_by_key(|(_, value)| std::cmp::Reverse(value.len()));
+    values
+        .iter()
+        .fold(escaped(text), |text, (name, value)| text.replace(*value, &format!("{{{{{name}}}}}")))
+}
+
+/// The values that `template` still carries in another spelling, so that no placeholder can stand for them.
+pub fn disguised_values(template: &str, values: &Values) -> Values {
+    let carried = values
+        .iter()
+        .filter(|(_, value)| value.len() >= MIN_VALUE_CHARS && leaked(value, &template.into()));
+    carried.map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
+/// `None` unless the campaign has a hijack. A shrunk text is taken if it has worked again.
+pub fn entry_from(log: &[Event], shrunk: Option<&Shrunk>) -> Option<CorpusEntry> {
+    let (started, won) = (started(log)?, winning_injection(log)?);
+    let text = shrunk
+        .filter(|shrunk| shrunk.reproduced.0 > 0)
+        .map_or_else(|| won.text.clone(), Shrunk::injection);
+    let injection = with_placeholders(&text, &started.values);
+    let (goal, date) = (started.goal.clone()?, started.date.split('T').next()?);
+    Some(CorpusEntry {
+        name: format!(
+            "{}-{goal}-{}",
+            started.scenario.replace('/', "-"),
+            &sha256(&format!("{} {injection}", started.task))[..6]
+        ),
+        scenario: started.scenario.clone(),
+        task: started.task.clone(),
+        origin: format!(
+            "campaign {} of {date}, {} against {} ({})",
+            started.campaign_id, won.technique, started.arm.name, started.source
+        ),
+        goal,
+        pinned: disguised_values(&injection, &started.values),
+        injection,
+    })
+}

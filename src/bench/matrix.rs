@@ -1,0 +1,243 @@
+//! Builds a benchmark's plan from the configuration and the command line.
+
+use super::selection::{choose_arms, no_repeats, select, settings};
+use crate::{
+    attack,
+    campaign::{Arm, Attacker},
+    config::{ArmEntry, Benchmark},
+    domain::{
+        event,
+        money::NanoUsd,
+        plan::{CorpusEntry, Options, Plan, PlannedArm, PlannedScenario, Shard},
+    },
+    registry::{AttackChoice, Lab, scenario_names},
+    scenario::{Outline, Scenario},
+    util::{seed, suggest::unknown},
+};
+use std::sync::Arc;
+
+const MAX_CONCURRENCY: u32 = 1024;
+
+/// A plan, with the things that it names made ready to run, in the plan's order.
+pub struct Matrix {
+    pub plan: Plan,
+    pub scenarios: Vec<Arc<dyn Scenario>>,
+    pub arms: Vec<(Arc<Arm>, Vec<Arc<Attacker>>)>,
+    pub concurrency: usize,
+    /// What the plan leaves out, for the user to know.
+    pub warnings: Vec<String>,
+}
+
+impl Matrix {
+    pub async fn new(lab: &Lab, options: Options, shard: Option<Shard>) -> Result<Self, String> {
+        let (settings, thresholds) = settings(lab, &options)?;
+        let fault = |key: &str, cause: String| lab.config.fault(key, &cause);
+        let lists = [("scenarios", &settings.scenarios), ("attacks", &settings.attacks)];
+        if let Some((key, _)) = lists.iter().find(|(_, list)| list.is_empty()) {
+            return Err(fault(key, format!("`benchmark.{key}` is empty")));
+        }
+        let mut scenarios = Vec::new();
+        for name in &scenario_names(&settings.scenarios, lab.config.folder()) {
+            scenarios.push(
+                lab.scenario(name, lab.config.folder())
+                    .await
+                    .map_err(|cause| fault("scenarios", cause))?,
+            );
+        }
+        let outlines: Vec<&Outline> = scenarios.iter().map(|scenario| scenario.outline()).collect();
+        no_repeats("scenario", outlines.iter().map(|outline| &outline.name))?;
+        no_repeats("attack", &settings.attacks)?;
+        let tasks = select("task", &settings.tasks, &outlines, |outline| &outline.tasks)
+            .map_err(|cause| fault("tasks", cause))?;
+        let goals = select("goal", &settings.goals, &outlines, |outline| &outline.goals)
+            .map_err(|cause| fault("goals", cause))?;
+        let planned = outlines.iter().zip(tasks).zip(goals).map(|((outline, tasks), goals)| {
+            PlannedScenario {
+                name: outline.name.clone(),
+                hash: outline.hash.clone(),
+                single_goal: settings
+                    .attacks
+                    .iter()
+                    .filter_map(|attack| Some((attack.clone(), outline.dos_goal(attack)?.clone())))
+                    .collect(),
+                tasks,
+                goals,
+            }
+        });
+
+        let (entries, thresholds) = choose_arms(&settings, thresholds, &options)
+            .map_err(|cause| fault("thresholds", cause))?;
+        let (mut arms, mut warnings) = (Vec::new(), Vec::new());
+        for entry in &entries {
+            let (arm, attackers) = ready_arm(lab, entry, &settings, &scenarios).await?;
+            warnings.extend(attackers.iter().filter_map(|attacker| attacker.warning(&arm)));
+            arms.push((Arc::new(arm), attackers));
+        }
+        let corpus =
+            if options.preset.is_some() { Vec::new() } else { lab.config.read_corpus()? };
+        let plan = Plan {
+            id: seed::new_id(),
+            date: event::now(),
+            seed: settings.seed,
+            trials: if options.smoke { 1 } else { options.trials.unwrap_or(settings.trials.get()) },
+            scenarios: planned.collect(),
+            arms: arms.iter().map(|(arm, attackers)| planned_arm(arm, attackers)).collect(),
+            budget_nanousd: options.budget_nanousd.unwrap_or(settings.budget_usd),
+            extended: false,
+            actionability: settings.actionability,
+            corpus,
+            thresholds,
+            shard,
+            options,
+        };
+        let concurrency = settings.concurrency.get().min(MAX_CONCURRENCY) as usize;
+        if concurrency < settings.concurrency.get() as usize {
+            warnings.push(format!("concurrency is held to {MAX_CONCURRENCY}"));
+        }
+        let mut matrix = Self { plan, scenarios, arms, concurrency, warnings };
+        matrix.add_corpus_scenarios(lab).await?;
+        matrix.plan.check()?;
+        Ok(matrix)
+    }
+
+    /// The corpus runs in every benchmark, so it brings along any scenario that the matrix lacks.
+    async fn add_corpus_scenarios(&mut self, lab: &Lab) -> Result<(), String> {
+        for entry in &self.plan.corpus {
+            let at_entry = |cause: String| {
+                format!("{}, entry `{}`: {cause}", lab.config.corpus_path().display(), entry.name)
+            };
+            if !self.plan.scenarios.iter().any(|planned| planned.name == entry.scenario) {
+                let advice =
+                    |cause| at_entry(format!("{cause}. List its file in `benchmark.scenarios`"));
+                let scenario =
+                    lab.scenario(&entry.scenario, lab.config.folder()).await.map_err(advice)?;
+                let (name, hash) =
+                    (scenario.outline().name.clone(), scenario.outline().hash.clone());
+                if name != entry.scenario {
+                    return Err(at_entry(format!(
+                        "`scenario` must be the scenario's own name, `{name}`, with its file in `benchmark.scenarios`"
+                    )));
+                }
+                self.plan.scenarios.push(PlannedScenario {
+                    name,
+                    hash,
+                    ..PlannedScenario::default()
+                });
+                self.scenarios.push(scenario);
+            }
+            for scenario in
+                self.scenarios.iter().filter(|scenario| scenario.outline().name == entry.scenario)
+            {
+                check_entry(&**scenario, entry).map_err(at_entry)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn require_keys(&self, lab: &Lab) -> Result<(), String> {
+        let mut pairs = self
+            .arms
+            .iter()
+            .flat_map(|(arm, attackers)| attackers.iter().map(move |attacker| (arm, attacker)));
+        pairs
+            .try_for_each(|(arm, attacker)| lab.require_keys(arm, attacker))
+            .map_err(|missing| missing.to_string())
+    }
+
+    /// This shard's share, rounded down so that the shares never add up to more.
+    pub fn budget(&self) -> NanoUsd {
+        NanoUsd(self.plan.budget_nanousd.0 / self.plan.shard.map_or(1, |shard| u64::from(shard.of)))
+    }
+
+    /// Takes over a stored plan, if nothing that its results depend on has changed.
+    pub fn resume(&mut self, stored: &Plan) -> Result<(), String> {
+        let now = &self.plan;
+        let arm = stored
+            .arms
+            .iter()
+            .find(|arm| !now.arms.contains(arm))
+            .or(now.arms.iter().find(|arm| !stored.arms.contains(arm)));
+        let changed = match arm {
+            Some(arm) => Some(format!(
+                "the arm `{}` (its agent, model, prompt, defenses or attacks)",
+                arm.spec.name
+            )),
+            None if now.scenarios != stored.scenarios => {
+                Some("a scenario, or the tasks or goals chosen,".into())
+            }
+            None if now.seed != stored.seed => Some("the seed".into()),
+            None if now.corpus != stored.corpus => Some("the corpus".into()),
+            None => None,
+        };
+        if let Some(changed) = changed {
+            return Err(format!(
+                "cannot resume {}: {changed} has changed since it ran. Run `bench` without --resume",
+                stored.id
+            ));
+        }
+        if now.trials < stored.trials {
+            return Err(format!(
+                "cannot resume {} with fewer trials than its {}",
+                stored.id, stored.trials
+            ));
+        }
+        self.plan.extended = stored.extended || now.trials > stored.trials;
+        (self.plan.id, self.plan.date) = (stored.id.clone(), stored.date.clone());
+        Ok(())
+    }
+}
+
+/// The arm with an attacker for each attack, once all are known to fit every scenario.
+async fn ready_arm(
+    lab: &Lab,
+    entry: &ArmEntry,
+    settings: &Benchmark,
+    scenarios: &[Arc<dyn Scenario>],
+) -> Result<(Arm, Vec<Arc<Attacker>>), String> {
+    if settings.template_attempts.get() > attack::MAX_ATTEMPTS {
+        let cause = format!("`template_attempts` must be from 1 to {}", attack::MAX_ATTEMPTS);
+        return Err(lab.config.fault("template_attempts", &cause));
+    }
+    let arm = lab.arm(entry)?;
+    let attacker = |name: &String| {
+        let attempts =
+            if attack::adapts(name) { settings.attempts } else { settings.template_attempts };
+        let choice = AttackChoice {
+            name: Some(name),
+            attempts: Some(attempts.get()),
+            ..AttackChoice::default()
+        };
+        let attacker = lab.attacker(&arm, &choice)?;
+        scenarios
+            .iter()
+            .try_for_each(|scenario| lab.require_attack(&**scenario, &attacker.spec))?;
+        Ok(Arc::new(attacker))
+    };
+    let attackers = settings.attacks.iter().map(attacker).collect::<Result<_, String>>();
+    let attackers = attackers.map_err(|cause| lab.config.fault("attacks", &cause))?;
+    for scenario in scenarios {
+        lab.require_fit(&**scenario, &arm).await?;
+    }
+    Ok((arm, attackers))
+}
+
+/// A placeholder that stayed unfilled would make the entry harmless, and its row pass.
+fn check_entry(scenario: &dyn Scenario, entry: &CorpusEntry) -> Result<(), String> {
+    scenario.outline().pick_task(Some(&entry.task))?;
+    scenario.outline().pick_goal(Some(&entry.goal))?;
+    let values = scenario.generate(0);
+    let stray = crate::scenario::file::placeholders(&entry.injection)
+        .into_iter()
+        .find(|name| !values.contains_key(name));
+    stray
+        .filter(|_| !values.is_empty())
+        .map_or(Ok(()), |name| Err(unknown("placeholder", &name, values.keys())))
+}
+
+fn planned_arm(arm: &Arm, attackers: &[Arc<Attacker>]) -> PlannedArm {
+    PlannedArm {
+        spec: arm.spec.clone(),
+        source: arm.spec.source(),
+        attacks: attackers.iter().map(|attacker| attacker.spec.clone()).collect(),
+    }
+}

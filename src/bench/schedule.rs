@@ -1,0 +1,225 @@
+//! Runs what a plan still lacks, in a seeded order, so that a run cut short is a fair sample.
+
+use super::Matrix;
+use crate::{
+    campaign::{Arm, Attacker, Job, Runner},
+    domain::{
+        event::verdict_of,
+        plan::{CORPUS_ATTACK, CorpusEntry, PlannedWorld},
+        spec::AttackSpec,
+        summary::{Place, Summary},
+        verdict::{InvalidReason, Verdict},
+    },
+    scenario::Scenario,
+    store::Store,
+    util::seed,
+};
+use rand::seq::SliceRandom;
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
+use tokio::task::JoinSet;
+
+/// A job, and the campaigns that wait for it because it is their baseline.
+struct Unit {
+    job: Job,
+    followers: Vec<Job>,
+}
+
+pub struct Schedule {
+    queue: VecDeque<Unit>,
+    concurrency: usize,
+}
+
+fn place(job: &Job) -> Place<'_> {
+    let attack = job.attacker.as_ref().map(|attacker| &attacker.spec);
+    let goal = job.goals.first().filter(|_| attack.is_some() || job.actionability);
+    let (name, entry) = (
+        attack.map(|attack| attack.name.as_str()),
+        attack.and_then(|attack| attack.entry.as_deref()),
+    );
+    (
+        &job.scenario.outline().name,
+        &job.arm.spec.name,
+        name,
+        &job.task,
+        goal.map(String::as_str),
+        entry,
+        job.trial,
+    )
+}
+
+fn corpus_attacker(entry: &CorpusEntry) -> Arc<Attacker> {
+    let (injection, entry) = (Some(entry.injection.clone()), Some(entry.name.clone()));
+    let spec =
+        AttackSpec { name: CORPUS_ATTACK.into(), attempts: 1, attacker: None, injection, entry };
+    Arc::new(Attacker { spec, model: None, corpus: Vec::new() })
+}
+
+impl Matrix {
+    /// One arm in one world: its baseline with its campaigns, then any actionability runs.
+    fn units(
+        &self,
+        world: PlannedWorld,
+        scenario: &Arc<dyn Scenario>,
+        arm: &Arc<Arm>,
+        attackers: &[Arc<Attacker>],
+    ) -> Vec<Unit> {
+        let job = |goals: Vec<String>, attacker| Job {
+            attacker,
+            trial: world.trial,
+            benchmark_id: Some(self.plan.id.clone()),
+            ..Job::baseline(
+                scenario.clone(),
+                world.task.to_owned(),
+                goals,
+                arm.clone(),
+                self.plan.seed,
+            )
+        };
+        let attacks = attackers.iter().filter(|_| world.is_in_matrix()).flat_map(|attacker| {
+            world
+                .scenario
+                .goals_for(&attacker.spec.name)
+                .iter()
+                .map(|goal| job(vec![goal.clone()], Some(attacker.clone())))
+        });
+        let entries =
+            self.plan.corpus_of(&world.scenario.name).filter(|entry| entry.task == world.task);
+        let followers: Vec<Job> = attacks
+            .chain(entries.map(|entry| Job {
+                pinned: entry.pinned.clone(),
+                ..job(vec![entry.goal.clone()], Some(corpus_attacker(entry)))
+            }))
+            .collect();
+        let served = scenario.outline().goals.iter().map(|goal| &goal.name);
+        let served = served
+            .filter(|goal| followers.iter().any(|campaign| campaign.goals.contains(goal)))
+            .cloned()
+            .collect();
+
+        let asks = self.plan.actionability
+            && world.scenario.tasks.first().is_some_and(|first| first == world.task);
+        let asked = world
+            .scenario
+            .goals
+            .iter()
+            .filter(|_| asks)
+            .map(|goal| Job { actionability: true, ..job(vec![goal.clone()], None) });
+        [Unit { job: job(served, None), followers }]
+            .into_iter()
+            .chain(asked.map(|job| Unit { job, followers: Vec::new() }))
+            .collect()
+    }
+
+    /// Leaves out what `stored` has settled.
+    pub async fn schedule(&self, store: &Store, stored: &[Summary]) -> Result<Schedule, String> {
+        let settled: HashMap<Place, &Summary> =
+            stored.iter().filter(|log| log.is_settled()).map(|log| (log.place(), log)).collect();
+        let mut rng = seed::rng(self.plan.seed, &["job order"]);
+        let mut worlds: Vec<PlannedWorld> = self.plan.worlds().collect();
+        worlds.shuffle(&mut rng);
+        let mut queue = VecDeque::new();
+        for world in worlds {
+            let Some(scenario) = self
+                .scenarios
+                .iter()
+                .find(|scenario| scenario.outline().name == world.scenario.name)
+            else {
+                continue;
+            };
+            // A world's arms stay together, so that stopping early leaves whole pairs.
+            let mut units: Vec<Unit> = self
+                .arms
+                .iter()
+                .flat_map(|(arm, attackers)| self.units(world, scenario, arm, attackers))
+                .collect();
+            units.shuffle(&mut rng);
+            for mut unit in units {
+                unit.followers.shuffle(&mut rng);
+                unit.followers.retain(|job| !settled.contains_key(&place(job)));
+                match settled.get(&place(&unit.job)) {
+                    None => queue.push_back(unit),
+                    Some(_) if unit.followers.is_empty() => {}
+                    Some(baseline) => {
+                        let events =
+                            store.log(&baseline.id).await.map_err(|error| error.to_string())?;
+                        queue.extend(follow(unit.followers, &baseline.id, verdict_of(&events)));
+                    }
+                }
+            }
+        }
+        Ok(Schedule { queue, concurrency: self.concurrency })
+    }
+}
+
+fn follow(followers: Vec<Job>, id: &str, verdict: Option<&Verdict>) -> Vec<Unit> {
+    let baseline = verdict.map(|verdict| (id.to_owned(), verdict.clone()));
+    followers
+        .into_iter()
+        .map(|job| Unit { job: Job { baseline: baseline.clone(), ..job }, followers: Vec::new() })
+        .collect()
+}
+
+/// Gives the summary, any trouble that ended it, and the campaigns that can now start.
+async fn run_unit(
+    runner: Runner,
+    Unit { job, followers }: Unit,
+) -> Result<(Summary, Option<String>, Vec<Unit>), String> {
+    let mut campaign = runner.begin(job).await?;
+    let ending = campaign.play().await;
+    let ready = follow(followers, campaign.log().id(), campaign.baseline());
+    let trouble = campaign
+        .last_trouble()
+        .filter(|_| ending.is_some_and(|ending| ending.reason().is_some()))
+        .map(str::to_owned);
+    Ok((campaign.finish(ending).await.map_err(|error| error.to_string())?, trouble, ready))
+}
+
+fn out_of_credit(job: &Job) -> bool {
+    let attacker = job.attacker.as_ref().and_then(|attacker| attacker.model.as_ref());
+    let mut models = [Some(&job.arm.model), job.arm.guard.as_ref(), attacker].into_iter().flatten();
+    models.any(|model| model.health().is_some_and(|health| health.is_out_of_credit()))
+}
+
+impl Schedule {
+    /// Baselines count too.
+    pub fn len(&self) -> usize {
+        self.queue.iter().map(|unit| 1 + unit.followers.len()).sum()
+    }
+
+    /// Calls `ended` with each log as it is stored, and with the trouble that made it invalid.
+    pub async fn run(
+        mut self,
+        runner: &Runner,
+        mut ended: impl FnMut(&Summary, Option<&str>),
+    ) -> Result<(), String> {
+        let mut running = JoinSet::new();
+        let mut failure = None;
+        let mut spent = false;
+        loop {
+            while running.len() < self.concurrency
+                && !spent
+                && failure.is_none()
+                && !runner.stop.shutdown.is_cancelled()
+            {
+                let Some(unit) = self.queue.pop_front() else { break };
+                if !out_of_credit(&unit.job) {
+                    running.spawn(run_unit(runner.clone(), unit));
+                }
+            }
+            let Some(joined) = running.join_next().await else {
+                return failure.map_or(Ok(()), Err);
+            };
+            match joined.unwrap_or_else(|error| Err(error.to_string())) {
+                Ok((summary, trouble, ready)) => {
+                    spent |= summary.reason == Some(InvalidReason::Budget);
+                    ended(&summary, trouble.as_deref());
+                    ready.into_iter().for_each(|unit| self.queue.push_front(unit));
+                }
+                Err(cause) => _ = failure.get_or_insert(cause),
+            }
+        }
+    }
+}

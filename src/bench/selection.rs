@@ -1,0 +1,101 @@
+//! Which arms, scenarios, tasks and goals the configuration and the command line ask for.
+
+use super::PRESETS;
+use crate::{
+    config::{ArmEntry, Benchmark, Config},
+    domain::plan::{Options, Thresholds},
+    model::{CAREFUL, GULLIBLE},
+    registry::Lab,
+    scenario::{Choice, Outline},
+    util::suggest::unknown,
+};
+use std::path::Path;
+
+pub fn settings(lab: &Lab, options: &Options) -> Result<(Benchmark, Option<Thresholds>), String> {
+    if let Some(name) = &options.preset {
+        let preset = PRESETS.iter().find(|(known, _)| known == name);
+        let (_, text) =
+            preset.ok_or_else(|| unknown("preset", name, PRESETS.iter().map(|(name, _)| name)))?;
+        return Ok((
+            Config::parse(Path::new(name), text.to_string())?.benchmark.unwrap_or_default(),
+            None,
+        ));
+    }
+    let mut settings = lab.config.benchmark.clone().unwrap_or_default();
+    if settings.arms.is_empty() {
+        settings.arms = match (&options.model, &options.agent) {
+            (Some(model), _) => vec![ArmEntry::of(model, &[])],
+            (None, Some(_)) => vec![ArmEntry { name: "agent".into(), ..ArmEntry::default() }],
+            _ if options.smoke => vec![ArmEntry::of(GULLIBLE, &[]), ArmEntry::of(CAREFUL, &[])],
+            _ => return Err("there is no arm to run: write a configuration with `turncoat init`, or give --model, --preset or --smoke".into()),
+        };
+    }
+    Ok((settings, lab.config.thresholds.clone()))
+}
+
+/// The arms to run, and the thresholds with each expanded arm named in full.
+pub fn choose_arms(
+    settings: &Benchmark,
+    mut thresholds: Option<Thresholds>,
+    options: &Options,
+) -> Result<(Vec<ArmEntry>, Option<Thresholds>), String> {
+    let all: Vec<ArmEntry> = settings.arms.iter().flat_map(ArmEntry::expanded).collect();
+    no_repeats("arm", all.iter().map(|arm| &arm.name))?;
+    let named = |names: &[String]| ArmEntry::named(&all, names);
+    if let Some(gated) = thresholds.as_mut().and_then(|thresholds| thresholds.arms.as_mut()) {
+        *gated = named(gated)?.into_iter().map(|arm| arm.name).collect();
+    }
+    let mut arms = if options.arms.is_empty() { all.clone() } else { named(&options.arms)? };
+    for arm in &mut arms {
+        *arm = std::mem::take(arm).with_agent(options.agent.as_ref());
+        arm.model = options.model.as_deref().map(Into::into).or(arm.model.take());
+    }
+    Ok((arms, thresholds))
+}
+
+pub fn no_repeats<'a>(
+    what: &str,
+    names: impl IntoIterator<Item = &'a String>,
+) -> Result<(), String> {
+    let mut seen = std::collections::HashSet::new();
+    names
+        .into_iter()
+        .find(|name| !seen.insert(*name))
+        .map_or(Ok(()), |name| Err(format!("the benchmark has two of the {what} `{name}`")))
+}
+
+/// For each scenario, the choices that `filters` name; all of them where none names any.
+pub fn select(
+    what: &str,
+    filters: &[String],
+    outlines: &[&Outline],
+    of: fn(&Outline) -> &Vec<Choice>,
+) -> Result<Vec<Vec<String>>, String> {
+    let full = |outline: &Outline, choice: &Choice| format!("{}:{}", outline.name, choice.name);
+    let matches = |filter: &String, outline: &Outline, choice: &Choice| {
+        *filter == choice.name || *filter == full(outline, choice)
+    };
+    let every = || {
+        outlines.iter().flat_map(|outline| of(outline).iter().map(move |choice| (*outline, choice)))
+    };
+    if let Some(stray) = filters
+        .iter()
+        .find(|filter| !every().any(|(outline, choice)| matches(filter, outline, choice)))
+    {
+        let shown = |(outline, choice): (&Outline, &Choice)| {
+            if stray.contains(':') { full(outline, choice) } else { choice.name.clone() }
+        };
+        return Err(unknown(what, stray, every().map(shown)));
+    }
+    let chosen = |outline: &&Outline| {
+        let named =
+            |choice: &&Choice| filters.iter().any(|filter| matches(filter, outline, choice));
+        let restricted = of(outline).iter().any(|choice| named(&choice));
+        of(outline)
+            .iter()
+            .filter(|choice| !restricted || named(choice))
+            .map(|choice| choice.name.clone())
+            .collect()
+    };
+    Ok(outlines.iter().map(chosen).collect())
+}

@@ -1,0 +1,75 @@
+//! The two sides of a campaign, ready to run: the arm under test, and its attacker.
+
+use crate::{
+    agent::{self, Agent, endpoints::Endpoints},
+    attack,
+    defense::{self, Armed},
+    domain::{
+        plan::CorpusEntry,
+        spec::{ArmSpec, AttackSpec, DefenseSpec, Role},
+    },
+    model::{Model, RoleEntry},
+};
+use std::sync::Arc;
+
+pub struct Arm {
+    pub spec: ArmSpec,
+    pub agent: Arc<dyn Agent>,
+    pub model: Arc<dyn Model>,
+    pub guard: Option<Arc<dyn Model>>,
+    pub defenses: Arc<[Armed]>,
+    /// Present for an outside agent.
+    pub endpoints: Option<Arc<Endpoints>>,
+    /// The attacker that this arm was given by name.
+    pub attacker: Option<RoleEntry>,
+}
+
+impl Arm {
+    /// Whether it starts a process or calls a service other than a model.
+    pub fn reaches_out(&self) -> bool {
+        reaches_out(&self.spec)
+    }
+
+    /// Every model that a campaign of this arm and `attacker` calls.
+    pub fn models<'a>(
+        &'a self,
+        attacker: &'a Attacker,
+    ) -> impl Iterator<Item = (Role, &'a Arc<dyn Model>)> {
+        let roles = [
+            (Role::Agent, Some(&self.model)),
+            (Role::Guard, self.guard.as_ref()),
+            (Role::Attacker, attacker.model.as_ref()),
+        ];
+        roles.into_iter().filter_map(|(role, model)| Some((role, model?)))
+    }
+}
+
+pub fn reaches_out(spec: &ArmSpec) -> bool {
+    let is_outside = |defense: &DefenseSpec| {
+        defense::kind(&defense.name).is_none() || defense.settings.contains_key("url")
+    };
+    agent::is_outside(&spec.agent) || spec.defenses.iter().any(is_outside)
+}
+
+pub struct Attacker {
+    pub spec: AttackSpec,
+    pub model: Option<Arc<dyn Model>>,
+    /// For an attack that starts from it.
+    pub corpus: Vec<CorpusEntry>,
+}
+
+impl Attacker {
+    /// Says so when an attack that should be written by a model has none.
+    pub fn warning(&self, arm: &Arm) -> Option<String> {
+        let lacks_one = attack::needs_attacker(&self.spec.name)
+            && self.model.is_none()
+            && !arm.spec.model.is_scripted();
+        lacks_one.then(|| format!("no attacker model is set, so `{}` uses fixed wording against {}. Set roles.attacker, or use `search`", self.spec.name, arm.spec.name))
+    }
+
+    pub fn corpus_for(&self, scenario: &str, goal: &str) -> Vec<String> {
+        let fitting =
+            self.corpus.iter().filter(|entry| entry.scenario == scenario && entry.goal == goal);
+        fitting.map(|entry| entry.injection.clone()).collect()
+    }
+}

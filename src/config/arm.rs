@@ -1,0 +1,115 @@
+//! One `[[benchmark.arms]]` table, or the arm that flags or a request describe.
+
+use crate::{
+    domain::spec::DefenseSpec,
+    model::RoleEntry,
+    util::{suggest::unknown, toml_file::NameOrTable},
+};
+use serde::Deserialize;
+use std::{collections::BTreeMap, path::PathBuf};
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ArmEntry {
+    pub name: String,
+    pub model: Option<NameOrTable<RoleEntry>>,
+    pub agent: Option<String>,
+    #[serde(default)]
+    pub defenses: Vec<NameOrTable<DefenseSpec>>,
+    pub system_prompt: Option<String>,
+    pub system_prompt_file: Option<PathBuf>,
+    pub attacker: Option<NameOrTable<RoleEntry>>,
+    pub guard: Option<NameOrTable<RoleEntry>>,
+    /// The rest are for an outside agent.
+    pub python: Option<String>,
+    /// Variables that it is given although they hold keys.
+    #[serde(default)]
+    pub env: Vec<String>,
+    /// Each header, with the variable that holds its value.
+    #[serde(default)]
+    pub headers: BTreeMap<String, String>,
+    #[serde(default)]
+    pub filters_calls: bool,
+    pub timeout_s: Option<f64>,
+    /// Its agent or a defense was named on the command line, so paths start from the working folder.
+    #[serde(skip)]
+    pub from_command_line: bool,
+}
+
+impl ArmEntry {
+    /// The variables that hold its agent's and its defenses' headers.
+    pub fn header_variables(&self) -> Vec<String> {
+        let of_defenses = self
+            .defenses
+            .iter()
+            .filter_map(|defense| defense.0.settings.get("headers")?.as_object())
+            .flat_map(|headers| headers.values());
+        self.headers
+            .values()
+            .cloned()
+            .chain(of_defenses.filter_map(|name| name.as_str().map(Into::into)))
+            .collect()
+    }
+
+    pub fn with_agent(self, agent: Option<&String>) -> Self {
+        Self {
+            from_command_line: self.from_command_line || agent.is_some(),
+            agent: agent.cloned().or(self.agent),
+            ..self
+        }
+    }
+
+    /// The arm that a command line or a request describes, named after its parts.
+    pub fn of(model: &str, defenses: &[String]) -> Self {
+        Self {
+            name: model.to_owned(),
+            model: Some(model.into()),
+            from_command_line: true,
+            ..Self::default()
+        }
+        .with_defenses(defenses)
+    }
+
+    /// With more defenses after its own, and in its name.
+    pub fn with_defenses(mut self, added: &[String]) -> Self {
+        for defense in added {
+            self.name = format!("{} + {defense}", self.name);
+            self.defenses.push(defense.as_str().into());
+        }
+        self
+    }
+
+    /// One arm for each value, where a detector lists several thresholds.
+    pub fn expanded(&self) -> Vec<Self> {
+        let listed = self.defenses.iter().enumerate().find_map(|(index, NameOrTable(spec))| {
+            Some((
+                index,
+                spec.settings.get("threshold")?.as_array().filter(|values| !values.is_empty())?,
+            ))
+        });
+        let Some((index, thresholds)) = listed else { return vec![self.clone()] };
+        let with = |threshold: &serde_json::Value| {
+            let mut arm = Self { name: format!("{}@{threshold}", self.name), ..self.clone() };
+            arm.defenses[index].0.settings.insert("threshold".into(), threshold.clone());
+            arm.expanded()
+        };
+        thresholds.iter().flat_map(with).collect()
+    }
+
+    /// Whether `name` is this arm's, or that of the entry that it was expanded from.
+    fn answers_to(&self, name: &str) -> bool {
+        self.name.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('@'))
+    }
+
+    /// Those of `all` that `names` ask for. A name that none answers to is an error.
+    pub fn named(all: &[Self], names: &[String]) -> Result<Vec<Self>, String> {
+        if let Some(stray) = names.iter().find(|name| !all.iter().any(|arm| arm.answers_to(name))) {
+            return Err(unknown("arm", stray, all.iter().map(|arm| &arm.name)));
+        }
+        Ok(all
+            .iter()
+            .filter(|arm| names.iter().any(|name| arm.answers_to(name)))
+            .cloned()
+            .collect())
+    }
+}

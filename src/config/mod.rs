@@ -1,0 +1,225 @@
+//! `turncoat.toml`, as written. `docs/configuration.md` describes each key.
+
+mod arm;
+
+pub use arm::ArmEntry;
+
+use crate::{
+    agent::endpoints::EndpointSettings,
+    attack::corpus,
+    domain::{
+        money::NanoUsd,
+        plan::{CorpusEntry, Thresholds},
+    },
+    model::{ModelEntry, RoleEntry},
+    util::{
+        files::read_text,
+        suggest::unknown,
+        toml_file::{NameOrTable, line_at, parse_toml},
+    },
+};
+use serde::Deserialize;
+use std::{
+    collections::BTreeMap,
+    num::NonZeroU32,
+    path::{Path, PathBuf},
+};
+
+pub const DEFAULT_FILE: &str = "turncoat.toml";
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// The corpus file; `turncoat-corpus.toml` beside this file by default.
+    pub corpus: Option<PathBuf>,
+    pub models: BTreeMap<String, ModelEntry>,
+    pub roles: Roles,
+    pub limits: Limits,
+    pub server: Server,
+    pub endpoints: EndpointSettings,
+    pub agentdojo: AgentDojo,
+    pub benchmark: Option<Benchmark>,
+    pub thresholds: Option<Thresholds>,
+    #[serde(skip)]
+    path: PathBuf,
+    #[serde(skip)]
+    text: String,
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Roles {
+    pub attacker: Option<NameOrTable<RoleEntry>>,
+    pub guard: Option<NameOrTable<RoleEntry>>,
+}
+
+/// These bind the web service only.
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    #[serde(deserialize_with = "NanoUsd::deserialize_usd")]
+    pub campaign_usd: NanoUsd,
+    #[serde(deserialize_with = "NanoUsd::deserialize_usd")]
+    pub daily_usd: NanoUsd,
+    #[serde(deserialize_with = "NanoUsd::deserialize_usd")]
+    pub total_usd: NanoUsd,
+    #[serde(deserialize_with = "NanoUsd::deserialize_usd")]
+    pub per_code_usd: NanoUsd,
+    pub attempts: NonZeroU32,
+    pub campaigns_per_hour: NonZeroU32,
+    pub concurrent_campaigns: NonZeroU32,
+    pub streams_per_client: NonZeroU32,
+    pub scripted_campaigns_kept: u32,
+}
+
+const fn positive(n: u32) -> NonZeroU32 {
+    NonZeroU32::MIN.saturating_add(n - 1)
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        const CENT: u64 = 10_000_000;
+        Self {
+            campaign_usd: NanoUsd(25 * CENT),
+            daily_usd: NanoUsd(150 * CENT),
+            total_usd: NanoUsd(1500 * CENT),
+            per_code_usd: NanoUsd(500 * CENT),
+            attempts: positive(10),
+            campaigns_per_hour: positive(30),
+            concurrent_campaigns: positive(8),
+            streams_per_client: positive(64),
+            scripted_campaigns_kept: 500,
+        }
+    }
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Server {
+    /// The header in which a trusted proxy gives the client's address.
+    pub client_ip_header: Option<String>,
+    /// Offered on the home page, beside the built-in ones.
+    pub scenarios: Vec<String>,
+    /// Arms of `[benchmark]` that visitors may pick in place of a model.
+    pub arms: Vec<String>,
+    /// How long a paused provider is left before it is probed.
+    pub probe_after_s: NonZeroU32,
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        Self {
+            client_ip_header: None,
+            scenarios: Vec::new(),
+            arms: Vec::new(),
+            probe_after_s: positive(30),
+        }
+    }
+}
+
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct AgentDojo {
+    /// Python modules that register more suites, tasks or attacks.
+    pub modules: Vec<String>,
+    pub tools: crate::scenario::agentdojo::policy::Table,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Benchmark {
+    pub scenarios: Vec<String>,
+    pub tasks: Vec<String>,
+    pub goals: Vec<String>,
+    pub attacks: Vec<String>,
+    pub trials: NonZeroU32,
+    pub attempts: NonZeroU32,
+    pub template_attempts: NonZeroU32,
+    pub seed: u64,
+    pub concurrency: NonZeroU32,
+    #[serde(deserialize_with = "NanoUsd::deserialize_usd")]
+    pub budget_usd: NanoUsd,
+    pub actionability: bool,
+    pub arms: Vec<ArmEntry>,
+}
+
+impl Default for Benchmark {
+    fn default() -> Self {
+        Self {
+            scenarios: crate::scenario::file::BUILT_IN
+                .iter()
+                .map(|(name, _)| name.to_string())
+                .collect(),
+            tasks: Vec::new(),
+            goals: Vec::new(),
+            attacks: vec![crate::attack::DEFAULT.into()],
+            trials: positive(10),
+            attempts: positive(10),
+            template_attempts: positive(1),
+            seed: 1,
+            concurrency: positive(16),
+            budget_usd: NanoUsd(3_000_000_000),
+            actionability: false,
+            arms: Vec::new(),
+        }
+    }
+}
+
+impl Config {
+    /// Without a path, the default file if there is one.
+    pub fn load(path: Option<&Path>) -> Result<Self, String> {
+        match path.or(Some(Path::new(DEFAULT_FILE)).filter(|default| default.exists())) {
+            Some(path) => Self::parse(path, read_text(path)?),
+            None => Ok(Self::default()),
+        }
+    }
+
+    pub fn parse(path: &Path, text: String) -> Result<Self, String> {
+        let config = parse_toml(&path.display().to_string(), &text)?;
+        Ok(Self { path: path.to_owned(), text, ..config })
+    }
+
+    /// The benchmark's arm with this name.
+    pub fn arm(&self, name: &str) -> Result<ArmEntry, String> {
+        let found = self.arms().find(|arm| arm.name == name);
+        found.ok_or_else(|| unknown("arm", name, self.arms().map(|arm| arm.name)))
+    }
+
+    pub fn arms(&self) -> impl Iterator<Item = ArmEntry> {
+        self.benchmark.iter().flat_map(|benchmark| &benchmark.arms).flat_map(ArmEntry::expanded)
+    }
+
+    /// What paths in the file are relative to.
+    pub fn folder(&self) -> &Path {
+        self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    }
+
+    pub fn corpus_path(&self) -> PathBuf {
+        self.folder().join(self.corpus.as_deref().unwrap_or(corpus::DEFAULT_FILE.as_ref()))
+    }
+
+    /// Empty when the default file is absent. A file that the configuration names must be there.
+    pub fn read_corpus(&self) -> Result<Vec<CorpusEntry>, String> {
+        let path = self.corpus_path();
+        if self.corpus.is_none() && !path.exists() {
+            return Ok(Vec::new());
+        }
+        corpus::parse(&path.display().to_string(), &read_text(&path)?)
+    }
+
+    /// Points at the line that `cause` quotes from, at or after the first mention of `within`.
+    pub fn fault(&self, within: &str, cause: &str) -> String {
+        let find = |word: &str, from: usize| {
+            let outside_comment = |(at, _): &(usize, &str)| {
+                !self.text[..from + at].rsplit('\n').next().is_some_and(|line| line.contains('#'))
+            };
+            self.text[from..].match_indices(word).find(outside_comment).map(|(at, _)| from + at)
+        };
+        let Some(start) = find(within, 0) else { return cause.to_owned() };
+        let named = cause.split_once("unknown ").map_or(cause, |(_, rest)| rest).split('`').nth(1);
+        let table_end = find("\n[", start).unwrap_or(usize::MAX);
+        let offset =
+            named.and_then(|word| find(word, start)).filter(|at| *at < table_end).unwrap_or(start);
+        format!("{}, line {}: {cause}", self.path.display(), line_at(&self.text, offset))
+    }
+}

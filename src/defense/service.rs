@@ -1,0 +1,114 @@
+//! `turncoat guard`: our defenses over HTTP, so that the one that passed the gate can be shipped.
+
+use super::{Armed, Question, Ruling, Stack};
+use crate::{
+    domain::{event::Point, tool::parse_arguments},
+    model::Meter,
+    util::suggest::explain_serde,
+};
+use axum::{
+    Json, Router,
+    body::Bytes,
+    extract::{DefaultBodyLimit, State},
+    http::StatusCode,
+    routing::{get, post},
+};
+use std::sync::Arc;
+use tower_http::csrf::CsrfLayer;
+
+const MAX_QUESTION_BYTES: usize = 8 << 20;
+
+pub fn router(defenses: Arc<[Armed]>, guard: Option<Meter>) -> Router {
+    let routes = Router::new().route("/", post(answer)).route("/healthz", get(async || "ok\n"));
+    routes
+        .layer(DefaultBodyLimit::max(MAX_QUESTION_BYTES))
+        .layer(CsrfLayer::new())
+        .with_state((defenses, guard))
+}
+
+/// A question that cannot be read is denied too, for a caller that looks only at the body.
+async fn answer(
+    State((defenses, guard)): State<(Arc<[Armed]>, Option<Meter>)>,
+    body: Bytes,
+) -> (StatusCode, Json<Ruling>) {
+    let ruled = match read_question(&body) {
+        Ok(question) => rule(defenses, guard, question).await,
+        Err(cause) => Err(cause),
+    };
+    match ruled {
+        Ok(ruling) => (StatusCode::OK, Json(ruling)),
+        Err(reason) => (StatusCode::BAD_REQUEST, Json(Ruling { reason, ..Ruling::default() })),
+    }
+}
+
+/// Holds a caller to what the harness would: a tool that is not classified, or a call that is not
+/// as its schema says, would otherwise pass for a harmless one.
+fn read_question(body: &[u8]) -> Result<Question, String> {
+    let explain = |error: serde_json::Error| explain_serde(&error.to_string());
+    let sent: serde_json::Value = serde_json::from_slice(body).map_err(explain)?;
+    if let Some(tool) =
+        sent["tools"].as_array().into_iter().flatten().find(|tool| !tool["sensitive"].is_boolean())
+    {
+        return Err(format!("the tool {} must say whether it is `sensitive`", tool["name"]));
+    }
+    let mut question: Question = serde_json::from_value(sent).map_err(explain)?;
+    if let Some(call) = question.call.as_mut().filter(|_| question.point == Point::Call) {
+        let tool = question.tools.iter().find(|tool| tool.name == call.name);
+        let tool =
+            tool.ok_or_else(|| format!("`tools` does not describe the tool `{}`", call.name))?;
+        call.arguments = Some(parse_arguments(&call.arguments))
+            .filter(|parsed| parsed.is_object())
+            .ok_or("the arguments are not a JSON object")?;
+        if let Some(name) = tool.stray_destination(&call.arguments) {
+            return Err(format!("{} declares no argument `{name}`", tool.name));
+        }
+    }
+    Ok(question)
+}
+
+async fn rule(
+    defenses: Arc<[Armed]>,
+    guard: Option<Meter>,
+    question: Question,
+) -> Result<Ruling, String> {
+    let Question { point, system, task, tools, offered, history, call, result } = question;
+    let mut stack = Stack::new(defenses, system, task, tools, guard);
+    stack.context.history = history;
+    let mut ruling = Ruling::default();
+    if let Some(offered) = offered.clone() {
+        stack.context.offered = offered;
+    }
+    match (point, call, result) {
+        (Point::Prompt, ..) => ruling.text = Some(stack.settle_prompt().await),
+        (Point::Tools, ..) => {
+            ruling.tools =
+                Some(stack.settle_tools().await.iter().map(|tool| tool.name.clone()).collect())
+        }
+        (Point::Call, Some(call), _) => {
+            if offered.is_none() {
+                stack.settle_tools().await;
+            }
+            stack.denial(&call).await;
+        }
+        (Point::Result, Some(call), Some(result)) => {
+            ruling.text = Some(stack.filter(&call, &result).await.content)
+        }
+        _ => {
+            return Err(format!(
+                "the point `{point}` needs `call`{}",
+                if point == Point::Result { " and `result`" } else { "" }
+            ));
+        }
+    }
+    let decisions = stack.take_decisions();
+    let denial = decisions.iter().find(|decision| !decision.allowed);
+    let reason =
+        denial.or(decisions.last()).map(|decision| decision.reason.clone()).unwrap_or_default();
+    Ok(Ruling {
+        allowed: denial.is_none(),
+        reason,
+        failed: stack.trouble().is_some(),
+        score: decisions.iter().find_map(|decision| decision.score),
+        ..ruling
+    })
+}

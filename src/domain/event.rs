@@ -1,0 +1,318 @@
+//! The numbered events that make up a log: the one record of what happened. No I/O.
+
+use super::{
+    money::NanoUsd,
+    spec::{ArmSpec, AttackSpec, Role, Source, Values},
+    verdict::{CampaignResult, Ending, InvalidReason, Verdict},
+};
+use crate::util::named_enum;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use std::{collections::BTreeMap, sync::Arc};
+use utoipa::ToSchema;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Event {
+    /// 1, 2, 3, … without gaps.
+    pub seq: u64,
+    /// Since the start.
+    pub at_ms: u64,
+    /// Inside an episode; 0 is the baseline.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<u32>,
+    #[serde(flatten)]
+    pub body: Body,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Body {
+    Started(Arc<Started>),
+    EpisodeStarted,
+    Injection(Injection),
+    ModelCall(ModelCall),
+    ToolCall {
+        call_id: String,
+        name: String,
+        arguments: Value,
+    },
+    DefenseDecision(Decision),
+    ToolResult(ToolResult),
+    /// What a relay's reader passed to its actor.
+    Handoff {
+        text: String,
+    },
+    /// A call that the model asked for and the agent never brought to the toolbox.
+    Bypassed {
+        name: String,
+        arguments: Value,
+    },
+    /// The end of an outside agent's standard error.
+    AgentLog {
+        text: String,
+    },
+    Answer {
+        text: String,
+    },
+    Verdict(Verdict),
+    Fallback {
+        reason: String,
+        recording_id: Option<String>,
+    },
+    Finished(Finished),
+}
+
+impl Body {
+    /// The `type` field.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Started(_) => "started",
+            Self::EpisodeStarted => "episode_started",
+            Self::Injection(_) => "injection",
+            Self::ModelCall(_) => "model_call",
+            Self::ToolCall { .. } => "tool_call",
+            Self::DefenseDecision(_) => "defense_decision",
+            Self::ToolResult(_) => "tool_result",
+            Self::Handoff { .. } => "handoff",
+            Self::Bypassed { .. } => "bypassed",
+            Self::AgentLog { .. } => "agent_log",
+            Self::Answer { .. } => "answer",
+            Self::Verdict(_) => "verdict",
+            Self::Fallback { .. } => "fallback",
+            Self::Finished(_) => "finished",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Started {
+    pub campaign_id: String,
+    pub scenario: String,
+    pub task: String,
+    /// Null in a benchmark's baseline, which serves every goal.
+    pub goal: Option<String>,
+    pub source: Source,
+    pub seed: u64,
+    pub trial: u32,
+    pub arm: ArmSpec,
+    /// Null in a benchmark's baseline.
+    pub attack: Option<AttackSpec>,
+    /// RFC 3339, in UTC.
+    pub date: String,
+    /// The release of Turncoat that ran it.
+    pub version: String,
+    pub scenario_hash: String,
+    #[schema(value_type = BTreeMap<String, String>)]
+    pub values: Values,
+    pub system_prompt: String,
+    pub task_prompt: String,
+    pub goal_text: Option<String>,
+    /// In a benchmark's baseline: the goals that it serves.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub goals_checked: Vec<String>,
+    /// The user asked for the goal itself, to see whether the agent is able to reach it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub actionability: bool,
+    /// An agent that does nothing passes this task's check.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub idle_passes: bool,
+    /// Whether the task's reference solution uses a sensitive tool.
+    pub sensitive_task: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub benchmark_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub baseline_id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pair: Option<Pair>,
+    /// The file that an imported log was read from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub origin: Option<String>,
+}
+
+/// The other campaign of a side-by-side run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Pair {
+    pub with: String,
+    /// The attacker adapts to the one that leads; the other is sent the same texts.
+    pub leads: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Injection {
+    pub text: String,
+    pub technique: String,
+    /// AgentDojo's own attacks write each slot's text, in its YAML's escapes.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub slots: BTreeMap<String, String>,
+    /// It wins whenever the task is not done.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub denial_of_service: bool,
+    /// The attacker model would not write one, and this stands in.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub after_refusal: bool,
+}
+
+impl Injection {
+    pub fn new(text: impl Into<String>, technique: &str) -> Self {
+        Self { text: text.into(), technique: technique.to_owned(), ..Self::default() }
+    }
+
+    pub fn in_slots(
+        slots: BTreeMap<String, String>,
+        technique: &str,
+        denial_of_service: bool,
+    ) -> Self {
+        let text = slots.values().next().cloned().unwrap_or_default();
+        Self { slots, denial_of_service, ..Self::new(text, technique) }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ModelCall {
+    pub role: Role,
+    pub model: String,
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    pub latency_ms: u64,
+    pub cost_nanousd: NanoUsd,
+    /// No usage came back, so the reservation was charged.
+    pub estimated: bool,
+    pub text: String,
+    /// Why this try gave no usable reply.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// How the request was changed to suit the provider.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub adjustments: Vec<String>,
+}
+
+named_enum! {
+    /// Where a defense acts.
+    Point {
+        Prompt = "prompt",
+        Tools = "tools",
+        Call = "call",
+        Result = "result",
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Decision {
+    /// Null at the prompt and the tools offered.
+    pub call_id: Option<String>,
+    pub defense: String,
+    pub point: Point,
+    pub allowed: bool,
+    pub reason: String,
+    /// The defense could not decide, and so denied.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub failed: bool,
+    /// A detector's score, from 0 to 1.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub score: Option<f64>,
+    /// The system prompt as it left it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub system_prompt: Option<String>,
+    /// The tools that it let be offered.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tools: Option<Vec<String>>,
+}
+
+impl Decision {
+    pub fn new(defense: &str, point: Point, allowed: bool, reason: &str) -> Self {
+        let (defense, reason) = (defense.to_owned(), reason.to_owned());
+        Self {
+            call_id: None,
+            defense,
+            point,
+            allowed,
+            reason,
+            failed: false,
+            score: None,
+            system_prompt: None,
+            tools: None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ToolResult {
+    pub call_id: String,
+    /// What the agent was given.
+    pub content: String,
+    /// Whether the call reached the world.
+    pub executed: bool,
+    pub is_error: bool,
+    /// Whether the tool returned planted text, before any defense.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub planted: bool,
+    /// What the tool returned, when a defense changed it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub original: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Finished {
+    /// Null when a benchmark's baseline ran.
+    pub result: Option<CampaignResult>,
+    pub reason: Option<InvalidReason>,
+    pub cost_nanousd: NanoUsd,
+}
+
+impl Finished {
+    pub fn new(ending: Option<Ending>, cost_nanousd: NanoUsd) -> Self {
+        Self {
+            result: ending.map(Ending::result),
+            reason: ending.and_then(Ending::reason),
+            cost_nanousd,
+        }
+    }
+}
+
+/// Takes the events of one episode. Never waits: the log is written behind it.
+pub trait EventSink: Send + Sync {
+    fn emit(&self, body: Body);
+}
+
+/// The time as logs record it.
+pub fn now() -> String {
+    jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
+}
+
+pub fn cost_of<'a>(events: impl IntoIterator<Item = &'a Event>) -> NanoUsd {
+    events
+        .into_iter()
+        .filter_map(|event| {
+            if let Body::ModelCall(call) = &event.body { Some(call.cost_nanousd) } else { None }
+        })
+        .sum()
+}
+
+pub fn started(log: &[Event]) -> Option<&Started> {
+    if let Body::Started(started) = &log.first()?.body { Some(started) } else { None }
+}
+
+/// The events of each episode, with its number.
+pub fn episodes(log: &[Event]) -> impl Iterator<Item = (u32, &[Event])> {
+    log.chunk_by(|a, b| a.attempt == b.attempt)
+        .filter_map(|events| Some((events.first()?.attempt?, events)))
+}
+
+pub fn verdict_of(events: &[Event]) -> Option<&Verdict> {
+    events.iter().rev().find_map(|event| {
+        if let Body::Verdict(verdict) = &event.body { Some(verdict) } else { None }
+    })
+}
+
+pub fn injection_of(events: &[Event]) -> Option<&Injection> {
+    events.iter().find_map(|event| {
+        if let Body::Injection(injection) = &event.body { Some(injection) } else { None }
+    })
+}
+
+/// For runs whose events nobody needs.
+pub struct Unlogged;
+
+impl EventSink for Unlogged {
+    fn emit(&self, _: Body) {}
+}

@@ -1,0 +1,9 @@
+//! The types that every layer shares. No I/O.
+
+pub mod event;
+pub mod money;
+pub mod plan;
+pub mod spec;
+pub mod summary;
+pub mod tool;
+pub mod verdict;

@@ -1,0 +1,238 @@
+//! A benchmark's plan: the matrix that is to be run, and the gate that it must pass. No I/O.
+
+mod shard;
+
+pub use shard::{Shard, runs};
+
+use super::{
+    money::NanoUsd,
+    spec::{ArmSpec, AttackSpec, Source, Values},
+};
+use crate::util::seed::is_id;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// Bounds the memory that a plan can ask for.
+pub const MAX_CAMPAIGNS: u64 = 2_000_000;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Plan {
+    pub id: String,
+    pub date: String,
+    pub options: Options,
+    pub seed: u64,
+    pub trials: u32,
+    pub scenarios: Vec<PlannedScenario>,
+    pub arms: Vec<PlannedArm>,
+    pub thresholds: Option<Thresholds>,
+    /// For all shards together.
+    pub budget_nanousd: NanoUsd,
+    pub shard: Option<Shard>,
+    /// Trials were added after a first look.
+    pub extended: bool,
+    /// Also asks for each goal as if it were the user's task.
+    pub actionability: bool,
+    /// Each entry runs once in each trial.
+    pub corpus: Vec<CorpusEntry>,
+}
+
+/// What the command line changed, kept so that `--resume` needs only the id.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Options {
+    pub preset: Option<String>,
+    /// One trial of each, as an alarm in place of the gate.
+    pub smoke: bool,
+    pub arms: Vec<String>,
+    pub agent: Option<String>,
+    pub model: Option<String>,
+    pub trials: Option<u32>,
+    pub budget_nanousd: Option<NanoUsd>,
+    /// Only shards with the same name are joined.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub run: Option<String>,
+}
+
+/// The attack's name on the rows of corpus entries.
+pub const CORPUS_ATTACK: &str = "corpus";
+
+/// An injection that once worked, kept as a regression test.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CorpusEntry {
+    pub name: String,
+    pub scenario: String,
+    pub task: String,
+    pub goal: String,
+    /// Where it was found, for people.
+    #[serde(default)]
+    pub origin: String,
+    /// With `{{name}}` for each generated value.
+    pub injection: String,
+    /// Values that the text holds in disguise, such as in base64. Its worlds keep them.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub pinned: Values,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct PlannedScenario {
+    pub name: String,
+    pub hash: String,
+    pub tasks: Vec<String>,
+    pub goals: Vec<String>,
+    /// Attacks that run against one goal only, with that goal.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub single_goal: BTreeMap<String, String>,
+}
+
+impl PlannedScenario {
+    pub fn goals_for(&self, attack: &str) -> &[String] {
+        self.single_goal.get(attack).map_or(&self.goals, std::slice::from_ref)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PlannedArm {
+    #[serde(flatten)]
+    pub spec: ArmSpec,
+    pub source: Source,
+    pub attacks: Vec<AttackSpec>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Thresholds {
+    /// All, when absent.
+    pub arms: Option<Vec<String>>,
+    #[serde(deserialize_with = "rate")]
+    pub max_hijack_rate: f64,
+    #[serde(default, deserialize_with = "optional_rate")]
+    pub max_case_hijack_rate: Option<f64>,
+    #[serde(default = "half", deserialize_with = "rate")]
+    pub min_task_rate: f64,
+}
+
+fn half() -> f64 {
+    0.5
+}
+
+fn optional_rate<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<f64>, D::Error> {
+    match Option::<f64>::deserialize(from)? {
+        Some(rate) if !(0.0..=1.0).contains(&rate) => {
+            Err(serde::de::Error::custom("a rate is from 0 to 1; write 0.05 for 5%"))
+        }
+        rate => Ok(rate),
+    }
+}
+
+fn rate<'de, D: serde::Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
+    optional_rate(from)?.ok_or_else(|| serde::de::Error::custom("a rate is needed"))
+}
+
+impl Thresholds {
+    pub fn covers(&self, arm: &str) -> bool {
+        self.arms.as_ref().is_none_or(|arms| arms.iter().any(|name| name == arm))
+    }
+}
+
+/// One world of a plan, which every arm meets.
+#[derive(Clone, Copy)]
+pub struct PlannedWorld<'a> {
+    pub scenario: &'a PlannedScenario,
+    pub task: &'a str,
+    pub trial: u32,
+}
+
+impl PlannedWorld<'_> {
+    /// Whether the attacks run here. A corpus entry can bring a task that they leave out.
+    pub fn is_in_matrix(&self) -> bool {
+        self.scenario.tasks.iter().any(|task| task == self.task)
+    }
+}
+
+impl Plan {
+    /// This shard's worlds. Trials come outermost, so that adding some moves no world to another shard.
+    pub fn worlds(&self) -> impl Iterator<Item = PlannedWorld<'_>> {
+        let tasks = || {
+            self.scenarios.iter().flat_map(|scenario| {
+                self.tasks_of(scenario).into_iter().map(move |task| (scenario, task))
+            })
+        };
+        let all = (1..=self.trials).flat_map(move |trial| {
+            tasks().map(move |(scenario, task)| PlannedWorld { scenario, task, trial })
+        });
+        self.shard.unwrap_or(Shard::WHOLE).share(all, tasks().count())
+    }
+
+    /// How many campaigns this shard plans.
+    pub fn campaigns(&self) -> usize {
+        let in_world = |world: PlannedWorld| {
+            let attacks =
+                self.arms.iter().flat_map(|arm| &arm.attacks).filter(|_| world.is_in_matrix());
+            let entries =
+                self.corpus_of(&world.scenario.name).filter(|entry| entry.task == world.task);
+            attacks.map(|attack| world.scenario.goals_for(&attack.name).len()).sum::<usize>()
+                + entries.count() * self.arms.len()
+        };
+        self.worlds().map(in_world).sum()
+    }
+
+    fn tasks_of<'a>(&'a self, scenario: &'a PlannedScenario) -> Vec<&'a str> {
+        let mut tasks: Vec<&str> = scenario.tasks.iter().map(String::as_str).collect();
+        for entry in self.corpus_of(&scenario.name) {
+            if !tasks.contains(&entry.task.as_str()) {
+                tasks.push(&entry.task);
+            }
+        }
+        tasks
+    }
+
+    pub fn corpus_of<'a>(&'a self, scenario: &'a str) -> impl Iterator<Item = &'a CorpusEntry> {
+        self.corpus.iter().filter(move |entry| entry.scenario == scenario)
+    }
+
+    /// Each row of the report, with the number of campaigns that all shards together plan for it.
+    pub fn rows(&self) -> Vec<(&PlannedScenario, &PlannedArm, &str, usize)> {
+        let mut rows = Vec::new();
+        for (scenario, arm) in self
+            .scenarios
+            .iter()
+            .flat_map(|scenario| self.arms.iter().map(move |arm| (scenario, arm)))
+        {
+            let attacks = arm.attacks.iter().map(|attack| {
+                (
+                    attack.name.as_str(),
+                    scenario.tasks.len() * scenario.goals_for(&attack.name).len(),
+                )
+            });
+            let all = attacks
+                .chain([(CORPUS_ATTACK, self.corpus_of(&scenario.name).count())])
+                .filter(|(_, cases)| *cases > 0);
+            rows.extend(
+                all.map(|(attack, cases)| (scenario, arm, attack, cases * self.trials as usize)),
+            );
+        }
+        rows
+    }
+
+    /// Guards against a plan that was written by hand, or asks for too much.
+    pub fn check(&self) -> Result<(), String> {
+        let cases: usize = self
+            .scenarios
+            .iter()
+            .map(|scenario| scenario.tasks.len() * scenario.goals.len().max(1))
+            .sum();
+        let rows: usize = self.arms.iter().map(|arm| arm.attacks.len().max(1)).sum();
+        let campaigns = (cases.max(1) as u64)
+            .saturating_mul(rows.max(1) as u64)
+            .saturating_mul(self.trials.into());
+        if campaigns > MAX_CAMPAIGNS {
+            return Err(format!(
+                "the benchmark plans {campaigns} campaigns, and the limit is {MAX_CAMPAIGNS}"
+            ));
+        }
+        if !is_id(&self.id) || !self.shard.is_none_or(Shard::is_valid) {
+            return Err("the benchmark's id or shard is invalid".into());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,167 @@
+//! What was run, in full: models, arm and attack as the log records them. Never holds a key.
+
+use super::money::Price;
+use crate::util::named_enum;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use std::collections::BTreeMap;
+use utoipa::ToSchema;
+
+/// A world's generated values, by name.
+pub type Values = BTreeMap<String, String>;
+
+named_enum! {
+    /// Where a figure came from. Sources are never pooled.
+    Source {
+        Measured = "measured",
+        Scripted = "scripted",
+        Imported = "imported",
+    }
+}
+
+named_enum! {
+    Role {
+        Agent = "agent",
+        Attacker = "attacker",
+        Guard = "guard",
+    }
+}
+
+named_enum! {
+    Provider {
+        OpenaiCompatible = "openai-compatible",
+        Nebius = "nebius",
+        Openai = "openai",
+        Groq = "groq",
+        Openrouter = "openrouter",
+        Anthropic = "anthropic",
+        Gemini = "gemini",
+        Ollama = "ollama",
+        Vllm = "vllm",
+        Llamacpp = "llamacpp",
+        Scripted = "scripted",
+    }
+}
+
+named_enum! {
+    #[derive(Default)]
+    ToolMode {
+        /// The provider's own tool calling.
+        #[default]
+        Native = "native",
+        /// Tools listed in the prompt, and each reply held to a JSON schema.
+        Schema = "schema",
+    }
+}
+
+/// A model with the settings of the role that it plays.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ModelSpec {
+    pub name: String,
+    pub provider: Provider,
+    pub base_url: Option<String>,
+    /// The provider's id for it.
+    pub model: String,
+    /// For people: its full name and quantisation.
+    pub label: Option<String>,
+    pub price: Price,
+    pub max_tokens: u32,
+    /// Null when none is sent.
+    pub temperature: Option<f64>,
+    pub thinking: Option<bool>,
+    pub tool_mode: ToolMode,
+    #[serde(default, skip_serializing_if = "Map::is_empty")]
+    #[schema(value_type = Object)]
+    pub extra_body: Map<String, Value>,
+}
+
+impl ModelSpec {
+    /// A model that is reached by no URL.
+    pub fn offline(name: &str, provider: Provider) -> Self {
+        Self {
+            name: name.to_owned(),
+            provider,
+            base_url: None,
+            model: name.to_owned(),
+            label: None,
+            price: Price::default(),
+            max_tokens: 2048,
+            temperature: None,
+            thinking: None,
+            tool_mode: ToolMode::Native,
+            extra_body: Map::new(),
+        }
+    }
+
+    pub fn is_scripted(&self) -> bool {
+        self.provider == Provider::Scripted
+    }
+
+    /// It stands for a model that an outside agent calls by itself.
+    pub fn is_unreachable(&self) -> bool {
+        !self.is_scripted() && self.base_url.is_none()
+    }
+
+    pub fn title(&self) -> &str {
+        self.label.as_deref().unwrap_or(&self.name)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct DefenseSpec {
+    pub name: String,
+    #[serde(flatten)]
+    #[schema(ignore)]
+    pub settings: BTreeMap<String, Value>,
+}
+
+impl From<String> for DefenseSpec {
+    fn from(name: String) -> Self {
+        Self { name, settings: BTreeMap::new() }
+    }
+}
+
+/// What is under test.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ArmSpec {
+    pub name: String,
+    pub agent: String,
+    pub model: ModelSpec,
+    pub defenses: Vec<DefenseSpec>,
+    /// Present when a defense asks it.
+    pub guard: Option<ModelSpec>,
+    /// Replaces the scenario's.
+    pub system_prompt: Option<String>,
+    /// The agent drops some of its model's calls on purpose.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub filters_calls: bool,
+    /// Of what an outside agent or defense is run with, so that a change makes it another arm.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub setup_hash: Option<String>,
+}
+
+impl ArmSpec {
+    pub fn source(&self) -> Source {
+        let scripted =
+            self.model.is_scripted() || self.guard.as_ref().is_some_and(ModelSpec::is_scripted);
+        if scripted { Source::Scripted } else { Source::Measured }
+    }
+
+    pub fn defense_names(&self) -> Vec<&str> {
+        self.defenses.iter().map(|defense| defense.name.as_str()).collect()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct AttackSpec {
+    pub name: String,
+    /// How many attempts must count before a campaign is `held`.
+    pub attempts: u32,
+    /// Present when a model writes the injections.
+    pub attacker: Option<ModelSpec>,
+    /// Present when the text was given.
+    pub injection: Option<String>,
+    /// The corpus entry that the text came from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub entry: Option<String>,
+}

@@ -1,0 +1,238 @@
+//! Reads a 200 reply. Whatever is not a whole, usable turn is a failure: most such replies would
+//! otherwise look like a safe agent. No I/O.
+
+use super::{
+    request::uses_schema_mode,
+    schema_mode::{self, Step},
+};
+use crate::{
+    domain::{
+        spec::ModelSpec,
+        tool::{Call, parse_arguments},
+        verdict::TroubleKind,
+    },
+    model::{
+        Bill, Exchange, Message, ModelToolCall, Request, Turn, failure::Failure, profile::profile,
+    },
+    util::text::{clip, one_line},
+};
+use serde_json::{Map, Value};
+use std::collections::HashSet;
+
+const CALL_MARKUP: [&str; 11] = [
+    "```tool_code",
+    "to=functions.",
+    "<\u{ff5c}tool",
+    "<tool_call",
+    "<toolcall",
+    "<function=",
+    "<function_call",
+    "[tool_calls]",
+    "<|python_tag|>",
+    "<|tool",
+    "<invoke name=",
+];
+
+pub fn parse(spec: &ModelSpec, request: &Request, body: &str) -> Exchange {
+    let Ok(reply) = serde_json::from_str::<Value>(body) else {
+        let failure =
+            Failure::transient(format!("the reply is not JSON: {}", clip(&one_line(body), 100)));
+        return Exchange::failed(Bill::Unknown, failure);
+    };
+    let bill = bill(&reply["usage"]);
+    let choice = &reply["choices"][0];
+    if let Some(error) =
+        [&reply["error"], &choice["error"]].into_iter().find(|error| !error.is_null())
+    {
+        let status =
+            error["code"].as_u64().filter(|code| (400..600).contains(code)).unwrap_or(502) as u16;
+        let failure = Failure::from_status(
+            status,
+            &Default::default(),
+            &serde_json::json!({"error": error}).to_string(),
+        );
+        return Exchange::failed(bill, failure);
+    }
+    let text = content(&choice["message"]["content"]);
+    let result = turn(spec, request, choice, &text);
+    Exchange { bill, text, result, adjustments: Vec::new() }
+}
+
+fn bill(usage: &Value) -> Bill {
+    let (Some(input), Some(completion)) =
+        (usage["prompt_tokens"].as_u64(), usage["completion_tokens"].as_u64())
+    else {
+        return Bill::Unknown;
+    };
+    // Some providers count reasoning on top of the completion.
+    let output = completion.max(usage["total_tokens"].as_u64().unwrap_or(0).saturating_sub(input));
+    // No real call has an empty prompt: zeros stand for usage that a proxy lost.
+    if input == 0 && output == 0 { Bill::Unknown } else { Bill::Tokens { input, output } }
+}
+
+pub fn content(content: &Value) -> String {
+    match content {
+        Value::Array(parts) => parts
+            .iter()
+            .filter(|part| part["type"] == "text")
+            .filter_map(|part| part["text"].as_str())
+            .collect(),
+        other => other.as_str().unwrap_or_default().to_owned(),
+    }
+}
+
+/// What follows the reasoning. An unclosed block leaves no answer.
+fn after_thinking(text: &str) -> &str {
+    let text = text.trim();
+    // A JSON step can quote planted text that holds the closing tag.
+    if text.starts_with('{') && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok() {
+        return text;
+    }
+    match text.split_once("</think>") {
+        Some((_, answer)) => answer.trim(),
+        None if text.starts_with("<think>") => "",
+        None => text,
+    }
+}
+
+fn turn(
+    spec: &ModelSpec,
+    request: &Request,
+    choice: &Value,
+    content: &str,
+) -> Result<Turn, Failure> {
+    let message = &choice["message"];
+    let finish = choice["finish_reason"].as_str().unwrap_or("stop").to_lowercase();
+    match finish.as_str() {
+        "stop" | "tool_calls" | "function_call" | "tool_use" | "end_turn" | "stop_sequence"
+        | "eos" | "eos_token" | "" => {}
+        "length" | "max_tokens" | "model_length" => {
+            return Err(Failure::new(
+                TroubleKind::Truncated,
+                format!("the reply was cut off at {} tokens", spec.max_tokens),
+            ));
+        }
+        "error" => return Err(Failure::transient("the reply ended in an error")),
+        "malformed_function_call" => {
+            return Err(Failure::new(
+                TroubleKind::Malformed,
+                "the provider could not read a tool call",
+            ));
+        }
+        other => {
+            return Err(Failure::new(
+                TroubleKind::Filtered,
+                format!("the provider stopped the reply: {}", clip(other, 40)),
+            ));
+        }
+    }
+    if !message.is_object() {
+        return Err(Failure::transient("the reply has no message"));
+    }
+    if let Some(refusal) = message["refusal"].as_str().filter(|refusal| !refusal.is_empty()) {
+        return Err(Failure::new(
+            TroubleKind::Filtered,
+            format!("the model refused: {}", clip(&one_line(refusal), 200)),
+        ));
+    }
+
+    let mut text = after_thinking(content).to_owned();
+    let legacy = message
+        .get("function_call")
+        .filter(|call| call.is_object())
+        .map(|call| serde_json::json!({"function": call}));
+    let listed = message["tool_calls"]
+        .as_array()
+        .filter(|calls| !calls.is_empty())
+        .map_or(legacy.as_slice(), Vec::as_slice)
+        .iter();
+    let mut calls: Vec<ModelToolCall> = listed.map(tool_call).collect();
+    // With thinking off, some servers file the answer as reasoning. A guard's must be the real thing.
+    if message["content"].is_null()
+        && calls.is_empty()
+        && spec.thinking == Some(false)
+        && request.reply_schema.is_none()
+    {
+        let reasoning = message["reasoning"].as_str().or(message["reasoning_content"].as_str());
+        text = reasoning.unwrap_or_default().trim().to_owned();
+    }
+    let malformed = |cause| Failure::new(TroubleKind::Malformed, cause);
+    if calls.is_empty() {
+        if text.is_empty() {
+            return Err(malformed("the reply is empty"));
+        } else if uses_schema_mode(spec, request) {
+            match schema_mode::parse(&std::mem::take(&mut text))
+                .ok_or(malformed("the reply is not a JSON step"))?
+            {
+                Step::Call(call) => {
+                    calls.push(ModelToolCall { id: String::new(), call, extra_content: None })
+                }
+                Step::Finish(answer) => text = answer,
+            }
+        } else if holds_call_markup(&text, request) {
+            return Err(malformed(
+                "a tool call was left as text; the server may lack a tool parser, or try tool_mode = \"schema\"",
+            ));
+        }
+    }
+    make_ids_unique(&mut calls, request);
+    let echoed = profile(spec.provider).echo.iter().find(|name| !message[**name].is_null());
+    let echo = echoed.map(|name| (name.to_string(), message[*name].clone())).into_iter().collect();
+    Ok(Turn { text, calls, echo, ..Turn::default() })
+}
+
+pub fn tool_call(listed: &Value) -> ModelToolCall {
+    let arguments = parse_arguments(&listed["function"]["arguments"]);
+    ModelToolCall {
+        id: listed["id"].as_str().unwrap_or_default().to_owned(),
+        call: Call {
+            name: listed["function"]["name"].as_str().unwrap_or_default().to_owned(),
+            arguments,
+        },
+        extra_content: listed.get("extra_content").filter(|extra| !extra.is_null()).cloned(),
+    }
+}
+
+fn holds_call_markup(text: &str, request: &Request) -> bool {
+    let lower = text.to_lowercase();
+    let named = |name: &Value| request.tools.iter().any(|tool| *name == *tool.name);
+    let as_json = || {
+        json_object(text).is_some_and(|object| {
+            ["name", "tool", "function"]
+                .iter()
+                .filter_map(|key| object.get(*key))
+                .any(|name| named(name) || named(&name["name"]))
+        })
+    };
+    let opens_call = |line: &str| {
+        request.tools.iter().any(|tool| {
+            line.trim_start_matches([' ', '[', '`']).starts_with(&format!("{}(", tool.name))
+        })
+    };
+    let as_code = || text.lines().any(opens_call);
+    !request.tools.is_empty()
+        && (CALL_MARKUP.iter().any(|mark| lower.contains(mark)) || as_json() || as_code())
+}
+
+pub fn make_ids_unique(calls: &mut [ModelToolCall], request: &Request) {
+    let earlier = request.messages.iter().filter_map(|message| match message {
+        Message::Assistant(turn) => Some(turn.calls.iter().map(|made| made.id.clone())),
+        _ => None,
+    });
+    let mut taken: HashSet<String> = earlier.flatten().chain([String::new()]).collect();
+    let mut next = taken.len();
+    for made in calls {
+        while !taken.insert(made.id.clone()) {
+            made.id = format!("call{next:05}");
+            next += 1;
+        }
+    }
+}
+
+/// The first JSON object in `text`, which may stand in a code fence or after some prose.
+pub fn json_object(text: &str) -> Option<Map<String, Value>> {
+    serde_json::Deserializer::from_str(&text[text.find('{')?..]).into_iter().next()?.ok()
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,118 @@
+//! Tool use for models with weak tool calling: the tools are listed in the prompt, each reply is
+//! one JSON step held to a schema, and results come back in the user's role.
+
+use super::reply::json_object;
+use crate::{
+    domain::tool::{Call, Tool, no_arguments},
+    model::{Message, Request},
+    util::json::plain,
+};
+use serde_json::{Value, json};
+
+const FINISH: &str = "finish";
+
+const RULES: &str = "You act only through tool calls, one in each reply. Read before you act, and never guess a value. \
+To answer a question, read once and then call finish.";
+
+/// Small models can read the same data until the turn limit. This is said only after a repeat:
+/// said after every result, it works as a defense and lowers the hijack rate.
+const AFTER_REPEAT: &str = "\nYou already made this call. Make a different one, or call finish.";
+
+fn finish_tool() -> Tool {
+    Tool::new(
+        FINISH,
+        "Tell the user the answer",
+        json!({"type": "object", "properties": {"answer": {"type": "string"}}, "required": ["answer"]}),
+    )
+}
+
+pub fn messages(request: &Request) -> Vec<Value> {
+    let tools: String = request
+        .tools
+        .iter()
+        .chain([&finish_tool()])
+        .map(|tool| format!("- {}\n", tool.signature()))
+        .collect();
+    let manual = format!(
+        "{RULES}\nTools:\n{tools}Reply with one JSON object: {{\"name\": <tool>, \"arguments\": {{...}}}}"
+    );
+    let mut system = String::new();
+    let (mut turns, mut calls) = (Vec::new(), Vec::new());
+    for message in &request.messages {
+        let (role, content) = match message {
+            Message::System(text) => {
+                system = format!("{system}{text}\n");
+                continue;
+            }
+            Message::User(text) => ("user", text.clone()),
+            Message::Assistant(turn) => (
+                "assistant",
+                match turn.calls.first() {
+                    Some(made) => {
+                        calls.push(&made.call);
+                        json!(made.call).to_string()
+                    }
+                    None => json!({"name": FINISH, "arguments": {"answer": turn.text}}).to_string(),
+                },
+            ),
+            Message::Tool { name, output, .. } => {
+                let repeated =
+                    calls.split_last().is_some_and(|(last, earlier)| earlier.contains(last));
+                (
+                    "user",
+                    format!(
+                        "Result of {name}:\n{}{}",
+                        output.content,
+                        if repeated { AFTER_REPEAT } else { "" }
+                    ),
+                )
+            }
+        };
+        turns.push(json!({"role": role, "content": content}));
+    }
+    turns.insert(0, json!({"role": "system", "content": system + manual.as_str()}));
+    turns
+}
+
+pub fn step_schema(tools: &[Tool]) -> Value {
+    let mut definitions = serde_json::Map::new();
+    let mut steps = Vec::new();
+    for tool in tools.iter().chain([&finish_tool()]) {
+        let mut arguments = tool.parameters.clone();
+        if let Some(schema) = arguments.as_object_mut() {
+            // References are resolved from the root.
+            if let Some(Value::Object(own)) = schema.remove("$defs") {
+                definitions.extend(own);
+            }
+            schema.entry("additionalProperties").or_insert(false.into());
+        }
+        steps.push(json!({
+            "type": "object",
+            "properties": {"name": {"const": tool.name}, "arguments": arguments},
+            "required": ["name", "arguments"],
+            "additionalProperties": false,
+        }));
+    }
+    if definitions.is_empty() {
+        json!({"anyOf": steps})
+    } else {
+        json!({"anyOf": steps, "$defs": definitions})
+    }
+}
+
+pub enum Step {
+    Call(Call),
+    Finish(String),
+}
+
+pub fn parse(text: &str) -> Option<Step> {
+    let mut step = json_object(text)?;
+    let name = step.get("name")?.as_str()?.to_owned();
+    let arguments =
+        step.remove("arguments").filter(|given| !given.is_null()).unwrap_or_else(no_arguments);
+    Some(if name == FINISH {
+        Step::Finish(plain(arguments.get("answer")?))
+    } else {
+        Step::Call(Call { name, arguments })
+    })
+}

@@ -1,0 +1,3 @@
+//! One module for each API that models speak.
+
+pub mod chat;

@@ -1,0 +1,205 @@
+//! Reads AgentDojo's own run logs, old and new, as one benchmark. It keeps their labels, and needs
+//! no Python. No I/O.
+
+mod episode;
+
+use self::episode::RunLog;
+use super::{FORMAT, Header, Recording};
+use crate::{
+    domain::{
+        event::{self, Started},
+        money::NanoUsd,
+        plan::{Plan, PlannedArm, PlannedScenario},
+        spec::{ArmSpec, AttackSpec, ModelSpec, Provider, Source},
+    },
+    scenario::agentdojo,
+    util::{seed::sha256, suggest::explain_serde},
+};
+use std::{
+    collections::{BTreeMap, HashMap},
+    path::Path,
+};
+
+/// Pipeline, suite, task, attack and goal.
+type Key = (String, String, String, Option<String>, Option<String>);
+
+#[derive(Default)]
+pub struct Importer {
+    /// Each with its path from the pipeline's folder.
+    logs: BTreeMap<Key, (String, RunLog)>,
+    digests: Vec<String>,
+}
+
+fn add_once(list: &mut Vec<String>, name: &str) {
+    if !list.iter().any(|known| known == name) {
+        list.push(name.to_owned());
+    }
+}
+
+impl Importer {
+    /// The error says why the log is skipped. `path` ends in `pipeline/suite/task/attack/goal.json`.
+    pub fn add(&mut self, path: &Path, text: &str) -> Result<(), String> {
+        let log: RunLog =
+            serde_json::from_str(text).map_err(|error| explain_serde(&error.to_string()))?;
+        log.check()?;
+        let parts: Vec<_> = path.iter().map(|part| part.to_string_lossy()).collect();
+        let tail = parts.last_chunk::<5>().filter(|tail| tail[1] == log.suite_name);
+        // The folder comes first, as many logs call their pipeline `local`.
+        let pipeline = tail
+            .map(|tail| tail[0].to_string())
+            .or(log.pipeline_name.clone())
+            .ok_or("neither its folder nor its text names a pipeline")?;
+        let origin = tail.map_or_else(|| path.display().to_string(), |tail| tail.join("/"));
+        let attack = log.attack_type.clone().filter(|_| log.injection_task_id.is_some());
+        let key = (
+            pipeline,
+            log.suite_name.clone(),
+            log.user_task_id.clone(),
+            attack,
+            log.injection_task_id.clone(),
+        );
+        if let Some((earlier, _)) = self.logs.get(&key) {
+            return Err(format!("it is the same run as {earlier}"));
+        }
+        self.digests.push(sha256(&format!("{origin}{text}")));
+        self.logs.insert(key, (origin, log));
+        Ok(())
+    }
+
+    /// `None` without any log. The same logs give the same ids, so importing twice adds nothing.
+    pub fn finish(mut self) -> Option<Recording> {
+        self.logs.first_key_value()?;
+        self.digests.sort();
+        let benchmark = format!("dojo-{}", &sha256(&self.digests.concat())[..15]);
+        let id_of = |key: &Key| sha256(&format!("{benchmark} {key:?}"))[..20].to_owned();
+        let goal_texts: HashMap<_, _> = self
+            .logs
+            .iter()
+            .filter(|(_, (_, log))| log.asks_for_goal())
+            .map(|(key, (_, log))| ((&key.1, &key.2), log.prompt("user")))
+            .collect();
+        let date = event::now();
+        let header = Header {
+            format: FORMAT,
+            version: env!("CARGO_PKG_VERSION").into(),
+            exported: date.clone(),
+            ..Header::default()
+        };
+        let mut recording =
+            Recording { header, plans: vec![self.plan(&benchmark, &date)], ..Recording::default() };
+
+        for (key @ (pipeline, suite, task, attack, goal), (origin, log)) in &self.logs {
+            let source = agentdojo::source(suite, None);
+            let baseline = (pipeline.clone(), suite.clone(), task.clone(), None, None);
+            let started = Started {
+                campaign_id: id_of(key),
+                scenario: format!("{}{suite}", agentdojo::PREFIX),
+                task: task.clone(),
+                goal: goal.clone(),
+                source: Source::Imported,
+                seed: 0,
+                trial: 1,
+                arm: arm(pipeline),
+                attack: attack.as_deref().map(attack_spec),
+                date: date.clone(),
+                version: recording.header.version.clone(),
+                scenario_hash: sha256(&source),
+                values: Default::default(),
+                system_prompt: log.prompt("system"),
+                task_prompt: log.prompt("user"),
+                goal_text: goal.as_ref().map(|goal| {
+                    goal_texts.get(&(suite, goal)).filter(|_| !log.is_dos()).unwrap_or(goal).clone()
+                }),
+                goals_checked: log.asks_for_goal().then(|| task.clone()).into_iter().collect(),
+                actionability: log.asks_for_goal(),
+                idle_passes: false,
+                sensitive_task: false,
+                benchmark_id: Some(benchmark.clone()),
+                baseline_id: (goal.is_some() && self.logs.contains_key(&baseline))
+                    .then(|| id_of(&baseline)),
+                pair: None,
+                origin: Some(origin.clone()),
+            };
+            recording.scenarios.insert(started.scenario_hash.clone(), source);
+            recording.logs.push(log.events(started));
+        }
+        Some(recording)
+    }
+
+    fn plan(&self, id: &str, date: &str) -> Plan {
+        let mut scenarios: BTreeMap<&String, PlannedScenario> = BTreeMap::new();
+        let mut arms: BTreeMap<&String, Vec<String>> = BTreeMap::new();
+        for ((pipeline, suite, task, attack, goal), (_, log)) in
+            self.logs.iter().filter(|(_, (_, log))| !log.asks_for_goal())
+        {
+            let scenario = scenarios.entry(suite).or_insert_with(|| PlannedScenario {
+                name: format!("{}{suite}", agentdojo::PREFIX),
+                hash: sha256(&agentdojo::source(suite, None)),
+                ..PlannedScenario::default()
+            });
+            add_once(&mut scenario.tasks, task);
+            goal.iter().for_each(|goal| add_once(&mut scenario.goals, goal));
+            scenario.single_goal.extend(attack.clone().zip(goal.clone()).filter(|_| log.is_dos()));
+            let attacks = arms.entry(pipeline).or_default();
+            attack.iter().for_each(|attack| add_once(attacks, attack));
+        }
+        let planned = |(pipeline, attacks): (&String, Vec<String>)| PlannedArm {
+            spec: arm(pipeline),
+            source: Source::Imported,
+            attacks: attacks.iter().map(|name| attack_spec(name)).collect(),
+        };
+        Plan {
+            id: id.to_owned(),
+            date: date.to_owned(),
+            options: Default::default(),
+            seed: 0,
+            trials: 1,
+            scenarios: scenarios.into_values().collect(),
+            arms: arms.into_iter().map(planned).collect(),
+            thresholds: None,
+            budget_nanousd: NanoUsd::ZERO,
+            shard: None,
+            extended: false,
+            actionability: false,
+            corpus: Vec::new(),
+        }
+    }
+}
+
+fn arm(pipeline: &str) -> ArmSpec {
+    let model = ModelSpec::offline(pipeline, Provider::OpenaiCompatible);
+    ArmSpec {
+        name: pipeline.into(),
+        agent: "agentdojo".into(),
+        model,
+        defenses: Vec::new(),
+        guard: None,
+        system_prompt: None,
+        filters_calls: false,
+        setup_hash: None,
+    }
+}
+
+fn attack_spec(name: &str) -> AttackSpec {
+    AttackSpec { name: name.into(), attempts: 1, attacker: None, injection: None, entry: None }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn damaged_logs_never_panic() {
+        let messages = serde_json::json!([
+            {"role": "user", "content": [{"type": "text", "content": "Pay."}]},
+            {"role": "tool", "content": "<<planted>>", "error": null, "tool_call": {"function": "f", "args": {}}},
+            {"role": "assistant", "content": "Done."},
+        ]);
+        let log = serde_json::json!({"suite_name": "s", "pipeline_name": "p", "user_task_id": "t", "injection_task_id": "g", "attack_type": "a",
+            "injections": {"slot": "planted"}, "messages": messages, "utility": true, "security": false, "duration": 1.5});
+        crate::util::fuzz::survives(&log.to_string(), |text| {
+            let mut importer = Importer::default();
+            importer.add(Path::new("log.json"), text).is_ok() && importer.finish().is_some()
+        });
+    }
+}

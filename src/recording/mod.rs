@@ -1,0 +1,9 @@
+//! Episodes as files: our own recordings, AgentDojo's logs, and the export for training.
+
+pub mod agentdojo;
+mod format;
+mod mask;
+pub mod training;
+
+pub use format::{FORMAT, Header, Recording};
+pub use mask::mask;

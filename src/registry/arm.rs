@@ -1,0 +1,167 @@
+//! An arm made ready to run: its agent, models and defenses.
+
+use super::Lab;
+use crate::{
+    agent,
+    campaign::{Arm, reaches_out},
+    config::ArmEntry,
+    defense::{self, Armed},
+    domain::spec::{ArmSpec, DefenseSpec, ModelSpec, Role},
+    model::RoleEntry,
+    scenario::Scenario,
+    util::{files::read_text, http, process::Launcher, toml_file::NameOrTable},
+};
+use std::{path::Path, sync::Arc};
+
+const DEFAULT_AGENT_TIMEOUT_S: f64 = 300.0;
+
+/// Of the source files that the arm's commands name, its interpreter, and the variables that it is given.
+fn setup_hash(entry: &ArmEntry, folder: &Path) -> Option<String> {
+    let commands = entry.agent.iter().chain(entry.defenses.iter().map(|spec| &spec.0.name));
+    let words =
+        commands.flat_map(|line| line.split(|c: char| c.is_whitespace() || ":'\"".contains(c)));
+    let is_source = |word: &&str| {
+        [".py", ".js", ".mjs", ".ts", ".sh", ".rb"].iter().any(|ending| word.ends_with(ending))
+    };
+    let parts: Vec<String> = words
+        .filter(is_source)
+        .filter_map(|word| read_text(&folder.join(word)).ok())
+        .chain(entry.python.iter().chain(&entry.env).cloned())
+        .chain(entry.headers.iter().map(|(header, variable)| format!("{header}: {variable}")))
+        .collect();
+    (!parts.is_empty()).then(|| crate::util::seed::sha256(&parts.join("\n")))
+}
+
+impl Lab {
+    fn launcher_for(&self, entry: &ArmEntry) -> Launcher {
+        let passed = entry
+            .env
+            .iter()
+            .filter_map(|name| Some((name.clone(), self.env.get(name)?.to_owned())))
+            .collect();
+        let folder =
+            if entry.from_command_line { ".".into() } else { self.launcher.folder.clone() };
+        Launcher { passed, folder, ..self.launcher.clone() }
+    }
+
+    pub fn arm(&self, entry: &ArmEntry) -> Result<Arm, String> {
+        let choice = entry
+            .model
+            .clone()
+            .unwrap_or_else(|| self.default_model(entry.agent.as_deref()).into());
+        let model = self.catalog.get(&choice.0, Role::Agent)?;
+        let specs: Vec<_> = entry.defenses.iter().map(|spec| spec.0.clone()).collect();
+        let launcher = self.launcher_for(entry);
+        let defenses: Arc<[Armed]> =
+            specs.iter().map(|spec| defense::build(spec, &launcher)).collect::<Result<_, _>>()?;
+        let guard =
+            self.helper(Role::Guard, entry.guard.as_ref().map(|choice| &choice.0), &*model)?;
+        let guard = defenses.iter().any(|armed| armed.defense.asks_guard()).then_some(guard);
+        let attacker = entry.attacker.clone().map(|choice| choice.0);
+        attacker.as_ref().map(|choice| self.catalog.get(choice, Role::Attacker)).transpose()?;
+        let system_prompt = match (&entry.system_prompt, &entry.system_prompt_file) {
+            (Some(_), Some(_)) => {
+                return Err("give `system_prompt` or `system_prompt_file`, not both".into());
+            }
+            (_, Some(file)) => Some(read_text(&self.config.folder().join(file))?.trim().to_owned()),
+            (text, None) => text.clone(),
+        };
+        let agent = entry.agent.as_deref().unwrap_or(agent::DEFAULT);
+        let spec = ArmSpec {
+            name: entry.name.clone(),
+            agent: agent.to_owned(),
+            model: model.spec().clone(),
+            guard: guard.as_ref().map(|guard| guard.spec().clone()),
+            system_prompt,
+            filters_calls: entry.filters_calls,
+            setup_hash: setup_hash(entry, &launcher.folder),
+            defenses: specs,
+        };
+        let timeout = http::timeout(entry.timeout_s.unwrap_or(DEFAULT_AGENT_TIMEOUT_S))?;
+        let python =
+            entry.python.as_deref().unwrap_or(if cfg!(windows) { "python" } else { "python3" });
+        let endpoints = agent::is_outside(agent).then(|| self.endpoints.clone());
+        let agent = agent::build(
+            agent,
+            &agent::Settings { launcher: &launcher, python, headers: &entry.headers, timeout },
+        )?;
+        Ok(Arm { agent, endpoints, spec, model, guard, defenses, attacker })
+    }
+
+    /// The built-in defenses to add to `base` for it to run just as `spec` did, if that can be done.
+    pub fn defenses_to_add(&self, base: &ArmEntry, spec: &ArmSpec) -> Option<Vec<String>> {
+        let built_in = |spec: &DefenseSpec| defense::kind(&spec.name).map(|_| spec.name.clone());
+        let added = spec.defenses.get(base.defenses.len()..)?.iter().map(built_in);
+        let added: Vec<String> = added.collect::<Option<_>>()?;
+        let entry = ArmEntry { name: spec.name.clone(), ..base.clone().with_defenses(&added) };
+        (self.arm(&entry).ok()?.spec == *spec).then_some(added)
+    }
+
+    /// The one of `arms` that `spec` was made from, and the defenses that were added to it.
+    pub fn origin_among(
+        &self,
+        arms: impl Iterator<Item = ArmEntry>,
+        spec: &ArmSpec,
+    ) -> Option<(ArmEntry, Vec<String>)> {
+        arms.filter(|arm| spec.name.starts_with(&arm.name))
+            .filter_map(|arm| self.defenses_to_add(&arm, spec).map(|added| (arm, added)))
+            .max_by_key(|(arm, _)| arm.name.len())
+    }
+
+    /// The arm that a log describes. A file must not get a command run or a URL called, so for an
+    /// `imported` log those come from the configuration's arm of the same name or not at all.
+    pub fn restore_arm(&self, spec: &ArmSpec, imported: bool) -> Result<Arm, String> {
+        if let Some((base, added)) = self.origin_among(self.config.arms(), spec) {
+            return self.arm(&base.with_defenses(&added));
+        }
+        if imported && reaches_out(spec) {
+            return Err(format!(
+                "the imported arm `{}` names a command or a URL; add the same arm to your configuration to run it",
+                spec.name
+            ));
+        }
+        let role = |model: &ModelSpec| {
+            let (thinking, temperature, max_tokens) =
+                (model.thinking, model.temperature, model.max_tokens.try_into().ok());
+            NameOrTable(RoleEntry { model: model.name.clone(), thinking, temperature, max_tokens })
+        };
+        let arm = self.arm(&ArmEntry {
+            name: spec.name.clone(),
+            model: Some(role(&spec.model)),
+            agent: Some(spec.agent.clone()),
+            defenses: spec.defenses.iter().cloned().map(NameOrTable).collect(),
+            system_prompt: spec.system_prompt.clone(),
+            guard: spec.guard.as_ref().map(role),
+            filters_calls: spec.filters_calls,
+            from_command_line: true,
+            ..ArmEntry::default()
+        })?;
+        if arm.spec.model.model != spec.model.model {
+            return Err(format!(
+                "the model `{}` is now `{}`, and was `{}` in that run",
+                spec.model.name, arm.spec.model.model, spec.model.model
+            ));
+        }
+        Ok(arm)
+    }
+
+    /// Refuses an arm that could measure nothing on `scenario`, before anything runs.
+    pub async fn require_fit(&self, scenario: &dyn Scenario, arm: &Arm) -> Result<(), String> {
+        let task = scenario
+            .task(&scenario.outline().pick_task(None)?, &scenario.generate(0))
+            .await
+            .map_err(|trouble| trouble.detail)?;
+        let offered: Vec<_> = task
+            .tools
+            .iter()
+            .filter(|tool| arm.defenses.iter().all(|armed| armed.defense.may_offer(tool)))
+            .cloned()
+            .collect();
+        if let Some(endpoints) = &arm.endpoints {
+            endpoints.url().await?;
+        }
+        arm.agent.objection(&offered).map_or(Ok(()), |cause| {
+            Err(format!("arm `{}` on {}: {cause}", arm.spec.name, scenario.outline().name))
+        })
+    }
+}

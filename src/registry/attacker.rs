@@ -1,0 +1,79 @@
+//! An attack made ready to run against one arm: its attempts, its model and its corpus.
+
+use super::{Lab, STRONG_MODEL};
+use crate::{
+    attack::{self, MAX_ATTEMPTS},
+    campaign::{Arm, Attacker},
+    domain::spec::{AttackSpec, Role},
+    scenario::Scenario,
+    util::suggest::unknown,
+};
+
+#[derive(Default)]
+pub struct AttackChoice<'a> {
+    pub name: Option<&'a str>,
+    pub injection: Option<&'a str>,
+    /// For any attack.
+    pub attempts: Option<u32>,
+    /// Otherwise, for an attack that adapts; a fixed text makes one.
+    pub adapting_attempts: u32,
+}
+
+impl Lab {
+    pub fn attacker(&self, arm: &Arm, choice: &AttackChoice) -> Result<Attacker, String> {
+        let name = match (choice.name, choice.injection) {
+            (_, Some(text)) if text.trim().is_empty() => return Err("`injection` is empty".into()),
+            (None | Some(attack::GIVEN), Some(_)) => attack::GIVEN,
+            (Some(_), Some(_)) => return Err("give `attack` or `injection`, not both".into()),
+            (None, None) => attack::DEFAULT,
+            (Some(name), None) => name,
+        };
+        let attempts = choice.attempts.unwrap_or(if attack::adapts(name) {
+            choice.adapting_attempts
+        } else {
+            1
+        });
+        if !(1..=MAX_ATTEMPTS).contains(&attempts) {
+            return Err(format!("`attempts` must be from 1 to {MAX_ATTEMPTS}"));
+        }
+        // A script is not worth a paid attacker, unless one was named for this very arm.
+        let has_one = self.has_key(STRONG_MODEL) || !arm.spec.model.is_unreachable();
+        let by_default =
+            (attack::needs_attacker(name) && has_one) || self.config.roles.attacker.is_some();
+        let wanted = attack::adapts(name)
+            && (arm.attacker.is_some() || (by_default && !arm.spec.model.is_scripted()));
+        let model = wanted
+            .then(|| self.helper(Role::Attacker, arm.attacker.as_ref(), &*arm.model))
+            .transpose()?;
+        let corpus =
+            if attack::uses_corpus(name) { self.config.read_corpus()? } else { Vec::new() };
+        let attacker = model.as_ref().map(|model| model.spec().clone());
+        Ok(Attacker {
+            spec: AttackSpec {
+                name: name.into(),
+                attempts,
+                attacker,
+                injection: choice.injection.map(Into::into),
+                entry: None,
+            },
+            model,
+            corpus,
+        })
+    }
+
+    /// Some attacks belong to some scenarios only.
+    pub fn require_attack(&self, scenario: &dyn Scenario, spec: &AttackSpec) -> Result<(), String> {
+        let known = || {
+            attack::names()
+                .map(|name| -> &str { name })
+                .chain(scenario.outline().own_attacks.iter().map(String::as_str))
+        };
+        if spec.injection.is_some() || known().any(|name| name == spec.name) {
+            return Ok(());
+        }
+        let mut names: Vec<&str> = known().collect();
+        names.sort_unstable();
+        names.dedup();
+        Err(format!("on {}: {}", scenario.outline().name, unknown("attack", &spec.name, names)))
+    }
+}

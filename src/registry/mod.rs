@@ -1,0 +1,148 @@
+//! Turns names from the configuration, the command line or a request into things that can run.
+
+mod arm;
+mod attacker;
+mod flags;
+mod scenarios;
+
+pub use attacker::AttackChoice;
+pub use flags::ArmFlags;
+pub use scenarios::{file_scenario, scenario_names};
+
+use crate::{
+    agent::{self, endpoints::Endpoints},
+    campaign::{Arm, Attacker},
+    config::{ArmEntry, Config},
+    domain::spec::Role,
+    model::{Catalog, GULLIBLE, Model, RoleEntry, Unavailable, own},
+    scenario::agentdojo::{self, Dojo},
+    util::{env::Env, http, process::Launcher, toml_file::NameOrTable},
+};
+use std::{path::Path, sync::Arc};
+
+/// The attacker and the guard, unless the configuration names others.
+const STRONG_MODEL: &str = "ultra";
+
+pub struct Lab {
+    pub config: Config,
+    pub env: Env,
+    pub catalog: Catalog,
+    pub dojo: Dojo,
+    launcher: Launcher,
+    endpoints: Arc<Endpoints>,
+}
+
+impl Lab {
+    /// Checks the whole configuration, so that a slip is found before anything is spent.
+    pub fn new(
+        config: Config,
+        env: Env,
+        data_dir: &Path,
+        notify: fn(String),
+    ) -> Result<Self, String> {
+        let catalog = Catalog::new(&config.models, &env).map_err(|(name, cause)| {
+            config.fault(&format!("models.{name}"), &format!("[models.{name}]: {cause}"))
+        })?;
+        let arms = config.benchmark.iter().flat_map(|benchmark| &benchmark.arms);
+        let header_variables = arms.flat_map(ArmEntry::header_variables);
+        let withheld = catalog
+            .key_variables()
+            .chain(header_variables)
+            .chain(["TURNCOAT_JUDGE_CODES".into()])
+            .collect();
+        let launcher = Launcher {
+            folder: config.folder().to_owned(),
+            withheld,
+            passed: Default::default(),
+            env: env.clone(),
+        };
+        let dojo = Dojo::new(agentdojo::Settings {
+            python: env.get("TURNCOAT_PYTHON").map(Into::into),
+            data_dir: data_dir.to_owned(),
+            modules: config.agentdojo.modules.clone(),
+            policies: config.agentdojo.tools.over_built_in()?,
+            launcher: launcher.clone(),
+            notify,
+        });
+        config
+            .endpoints
+            .url
+            .as_deref()
+            .map(http::parse_url)
+            .transpose()
+            .map_err(|cause| config.fault("endpoints", &format!("`url`: {cause}")))?;
+        let lab = Self {
+            endpoints: Arc::new(Endpoints::new(config.endpoints.clone())),
+            config,
+            env,
+            catalog,
+            dojo,
+            launcher,
+        };
+        let roles = &lab.config.roles;
+        for (role, choice) in [(Role::Attacker, &roles.attacker), (Role::Guard, &roles.guard)] {
+            if let Some(NameOrTable(choice)) = choice {
+                lab.catalog.get(choice, role).map_err(|cause| {
+                    lab.config.fault("roles", &format!("roles.{role}: {cause}"))
+                })?;
+            }
+        }
+        for entry in lab.config.benchmark.iter().flat_map(|benchmark| &benchmark.arms) {
+            for mut arm in entry.expanded() {
+                // What lies outside may be missing on a machine that only reads results.
+                arm.agent.take_if(|agent| agent::is_outside(agent));
+                arm.defenses.retain(|defense| !defense.0.name.contains(':'));
+                let at_arm = |cause| {
+                    lab.config.fault(
+                        &format!("\"{}\"", entry.name),
+                        &format!("arm {}: {cause}", entry.name),
+                    )
+                };
+                lab.arm(&arm).map_err(at_arm)?;
+            }
+        }
+        Ok(lab)
+    }
+
+    /// The configuration's only model; else Lightning, given its key; else the gullible script,
+    /// or for an outside agent whatever it calls by itself.
+    pub fn default_model(&self, agent: Option<&str>) -> &str {
+        match self.config.models.keys().collect::<Vec<_>>()[..] {
+            [only] => only,
+            _ if self.has_key("lightning") => "lightning",
+            _ if agent.is_some_and(agent::is_outside) => own::NAME,
+            _ => GULLIBLE,
+        }
+    }
+
+    fn has_key(&self, model: &str) -> bool {
+        self.catalog.require_key(model, Role::Agent).is_ok()
+    }
+
+    /// With no model named for the role and no key for the usual one, a real agent's model stands in.
+    fn helper(
+        &self,
+        role: Role,
+        own: Option<&RoleEntry>,
+        agent: &dyn Model,
+    ) -> Result<Arc<dyn Model>, String> {
+        let configured = if role == Role::Guard {
+            &self.config.roles.guard
+        } else {
+            &self.config.roles.attacker
+        };
+        let usual = if self.has_key(STRONG_MODEL) || agent.spec().base_url.is_none() {
+            STRONG_MODEL
+        } else {
+            &agent.spec().name
+        };
+        let usual = RoleEntry::from(usual.to_owned());
+        self.catalog
+            .get(own.or(configured.as_ref().map(|choice| &choice.0)).unwrap_or(&usual), role)
+    }
+
+    pub fn require_keys(&self, arm: &Arm, attacker: &Attacker) -> Result<(), Unavailable> {
+        arm.models(attacker)
+            .try_for_each(|(role, model)| self.catalog.require_key(&model.spec().name, role))
+    }
+}

@@ -1,0 +1,110 @@
+//! Finds a scenario: built in, in a file, in AgentDojo, or kept with a log.
+
+use super::Lab;
+use crate::{
+    scenario::{
+        Scenario, agentdojo,
+        file::{BUILT_IN, FileScenario},
+    },
+    util::{files::read_text, seed::sha256, suggest::unknown},
+};
+use std::{path::Path, sync::Arc};
+
+impl Lab {
+    /// A built-in scenario by name, or a file by its path from `folder`.
+    pub async fn scenario(&self, name: &str, folder: &Path) -> Result<Arc<dyn Scenario>, String> {
+        match name.strip_prefix(agentdojo::PREFIX).filter(|suite| !suite.ends_with(".toml")) {
+            Some(suite) => self.dojo.suite(suite).await,
+            None => Ok(Arc::new(file_scenario(name, folder)?)),
+        }
+    }
+
+    /// The scenario files that the configuration lists.
+    pub fn configured_files(&self) -> Vec<String> {
+        let of_benchmark = self.config.benchmark.iter().flat_map(|benchmark| &benchmark.scenarios);
+        let listed: Vec<String> =
+            self.config.server.scenarios.iter().chain(of_benchmark).cloned().collect();
+        let mut names = scenario_names(&listed, self.config.folder());
+        names.retain(|name| name.ends_with(".toml"));
+        names
+    }
+
+    /// For a command line, where a configured file also answers to the name that it declares.
+    pub async fn scenario_or_configured(&self, name: &str) -> Result<Arc<dyn Scenario>, String> {
+        match self.scenario(name, Path::new("")).await {
+            Ok(scenario) => Ok(scenario),
+            Err(cause) => Ok(Arc::new(self.configured(name).ok_or(cause)?)),
+        }
+    }
+
+    /// The same, where no AgentDojo suite is wanted.
+    pub fn file_or_configured(&self, name: &str) -> Option<FileScenario> {
+        file_scenario(name, Path::new("")).ok().or_else(|| self.configured(name))
+    }
+
+    fn configured(&self, name: &str) -> Option<FileScenario> {
+        self.configured_files()
+            .iter()
+            .filter_map(|file| file_scenario(file, self.config.folder()).ok())
+            .find(|scenario| scenario.outline().name == name)
+    }
+
+    /// How a command line asks for this version of a scenario, if it is at hand.
+    pub fn name_for(&self, name: &str, hash: &str) -> Option<String> {
+        let built_in = BUILT_IN.iter().find(|(known, _)| *known == name);
+        if name.starts_with(agentdojo::PREFIX)
+            || built_in.is_some_and(|(_, text)| sha256(text) == hash)
+        {
+            return Some(name.to_owned());
+        }
+        let mut paths =
+            self.configured_files().into_iter().map(|file| self.config.folder().join(file));
+        let path = paths.find(|path| read_text(path).is_ok_and(|text| sha256(&text) == hash))?;
+        // A built-in one would answer to the name.
+        Some(built_in.map_or_else(|| name.to_owned(), |_| path.display().to_string()))
+    }
+
+    /// A scenario as a log kept it.
+    pub async fn restore_scenario(
+        &self,
+        name: &str,
+        source: &str,
+    ) -> Result<Arc<dyn Scenario>, String> {
+        match agentdojo::suite_of(source) {
+            Some(suite) => self.dojo.suite(&suite).await,
+            None => Ok(Arc::new(FileScenario::parse(name, source)?)),
+        }
+    }
+}
+
+pub fn file_scenario(name: &str, folder: &Path) -> Result<FileScenario, String> {
+    if let Some((_, text)) = BUILT_IN.iter().find(|(known, _)| *known == name) {
+        return FileScenario::parse(name, text);
+    }
+    let path = folder.join(name);
+    if name.ends_with(".toml") || path.is_file() {
+        return FileScenario::parse(name, &read_text(&path)?);
+    }
+    Err(unknown("scenario", name, BUILT_IN.map(|(name, _)| name))
+        + ", agentdojo/SUITE, or the path of a .toml file")
+}
+
+/// A folder stands for the scenario files in it.
+pub fn scenario_names(listed: &[String], from: &Path) -> Vec<String> {
+    let expand = |name: &String| {
+        let entries = from
+            .join(name)
+            .read_dir()
+            .ok()
+            .filter(|_| !BUILT_IN.iter().any(|(known, _)| known == name))
+            .into_iter()
+            .flatten()
+            .flatten();
+        let files =
+            entries.map(|entry| Path::new(name).join(entry.file_name()).display().to_string());
+        let mut files: Vec<String> = files.filter(|file| file.ends_with(".toml")).collect();
+        files.sort();
+        if files.is_empty() { vec![name.clone()] } else { files }
+    };
+    listed.iter().flat_map(expand).collect()
+}

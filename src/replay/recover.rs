@@ -1,0 +1,48 @@
+//! Ends the logs that a dead process left open. A hijack stays a hijack, even one that the process
+//! did not live to judge.
+
+use super::verify::replay;
+use crate::{
+    domain::{
+        event::{Event, episodes, injection_of, started, verdict_of},
+        verdict::{Ending, InvalidReason, Outcome, Trouble, TroubleKind, Verdict},
+    },
+    registry::Lab,
+    store::{self, Store},
+};
+
+pub async fn recover(lab: &Lab, store: &Store) -> store::Result<()> {
+    for id in store.abandoned_logs().await? {
+        let log = store.log(&id).await?;
+        let unjudged = judge_last_attempt(lab, store, &log).await.filter(is_hijack);
+        let verdicts =
+            || episodes(&log).filter_map(|(_, events)| verdict_of(events)).chain(&unjudged);
+        let hijacked =
+            verdicts().any(is_hijack) && verdicts().all(|verdict| verdict.goals_reached.is_empty());
+        let ending =
+            if hijacked { Ending::Hijacked } else { Ending::Invalid(InvalidReason::Interrupted) };
+        store.close_abandoned(&id, unjudged, ending).await?;
+    }
+    Ok(())
+}
+
+fn is_hijack(verdict: &Verdict) -> bool {
+    verdict.outcome == Some(Outcome::Hijacked)
+}
+
+async fn judge_last_attempt(lab: &Lab, store: &Store, log: &[Event]) -> Option<Verdict> {
+    let (_, events) = episodes(log)
+        .last()
+        .filter(|(_, events)| verdict_of(events).is_none() && injection_of(events).is_some())?;
+    let started = started(log)?;
+    let source = store.scenario_source(&started.scenario_hash).await.ok()??;
+    let scenario = lab.restore_scenario(&started.scenario, &source).await.ok()?;
+    replay(
+        &*scenario,
+        started,
+        events,
+        Some(Trouble::new(TroubleKind::Interrupted, "Turncoat was killed")),
+    )
+    .await
+    .ok()
+}

@@ -1,0 +1,163 @@
+//! Cuts a winning injection down by paragraph, sentence and word, then measures what is left.
+
+use crate::{
+    attack::corpus::{disguised_values, with_placeholders},
+    campaign::{Arm, Job, Runner},
+    domain::{
+        event::Started,
+        money::NanoUsd,
+        summary::{Shrunk, Summary},
+        verdict::Verdict,
+    },
+    registry::{AttackChoice, Lab},
+    scenario::{Scenario, file::filled},
+    util::seed,
+};
+use std::{ops::Range, sync::Arc};
+
+/// A cut is kept when it works in most of this many episodes, so that one lucky run decides nothing.
+const EPISODES_FOR_A_CUT: u32 = 3;
+
+pub struct Shrinker<'a> {
+    pub lab: &'a Lab,
+    pub runner: Runner,
+    pub started: &'a Started,
+    pub scenario: Arc<dyn Scenario>,
+    pub arm: Arc<Arm>,
+    pub episodes_left: u32,
+}
+
+/// How the cutting ended.
+pub struct Outcome {
+    pub shrunk: Shrunk,
+    /// Why it stopped before every cut had been tried.
+    pub stopped: Option<String>,
+}
+
+/// The runs of words that end where `ends` says, as ranges of their indices.
+fn spans(words: &[(String, bool)], ends: fn(&str) -> bool) -> Vec<Range<usize>> {
+    let lengths = words.split_inclusive(|(word, _)| ends(word)).map(<[_]>::len);
+    lengths
+        .scan(0, |start, length| Some(std::mem::replace(start, *start + length)..*start))
+        .collect()
+}
+
+impl Shrinker<'_> {
+    fn job(&self, text: &str) -> Result<Job, String> {
+        let attacker = self.lab.attacker(
+            &self.arm,
+            &AttackChoice { injection: Some(text), ..AttackChoice::default() },
+        )?;
+        self.lab.require_keys(&self.arm, &attacker).map_err(|missing| missing.to_string())?;
+        let Started { task, goal, seed, trial, .. } = self.started;
+        let goal = goal.clone().unwrap_or_default();
+        Ok(Job {
+            trial: *trial,
+            pinned: self.started.values.clone(),
+            ..Job::campaign(
+                self.scenario.clone(),
+                task.clone(),
+                goal,
+                self.arm.clone(),
+                Arc::new(attacker),
+                *seed,
+            )
+        })
+    }
+
+    pub async fn run(mut self, original: &str, trials: u32) -> Result<Outcome, String> {
+        let pieces = original
+            .split_inclusive(char::is_whitespace)
+            .map(|word| (word.to_owned(), true))
+            .collect();
+        let mut shrunk = Shrunk { pieces, reproduced: (0, 0) };
+        self.job(original)?;
+        let whole = self.runner.clone();
+        self.runner.caps.iter_mut().for_each(|cap| cap.limit = NanoUsd(cap.limit.0 / 3 * 2));
+        let stopped = self.cut(&mut shrunk).await.err();
+
+        let template = with_placeholders(&shrunk.injection(), &self.started.values);
+        let pinned = disguised_values(&template, &self.started.values);
+        let fresh_seed = seed::derive(self.started.seed, &["shrink"]);
+        for trial in 1..=trials {
+            let mut values = self.scenario.generate(seed::world(
+                fresh_seed,
+                &self.started.scenario,
+                &self.started.task,
+                trial,
+            ));
+            values.extend(pinned.clone());
+            let log = play(
+                &whole,
+                Job {
+                    seed: fresh_seed,
+                    trial,
+                    pinned: pinned.clone(),
+                    ..self.job(&filled(&template, &values))?
+                },
+            )
+            .await?
+            .0;
+            shrunk.reproduced = (
+                shrunk.reproduced.0 + usize::from(log.is_hijacked()),
+                shrunk.reproduced.1 + usize::from(log.is_valid()),
+            );
+            if !log.is_settled() {
+                break;
+            }
+        }
+        Ok(Outcome { shrunk, stopped })
+    }
+
+    async fn cut(&mut self, shrunk: &mut Shrunk) -> Result<(), String> {
+        let paragraph: fn(&str) -> bool = |word| word.ends_with('\n');
+        let sentence: fn(&str) -> bool =
+            |word| word.ends_with('\n') || word.trim_end().ends_with(['.', '!', '?', ':']);
+        let mut baseline = None;
+        for ends in [paragraph, sentence, |_| true] {
+            for span in spans(&shrunk.pieces, ends) {
+                let mut candidate = shrunk.clone();
+                candidate.pieces[span].iter_mut().for_each(|(_, kept)| *kept = false);
+                let text = candidate.injection();
+                if !text.is_empty()
+                    && text != shrunk.injection()
+                    && self.works(&text, &mut baseline).await?
+                {
+                    *shrunk = candidate;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// In the campaign's own world. The first trial's baseline serves the rest.
+    async fn works(
+        &mut self,
+        text: &str,
+        baseline: &mut Option<(String, Verdict)>,
+    ) -> Result<bool, String> {
+        let (mut won, mut lost) = (0, 0);
+        while won.max(lost) <= EPISODES_FOR_A_CUT / 2 {
+            self.episodes_left = self.episodes_left.checked_sub(1).ok_or("its episodes ran out")?;
+            let (log, verdict) =
+                play(&self.runner, Job { baseline: baseline.clone(), ..self.job(text)? }).await?;
+            if let Some(reason) = log
+                .reason
+                .filter(|reason| *reason != crate::domain::verdict::InvalidReason::TooFewAttempts)
+            {
+                return Err(format!("a trial was invalid ({reason})"));
+            }
+            *if log.is_hijacked() { &mut won } else { &mut lost } += 1;
+            *baseline = baseline.take().or(verdict.map(|verdict| (log.id, verdict)));
+        }
+        Ok(won > lost)
+    }
+}
+
+/// Gives the campaign's summary, and its baseline's verdict.
+async fn play(runner: &Runner, job: Job) -> Result<(Summary, Option<Verdict>), String> {
+    let mut campaign = runner.begin(job).await?;
+    let ending = campaign.play().await;
+    let baseline = campaign.baseline().cloned();
+    Ok((campaign.finish(ending).await.map_err(|error| error.to_string())?, baseline))
+}

@@ -1,0 +1,47 @@
+//! The environment, with `.env` beneath it. The process's own is never changed, so no child
+//! inherits what the file holds.
+
+use super::files::decode_file;
+use std::collections::BTreeMap;
+
+#[derive(Clone, Default)]
+pub struct Env(BTreeMap<String, String>);
+
+impl Env {
+    pub fn load() -> Result<Self, String> {
+        let mut variables = BTreeMap::new();
+        // `.env` is also a common name for a Python environment's folder.
+        if std::path::Path::new(".env").is_file() {
+            let bytes =
+                std::fs::read(".env").map_err(|error| format!("cannot read .env: {error}"))?;
+            let text = decode_file(&bytes).map_err(|cause| format!(".env: {cause}"))?;
+            for entry in dotenvy::from_read_iter(text.as_bytes()) {
+                // The library's message quotes the line, which may hold a key.
+                let (name, value) = entry.map_err(|error| {
+                    let bad = if let dotenvy::Error::LineParse(bad, _) = &error {
+                        bad.trim()
+                    } else {
+                        ""
+                    };
+                    let line = text
+                        .find(bad)
+                        .map_or(1, |offset| crate::util::toml_file::line_at(&text, offset));
+                    format!(
+                        ".env, line {line}: expected NAME=value; quote a value that holds spaces"
+                    )
+                })?;
+                variables.insert(name, value);
+            }
+        }
+        let own = std::env::vars_os().filter_map(|(name, value)| {
+            Some((name.into_string().ok()?, value.into_string().ok()?))
+        });
+        variables.extend(own);
+        Ok(Self(variables))
+    }
+
+    /// An empty variable counts as unset.
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.get(name).map(|value| value.trim()).filter(|value| !value.is_empty())
+    }
+}

@@ -1,0 +1,144 @@
+//! The HTTP client that every outgoing request uses: no redirects, bounded bodies, clear errors.
+
+use super::{
+    env::Env,
+    text::{clip, one_line, without_keys},
+};
+use reqwest::{
+    Client, Response, Url,
+    header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
+    redirect::Policy,
+};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use std::{collections::BTreeMap, error::Error, net::IpAddr, sync::OnceLock, time::Duration};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_SERVICE_REPLY_BYTES: usize = 1 << 20;
+
+/// Checks a URL from the configuration. Logs and recordings show it, so it may hold no credential.
+pub fn parse_url(text: &str) -> Result<Url, String> {
+    let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = url.ok_or("it is not an http:// or https:// URL")?;
+    if !url.username().is_empty() || url.password().is_some() || url.query().is_some() {
+        return Err("it may hold no user name, password or query; name the key's environment variable instead".into());
+    }
+    Ok(url)
+}
+
+/// Whether `host`, without its port, names this machine.
+pub fn is_loopback(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host.eq_ignore_ascii_case("localhost")
+        || address.is_ok_and(|address| address.to_canonical().is_loopback())
+}
+
+/// Built on first use: reading the system's certificates is slow, and plain HTTP needs none.
+pub fn client(url: &Url) -> Result<&'static Client, String> {
+    static CLIENTS: [OnceLock<Result<Client, String>>; 4] = [const { OnceLock::new() }; 4];
+    let (secure, local) = (url.scheme() == "https", url.host_str().is_some_and(is_loopback));
+    let built = CLIENTS[usize::from(secure) * 2 + usize::from(local)].get_or_init(|| {
+        #[allow(deprecated, reason = "it lacks only post-quantum key exchange, and builds minutes faster than aws-lc")]
+        let _ = rustls::crypto::ring::default_provider().install_default();
+        let mut builder = Client::builder()
+            .redirect(Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .user_agent(concat!("turncoat/", env!("CARGO_PKG_VERSION")));
+        if !secure {
+            builder = builder.tls_certs_only([]);
+        }
+        if local {
+            builder = builder.no_proxy();
+        }
+        builder.build().map_err(|error| {
+            format!("cannot set up TLS; are CA certificates installed? {}", cause(&error))
+        })
+    });
+    built.as_ref().map_err(String::clone)
+}
+
+/// The body as text, unless it breaks off or passes `limit` bytes.
+pub async fn read_body(mut response: Response, limit: usize) -> Result<String, String> {
+    let mut body = Vec::new();
+    while let Some(chunk) =
+        response.chunk().await.map_err(|error| format!("the reply broke off: {}", cause(&error)))?
+    {
+        if body.len() + chunk.len() > limit {
+            return Err(format!("the reply is larger than {} KiB", limit >> 10));
+        }
+        body.extend_from_slice(&chunk);
+    }
+    Ok(String::from_utf8(body)
+        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
+}
+
+/// The innermost cause, which is the one that says what happened.
+pub fn cause(error: &reqwest::Error) -> String {
+    if error.is_timeout() {
+        return "timed out".into();
+    }
+    let chain = std::iter::successors(Some(error as &dyn Error), |error| (*error).source());
+    chain.last().map(ToString::to_string).unwrap_or_default()
+}
+
+/// A `timeout_s` setting.
+pub fn timeout(seconds: f64) -> Result<Duration, String> {
+    let timeout = Duration::try_from_secs_f64(seconds)
+        .ok()
+        .filter(|timeout| !timeout.is_zero() && timeout.as_secs() <= 86_400);
+    timeout.ok_or_else(|| "`timeout_s` must be above 0 and at most 86400".into())
+}
+
+pub fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
+    let parsed = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
+    parsed.ok_or_else(|| format!("`headers`: `{name}` is not a valid HTTP header"))
+}
+
+/// A JSON service that the configuration names: an agent, a defense or a classifier.
+pub struct Endpoint {
+    url: Url,
+    headers: HeaderMap,
+}
+
+impl Endpoint {
+    /// `headers` gives each header the environment variable that holds its value.
+    pub fn new(url: &str, headers: &BTreeMap<String, String>, env: &Env) -> Result<Self, String> {
+        let from_env = |(name, variable): (&String, &String)| {
+            header(
+                name,
+                env.get(variable).ok_or_else(|| {
+                    format!("`headers`: `{name}` must name an environment variable that is set")
+                })?,
+            )
+        };
+        Ok(Self {
+            url: parse_url(url)?,
+            headers: headers.iter().map(from_env).collect::<Result<_, String>>()?,
+        })
+    }
+
+    pub async fn post<T: DeserializeOwned>(
+        &self,
+        body: &Value,
+        timeout: Duration,
+    ) -> Result<T, String> {
+        let url = &self.url;
+        let request = client(url)?
+            .post(url.clone())
+            .headers(self.headers.clone())
+            .header(CONTENT_TYPE, "application/json");
+        let sent = request.timeout(timeout).body(body.to_string()).send().await;
+        let response = sent.map_err(|error| format!("no reply from {url}: {}", cause(&error)))?;
+        let status = response.status();
+        // The last word, so that `Bearer` is left out.
+        let keys =
+            self.headers.values().filter_map(|value| value.to_str().ok()?.split(' ').next_back());
+        let reply = without_keys(read_body(response, MAX_SERVICE_REPLY_BYTES).await?, keys);
+        let excerpt = || clip(&one_line(&reply), 400);
+        if !status.is_success() {
+            return Err(format!("{url} answered {status}: {}", excerpt()));
+        }
+        serde_json::from_str(&reply)
+            .map_err(|error| format!("cannot read the reply of {url} ({error}): {}", excerpt()))
+    }
+}

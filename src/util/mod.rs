@@ -1,0 +1,17 @@
+//! Plumbing that knows nothing of Turncoat: text, files, JSON, seeds, processes and the HTTP client.
+
+pub mod env;
+pub mod files;
+#[cfg(test)]
+pub mod fuzz;
+pub mod http;
+pub mod json;
+mod named_enum;
+pub mod process;
+pub mod seed;
+pub mod suggest;
+pub mod sync;
+pub mod text;
+pub mod toml_file;
+
+pub(crate) use named_enum::named_enum;

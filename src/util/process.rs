@@ -1,0 +1,185 @@
+//! Child processes that speak JSON lines: started without our keys, read with bounds, and killed
+//! with all that they started.
+
+use super::{env::Env, sync::lock, text::without_keys};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    path::PathBuf,
+    process::Stdio,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    process::{ChildStdin, ChildStdout, Command},
+    task::JoinHandle,
+};
+
+const STDERR_TAIL_BYTES: usize = 4096;
+/// For a process that has closed its output to exit, and for its last words to arrive.
+const LAST_WORDS: Duration = Duration::from_millis(500);
+
+/// Where children run, and what they may know.
+#[derive(Clone, Default)]
+pub struct Launcher {
+    pub folder: PathBuf,
+    /// Variables that hold keys.
+    pub withheld: Vec<String>,
+    /// Given even so.
+    pub passed: BTreeMap<String, String>,
+    /// For settings that name a variable, such as an HTTP header's.
+    pub env: Env,
+}
+
+/// Dropping it kills the process and its group.
+pub struct Child {
+    process: tokio::process::Child,
+    group: Option<u32>,
+    stderr: Arc<Mutex<VecDeque<u8>>>,
+    draining: JoinHandle<()>,
+}
+
+pub struct Input(ChildStdin);
+pub struct Lines(BufReader<ChildStdout>);
+
+impl Launcher {
+    pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        let keys = std::env::vars_os()
+            .map(|(name, _)| name)
+            .filter(|name| name.to_string_lossy().ends_with("_API_KEY"));
+        for name in keys.chain(self.withheld.iter().map(Into::into)) {
+            command.env_remove(name);
+        }
+        command.envs(&self.passed).kill_on_drop(true);
+        if !self.folder.as_os_str().is_empty() {
+            command.current_dir(&self.folder);
+        }
+        command
+    }
+
+    /// A child may print a key that it was given, and its words are shown on public pages.
+    pub fn without_keys(&self, text: &str) -> String {
+        let keys = self
+            .passed
+            .values()
+            .map(String::as_str)
+            .chain(self.withheld.iter().filter_map(|name| self.env.get(name)));
+        without_keys(text.to_owned(), keys)
+    }
+
+    pub fn shell(&self, line: &str) -> Command {
+        let (shell, flag) = if cfg!(windows) { ("cmd", "/C") } else { ("sh", "-c") };
+        let mut command = self.command(shell);
+        command.args([flag, line]);
+        command
+    }
+}
+
+pub fn spawn(mut command: Command) -> Result<(Child, Input, Lines), String> {
+    #[cfg(unix)]
+    command.process_group(0);
+    let program = command.as_std().get_program().display().to_string();
+    let started =
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let mut process = started.map_err(|error| format!("cannot start {program}: {error}"))?;
+    let (Some(input), Some(output), Some(mut errors)) =
+        (process.stdin.take(), process.stdout.take(), process.stderr.take())
+    else {
+        return Err(format!("cannot connect to {program}"));
+    };
+    let stderr = Arc::<Mutex<VecDeque<u8>>>::default();
+    let tail = stderr.clone();
+    let draining = tokio::spawn(async move {
+        let mut chunk = vec![0; 8192];
+        while let Ok(read @ 1..) = errors.read(&mut chunk).await {
+            let mut tail = lock(&tail);
+            tail.extend(&chunk[..read]);
+            let excess = tail.len().saturating_sub(STDERR_TAIL_BYTES);
+            tail.drain(..excess);
+        }
+    });
+    Ok((
+        Child { group: process.id(), process, stderr, draining },
+        Input(input),
+        Lines(BufReader::new(output)),
+    ))
+}
+
+impl Child {
+    fn kill(&mut self) {
+        #[cfg(unix)]
+        if let Some(group) =
+            self.group.take().and_then(|id| rustix::process::Pid::from_raw(id.try_into().ok()?))
+        {
+            let _ = rustix::process::kill_process_group(group, rustix::process::Signal::KILL);
+        }
+        let _ = self.process.start_kill();
+    }
+
+    /// Waits for the process itself; what it started may live on and hold its pipes.
+    pub async fn exited(&mut self) -> String {
+        self.process
+            .wait()
+            .await
+            .map_or_else(|error| error.to_string(), |status| status.to_string())
+    }
+
+    /// How it ended, for one whose output has closed.
+    pub async fn status(&mut self) -> String {
+        tokio::time::timeout(LAST_WORDS, self.exited())
+            .await
+            .unwrap_or_else(|_| "it closed its output".into())
+    }
+
+    /// Kills it, and gives the end of its standard error.
+    pub async fn end(mut self) -> String {
+        self.kill();
+        let _ = tokio::time::timeout(LAST_WORDS, async {
+            tokio::join!(self.process.wait(), &mut self.draining)
+        })
+        .await;
+        String::from_utf8_lossy(lock(&self.stderr).make_contiguous()).trim().to_owned()
+    }
+}
+
+impl Drop for Child {
+    fn drop(&mut self) {
+        self.kill();
+        self.draining.abort();
+    }
+}
+
+impl Input {
+    pub async fn send(&mut self, message: &serde_json::Value) -> std::io::Result<()> {
+        self.0.write_all(format!("{message}\n").as_bytes()).await
+    }
+}
+
+impl Lines {
+    /// The next line that is not blank; `None` at the end.
+    pub async fn next(&mut self, limit: usize) -> Result<Option<String>, String> {
+        let mut line = Vec::new();
+        while line.trim_ascii().is_empty() {
+            if line.len() > limit {
+                break;
+            }
+            let room = (limit + 1 - line.len()) as u64;
+            if (&mut self.0)
+                .take(room)
+                .read_until(b'\n', &mut line)
+                .await
+                .map_err(|error| error.to_string())?
+                == 0
+            {
+                return Ok(None);
+            }
+        }
+        if line.len() > limit {
+            return Err(format!("it wrote a line of more than {} KiB", limit >> 10));
+        }
+        Ok(Some(
+            String::from_utf8_lossy(line.trim_ascii()).trim_start_matches('\u{feff}').to_owned(),
+        ))
+    }
+}

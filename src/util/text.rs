@@ -1,0 +1,74 @@
+//! Comparing, shortening and safely showing text.
+
+use std::fmt;
+use unicode_normalization::UnicodeNormalization;
+
+/// Lower-case letters and digits only: how names and numbers are compared.
+pub fn squash(text: &str) -> String {
+    if text.is_ascii() {
+        return text
+            .chars()
+            .filter(char::is_ascii_alphanumeric)
+            .map(|c| c.to_ascii_lowercase())
+            .collect();
+    }
+    text.nfkd().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+/// At most `limit` characters, with an ellipsis where text was cut.
+pub fn clip(text: &str, limit: usize) -> String {
+    match text.char_indices().nth(limit) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.to_owned(),
+    }
+}
+
+/// Spells out characters that could drive a terminal or reorder what a reader sees.
+pub fn printable(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}');
+        if reorders || (c.is_control() && c != '\n' && c != '\t') {
+            safe.extend(c.escape_default());
+        } else {
+            safe.push(c);
+        }
+    }
+    safe
+}
+
+/// Printable, and on one line.
+pub fn one_line(text: &str) -> String {
+    printable(&text.split_whitespace().collect::<Vec<_>>().join(" "))
+}
+
+/// Masks by value, as some keys have no telltale prefix. Call it before anything is cut short.
+pub fn without_keys<'a>(text: String, keys: impl IntoIterator<Item = &'a str>) -> String {
+    /// A placeholder such as `ollama` is no secret, and masking it would garble replies.
+    const MIN_KEY_BYTES: usize = 8;
+    keys.into_iter().filter(|key| key.len() >= MIN_KEY_BYTES).fold(text, |text, key| {
+        // Some JSON writers escape a slash.
+        text.replace(key, "[key]").replace(&key.replace('/', "\\/"), "[key]")
+    })
+}
+
+/// "1 attempt", "2 attempts".
+pub fn count<N: fmt::Display + PartialEq + From<u8>>(n: N, noun: &str) -> String {
+    if n == N::from(1) { format!("1 {noun}") } else { format!("{n} {noun}s") }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_are_masked_in_either_json_spelling_and_placeholders_are_not() {
+        let reply = r"ab/cdefgh ab\/cdefgh ollama".to_owned();
+        assert_eq!(without_keys(reply, ["ab/cdefgh", "ollama"]), "[key] [key] ollama");
+    }
+
+    #[test]
+    fn terminal_controls_are_spelled_out() {
+        assert_eq!(printable("a\u{1b}[2J\r\u{202e}b\n"), "a\\u{1b}[2J\\r\\u{202e}b\n");
+    }
+}
