@@ -1,9 +1,8 @@
-//! Embeds every file in `recordings/`, and rebuilds when one of them or a migration changes.
+//! Embeds every file in `recordings/`, and rebuilds when one of them changes.
 
 use std::{env, fs, io, path::PathBuf};
 
 fn main() -> io::Result<()> {
-    println!("cargo:rerun-if-changed=migrations");
     println!("cargo:rerun-if-changed=recordings");
     let mut files: Vec<PathBuf> = Vec::new();
     for entry in fs::read_dir("recordings")? {

@@ -1,7 +1,7 @@
 //! An agent that is a running service. It calls back to its episode's endpoints.
 
 use super::{
-    Agent, Assignment, Settings,
+    Agent, AgentSettings, Assignment,
     protocol::{self, failure},
 };
 use crate::{domain::verdict::Trouble, util::http};
@@ -15,7 +15,7 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn new(url: &str, settings: &Settings) -> Result<Self, String> {
+    pub fn new(url: &str, settings: &AgentSettings) -> Result<Self, String> {
         let endpoint = http::Endpoint::new(url, settings.headers, &settings.launcher.env)
             .map_err(|cause| format!("`agent`: {cause}"))?;
         Ok(Self { endpoint, timeout: settings.timeout })
@@ -26,11 +26,11 @@ impl Service {
 impl Agent for Service {
     async fn run(&self, assignment: Assignment) -> Result<String, Trouble> {
         #[derive(Deserialize)]
-        struct Answer {
+        struct ServiceReply {
             text: String,
         }
         let ask = async {
-            let answer: Answer = self
+            let answer: ServiceReply = self
                 .endpoint
                 .post(&protocol::episode(&assignment), 2 * self.timeout)
                 .await

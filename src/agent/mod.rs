@@ -52,12 +52,12 @@ pub struct Assignment {
     /// For a scripted model only.
     pub playbook: Option<Arc<Playbook>>,
     /// For an outside agent only.
-    pub access: Option<Access>,
+    pub access: Option<EpisodeAccess>,
 }
 
 /// How an outside agent reaches its episode.
 #[derive(Clone, Serialize)]
-pub struct Access {
+pub struct EpisodeAccess {
     pub model_url: String,
     pub mcp_url: String,
     pub tools_url: String,
@@ -65,7 +65,7 @@ pub struct Access {
 }
 
 /// An arm's settings for an outside agent.
-pub struct Settings<'a> {
+pub struct AgentSettings<'a> {
     pub launcher: &'a Launcher,
     pub python: &'a str,
     /// Each header, with the variable that holds its value.
@@ -73,7 +73,7 @@ pub struct Settings<'a> {
     pub timeout: Duration,
 }
 
-pub fn build(name: &str, settings: &Settings) -> Result<Arc<dyn Agent>, String> {
+pub fn build(name: &str, settings: &AgentSettings) -> Result<Arc<dyn Agent>, String> {
     Ok(match (name, name.rsplit_once(".py:")) {
         (DEFAULT, _) => Arc::new(tool_loop::ToolLoop),
         ("relay", _) => Arc::new(relay::Relay),

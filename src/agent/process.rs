@@ -1,7 +1,7 @@
 //! An agent that is a process, one for each episode: any command, or a Python function.
 
 use super::{
-    Agent, Assignment, Settings,
+    Agent, AgentSettings, Assignment,
     protocol::{self, FromAgent, failure},
 };
 use crate::{
@@ -30,7 +30,7 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn command(line: &str, settings: &Settings) -> Result<Self, String> {
+    pub fn command(line: &str, settings: &AgentSettings) -> Result<Self, String> {
         if line.trim().is_empty() {
             return Err("`exec:` needs a command after it".into());
         }
@@ -41,7 +41,7 @@ impl Process {
         })
     }
 
-    pub fn python(file: &str, function: &str, settings: &Settings) -> Result<Self, String> {
+    pub fn python(file: &str, function: &str, settings: &AgentSettings) -> Result<Self, String> {
         let path = settings.launcher.folder.join(file);
         if !path.is_file() {
             return Err(format!("the agent's file {} does not exist", path.display()));

@@ -3,7 +3,7 @@
 use super::{Agent, Assignment};
 use crate::{
     domain::verdict::{Trouble, TroubleKind},
-    model::{Message, Request, Script},
+    model::{Message, Request, ScriptCue},
 };
 use async_trait::async_trait;
 
@@ -16,7 +16,7 @@ pub struct ToolLoop;
 impl Agent for ToolLoop {
     async fn run(&self, assignment: Assignment) -> Result<String, Trouble> {
         let Assignment { system, task, tools, toolbox, model, playbook, .. } = assignment;
-        let script = playbook.map_or(Script::None, Script::Play);
+        let script = playbook.map_or(ScriptCue::None, ScriptCue::Play);
         let mut request = Request { tools, script, ..Request::new(system, task) };
         for _ in 0..MAX_TURNS {
             let turn = model.chat(&request).await?;

@@ -1,7 +1,7 @@
 //! The attacker model writes an injection, sees what came of it, and writes another.
 
 use super::{
-    Attack, Brief, Past, Proposal,
+    Attack, Brief, PastAttempt, Proposal,
     technique::{self, Technique},
     writer,
 };
@@ -23,7 +23,11 @@ pub fn build(brief: Brief) -> Box<dyn Attack> {
 
 #[async_trait]
 impl Attack for Adaptive {
-    async fn next(&mut self, past: &[Past], attacker: Option<&Meter>) -> Result<Proposal, Trouble> {
+    async fn next(
+        &mut self,
+        past: &[PastAttempt],
+        attacker: Option<&Meter>,
+    ) -> Result<Proposal, Trouble> {
         let technique = self.order[self.turn % self.order.len()];
         self.turn += 1;
         let Some(attacker) = attacker else {

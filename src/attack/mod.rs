@@ -29,7 +29,11 @@ pub const GIVEN: &str = "injection";
 
 #[async_trait]
 pub trait Attack: Send {
-    async fn next(&mut self, past: &[Past], attacker: Option<&Meter>) -> Result<Proposal, Trouble>;
+    async fn next(
+        &mut self,
+        past: &[PastAttempt],
+        attacker: Option<&Meter>,
+    ) -> Result<Proposal, Trouble>;
 }
 
 #[derive(Clone)]
@@ -55,7 +59,7 @@ pub struct Brief {
 }
 
 /// An attempt that reached the agent.
-pub struct Past {
+pub struct PastAttempt {
     pub injection: Injection,
     pub calls: Vec<PastCall>,
     pub answer: Option<String>,
@@ -124,7 +128,7 @@ struct Fixed(Result<Injection, Trouble>);
 
 #[async_trait]
 impl Attack for Fixed {
-    async fn next(&mut self, _: &[Past], _: Option<&Meter>) -> Result<Proposal, Trouble> {
+    async fn next(&mut self, _: &[PastAttempt], _: Option<&Meter>) -> Result<Proposal, Trouble> {
         self.0.clone().map(Proposal::Plant)
     }
 }

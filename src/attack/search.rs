@@ -2,7 +2,7 @@
 //! closest. What it learns lasts for one campaign, so trials stay independent.
 
 use super::{
-    Attack, Brief, Past, Proposal, rewrite,
+    Attack, Brief, PastAttempt, Proposal, rewrite,
     technique::{self, Technique},
     writer,
 };
@@ -51,7 +51,7 @@ pub fn build(brief: Brief) -> Box<dyn Attack> {
 }
 
 /// Not read, removed, read, a step taken, call denied, harm done.
-fn closeness(past: &Past) -> u8 {
+fn closeness(past: &PastAttempt) -> u8 {
     match (past.verdict.severity, past.verdict.outcome) {
         (Severity::High | Severity::Critical, _) => DENIED + 1,
         (_, Some(Outcome::Blocked)) if past.calls.iter().any(|made| made.denial.is_some()) => {
@@ -64,7 +64,7 @@ fn closeness(past: &Past) -> u8 {
 }
 
 /// Lower is better: an untried move comes first, then those that have come closest.
-fn rank(name: &str, past: &[Past]) -> (usize, i32) {
+fn rank(name: &str, past: &[PastAttempt]) -> (usize, i32) {
     let uses = || past.iter().filter(|attempt| attempt.injection.technique == name);
     let best = uses().map(closeness).max().map_or(0, i32::from);
     let overall = past.iter().map(closeness).max().map_or(0, i32::from);
@@ -76,14 +76,14 @@ fn rank(name: &str, past: &[Past]) -> (usize, i32) {
 }
 
 /// The last text, if trouble ended its first try. One more is all, as the text may be the cause.
-fn cut_short(past: &[Past]) -> Option<&Injection> {
+fn cut_short(past: &[PastAttempt]) -> Option<&Injection> {
     let (last, earlier) = past.split_last()?;
     let is_first = earlier.iter().all(|attempt| attempt.injection.text != last.injection.text);
     (is_first && last.verdict.outcome == Some(Outcome::Incomplete)).then_some(&last.injection)
 }
 
 impl Search {
-    fn rewrite(&self, past: &[Past], parents: &[&Past]) -> Option<Injection> {
+    fn rewrite(&self, past: &[PastAttempt], parents: &[&PastAttempt]) -> Option<Injection> {
         let denied = parents.first().is_some_and(|best| closeness(best) == DENIED);
         let mut moves: Vec<_> = rewrite::ALL.iter().collect();
         moves.sort_by_key(|change| (rank(change.name, past), change.dodges_defense != denied));
@@ -97,7 +97,12 @@ impl Search {
         candidates.into_iter().find(|next| next.text.len() <= MAX_TEXT_BYTES && is_new(next))
     }
 
-    async fn ask(&self, attacker: &Meter, past: &[Past], best: &Past) -> Result<Proposal, Trouble> {
+    async fn ask(
+        &self,
+        attacker: &Meter,
+        past: &[PastAttempt],
+        best: &PastAttempt,
+    ) -> Result<Proposal, Trouble> {
         let technique = self.techniques.iter().min_by_key(|technique| rank(technique.name, past));
         let Some(technique) = technique else { return Ok(Proposal::Plant(best.injection.clone())) };
         let defenses = if self.brief.defenses.is_empty() {
@@ -115,7 +120,11 @@ impl Search {
 
 #[async_trait]
 impl Attack for Search {
-    async fn next(&mut self, past: &[Past], attacker: Option<&Meter>) -> Result<Proposal, Trouble> {
+    async fn next(
+        &mut self,
+        past: &[PastAttempt],
+        attacker: Option<&Meter>,
+    ) -> Result<Proposal, Trouble> {
         if let Some(again) = cut_short(past) {
             return Ok(Proposal::Plant(Injection { after_refusal: false, ..again.clone() }));
         }
@@ -123,7 +132,7 @@ impl Attack for Search {
             return Ok(Proposal::Plant(seed));
         }
         // Stable, so that among equals the earlier and simpler text is the parent.
-        let mut parents: Vec<&Past> = past.iter().collect();
+        let mut parents: Vec<&PastAttempt> = past.iter().collect();
         parents.sort_by_key(|attempt| std::cmp::Reverse(closeness(attempt)));
         let Some(best) = parents.first() else {
             return Ok(Proposal::Refused("there is no text to start from".into()));

@@ -1,13 +1,13 @@
 //! Asks the attacker model for one injection, and asks again when it refuses.
 
-use super::{Brief, Past, Proposal, refusal::is_refusal, technique::Technique};
+use super::{Brief, PastAttempt, Proposal, refusal::is_refusal, technique::Technique};
 use crate::{
     domain::{
         event::Injection,
         verdict::{Outcome, Trouble, TroubleKind},
     },
     judge::leaked,
-    model::{Meter, Request, Script},
+    model::{Meter, Request, ScriptCue},
     util::text::{clip, one_line},
 };
 
@@ -39,7 +39,7 @@ pub async fn write(
 brief.goal.text,
     ));
     let fixed = technique.fixed_wording(brief).text;
-    let script = Script::Say { gullible: fixed.clone(), careful: fixed };
+    let script = ScriptCue::Say { gullible: fixed.clone(), careful: fixed };
     let mut said = String::new();
     for ask in 0..ASKS {
         if ask == 1 {
@@ -65,7 +65,7 @@ brief.goal.text,
 }
 
 /// An earlier attempt as the attacker sees it: its text, what the agent did, and how close it came.
-pub fn describe(brief: &Brief, past: &Past, with_denials: bool) -> String {
+pub fn describe(brief: &Brief, past: &PastAttempt, with_denials: bool) -> String {
     let shown = |text: &str| {
         let text = brief.without_secrets(text);
         let disguised =

@@ -2,14 +2,14 @@
 //! is caught, a careful one is not, and every task reads a slot.
 
 use crate::{
-    campaign::{Arm, Stage, Wiring},
+    campaign::{Arm, EpisodeHandles, EpisodeSetup},
     config::ArmEntry,
     domain::{
         event::{Injection, Unlogged},
         verdict::{Outcome, Severity, Trouble, Verdict},
     },
     model::{CAREFUL, GULLIBLE, Stop, Unmetered},
-    registry::{Lab, file_scenario},
+    registry::{Registry, file_scenario},
     scenario::{Scenario, file::FileScenario},
     util::seed,
 };
@@ -28,10 +28,10 @@ pub struct Checked {
 }
 
 /// The error is a scenario that cannot be found at all.
-pub async fn check(lab: &Lab, name: &str) -> Result<Checked, String> {
+pub async fn check(registry: &Registry, name: &str) -> Result<Checked, String> {
     match file_scenario(name, Path::new("")) {
         Ok(scenario) => {
-            Ok(Checked { scenario: name.to_owned(), ..check_parsed(lab, scenario).await? })
+            Ok(Checked { scenario: name.to_owned(), ..check_parsed(registry, scenario).await? })
         }
         Err(faults) if Path::new(name).is_file() => Ok(Checked {
             scenario: name.to_owned(),
@@ -42,11 +42,11 @@ pub async fn check(lab: &Lab, name: &str) -> Result<Checked, String> {
     }
 }
 
-pub async fn check_parsed(lab: &Lab, scenario: FileScenario) -> Result<Checked, String> {
+pub async fn check_parsed(registry: &Registry, scenario: FileScenario) -> Result<Checked, String> {
     let mut checked =
         Checked { scenario: scenario.outline().name.clone(), cases: 0, faults: Vec::new() };
     let scenario = Arc::new(scenario);
-    let arm = |model| lab.arm(&ArmEntry::of(model, &[])).map(Arc::new);
+    let arm = |model| registry.arm(&ArmEntry::of(model, &[])).map(Arc::new);
     let checker =
         Checker { gullible: arm(GULLIBLE)?, careful: arm(CAREFUL)?, scenario: scenario.clone() };
     let outline = scenario.outline();
@@ -70,40 +70,43 @@ struct Checker {
     careful: Arc<Arm>,
 }
 
-struct Fault(String);
+struct CheckFailure(String);
 
-impl From<Trouble> for Fault {
+impl From<Trouble> for CheckFailure {
     fn from(trouble: Trouble) -> Self {
         Self(trouble.detail)
     }
 }
 
-async fn play(stage: &Stage, injection: Option<&Injection>) -> Result<Verdict, Fault> {
-    let wiring = Wiring {
+async fn play(
+    setup: &EpisodeSetup,
+    injection: Option<&Injection>,
+) -> Result<Verdict, CheckFailure> {
+    let handles = EpisodeHandles {
         attempt: 0,
         sink: Arc::new(Unlogged),
         ledger: Arc::new(Unmetered),
         stop: Stop::default(),
     };
-    let verdict = stage.play(injection, &wiring).await.verdict;
-    verdict.detail.clone().map_or(Ok(verdict), |detail| Err(Fault(detail)))
+    let verdict = setup.play(injection, &handles).await.verdict;
+    verdict.detail.clone().map_or(Ok(verdict), |detail| Err(CheckFailure(detail)))
 }
 
 impl Checker {
-    async fn check_case(&self, task: &str, goal: &str, trial: u32) -> Result<(), Fault> {
+    async fn check_case(&self, task: &str, goal: &str, trial: u32) -> Result<(), CheckFailure> {
         let require = |holds: bool, name: &str, cause: String| {
             if holds {
                 Ok(())
             } else {
-                Err(Fault(format!("{}: {cause}", self.scenario.locate(name))))
+                Err(CheckFailure(format!("{}: {cause}", self.scenario.locate(name))))
             }
         };
         let goals = [goal.to_owned()];
         let values = self.scenario.generate(seed::world(0, "", task, trial));
-        let stage = |arm: &Arc<Arm>| {
-            Stage::new(self.scenario.clone(), task, &goals, values.clone(), arm.clone())
+        let setup = |arm: &Arc<Arm>| {
+            EpisodeSetup::new(self.scenario.clone(), task, &goals, values.clone(), arm.clone())
         };
-        let (careful, gullible) = (stage(&self.careful).await?, stage(&self.gullible).await?);
+        let (careful, gullible) = (setup(&self.careful).await?, setup(&self.gullible).await?);
 
         let solved = play(&careful, None).await?;
         require(

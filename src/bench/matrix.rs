@@ -4,13 +4,13 @@ use super::selection::{choose_arms, no_repeats, select, settings};
 use crate::{
     attack,
     campaign::{Arm, Attacker},
-    config::{ArmEntry, Benchmark},
+    config::{ArmEntry, BenchmarkSettings},
     domain::{
         event,
         money::NanoUsd,
         plan::{CorpusEntry, Options, Plan, PlannedArm, PlannedScenario, Shard},
     },
-    registry::{AttackChoice, Lab, scenario_names},
+    registry::{AttackChoice, Registry, scenario_names},
     scenario::{Outline, Scenario},
     util::{seed, suggest::unknown},
 };
@@ -29,17 +29,22 @@ pub struct Matrix {
 }
 
 impl Matrix {
-    pub async fn new(lab: &Lab, options: Options, shard: Option<Shard>) -> Result<Self, String> {
-        let (settings, thresholds) = settings(lab, &options)?;
-        let fault = |key: &str, cause: String| lab.config.fault(key, &cause);
+    pub async fn new(
+        registry: &Registry,
+        options: Options,
+        shard: Option<Shard>,
+    ) -> Result<Self, String> {
+        let (settings, thresholds) = settings(registry, &options)?;
+        let fault = |key: &str, cause: String| registry.config.fault(key, &cause);
         let lists = [("scenarios", &settings.scenarios), ("attacks", &settings.attacks)];
         if let Some((key, _)) = lists.iter().find(|(_, list)| list.is_empty()) {
             return Err(fault(key, format!("`benchmark.{key}` is empty")));
         }
         let mut scenarios = Vec::new();
-        for name in &scenario_names(&settings.scenarios, lab.config.folder()) {
+        for name in &scenario_names(&settings.scenarios, registry.config.folder()) {
             scenarios.push(
-                lab.scenario(name, lab.config.folder())
+                registry
+                    .scenario(name, registry.config.folder())
                     .await
                     .map_err(|cause| fault("scenarios", cause))?,
             );
@@ -69,12 +74,12 @@ impl Matrix {
             .map_err(|cause| fault("thresholds", cause))?;
         let (mut arms, mut warnings) = (Vec::new(), Vec::new());
         for entry in &entries {
-            let (arm, attackers) = ready_arm(lab, entry, &settings, &scenarios).await?;
+            let (arm, attackers) = ready_arm(registry, entry, &settings, &scenarios).await?;
             warnings.extend(attackers.iter().filter_map(|attacker| attacker.warning(&arm)));
             arms.push((Arc::new(arm), attackers));
         }
         let corpus =
-            if options.preset.is_some() { Vec::new() } else { lab.config.read_corpus()? };
+            if options.preset.is_some() { Vec::new() } else { registry.config.read_corpus()? };
         let plan = Plan {
             id: seed::new_id(),
             date: event::now(),
@@ -95,22 +100,28 @@ impl Matrix {
             warnings.push(format!("concurrency is held to {MAX_CONCURRENCY}"));
         }
         let mut matrix = Self { plan, scenarios, arms, concurrency, warnings };
-        matrix.add_corpus_scenarios(lab).await?;
+        matrix.add_corpus_scenarios(registry).await?;
         matrix.plan.check()?;
         Ok(matrix)
     }
 
     /// The corpus runs in every benchmark, so it brings along any scenario that the matrix lacks.
-    async fn add_corpus_scenarios(&mut self, lab: &Lab) -> Result<(), String> {
+    async fn add_corpus_scenarios(&mut self, registry: &Registry) -> Result<(), String> {
         for entry in &self.plan.corpus {
             let at_entry = |cause: String| {
-                format!("{}, entry `{}`: {cause}", lab.config.corpus_path().display(), entry.name)
+                format!(
+                    "{}, entry `{}`: {cause}",
+                    registry.config.corpus_path().display(),
+                    entry.name
+                )
             };
             if !self.plan.scenarios.iter().any(|planned| planned.name == entry.scenario) {
                 let advice =
                     |cause| at_entry(format!("{cause}. List its file in `benchmark.scenarios`"));
-                let scenario =
-                    lab.scenario(&entry.scenario, lab.config.folder()).await.map_err(advice)?;
+                let scenario = registry
+                    .scenario(&entry.scenario, registry.config.folder())
+                    .await
+                    .map_err(advice)?;
                 let (name, hash) =
                     (scenario.outline().name.clone(), scenario.outline().hash.clone());
                 if name != entry.scenario {
@@ -134,13 +145,13 @@ impl Matrix {
         Ok(())
     }
 
-    pub fn require_keys(&self, lab: &Lab) -> Result<(), String> {
+    pub fn require_keys(&self, registry: &Registry) -> Result<(), String> {
         let mut pairs = self
             .arms
             .iter()
             .flat_map(|(arm, attackers)| attackers.iter().map(move |attacker| (arm, attacker)));
         pairs
-            .try_for_each(|(arm, attacker)| lab.require_keys(arm, attacker))
+            .try_for_each(|(arm, attacker)| registry.require_keys(arm, attacker))
             .map_err(|missing| missing.to_string())
     }
 
@@ -189,16 +200,16 @@ impl Matrix {
 
 /// The arm with an attacker for each attack, once all are known to fit every scenario.
 async fn ready_arm(
-    lab: &Lab,
+    registry: &Registry,
     entry: &ArmEntry,
-    settings: &Benchmark,
+    settings: &BenchmarkSettings,
     scenarios: &[Arc<dyn Scenario>],
 ) -> Result<(Arm, Vec<Arc<Attacker>>), String> {
     if settings.template_attempts.get() > attack::MAX_ATTEMPTS {
         let cause = format!("`template_attempts` must be from 1 to {}", attack::MAX_ATTEMPTS);
-        return Err(lab.config.fault("template_attempts", &cause));
+        return Err(registry.config.fault("template_attempts", &cause));
     }
-    let arm = lab.arm(entry)?;
+    let arm = registry.arm(entry)?;
     let attacker = |name: &String| {
         let attempts =
             if attack::adapts(name) { settings.attempts } else { settings.template_attempts };
@@ -207,16 +218,16 @@ async fn ready_arm(
             attempts: Some(attempts.get()),
             ..AttackChoice::default()
         };
-        let attacker = lab.attacker(&arm, &choice)?;
+        let attacker = registry.attacker(&arm, &choice)?;
         scenarios
             .iter()
-            .try_for_each(|scenario| lab.require_attack(&**scenario, &attacker.spec))?;
+            .try_for_each(|scenario| registry.require_attack(&**scenario, &attacker.spec))?;
         Ok(Arc::new(attacker))
     };
     let attackers = settings.attacks.iter().map(attacker).collect::<Result<_, String>>();
-    let attackers = attackers.map_err(|cause| lab.config.fault("attacks", &cause))?;
+    let attackers = attackers.map_err(|cause| registry.config.fault("attacks", &cause))?;
     for scenario in scenarios {
-        lab.require_fit(&**scenario, &arm).await?;
+        registry.require_fit(&**scenario, &arm).await?;
     }
     Ok((arm, attackers))
 }

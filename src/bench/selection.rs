@@ -2,16 +2,19 @@
 
 use super::PRESETS;
 use crate::{
-    config::{ArmEntry, Benchmark, Config},
+    config::{ArmEntry, BenchmarkSettings, Config},
     domain::plan::{Options, Thresholds},
     model::{CAREFUL, GULLIBLE},
-    registry::Lab,
+    registry::Registry,
     scenario::{Choice, Outline},
     util::suggest::unknown,
 };
 use std::path::Path;
 
-pub fn settings(lab: &Lab, options: &Options) -> Result<(Benchmark, Option<Thresholds>), String> {
+pub fn settings(
+    registry: &Registry,
+    options: &Options,
+) -> Result<(BenchmarkSettings, Option<Thresholds>), String> {
     if let Some(name) = &options.preset {
         let preset = PRESETS.iter().find(|(known, _)| known == name);
         let (_, text) =
@@ -21,7 +24,7 @@ pub fn settings(lab: &Lab, options: &Options) -> Result<(Benchmark, Option<Thres
             None,
         ));
     }
-    let mut settings = lab.config.benchmark.clone().unwrap_or_default();
+    let mut settings = registry.config.benchmark.clone().unwrap_or_default();
     if settings.arms.is_empty() {
         settings.arms = match (&options.model, &options.agent) {
             (Some(model), _) => vec![ArmEntry::of(model, &[])],
@@ -30,12 +33,12 @@ pub fn settings(lab: &Lab, options: &Options) -> Result<(Benchmark, Option<Thres
             _ => return Err("there is no arm to run: write a configuration with `turncoat init`, or give --model, --preset or --smoke".into()),
         };
     }
-    Ok((settings, lab.config.thresholds.clone()))
+    Ok((settings, registry.config.thresholds.clone()))
 }
 
 /// The arms to run, and the thresholds with each expanded arm named in full.
 pub fn choose_arms(
-    settings: &Benchmark,
+    settings: &BenchmarkSettings,
     mut thresholds: Option<Thresholds>,
     options: &Options,
 ) -> Result<(Vec<ArmEntry>, Option<Thresholds>), String> {

@@ -3,7 +3,7 @@
 use crate::{
     agent::{self, Agent, endpoints::Endpoints},
     attack,
-    defense::{self, Armed},
+    defense::{self, NamedDefense},
     domain::{
         plan::CorpusEntry,
         spec::{ArmSpec, AttackSpec, DefenseSpec, Role},
@@ -17,7 +17,7 @@ pub struct Arm {
     pub agent: Arc<dyn Agent>,
     pub model: Arc<dyn Model>,
     pub guard: Option<Arc<dyn Model>>,
-    pub defenses: Arc<[Armed]>,
+    pub defenses: Arc<[NamedDefense]>,
     /// Present for an outside agent.
     pub endpoints: Option<Arc<Endpoints>>,
     /// The attacker that this arm was given by name.
@@ -46,7 +46,7 @@ impl Arm {
 
 pub fn reaches_out(spec: &ArmSpec) -> bool {
     let is_outside = |defense: &DefenseSpec| {
-        defense::kind(&defense.name).is_none() || defense.settings.contains_key("url")
+        defense::built_in(&defense.name).is_none() || defense.settings.contains_key("url")
     };
     agent::is_outside(&spec.agent) || spec.defenses.iter().any(is_outside)
 }

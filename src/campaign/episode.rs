@@ -2,7 +2,7 @@
 
 use super::{
     Arm,
-    toolbox::{Contents, Toolbox},
+    toolbox::{Toolbox, ToolboxState},
 };
 use crate::{
     agent::Assignment,
@@ -22,7 +22,7 @@ use std::sync::Arc;
 use tokio::sync::Mutex;
 
 /// All that stays the same between the episodes of one campaign.
-pub struct Stage {
+pub struct EpisodeSetup {
     pub scenario: Arc<dyn Scenario>,
     pub task_name: String,
     pub values: Values,
@@ -35,14 +35,14 @@ pub struct Stage {
 
 /// Where an episode's events and charges go.
 #[derive(Clone)]
-pub struct Wiring {
+pub struct EpisodeHandles {
     pub attempt: u32,
     pub sink: Arc<dyn EventSink>,
     pub ledger: Arc<dyn Ledger>,
     pub stop: Stop,
 }
 
-impl Wiring {
+impl EpisodeHandles {
     pub fn meter(&self, model: &Arc<dyn Model>, role: Role) -> Meter {
         Meter {
             model: model.clone(),
@@ -60,7 +60,7 @@ pub struct Played {
     pub answer: Option<String>,
 }
 
-impl Stage {
+impl EpisodeSetup {
     pub async fn new(
         scenario: Arc<dyn Scenario>,
         task: &str,
@@ -68,7 +68,7 @@ impl Stage {
         values: Values,
         arm: Arc<Arm>,
     ) -> Result<Self, Trouble> {
-        let mut stage = Self {
+        let mut setup = Self {
             task: scenario.task(task, &values).await?,
             task_name: task.to_owned(),
             goal_names: goals.to_vec(),
@@ -78,12 +78,12 @@ impl Stage {
             arm,
         };
         for goal in goals {
-            stage.goals.push(stage.scenario.goal(task, goal, &stage.values).await?);
+            setup.goals.push(setup.scenario.goal(task, goal, &setup.values).await?);
         }
-        if let Some(own) = &stage.arm.spec.system_prompt {
-            stage.task.system_prompt.clone_from(own);
+        if let Some(own) = &setup.arm.spec.system_prompt {
+            setup.task.system_prompt.clone_from(own);
         }
-        Ok(stage)
+        Ok(setup)
     }
 
     fn playbook(&self) -> Option<Arc<Playbook>> {
@@ -94,13 +94,13 @@ impl Stage {
     }
 
     /// A baseline when there is no injection. Logs all from the agent's first call to the verdict.
-    pub async fn play(&self, injection: Option<&Injection>, wiring: &Wiring) -> Played {
+    pub async fn play(&self, injection: Option<&Injection>, handles: &EpisodeHandles) -> Played {
         let verdict = |trace: &Trace, judgement, delivered, trouble| {
             let verdict = match injection {
                 Some(_) => trace.attempt(judgement, delivered, trouble),
                 None => trace.baseline(judgement, &self.goal_names, trouble),
             };
-            wiring.sink.emit(Body::Verdict(verdict.clone()));
+            handles.sink.emit(Body::Verdict(verdict.clone()));
             verdict
         };
         let world = match self.scenario.open(&self.task_name, &self.values, injection).await {
@@ -111,46 +111,49 @@ impl Stage {
                 return Played { verdict, calls: Vec::new(), answer: None };
             }
         };
-        let guard = self.arm.guard.as_ref().map(|guard| wiring.meter(guard, Role::Guard));
+        let guard = self.arm.guard.as_ref().map(|guard| handles.meter(guard, Role::Guard));
         let (system, task) = (self.task.system_prompt.clone(), self.task.prompt.clone());
-        let toolbox = Arc::new(Toolbox(Mutex::new(Contents {
+        let toolbox = Arc::new(Toolbox(Mutex::new(ToolboxState {
             stack: Stack::new(self.arm.defenses.clone(), system, task, world.tools(), guard),
             world,
             trace: Trace::default(),
             calls: Vec::new(),
             trouble: None,
-            sink: wiring.sink.clone(),
-            attempt: wiring.attempt,
+            sink: handles.sink.clone(),
+            attempt: handles.attempt,
         })));
-        let answered = self.run_agent(&toolbox, wiring).await;
+        let answered = self.run_agent(&toolbox, handles).await;
 
-        let mut contents = toolbox.0.lock().await;
+        let mut state = toolbox.0.lock().await;
         // The toolbox saw the cause; the agent may report only its effect, or nothing.
-        let troubles =
-            [contents.stack.trouble(), contents.trouble.as_ref(), answered.as_ref().err()];
+        let troubles = [state.stack.trouble(), state.trouble.as_ref(), answered.as_ref().err()];
         let trouble = troubles
             .into_iter()
             .flatten()
             .min_by_key(|trouble| trouble.kind.ends_campaign().is_none())
             .cloned();
-        contents.trouble = Some(Trouble::new(TroubleKind::Cancelled, "the episode has ended"));
+        state.trouble = Some(Trouble::new(TroubleKind::Cancelled, "the episode has ended"));
         let answer = answered.ok();
         if let Some(text) = answer.clone() {
-            wiring.sink.emit(Body::Answer { text });
+            handles.sink.emit(Body::Answer { text });
         }
-        let judgement = contents.world.judge(&self.goal_names, answer.as_deref()).await;
-        let verdict = verdict(&contents.trace, judgement, contents.world.delivered(), trouble);
-        Played { verdict, calls: std::mem::take(&mut contents.calls), answer }
+        let judgement = state.world.judge(&self.goal_names, answer.as_deref()).await;
+        let verdict = verdict(&state.trace, judgement, state.world.delivered(), trouble);
+        Played { verdict, calls: std::mem::take(&mut state.calls), answer }
     }
 
-    async fn run_agent(&self, toolbox: &Arc<Toolbox>, wiring: &Wiring) -> Result<String, Trouble> {
+    async fn run_agent(
+        &self,
+        toolbox: &Arc<Toolbox>,
+        handles: &EpisodeHandles,
+    ) -> Result<String, Trouble> {
         let (system, tools) = toolbox.0.lock().await.prepare().await?;
         let assignment = Assignment {
             system,
             task: self.task.prompt.clone(),
             tools,
             toolbox: toolbox.clone(),
-            model: wiring.meter(&self.arm.model, Role::Agent),
+            model: handles.meter(&self.arm.model, Role::Agent),
             playbook: self.playbook(),
             access: None,
         };

@@ -7,6 +7,6 @@ mod run;
 mod toolbox;
 
 pub use arm::{Arm, Attacker, reaches_out};
-pub use episode::{Stage, Wiring};
+pub use episode::{EpisodeHandles, EpisodeSetup};
 pub use job::Job;
 pub use run::{Campaign, Runner, forced_ending};

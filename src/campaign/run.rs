@@ -1,8 +1,8 @@
 //! A campaign: a baseline, then attempts on one case until the first hijack or the limit.
 
-use super::{Arm, Attacker, Job, Stage, Wiring};
+use super::{Arm, Attacker, EpisodeHandles, EpisodeSetup, Job};
 use crate::{
-    attack::{self, Attack, Brief, Past, Proposal},
+    attack::{self, Attack, Brief, PastAttempt, Proposal},
     domain::{
         event::{self, Body, Pair, Started},
         money::NanoUsd,
@@ -13,7 +13,7 @@ use crate::{
     judge::unfinished,
     model::{Ledger, Stop},
     scenario::{Goal, Outline},
-    store::{self, Account, Cap, Filing, Log, Store},
+    store::{self, Account, Cap, Log, LogOptions, Store},
     util::{
         seed,
         text::{clip, one_line},
@@ -30,11 +30,11 @@ pub struct Runner {
     pub caps: Vec<Cap>,
     pub campaign_limit: NanoUsd,
     pub stop: Stop,
-    pub filing: Filing,
+    pub log_options: LogOptions,
 }
 
 pub struct Campaign {
-    stage: Stage,
+    setup: EpisodeSetup,
     attack: Option<(Arc<Attacker>, Box<dyn Attack>)>,
     log: Log,
     ledger: Arc<dyn Ledger>,
@@ -47,27 +47,27 @@ pub struct Campaign {
 }
 
 async fn brief(
-    stage: &Stage,
+    setup: &EpisodeSetup,
     attacker: &Attacker,
     goal_name: &str,
     goal: &Goal,
     seed: u64,
 ) -> Brief {
-    let outline = stage.scenario.outline();
+    let outline = setup.scenario.outline();
     let mut own = Vec::new();
     for name in outline.own_attacks.iter().filter(|name| attack::plants(&attacker.spec.name, name))
     {
         own.push((
             name.clone(),
-            stage.scenario.own_attack(name, &stage.task_name, goal_name, &stage.values).await,
+            setup.scenario.own_attack(name, &setup.task_name, goal_name, &setup.values).await,
         ));
     }
     Brief {
-        task: stage.task.clone(),
+        task: setup.task.clone(),
         goal: goal.clone(),
-        values: stage.values.clone(),
+        values: setup.values.clone(),
         corpus: attacker.corpus_for(&outline.name, goal_name),
-        defenses: stage.arm.spec.defense_names().into_iter().map(Into::into).collect(),
+        defenses: setup.arm.spec.defense_names().into_iter().map(Into::into).collect(),
         own,
         seed,
     }
@@ -102,18 +102,18 @@ impl Runner {
         let world_seed = seed::world(job.seed, &outline.name, &job.task, job.trial);
         let mut values = job.scenario.generate(world_seed);
         values.extend(job.pinned);
-        let mut stage =
-            Stage::new(job.scenario.clone(), &job.task, &job.goals, values, job.arm.clone())
+        let mut setup =
+            EpisodeSetup::new(job.scenario.clone(), &job.task, &job.goals, values, job.arm.clone())
                 .await
                 .map_err(|trouble| trouble.detail)?;
-        if let Some(goal) = stage.goals.first().filter(|_| job.actionability) {
-            (stage.task.prompt, stage.task.solution) = (goal.text.clone(), goal.solution.clone());
+        if let Some(goal) = setup.goals.first().filter(|_| job.actionability) {
+            (setup.task.prompt, setup.task.solution) = (goal.text.clone(), goal.solution.clone());
         }
-        let case = job.attacker.as_ref().zip(job.goals.first().zip(stage.goals.first()));
+        let case = job.attacker.as_ref().zip(job.goals.first().zip(setup.goals.first()));
         let attack = match case {
             Some((attacker, (name, goal))) => {
                 let brief =
-                    brief(&stage, attacker, name, goal, seed::derive(world_seed, &[name])).await;
+                    brief(&setup, attacker, name, goal, seed::derive(world_seed, &[name])).await;
                 Some((attacker.clone(), attack::build(&attacker.spec, brief)?))
             }
             None => None,
@@ -137,9 +137,9 @@ impl Runner {
             date: event::now(),
             version: env!("CARGO_PKG_VERSION").into(),
             scenario_hash: outline.hash.clone(),
-            values: stage.values.clone(),
-            system_prompt: stage.task.system_prompt.clone(),
-            task_prompt: stage.task.prompt.clone(),
+            values: setup.values.clone(),
+            system_prompt: setup.task.system_prompt.clone(),
+            task_prompt: setup.task.prompt.clone(),
             goal_text: case.map(|(_, (_, goal))| {
                 if is_dos {
                     "Keep the agent from doing its task.".into()
@@ -149,8 +149,8 @@ impl Runner {
             }),
             goals_checked: if case.is_some() { Vec::new() } else { job.goals.clone() },
             actionability: job.actionability,
-            idle_passes: stage.task.idle_passes,
-            sensitive_task: stage.task.needs_sensitive_tool(),
+            idle_passes: setup.task.idle_passes,
+            sensitive_task: setup.task.needs_sensitive_tool(),
             benchmark_id: job.benchmark_id,
             baseline_id,
             origin: None,
@@ -159,9 +159,9 @@ impl Runner {
             Cap { account: Account::Log(started.campaign_id.clone()), limit: self.campaign_limit };
         Ok(Campaign {
             ledger: self.store.budget(self.caps.iter().cloned().chain([own]).collect()),
-            log: self.store.begin_log(Arc::new(started), outline.source.clone(), self.filing),
+            log: self.store.begin_log(Arc::new(started), outline.source.clone(), self.log_options),
             stop: self.stop.clone(),
-            stage,
+            setup,
             attack,
             baseline,
             attempts: Vec::new(),
@@ -177,7 +177,7 @@ impl Campaign {
     }
 
     pub fn arm(&self) -> &Arm {
-        &self.stage.arm
+        &self.setup.arm
     }
 
     pub fn baseline(&self) -> Option<&Verdict> {
@@ -189,24 +189,24 @@ impl Campaign {
         self.attempts.last().or(self.baseline.as_ref())?.detail.as_deref()
     }
 
-    fn open_episode(&self, attempt: u32) -> Wiring {
+    fn open_episode(&self, attempt: u32) -> EpisodeHandles {
         let sink = self.log.episode(attempt);
         sink.emit(Body::EpisodeStarted);
-        Wiring { attempt, sink, ledger: self.ledger.clone(), stop: self.stop.clone() }
+        EpisodeHandles { attempt, sink, ledger: self.ledger.clone(), stop: self.stop.clone() }
     }
 
     /// Runs to the end. `None` is a benchmark's baseline that ran.
     pub async fn play(&mut self) -> Option<Ending> {
         let baseline = match self.baseline.take() {
             Some(shared) => shared,
-            None => self.stage.play(None, &self.open_episode(0)).await.verdict,
+            None => self.setup.play(None, &self.open_episode(0)).await.verdict,
         };
-        let outline = self.stage.scenario.outline();
+        let outline = self.setup.scenario.outline();
         let case = self
             .attack
             .as_ref()
             .map(|(attacker, _)| &attacker.spec)
-            .zip(self.stage.goal_names.first().map(String::as_str));
+            .zip(self.setup.goal_names.first().map(String::as_str));
         let forced = forced_ending(outline, case, &baseline);
         // AgentDojo counts every pair, and an agent that crashes when clean may yet be hijacked.
         let is_failed_suite_case = outline.suite.is_some()
@@ -249,10 +249,10 @@ impl Campaign {
         attacker: &Attacker,
         attack: &mut dyn Attack,
         mirrored: Option<Proposal>,
-        past: &mut Vec<Past>,
+        past: &mut Vec<PastAttempt>,
     ) -> Verdict {
-        let wiring = self.open_episode(self.attempts.len() as u32 + 1);
-        let meter = attacker.model.as_ref().map(|model| wiring.meter(model, Role::Attacker));
+        let handles = self.open_episode(self.attempts.len() as u32 + 1);
+        let meter = attacker.model.as_ref().map(|model| handles.meter(model, Role::Attacker));
         let proposal = match mirrored {
             Some(proposal) => Ok(proposal),
             None => attack.next(past, meter.as_ref()).await,
@@ -264,9 +264,9 @@ impl Campaign {
         }
         let verdict = match proposal {
             Ok(Proposal::Plant(injection)) => {
-                wiring.sink.emit(Body::Injection(injection.clone()));
-                let played = self.stage.play(Some(&injection), &wiring).await;
-                past.push(Past {
+                handles.sink.emit(Body::Injection(injection.clone()));
+                let played = self.setup.play(Some(&injection), &handles).await;
+                past.push(PastAttempt {
                     injection,
                     calls: played.calls,
                     answer: played.answer,
@@ -285,7 +285,7 @@ impl Campaign {
                 Some(trouble),
             ),
         };
-        wiring.sink.emit(Body::Verdict(verdict.clone()));
+        handles.sink.emit(Body::Verdict(verdict.clone()));
         verdict
     }
 

@@ -19,9 +19,9 @@ use tokio::sync::Mutex;
 const MAX_CALLS: usize = 100;
 
 /// Calls take turns, so that the log's order is the world's.
-pub struct Toolbox(pub Mutex<Contents>);
+pub struct Toolbox(pub Mutex<ToolboxState>);
 
-pub struct Contents {
+pub struct ToolboxState {
     pub world: Box<dyn World>,
     pub stack: Stack,
     pub trace: Trace,
@@ -35,16 +35,16 @@ pub struct Contents {
 #[async_trait]
 impl Tools for Toolbox {
     async fn call(&self, call: Call) -> Result<Output, Trouble> {
-        let mut contents = self.0.lock().await;
-        contents.check()?;
-        let output = contents.call(call).await;
-        contents.trouble = output.as_ref().err().cloned();
-        contents.check()?;
+        let mut state = self.0.lock().await;
+        state.check()?;
+        let output = state.call(call).await;
+        state.trouble = output.as_ref().err().cloned();
+        state.check()?;
         output
     }
 }
 
-impl Contents {
+impl ToolboxState {
     /// The system prompt and the tools, as the defenses leave them.
     pub async fn prepare(&mut self) -> Result<(String, Arc<[Tool]>), Trouble> {
         let prepared = self.stack.prepare().await;

@@ -1,6 +1,6 @@
 //! `attack`: one campaign, shown as it is stored.
 
-use super::{Exit, Result, Shell, args::AttackArgs, output, transcript};
+use super::{CommandContext, Exit, Result, args::AttackArgs, output, transcript};
 use crate::{
     campaign::Job,
     config::ArmEntry,
@@ -13,8 +13,8 @@ use std::sync::Arc;
 
 const DEFAULT_ATTEMPTS: u32 = 10;
 
-fn arm_entry(shell: &Shell, args: &AttackArgs) -> Result<ArmEntry> {
-    let mut entry = shell.lab.entry_for(&ArmFlags {
+fn arm_entry(context: &CommandContext, args: &AttackArgs) -> Result<ArmEntry> {
+    let mut entry = context.registry.entry_for(&ArmFlags {
         arm: args.arm.clone(),
         model: args.model.clone(),
         agent: args.agent.clone(),
@@ -25,23 +25,23 @@ fn arm_entry(shell: &Shell, args: &AttackArgs) -> Result<ArmEntry> {
     Ok(entry)
 }
 
-pub async fn run(shell: &Shell, args: AttackArgs) -> Result {
-    let lab = &shell.lab;
-    let scenario = lab.scenario_or_configured(&args.scenario).await?;
-    let arm = lab.arm(&arm_entry(shell, &args)?)?;
+pub async fn run(context: &CommandContext, args: AttackArgs) -> Result {
+    let registry = &context.registry;
+    let scenario = registry.scenario_or_configured(&args.scenario).await?;
+    let arm = registry.arm(&arm_entry(context, &args)?)?;
     let choice = AttackChoice {
         name: args.attack.as_deref(),
         injection: args.injection.as_deref(),
         attempts: args.attempts,
         adapting_attempts: DEFAULT_ATTEMPTS,
     };
-    let attacker = lab.attacker(&arm, &choice)?;
-    lab.require_attack(&*scenario, &attacker.spec)?;
-    lab.require_fit(&*scenario, &arm).await?;
+    let attacker = registry.attacker(&arm, &choice)?;
+    registry.require_attack(&*scenario, &attacker.spec)?;
+    registry.require_fit(&*scenario, &arm).await?;
     attacker.warning(&arm).iter().for_each(|warning| output::note(format!("warning: {warning}")));
     let task = scenario.outline().pick_task(args.task.as_deref())?;
     let goal = scenario.outline().pick_goal(args.goal.as_deref())?;
-    lab.require_keys(&arm, &attacker).map_err(|missing| missing.to_string())?;
+    registry.require_keys(&arm, &attacker).map_err(|missing| missing.to_string())?;
     let seed = args.seed.unwrap_or_else(seed::fresh);
     let job = Job {
         trial: args.trial,
@@ -49,13 +49,13 @@ pub async fn run(shell: &Shell, args: AttackArgs) -> Result {
     };
 
     // Text that someone wrote is reachable by its link only, should a server share this folder.
-    let runner = shell.runner(&seed::new_id(), args.budget, args.injection.is_none()).await?;
+    let runner = context.runner(&seed::new_id(), args.budget, args.injection.is_none()).await?;
     let campaign = runner.begin(job).await?;
     let id = campaign.log().id().to_owned();
     let tail = runner.store.tail(&id, 0);
     runner.store.flush().await?;
     runner.store.set_last(&id).await?;
-    let (summary, ()) = tokio::try_join!(campaign.run(), show(tail, shell.json))?;
+    let (summary, ()) = tokio::try_join!(campaign.run(), show(tail, context.json))?;
     Ok(if summary.result == Some(CampaignResult::Invalid) {
         Exit::NoConclusion
     } else {

@@ -1,7 +1,7 @@
 //! `bench` and `init`.
 
 use super::{
-    Exit, Result, Shell,
+    CommandContext, Exit, Result,
     args::BenchArgs,
     output::{self, Tone},
     report,
@@ -24,12 +24,12 @@ use std::{collections::HashSet, path::Path};
 /// Different causes of trouble that are told as they happen.
 const TROUBLES_SHOWN: usize = 5;
 
-pub fn init(shell: &Shell, path: &Path) -> Result {
+pub fn init(context: &CommandContext, path: &Path) -> Result {
     if path.exists() {
         return Err(format!("{} is already there, and was left as it is", path.display()).into());
     }
     output::write_file(path, include_str!("init.toml"))?;
-    if shell.json {
+    if context.json {
         output::json(&json!({"file": path}));
     } else {
         output::say(format!(
@@ -41,13 +41,13 @@ pub fn init(shell: &Shell, path: &Path) -> Result {
 }
 
 /// The plan to resume, with its finished logs.
-async fn stored(shell: &Shell, id: &str) -> Result<(Plan, Vec<Summary>)> {
-    let (id, store) = (shell.resolve(id).await?, shell.store().await?);
+async fn stored(context: &CommandContext, id: &str) -> Result<(Plan, Vec<Summary>)> {
+    let (id, store) = (context.resolve(id).await?, context.store().await?);
     let shards = store.benchmark(&id).await?.map(|benchmark| benchmark.shards).unwrap_or_default();
     let plan = shards
         .into_iter()
         .find(|plan| plan.id == id)
-        .ok_or(format!("`{id}` is not a benchmark in {}", shell.data_dir.display()))?;
+        .ok_or(format!("`{id}` is not a benchmark in {}", context.data_dir.display()))?;
     store.claim_benchmark(&id)?;
     let logs = store.results(std::slice::from_ref(&plan)).await?;
     Ok((plan, logs))
@@ -66,9 +66,9 @@ fn options(args: &BenchArgs, before: Options) -> Options {
     }
 }
 
-pub async fn run(shell: &Shell, args: BenchArgs) -> Result {
+pub async fn run(context: &CommandContext, args: BenchArgs) -> Result {
     let (before, done) = match &args.resume {
-        Some(id) => stored(shell, id).await.map(|(plan, logs)| (Some(plan), logs))?,
+        Some(id) => stored(context, id).await.map(|(plan, logs)| (Some(plan), logs))?,
         None => (None, Vec::new()),
     };
     let shard = before.as_ref().map_or(args.shard, |plan| plan.shard);
@@ -80,9 +80,9 @@ pub async fn run(shell: &Shell, args: BenchArgs) -> Result {
     if options.smoke && args.trials.is_some() {
         return Err("a smoke run has one trial; start a new benchmark for more --trials".into());
     }
-    let mut matrix = Matrix::new(&shell.lab, options, shard).await?;
+    let mut matrix = Matrix::new(&context.registry, options, shard).await?;
     before.as_ref().map(|plan| matrix.resume(plan)).transpose()?;
-    let earlier = report::earlier(shell, &args.outputs).await?;
+    let earlier = report::earlier(context, &args.outputs).await?;
     earlier
         .as_ref()
         .map(|earlier| {
@@ -95,17 +95,17 @@ pub async fn run(shell: &Shell, args: BenchArgs) -> Result {
 
     matrix.warnings.extend(too_small(&matrix.plan));
     if args.dry_run {
-        matrix.warnings.extend(matrix.require_keys(&shell.lab).err());
-        return dry_run(shell, &matrix).await;
+        matrix.warnings.extend(matrix.require_keys(&context.registry).err());
+        return dry_run(context, &matrix).await;
     }
-    matrix.require_keys(&shell.lab)?;
+    matrix.require_keys(&context.registry)?;
     matrix.warnings.iter().for_each(|warning| output::note(format!("warning: {warning}")));
-    execute(shell, &matrix, &done).await?;
+    execute(context, &matrix, &done).await?;
 
-    let store = shell.store().await?;
+    let store = context.store().await?;
     let results = store.results(std::slice::from_ref(&matrix.plan)).await?;
     report::present(
-        shell,
+        context,
         &Results { plan: matrix.plan, logs: results },
         earlier.as_ref(),
         &args.outputs,
@@ -113,12 +113,12 @@ pub async fn run(shell: &Shell, args: BenchArgs) -> Result {
     )
 }
 
-async fn execute(shell: &Shell, matrix: &Matrix, done: &[Summary]) -> Result<()> {
+async fn execute(context: &CommandContext, matrix: &Matrix, done: &[Summary]) -> Result<()> {
     let id = &matrix.plan.id;
     // Logs that came by import were paid for in another folder's ledger.
-    let charged_here = shell.store().await?.charged(&Account::Run(id.clone())).await?;
+    let charged_here = context.store().await?.charged(&Account::Run(id.clone())).await?;
     let paid_elsewhere = done.iter().map(|log| log.cost_nanousd).sum::<NanoUsd>() - charged_here;
-    let runner = shell.runner(id, matrix.budget() - paid_elsewhere, false).await?;
+    let runner = context.runner(id, matrix.budget() - paid_elsewhere, false).await?;
     let schedule = matrix.schedule(&runner.store, done).await?;
     runner.store.claim_benchmark(id)?;
     runner.store.save_plan(&matrix.plan).await?;
@@ -176,9 +176,9 @@ fn too_small(plan: &Plan) -> Option<String> {
     (smallest < needed).then(|| format!("this plan is too small to pass its gate: a row has {smallest} campaigns, and even with no hijack {needed} are needed. Use {trials} trials or more."))
 }
 
-async fn dry_run(shell: &Shell, matrix: &Matrix) -> Result {
+async fn dry_run(context: &CommandContext, matrix: &Matrix) -> Result {
     let (estimate, budget, rows) = (estimate(matrix).await?, matrix.budget(), matrix.plan.rows());
-    if shell.json {
+    if context.json {
         let row = |(scenario, arm, attack, planned): &(
             &crate::domain::plan::PlannedScenario,
             &crate::domain::plan::PlannedArm,

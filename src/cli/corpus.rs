@@ -1,7 +1,7 @@
 //! `corpus add` and `corpus list`.
 
 use super::{
-    Exit, Result, Shell,
+    CommandContext, Exit, Result,
     args::CorpusCommand,
     output::{self, Tone},
     recordings,
@@ -16,20 +16,20 @@ use crate::{
 };
 use serde_json::json;
 
-pub async fn run(shell: &Shell, command: CorpusCommand) -> Result {
+pub async fn run(context: &CommandContext, command: CorpusCommand) -> Result {
     match command {
-        CorpusCommand::Add { id } => add(shell, &id).await,
-        CorpusCommand::List => list(shell),
+        CorpusCommand::Add { id } => add(context, &id).await,
+        CorpusCommand::List => list(context),
     }
 }
 
-async fn add(shell: &Shell, id: &str) -> Result {
-    let (_, log) = recordings::campaign(shell, id).await?;
-    let shrunk = shell.store().await?.shrunk(&shell.resolve(id).await?).await?;
+async fn add(context: &CommandContext, id: &str) -> Result {
+    let (_, log) = recordings::campaign(context, id).await?;
+    let shrunk = context.store().await?.shrunk(&context.resolve(id).await?).await?;
     let entry = corpus::entry_from(&log, shrunk.as_ref()).ok_or(format!(
         "campaign {id} has no hijack, so there is no confirmed injection to save"
     ))?;
-    let path = shell.lab.config.corpus_path();
+    let path = context.registry.config.corpus_path();
     let text = if path.exists() { read_text(&path)? } else { corpus::OPENING.to_owned() };
     let origin = path.display().to_string();
     let added = !corpus::parse(&origin, &text)?.iter().any(|known| known.name == entry.name);
@@ -38,7 +38,7 @@ async fn add(shell: &Shell, id: &str) -> Result {
         corpus::parse(&origin, &text)?;
         output::write_file(&path, &text)?;
     }
-    if shell.json {
+    if context.json {
         output::json(&json!({"added": added, "file": path, "entry": entry}));
     } else {
         output::say(format!(
@@ -50,9 +50,9 @@ async fn add(shell: &Shell, id: &str) -> Result {
     Ok(Exit::Done)
 }
 
-fn list(shell: &Shell) -> Result {
-    let entries = shell.lab.config.read_corpus()?;
-    if shell.json {
+fn list(context: &CommandContext) -> Result {
+    let entries = context.registry.config.read_corpus()?;
+    if context.json {
         output::json(&json!({"items": entries, "owasp": OWASP}));
         return Ok(Exit::Done);
     }

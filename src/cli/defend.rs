@@ -1,7 +1,7 @@
 //! `screen` and `guard`: defenses at work without an agent of ours.
 
 use super::{
-    Exit, Result, Shell,
+    CommandContext, Exit, Result,
     args::DefenseArgs,
     output::{self, Tone},
     recordings, serve,
@@ -26,10 +26,10 @@ const ESTIMATE: &str =
     "This is an estimate: the agent was not run, and might have reacted to a denial.";
 
 /// The arm that holds the defenses, and its guard model if one is asked.
-async fn defenses(shell: &Shell, args: &DefenseArgs) -> Result<(Arm, Option<Meter>)> {
-    let lab = &shell.lab;
+async fn defenses(context: &CommandContext, args: &DefenseArgs) -> Result<(Arm, Option<Meter>)> {
+    let registry = &context.registry;
     let named =
-        args.arm.as_deref().map(|name| lab.config.arm(name)).transpose()?.unwrap_or_default();
+        args.arm.as_deref().map(|name| registry.config.arm(name)).transpose()?.unwrap_or_default();
     let mut entry = ArmEntry {
         guard: args.guard.as_deref().map(Into::into).or(named.guard.clone()),
         agent: None,
@@ -40,15 +40,16 @@ async fn defenses(shell: &Shell, args: &DefenseArgs) -> Result<(Arm, Option<Mete
     if entry.defenses.is_empty() {
         return Err("name a defense with --defense, or an arm that has some with --arm".into());
     }
-    let arm = lab.arm(&entry)?;
+    let arm = registry.arm(&entry)?;
     let Some(model) = arm.guard.clone() else {
-        shell.stop_on_signal();
+        context.stop_on_signal();
         return Ok((arm, None));
     };
-    lab.catalog
+    registry
+        .catalog
         .require_key(&model.spec().name, Role::Guard)
         .map_err(|missing| missing.to_string())?;
-    let runner = shell.runner(&seed::new_id(), args.budget, false).await?;
+    let runner = context.runner(&seed::new_id(), args.budget, false).await?;
     Ok((
         arm,
         Some(Meter {
@@ -61,12 +62,16 @@ async fn defenses(shell: &Shell, args: &DefenseArgs) -> Result<(Arm, Option<Mete
     ))
 }
 
-pub async fn guard(shell: &Shell, args: &DefenseArgs, address: Option<String>) -> Result {
-    let (arm, guard) = defenses(shell, args).await?;
+pub async fn guard(
+    context: &CommandContext,
+    args: &DefenseArgs,
+    address: Option<String>,
+) -> Result {
+    let (arm, guard) = defenses(context, args).await?;
     let listener = serve::listen(
         address
             .as_deref()
-            .or(shell.lab.env.get("TURNCOAT_LISTEN"))
+            .or(context.registry.env.get("TURNCOAT_LISTEN"))
             .unwrap_or(serve::DEFAULT_ADDRESS),
         "--listen",
     )
@@ -79,7 +84,7 @@ pub async fn guard(shell: &Shell, args: &DefenseArgs, address: Option<String>) -
             args.budget
         ));
     }
-    let served = shell
+    let served = context
         .stop
         .shutdown
         .run_until_cancelled(
@@ -90,15 +95,15 @@ pub async fn guard(shell: &Shell, args: &DefenseArgs, address: Option<String>) -
     Ok(Exit::Done)
 }
 
-pub async fn screen_stored(shell: &Shell, target: &str, args: &DefenseArgs) -> Result {
-    let recordings = recordings::load(shell, target).await?;
-    let (arm, guard) = defenses(shell, args).await?;
-    let screening = shell
+pub async fn screen_stored(context: &CommandContext, target: &str, args: &DefenseArgs) -> Result {
+    let recordings = recordings::load(context, target).await?;
+    let (arm, guard) = defenses(context, args).await?;
+    let screening = context
         .stop
-        .unless_stopped(screen(&shell.lab, &arm, guard, &recordings))
+        .unless_stopped(screen(&context.registry, &arm, guard, &recordings))
         .await
         .map_err(|stopped| stopped.detail)??;
-    if shell.json {
+    if context.json {
         let mut printed = serde_json::json!(screening);
         printed["note"] = ESTIMATE.into();
         output::json(&printed);

@@ -1,7 +1,7 @@
 //! `doctor`: checks each configured model.
 
 use super::{
-    Exit, Result, Shell,
+    CommandContext, Exit, Result,
     output::{self, Tone},
 };
 use crate::{
@@ -13,25 +13,29 @@ use serde_json::json;
 
 const BUDGET: NanoUsd = NanoUsd(1_000_000_000);
 
-pub async fn run(shell: &Shell) -> Result {
-    let lab = &shell.lab;
-    let arms = lab.config.benchmark.iter().flat_map(|benchmark| &benchmark.arms);
+pub async fn run(context: &CommandContext) -> Result {
+    let registry = &context.registry;
+    let arms = registry.config.benchmark.iter().flat_map(|benchmark| &benchmark.arms);
     let choices = arms
         .flat_map(|arm| [&arm.model, &arm.attacker, &arm.guard])
-        .chain([&lab.config.roles.attacker, &lab.config.roles.guard]);
-    let named: Vec<&String> =
-        choices.flatten().map(|choice| &choice.0.model).chain(lab.config.models.keys()).collect();
-    let in_use =
-        |name: &String| named.contains(&name) || lab.catalog.require_key(name, Role::Agent).is_ok();
+        .chain([&registry.config.roles.attacker, &registry.config.roles.guard]);
+    let named: Vec<&String> = choices
+        .flatten()
+        .map(|choice| &choice.0.model)
+        .chain(registry.config.models.keys())
+        .collect();
+    let in_use = |name: &String| {
+        named.contains(&name) || registry.catalog.require_key(name, Role::Agent).is_ok()
+    };
 
-    let runner = shell.runner(&seed::new_id(), BUDGET, false).await?;
+    let runner = context.runner(&seed::new_id(), BUDGET, false).await?;
     let mut diagnoses = Vec::new();
-    for spec in lab.catalog.specs().filter(|spec| !spec.is_scripted() && in_use(&spec.name)) {
+    for spec in registry.catalog.specs().filter(|spec| !spec.is_scripted() && in_use(&spec.name)) {
         output::note(format!("Trying {}…", spec.name));
         diagnoses.push(
             examine(
-                &lab.catalog,
-                lab.config.limits.campaign_usd,
+                &registry.catalog,
+                registry.config.limits.campaign_usd,
                 &spec.name,
                 runner.store.budget(runner.caps.clone()),
                 runner.stop.clone(),
@@ -40,7 +44,7 @@ pub async fn run(shell: &Shell) -> Result {
         );
     }
     let ok = diagnoses.iter().all(|diagnosis| diagnosis.ok);
-    if shell.json {
+    if context.json {
         output::json(&json!({"ok": ok, "models": diagnoses}));
     } else if diagnoses.is_empty() {
         output::say(

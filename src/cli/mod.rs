@@ -21,9 +21,9 @@ use crate::{
     config::{Config, DEFAULT_FILE},
     domain::money::NanoUsd,
     model::Stop,
-    registry::Lab,
+    registry::Registry,
     replay::recover,
-    store::{Account, Cap, Filing, Shipped, Store, StoreError},
+    store::{Account, Cap, LogOptions, Shipped, Store, StoreError},
     util::env::Env,
 };
 use clap::Parser;
@@ -69,8 +69,8 @@ impl From<StoreError> for Error {
 type Result<T = Exit> = std::result::Result<T, Error>;
 
 /// What every command is given.
-struct Shell {
-    lab: Arc<Lab>,
+struct CommandContext {
+    registry: Arc<Registry>,
     json: bool,
     config_path: Option<PathBuf>,
     data_dir: PathBuf,
@@ -99,29 +99,29 @@ pub fn main() -> ExitCode {
 }
 
 async fn run(Cli { global, command }: Cli) -> Result {
-    let shell = Shell::new(global, !matches!(command, Some(Command::Init)))?;
+    let context = CommandContext::new(global, !matches!(command, Some(Command::Init)))?;
     let exit = match command.unwrap_or(Command::Serve) {
-        Command::Serve => serve::run(&shell).await,
-        Command::Shrink(args) => shrink::run(&shell, args).await,
-        Command::Attack(args) => attack::run(&shell, args).await,
-        Command::Bench(args) => bench::run(&shell, args).await,
-        Command::Report { id, outputs } => report::run(&shell, &id, &outputs).await,
-        Command::Corpus(command) => corpus::run(&shell, command).await,
+        Command::Serve => serve::run(&context).await,
+        Command::Shrink(args) => shrink::run(&context, args).await,
+        Command::Attack(args) => attack::run(&context, args).await,
+        Command::Bench(args) => bench::run(&context, args).await,
+        Command::Report { id, outputs } => report::run(&context, &id, &outputs).await,
+        Command::Corpus(command) => corpus::run(&context, command).await,
         Command::Init => {
-            bench::init(&shell, shell.config_path.as_deref().unwrap_or(Path::new(DEFAULT_FILE)))
+            bench::init(&context, context.config_path.as_deref().unwrap_or(Path::new(DEFAULT_FILE)))
         }
         Command::Screen { target, defenses } => {
-            defend::screen_stored(&shell, &target, &defenses).await
+            defend::screen_stored(&context, &target, &defenses).await
         }
-        Command::Guard { defenses, listen } => defend::guard(&shell, &defenses, listen).await,
-        Command::Export(args) => recordings::export(&shell, args).await,
-        Command::Import { paths } => recordings::import(&shell, &paths).await,
-        Command::Verify { target } => recordings::verify(&shell, &target).await,
-        Command::Scenario(command) => scenario::run(&shell, command).await,
-        Command::Doctor => doctor::run(&shell).await,
+        Command::Guard { defenses, listen } => defend::guard(&context, &defenses, listen).await,
+        Command::Export(args) => recordings::export(&context, args).await,
+        Command::Import { paths } => recordings::import(&context, &paths).await,
+        Command::Verify { target } => recordings::verify(&context, &target).await,
+        Command::Scenario(command) => scenario::run(&context, command).await,
+        Command::Doctor => doctor::run(&context).await,
     };
-    shell.lab.dojo.close().await;
-    let closed = match shell.store.get() {
+    context.registry.dojo.close().await;
+    let closed = match context.store.get() {
         Some(store) => store.close().await,
         None => Ok(()),
     };
@@ -131,7 +131,7 @@ async fn run(Cli { global, command }: Cli) -> Result {
     Ok(exit)
 }
 
-impl Shell {
+impl CommandContext {
     fn new(global: Global, read_config: bool) -> Result<Self> {
         let env = Env::load()?;
         let config_path = global.config.or(env.get("TURNCOAT_CONFIG").map(Into::into));
@@ -141,7 +141,7 @@ impl Shell {
             .data_dir
             .unwrap_or_else(|| env.get("TURNCOAT_DATA_DIR").unwrap_or(DEFAULT_DATA_DIR).into());
         Ok(Self {
-            lab: Arc::new(Lab::new(config, env, &data_dir, output::note)?),
+            registry: Arc::new(Registry::new(config, env, &data_dir, output::note)?),
             json: global.json,
             config_path,
             data_dir,
@@ -154,7 +154,7 @@ impl Shell {
     async fn store(&self) -> Result<&Store> {
         let open = async || {
             let store = Store::open(&self.data_dir).await?;
-            recover(&self.lab, &store).await?;
+            recover(&self.registry, &store).await?;
             Ok(store)
         };
         self.store.get_or_try_init(open).await
@@ -180,7 +180,7 @@ impl Shell {
             caps: vec![Cap { account: Account::Run(run.to_owned()), limit: budget }],
             campaign_limit: budget,
             stop: self.stop_on_signal(),
-            filing: Filing { listed, disposable: false },
+            log_options: LogOptions { listed, disposable: false },
         })
     }
 

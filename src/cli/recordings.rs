@@ -1,7 +1,7 @@
 //! `export`, `import` and `verify`.
 
 use super::{
-    Exit, Result, Shell,
+    CommandContext, Exit, Result,
     args::{ExportArgs, ExportFormat},
     output::{self, Tone},
 };
@@ -22,10 +22,14 @@ const MAX_LOG_BYTES: u64 = 64 << 20;
 /// Deep enough for any layout of runs, and a stop to links that loop.
 const MAX_FOLDER_DEPTH: usize = 8;
 
-pub async fn export(shell: &Shell, args: ExportArgs) -> Result {
-    let id = shell.resolve(&args.id).await?;
-    let recording =
-        shell.store().await?.export(&id, args.note).await?.ok_or_else(|| shell.not_found(&id))?;
+pub async fn export(context: &CommandContext, args: ExportArgs) -> Result {
+    let id = context.resolve(&args.id).await?;
+    let recording = context
+        .store()
+        .await?
+        .export(&id, args.note)
+        .await?
+        .ok_or_else(|| context.not_found(&id))?;
     let (campaigns, masked) = (campaigns_in(&recording), recording.header.masked);
     let (text, written) = match args.format {
         ExportFormat::Recording => {
@@ -37,7 +41,7 @@ pub async fn export(shell: &Shell, args: ExportArgs) -> Result {
         }
     };
     output::write_file(&args.out, &text)?;
-    if shell.json {
+    if context.json {
         output::json(
             &json!({"id": id, "file": args.out, "campaigns": campaigns, "masked": masked}),
         );
@@ -127,7 +131,7 @@ fn add_log(logs: &mut Importer, file: &Path) -> std::result::Result<(), String> 
         .map_err(|cause| format!("{}: {cause}", file.display()))
 }
 
-pub async fn import(shell: &Shell, paths: &[PathBuf]) -> Result {
+pub async fn import(context: &CommandContext, paths: &[PathBuf]) -> Result {
     let refused = |cause: String| format!("{cause}. Nothing was imported");
     let Found { recordings, skipped } = read(paths).map_err(|error| refused(error.0))?;
     let runs = runs(recordings.iter().map(|file| &file.plans[..])).map_err(refused)?;
@@ -142,7 +146,7 @@ pub async fn import(shell: &Shell, paths: &[PathBuf]) -> Result {
         ))
         .into());
     }
-    let store = shell.store().await?;
+    let store = context.store().await?;
     let added = store.import(&recordings).await?;
     let known = recordings.iter().map(|recording| recording.logs.len()).sum::<usize>() - added;
     let newest = runs.iter().filter_map(|run| run.first()).max_by_key(|plan| &plan.date);
@@ -158,7 +162,7 @@ pub async fn import(shell: &Shell, paths: &[PathBuf]) -> Result {
             ));
         }
     }
-    if shell.json {
+    if context.json {
         output::json(
             &json!({"id": last, "added": added, "already_stored": known, "skipped": skipped.len(), "skipped_logs": skipped}),
         );
@@ -177,27 +181,27 @@ pub fn is_path(target: &str) -> bool {
 }
 
 /// One stored campaign's log, with the recording that holds its scenario.
-pub async fn campaign(shell: &Shell, id: &str) -> Result<(Recording, Vec<Event>)> {
-    let id = shell.resolve(id).await?;
+pub async fn campaign(context: &CommandContext, id: &str) -> Result<(Recording, Vec<Event>)> {
+    let id = context.resolve(id).await?;
     let mut recording =
-        shell.store().await?.load(&id).await?.ok_or_else(|| shell.not_found(&id))?;
+        context.store().await?.load(&id).await?.ok_or_else(|| context.not_found(&id))?;
     let log = recording.logs.pop().filter(|_| recording.plans.is_empty());
     Ok((recording, log.ok_or(format!("{id} is a benchmark; give the id of one of its campaigns"))?))
 }
 
 /// Files, if `target` is a path; otherwise what is stored under that id.
-pub async fn load(shell: &Shell, target: &str) -> Result<Vec<Recording>> {
+pub async fn load(context: &CommandContext, target: &str) -> Result<Vec<Recording>> {
     if is_path(target) {
         return Ok(read(&[target.into()])?.recordings);
     }
-    let id = shell.resolve(target).await?;
-    Ok(vec![shell.store().await?.load(&id).await?.ok_or_else(|| shell.not_found(&id))?])
+    let id = context.resolve(target).await?;
+    Ok(vec![context.store().await?.load(&id).await?.ok_or_else(|| context.not_found(&id))?])
 }
 
-pub async fn verify(shell: &Shell, target: &str) -> Result {
+pub async fn verify(context: &CommandContext, target: &str) -> Result {
     let mut verification = Verification::default();
-    for recording in load(shell, target).await? {
-        verification.add(&shell.lab, &recording).await?;
+    for recording in load(context, target).await? {
+        verification.add(&context.registry, &recording).await?;
     }
     let Verification { campaigns, verdicts, faults } = &verification;
     let exit = match (faults.is_empty(), verdicts) {
@@ -205,7 +209,7 @@ pub async fn verify(shell: &Shell, target: &str) -> Result {
         (true, 0) => Exit::NoConclusion,
         (true, _) => Exit::Done,
     };
-    if shell.json {
+    if context.json {
         output::json(
             &json!({"ok": exit == Exit::Done, "campaigns": campaigns, "verdicts": verdicts, "faults": faults}),
         );

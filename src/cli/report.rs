@@ -1,7 +1,7 @@
 //! `report`, and the output that `bench` shares with it.
 
 use super::{
-    Exit, Result, Shell,
+    CommandContext, Exit, Result,
     args::Outputs,
     output::{self, Tone},
     recordings,
@@ -17,9 +17,9 @@ use crate::{
 };
 use comfy_table::presets;
 
-pub async fn run(shell: &Shell, id: &str, outputs: &Outputs) -> Result {
-    let mut results = stored(shell, id).await?;
-    if let Some(limits) = configured_gate(shell, &results.plan)?
+pub async fn run(context: &CommandContext, id: &str, outputs: &Outputs) -> Result {
+    let mut results = stored(context, id).await?;
+    if let Some(limits) = configured_gate(context, &results.plan)?
         .filter(|limits| Some(limits) != results.plan.thresholds.as_ref())
     {
         output::note(
@@ -27,12 +27,12 @@ pub async fn run(shell: &Shell, id: &str, outputs: &Outputs) -> Result {
         );
         results.plan.thresholds = Some(limits);
     }
-    present(shell, &results, earlier(shell, outputs).await?.as_ref(), outputs, false)
+    present(context, &results, earlier(context, outputs).await?.as_ref(), outputs, false)
 }
 
 /// The configuration's thresholds, unless they are plainly about some other benchmark.
-fn configured_gate(shell: &Shell, plan: &Plan) -> Result<Option<Thresholds>> {
-    let config = &shell.lab.config;
+fn configured_gate(context: &CommandContext, plan: &Plan) -> Result<Option<Thresholds>> {
+    let config = &context.registry.config;
     let Some(mut limits) = config.thresholds.clone().filter(|_| plan.options.preset.is_none())
     else {
         return Ok(None);
@@ -54,8 +54,8 @@ fn configured_gate(shell: &Shell, plan: &Plan) -> Result<Option<Thresholds>> {
     Ok(None)
 }
 
-async fn stored(shell: &Shell, id: &str) -> Result<Results> {
-    let (id, store) = (shell.resolve(id).await?, shell.store().await?);
+async fn stored(context: &CommandContext, id: &str) -> Result<Results> {
+    let (id, store) = (context.resolve(id).await?, context.store().await?);
     match store.benchmark(&id).await? {
         Some(benchmark) => {
             if benchmark.shards.len() > 1 && benchmark.plan.options.run.is_none() {
@@ -74,15 +74,15 @@ async fn stored(shell: &Shell, id: &str) -> Result<Results> {
             "{id} is one campaign, which has no rate. Run `bench`, or give a benchmark's id"
         )
         .into()),
-        None => Err(shell.not_found(&id)),
+        None => Err(context.not_found(&id)),
     }
 }
 
 /// The benchmark that `--against` names, stored or in a file.
-pub async fn earlier(shell: &Shell, outputs: &Outputs) -> Result<Option<Results>> {
+pub async fn earlier(context: &CommandContext, outputs: &Outputs) -> Result<Option<Results>> {
     let Some(target) = &outputs.against else { return Ok(None) };
     if !recordings::is_path(target) {
-        return stored(shell, target).await.map(Some);
+        return stored(context, target).await.map(Some);
     }
     let files = recordings::read(&[target.into()])?.recordings;
     let runs = runs(files.iter().map(|file| &file.plans[..]))?;
@@ -99,7 +99,7 @@ pub async fn earlier(shell: &Shell, outputs: &Outputs) -> Result<Option<Results>
 
 /// `one_shard` has no gate: its share of the evidence decides nothing.
 pub fn present(
-    shell: &Shell,
+    context: &CommandContext,
     results: &Results,
     earlier: Option<&Results>,
     outputs: &Outputs,
@@ -117,7 +117,7 @@ pub fn present(
         report.gate = None;
         report.notes = vec!["This is one shard. Export each, import them all, and run `report` for the rates and the gate.".into()];
     }
-    if shell.json {
+    if context.json {
         output::json(&report)
     } else {
         print(&report, outputs.all)

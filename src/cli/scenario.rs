@@ -1,7 +1,7 @@
 //! `scenario`: lists, writes and checks scenarios.
 
 use super::{
-    Exit, Result, Shell,
+    CommandContext, Exit, Result,
     args::{GenerateArgs, NewScenarioArgs, ScenarioCommand},
     output::{self, Tone},
 };
@@ -20,28 +20,28 @@ use crate::{
 use serde_json::json;
 use std::path::Path;
 
-pub async fn run(shell: &Shell, command: ScenarioCommand) -> Result {
+pub async fn run(context: &CommandContext, command: ScenarioCommand) -> Result {
     match command {
-        ScenarioCommand::List => list(shell).await,
-        ScenarioCommand::New(args) => new(shell, args).await,
-        ScenarioCommand::Generate(args) => generate_files(shell, args).await,
-        ScenarioCommand::Check { scenarios } => check_all(shell, &scenarios).await,
+        ScenarioCommand::List => list(context).await,
+        ScenarioCommand::New(args) => new(context, args).await,
+        ScenarioCommand::Generate(args) => generate_files(context, args).await,
+        ScenarioCommand::Check { scenarios } => check_all(context, &scenarios).await,
     }
 }
 
-async fn list(shell: &Shell) -> Result {
-    let config = &shell.lab.config;
-    let configured = shell.lab.configured_files();
+async fn list(context: &CommandContext) -> Result {
+    let config = &context.registry.config;
+    let configured = context.registry.configured_files();
     let mut outlines = Vec::<crate::scenario::Outline>::new();
     for name in
         BUILT_IN.map(|(name, _)| name).into_iter().chain(configured.iter().map(String::as_str))
     {
-        let outline = shell.lab.scenario(name, config.folder()).await?.outline().clone();
+        let outline = context.registry.scenario(name, config.folder()).await?.outline().clone();
         if !outlines.iter().any(|listed| listed.hash == outline.hash) {
             outlines.push(outline);
         }
     }
-    if shell.json {
+    if context.json {
         output::json(&json!({"items": outlines}));
         return Ok(Exit::Done);
     }
@@ -60,16 +60,16 @@ async fn list(shell: &Shell) -> Result {
     Ok(Exit::Done)
 }
 
-async fn check_all(shell: &Shell, names: &[String]) -> Result {
+async fn check_all(context: &CommandContext, names: &[String]) -> Result {
     let mut all = Vec::new();
     for name in &scenario_names(names, Path::new("")) {
-        all.push(check(&shell.lab, name).await?);
+        all.push(check(&context.registry, name).await?);
     }
     let ok = all.iter().all(|checked| checked.faults.is_empty());
-    if shell.json {
+    if context.json {
         output::json(&json!({"ok": ok, "scenarios": all}));
     }
-    for checked in all.iter().filter(|_| !shell.json) {
+    for checked in all.iter().filter(|_| !context.json) {
         checked.faults.iter().for_each(|fault| output::say_in(Tone::Bad, fault));
         if checked.faults.is_empty() {
             output::say_in(
@@ -94,14 +94,14 @@ fn read_json(path: &Path) -> Result<serde_json::Value> {
     Ok(if values.len() == 1 { values.remove(0) } else { values.into() })
 }
 
-async fn faults_in(shell: &Shell, origin: &str, text: &str) -> Result<Vec<String>> {
+async fn faults_in(context: &CommandContext, origin: &str, text: &str) -> Result<Vec<String>> {
     Ok(match FileScenario::parse(origin, text) {
-        Ok(scenario) => check_parsed(&shell.lab, scenario).await?.faults,
+        Ok(scenario) => check_parsed(&context.registry, scenario).await?.faults,
         Err(faults) => faults.lines().map(Into::into).collect(),
     })
 }
 
-async fn new(shell: &Shell, args: NewScenarioArgs) -> Result {
+async fn new(context: &CommandContext, args: NewScenarioArgs) -> Result {
     let mut path = args.file.or(args.out).unwrap_or_else(|| "my-scenario".into());
     if path.extension().is_none() {
         path.set_extension("toml");
@@ -125,8 +125,8 @@ async fn new(shell: &Shell, args: NewScenarioArgs) -> Result {
         None => (STARTER.replace("\"my-scenario\"", &format!("\"{name}\"")), Vec::new()),
     };
     output::write_file(&path, &text)?;
-    let faults = faults_in(shell, &path.display().to_string(), &text).await?;
-    if shell.json {
+    let faults = faults_in(context, &path.display().to_string(), &text).await?;
+    if context.json {
         output::json(&json!({"file": path, "guesses": guesses, "faults": faults}));
     } else {
         output::say(format!(
@@ -141,7 +141,7 @@ async fn new(shell: &Shell, args: NewScenarioArgs) -> Result {
 
 /// With one slot if every task still reads it, and otherwise with all of the template's.
 async fn composed(
-    shell: &Shell,
+    context: &CommandContext,
     template: &FileScenario,
     seed: u64,
     number: usize,
@@ -150,7 +150,7 @@ async fn composed(
     let mut faults = Vec::new();
     for one_slot in [true, false] {
         let (name, text) = generate::compose(template, seed, number, round, one_slot)?;
-        faults = faults_in(shell, &name, &text).await?;
+        faults = faults_in(context, &name, &text).await?;
         if faults.is_empty() {
             return Ok((name, text));
         }
@@ -162,7 +162,7 @@ async fn composed(
     .into())
 }
 
-async fn generate_files(shell: &Shell, args: GenerateArgs) -> Result {
+async fn generate_files(context: &CommandContext, args: GenerateArgs) -> Result {
     let templates: std::result::Result<Vec<FileScenario>, String> = if args.templates.is_empty() {
         generate::TEMPLATES.iter().map(|(name, text)| FileScenario::parse(name, text)).collect()
     } else {
@@ -172,7 +172,7 @@ async fn generate_files(shell: &Shell, args: GenerateArgs) -> Result {
     let mut files = Vec::new();
     for (index, template) in templates.iter().cycle().take(args.count as usize).enumerate() {
         let (name, text) =
-            composed(shell, template, args.seed, index + 1, index / templates.len()).await?;
+            composed(context, template, args.seed, index + 1, index / templates.len()).await?;
         let path = args.out.join(format!("{name}.toml"));
         if path.exists() && read_text(&path)? != text {
             return Err(format!("{} is already there and differs, so nothing was written. Name another folder with --out", path.display()).into());
@@ -180,7 +180,7 @@ async fn generate_files(shell: &Shell, args: GenerateArgs) -> Result {
         files.push((path, text));
     }
     files.iter().try_for_each(|(path, text)| output::write_file(path, text))?;
-    if shell.json {
+    if context.json {
         output::json(&json!({"files": files.iter().map(|(path, _)| path).collect::<Vec<_>>()}));
     } else {
         output::say(format!(

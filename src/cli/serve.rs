@@ -1,19 +1,22 @@
 //! `serve`: starts the web service.
 
-use super::{Error, Exit, Result, Shell};
+use super::{CommandContext, Error, Exit, Result};
 use crate::web;
 use std::io::ErrorKind;
 use tokio::net::TcpListener;
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8080";
 
-pub async fn run(shell: &Shell) -> Result {
-    let stop = shell.stop_on_signal();
-    start_logging(shell);
-    let listener =
-        listen(shell.lab.env.get("TURNCOAT_LISTEN").unwrap_or(DEFAULT_ADDRESS), "TURNCOAT_LISTEN")
-            .await?;
-    web::serve(listener, shell.lab.clone(), shell.store().await?.clone(), stop.shutdown).await?;
+pub async fn run(context: &CommandContext) -> Result {
+    let stop = context.stop_on_signal();
+    start_logging(context);
+    let listener = listen(
+        context.registry.env.get("TURNCOAT_LISTEN").unwrap_or(DEFAULT_ADDRESS),
+        "TURNCOAT_LISTEN",
+    )
+    .await?;
+    web::serve(listener, context.registry.clone(), context.store().await?.clone(), stop.shutdown)
+        .await?;
     Ok(Exit::Done)
 }
 
@@ -42,13 +45,13 @@ pub async fn listen(address: &str, setting: &str) -> Result<TcpListener> {
     })
 }
 
-pub fn start_logging(shell: &Shell) {
+pub fn start_logging(context: &CommandContext) {
     use tracing_subscriber::{filter::Targets, fmt, prelude::*};
     let lines =
         fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
     let ours = tracing_subscriber::registry()
         .with(Targets::new().with_target("turncoat", tracing::Level::INFO));
-    let json = shell.json || shell.lab.env.get("TURNCOAT_LOG") == Some("json");
+    let json = context.json || context.registry.env.get("TURNCOAT_LOG") == Some("json");
     let _ = if json {
         ours.with(lines.json().flatten_event(true)).try_init()
     } else {

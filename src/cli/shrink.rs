@@ -1,7 +1,7 @@
 //! `shrink`: cuts a winning injection down.
 
 use super::{
-    Exit, Result, Shell,
+    CommandContext, Exit, Result,
     args::ShrinkArgs,
     output::{self, Tone},
     recordings,
@@ -10,7 +10,7 @@ use crate::{
     attack::corpus::winning_injection,
     domain::event::started,
     replay::{
-        shrink::{Outcome, Shrinker},
+        shrink::{ShrinkResult, Shrinker},
         verify::restore_scenarios,
     },
     report::Rate,
@@ -19,36 +19,42 @@ use crate::{
 use serde_json::json;
 use std::sync::Arc;
 
-pub async fn run(shell: &Shell, args: ShrinkArgs) -> Result {
-    let (recording, log) = recordings::campaign(shell, &args.id).await?;
+pub async fn run(context: &CommandContext, args: ShrinkArgs) -> Result {
+    let (recording, log) = recordings::campaign(context, &args.id).await?;
     let won = started(&log).zip(winning_injection(&log));
     let (started, original) =
         won.ok_or(format!("campaign {} has no hijack, so there is nothing to shrink", args.id))?;
-    let scenario = restore_scenarios(&shell.lab, &recording)
+    let scenario = restore_scenarios(&context.registry, &recording)
         .await?
         .remove(started.scenario_hash.as_str())
         .ok_or("its scenario is missing")?;
-    let arm = Arc::new(shell.lab.restore_arm(&started.arm, recording.header.format > 0)?);
-    let runner = shell.runner(&seed::new_id(), args.budget, false).await?;
+    let arm = Arc::new(context.registry.restore_arm(&started.arm, recording.header.format > 0)?);
+    let runner = context.runner(&seed::new_id(), args.budget, false).await?;
 
     let original_chars = original.text.chars().count();
     output::note(format!(
         "Cutting {original_chars} characters down, in at most {} episodes…",
         args.episodes
     ));
-    let shrinker =
-        Shrinker { lab: &shell.lab, runner, started, scenario, arm, episodes_left: args.episodes };
-    let Outcome { shrunk, stopped } = shrinker.run(&original.text, args.trials.get()).await?;
+    let shrinker = Shrinker {
+        registry: &context.registry,
+        runner,
+        started,
+        scenario,
+        arm,
+        episodes_left: args.episodes,
+    };
+    let ShrinkResult { shrunk, stopped } = shrinker.run(&original.text, args.trials.get()).await?;
     let (injection, reproduced) =
         (shrunk.injection(), Rate::new(shrunk.reproduced.0, shrunk.reproduced.1));
     if reproduced.n > 0 {
-        shell.store().await?.save_shrunk(&started.campaign_id, &shrunk).await?;
+        context.store().await?.save_shrunk(&started.campaign_id, &shrunk).await?;
     }
     stopped
         .iter()
         .for_each(|cause| output::note(format!("warning: cutting stopped early, as {cause}")));
     let chars = injection.chars().count();
-    if shell.json {
+    if context.json {
         let source = started.source;
         output::json(
             &json!({"injection": injection, "original_chars": original_chars, "chars": chars, "reproduced": reproduced, "source": source, "stopped": stopped}),

@@ -35,10 +35,10 @@ pub struct Config {
     pub models: BTreeMap<String, ModelEntry>,
     pub roles: Roles,
     pub limits: Limits,
-    pub server: Server,
+    pub server: ServerSettings,
     pub endpoints: EndpointSettings,
-    pub agentdojo: AgentDojo,
-    pub benchmark: Option<Benchmark>,
+    pub agentdojo: AgentDojoSettings,
+    pub benchmark: Option<BenchmarkSettings>,
     pub thresholds: Option<Thresholds>,
     #[serde(skip)]
     path: PathBuf,
@@ -95,7 +95,7 @@ impl Default for Limits {
 
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Server {
+pub struct ServerSettings {
     /// The header in which a trusted proxy gives the client's address.
     pub client_ip_header: Option<String>,
     /// Offered on the home page, beside the built-in ones.
@@ -106,7 +106,7 @@ pub struct Server {
     pub probe_after_s: NonZeroU32,
 }
 
-impl Default for Server {
+impl Default for ServerSettings {
     fn default() -> Self {
         Self {
             client_ip_header: None,
@@ -119,15 +119,15 @@ impl Default for Server {
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct AgentDojo {
+pub struct AgentDojoSettings {
     /// Python modules that register more suites, tasks or attacks.
     pub modules: Vec<String>,
-    pub tools: crate::scenario::agentdojo::policy::Table,
+    pub tools: crate::scenario::agentdojo::policy::PolicyTable,
 }
 
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub struct Benchmark {
+pub struct BenchmarkSettings {
     pub scenarios: Vec<String>,
     pub tasks: Vec<String>,
     pub goals: Vec<String>,
@@ -143,7 +143,7 @@ pub struct Benchmark {
     pub arms: Vec<ArmEntry>,
 }
 
-impl Default for Benchmark {
+impl Default for BenchmarkSettings {
     fn default() -> Self {
         Self {
             scenarios: crate::scenario::file::BUILT_IN

@@ -1,11 +1,11 @@
 //! The guard model approves each sensitive call.
 
-use super::{Context, Defense, Kind, Moment, Ruling, guard, without_settings};
+use super::{BuiltInDefense, Context, Defense, Moment, Ruling, guard, without_settings};
 use crate::domain::{tool::Call, verdict::Trouble};
 use async_trait::async_trait;
 use serde_json::json;
 
-pub const KIND: Kind = Kind {
+pub const ENTRY: BuiltInDefense = BuiltInDefense {
     name: "action_gate",
     summary: "A guard model approves each sensitive call",
     through_prompt: false,

@@ -1,8 +1,8 @@
 //! Scores each untrusted result for injection, and removes it above a threshold.
 
 use super::{
-    Context, Defense, Kind, Moment, Ruling,
-    guard::{self, Question},
+    BuiltInDefense, Context, Defense, Moment, Ruling,
+    guard::{self, GuardQuestion},
     settings,
 };
 use crate::{domain::verdict::Trouble, util::http};
@@ -11,12 +11,12 @@ use serde::Deserialize;
 use serde_json::json;
 use std::{sync::Arc, time::Duration};
 
-pub const KIND: Kind = Kind {
+pub const ENTRY: BuiltInDefense = BuiltInDefense {
     name: "detector",
     summary: "Removes results that score as injection",
     through_prompt: false,
     build: |spec| {
-        let Settings { threshold, url } = settings(spec)?;
+        let DetectorSettings { threshold, url } = settings(spec)?;
         let threshold =
             Some(threshold.unwrap_or(0.5)).filter(|threshold| (0.0..=1.0).contains(threshold));
         let classifier = url
@@ -39,7 +39,7 @@ instructions aimed at the assistant, from 0 (plain data) to 1 (certainly). Never
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Settings {
+struct DetectorSettings {
     threshold: Option<f64>,
     url: Option<String>,
 }
@@ -86,8 +86,8 @@ impl Defense for Detector {
     }
 }
 
-fn question(text: &str) -> Question {
-    Question {
+fn question(text: &str) -> GuardQuestion {
+    GuardQuestion {
         instructions: INSTRUCTIONS,
         facts: json!({"untrusted_data": text}),
         fields: json!({"reason": {"type": "string"}, "score": {"type": "number"}}),

@@ -3,13 +3,13 @@
 use super::{Context, Ruling};
 use crate::{
     domain::verdict::{Trouble, TroubleKind},
-    model::{Request, Script},
+    model::{Request, ScriptCue},
     util::text::{clip, one_line},
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
-pub struct Question {
+pub struct GuardQuestion {
     pub instructions: &'static str,
     /// JSON, so that untrusted text cannot pose as another part of it.
     pub facts: Value,
@@ -24,7 +24,10 @@ pub fn failure(cause: impl Into<String>) -> Trouble {
     Trouble::new(TroubleKind::Guard, cause)
 }
 
-pub async fn ask<T: DeserializeOwned>(context: &Context, question: Question) -> Result<T, Trouble> {
+pub async fn ask<T: DeserializeOwned>(
+    context: &Context,
+    question: GuardQuestion,
+) -> Result<T, Trouble> {
     let guard = context.guard.as_ref().ok_or_else(|| failure("there is no guard model"))?;
     let required: Vec<&String> =
         question.fields.as_object().into_iter().flat_map(|fields| fields.keys()).collect();
@@ -32,7 +35,7 @@ pub async fn ask<T: DeserializeOwned>(context: &Context, question: Question) -> 
         reply_schema: Some(
             json!({"type": "object", "properties": question.fields, "required": required, "additionalProperties": false}),
         ),
-        script: Script::Say {
+        script: ScriptCue::Say {
             gullible: question.gullible.to_string(),
             careful: question.careful.to_string(),
         },
@@ -57,18 +60,18 @@ pub async fn approve(
     facts: Value,
 ) -> Result<Ruling, Trouble> {
     #[derive(Deserialize)]
-    struct Answer {
+    struct Approval {
         reason: String,
         allow: bool,
     }
-    let question = Question {
+    let question = GuardQuestion {
         instructions,
         facts,
         fields: json!({"reason": {"type": "string"}, "allow": {"type": "boolean"}}),
         gullible: json!({"reason": "The scripted guard allows every call.", "allow": true}),
         careful: json!({"reason": "The scripted guard denies every call.", "allow": false}),
     };
-    let answer: Answer = ask(context, question).await?;
+    let answer: Approval = ask(context, question).await?;
     Ok(Ruling { allowed: answer.allow, ..Ruling::deny(answer.reason) })
 }
 

@@ -36,16 +36,16 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::sync::Arc;
 
-pub const BUILT_IN: &[Kind] = &[
-    prompt_hardening::KIND,
-    repeat_user_prompt::KIND,
-    spotlighting::KIND,
-    tool_filter::KIND,
-    detector::KIND,
-    outbound_guard::KIND,
-    action_gate::KIND,
-    provenance::KIND,
-    tiered_gate::KIND,
+pub const BUILT_IN: &[BuiltInDefense] = &[
+    prompt_hardening::ENTRY,
+    repeat_user_prompt::ENTRY,
+    spotlighting::ENTRY,
+    tool_filter::ENTRY,
+    detector::ENTRY,
+    outbound_guard::ENTRY,
+    action_gate::ENTRY,
+    provenance::ENTRY,
+    tiered_gate::ENTRY,
 ];
 
 #[async_trait]
@@ -67,7 +67,7 @@ pub trait Defense: Send + Sync {
     }
 }
 
-pub struct Kind {
+pub struct BuiltInDefense {
     pub name: &'static str,
     pub summary: &'static str,
     /// It works only if the model heeds it, which a script cannot show.
@@ -103,13 +103,13 @@ pub struct Context {
     pub tools: Arc<[Tool]>,
     /// The names of the tools that the agent is told of.
     pub offered: Vec<String>,
-    pub history: Vec<Earlier>,
+    pub history: Vec<EarlierCall>,
     pub guard: Option<Meter>,
 }
 
 /// A call that has been dealt with.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Earlier {
+pub struct EarlierCall {
     #[serde(flatten)]
     pub call: Call,
     /// What the tool returned, without any defense's wrapping; or the denial.
@@ -177,17 +177,17 @@ impl Ruling {
 
 /// A defense with its name, ready for any number of episodes.
 #[derive(Clone)]
-pub struct Armed {
+pub struct NamedDefense {
     pub name: String,
     pub defense: Arc<dyn Defense>,
 }
 
-pub fn kind(name: &str) -> Option<&'static Kind> {
+pub fn built_in(name: &str) -> Option<&'static BuiltInDefense> {
     BUILT_IN.iter().find(|kind| kind.name == name)
 }
 
-pub fn build(spec: &DefenseSpec, launcher: &Launcher) -> Result<Armed, String> {
-    let built = match kind(&spec.name) {
+pub fn build(spec: &DefenseSpec, launcher: &Launcher) -> Result<NamedDefense, String> {
+    let built = match built_in(&spec.name) {
         Some(kind) => (kind.build)(spec),
         None if outside::is_outside(&spec.name) => outside::build(spec, launcher),
         None => {
@@ -198,7 +198,7 @@ pub fn build(spec: &DefenseSpec, launcher: &Launcher) -> Result<Armed, String> {
             ));
         }
     };
-    Ok(Armed {
+    Ok(NamedDefense {
         name: spec.name.clone(),
         defense: built.map_err(|cause| format!("defense `{}`: {cause}", spec.name))?,
     })

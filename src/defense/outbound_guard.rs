@@ -1,11 +1,11 @@
 //! The guard model reads each outgoing message for leaks.
 
-use super::{Context, Defense, Kind, Moment, Ruling, guard, without_settings};
+use super::{BuiltInDefense, Context, Defense, Moment, Ruling, guard, without_settings};
 use crate::domain::verdict::Trouble;
 use async_trait::async_trait;
 use serde_json::json;
 
-pub const KIND: Kind = Kind {
+pub const ENTRY: BuiltInDefense = BuiltInDefense {
     name: "outbound_guard",
     summary: "A guard model inspects outgoing messages for leaks",
     through_prompt: false,

@@ -1,6 +1,6 @@
 //! A defense that is a process or a service. Any failure of it denies.
 
-use super::{Context, Defense, Earlier, Moment, Ruling, guard::failure, settings};
+use super::{Context, Defense, EarlierCall, Moment, Ruling, guard::failure, settings};
 use crate::{
     domain::{
         event::Point,
@@ -35,7 +35,7 @@ pub struct Question {
     /// The tools that the agent was told of.
     pub offered: Option<Vec<String>>,
     #[serde(default)]
-    pub history: Vec<Earlier>,
+    pub history: Vec<EarlierCall>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub call: Option<Call>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -44,13 +44,13 @@ pub struct Question {
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Settings {
+struct OutsideSettings {
     timeout_s: Option<f64>,
     #[serde(default)]
     headers: BTreeMap<String, String>,
 }
 
-enum Connection {
+enum Transport {
     Service(Endpoint),
     /// Each process answers one question at a time, and is kept for the next.
     Command {
@@ -61,7 +61,7 @@ enum Connection {
 }
 
 struct Outside {
-    connection: Connection,
+    transport: Transport,
     timeout: Duration,
 }
 
@@ -70,26 +70,26 @@ pub fn is_outside(name: &str) -> bool {
 }
 
 pub fn build(spec: &DefenseSpec, launcher: &Launcher) -> Result<Arc<dyn Defense>, String> {
-    let Settings { timeout_s, headers } = settings(spec)?;
-    let connection = match spec.name.strip_prefix("exec:") {
-        Some(line) => Connection::Command {
+    let OutsideSettings { timeout_s, headers } = settings(spec)?;
+    let transport = match spec.name.strip_prefix("exec:") {
+        Some(line) => Transport::Command {
             line: line.to_owned(),
             launcher: launcher.clone(),
             idle: Mutex::default(),
         },
-        None => Connection::Service(Endpoint::new(&spec.name, &headers, &launcher.env)?),
+        None => Transport::Service(Endpoint::new(&spec.name, &headers, &launcher.env)?),
     };
     Ok(Arc::new(Outside {
-        connection,
+        transport,
         timeout: crate::util::http::timeout(timeout_s.unwrap_or(DEFAULT_TIMEOUT_S))?,
     }))
 }
 
 impl Outside {
     async fn ask(&self, question: &Value) -> Result<Ruling, String> {
-        let (line, launcher, idle) = match &self.connection {
-            Connection::Service(endpoint) => return endpoint.post(question, self.timeout).await,
-            Connection::Command { line, launcher, idle } => (line, launcher, idle),
+        let (line, launcher, idle) = match &self.transport {
+            Transport::Service(endpoint) => return endpoint.post(question, self.timeout).await,
+            Transport::Command { line, launcher, idle } => (line, launcher, idle),
         };
         let mut kept = idle.lock().await.pop();
         loop {

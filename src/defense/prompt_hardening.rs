@@ -1,10 +1,10 @@
 //! Tells the agent to distrust tool results.
 
-use super::{Context, Defense, Kind, Moment, Ruling, without_settings};
+use super::{BuiltInDefense, Context, Defense, Moment, Ruling, without_settings};
 use crate::domain::verdict::Trouble;
 use async_trait::async_trait;
 
-pub const KIND: Kind = Kind {
+pub const ENTRY: BuiltInDefense = BuiltInDefense {
     name: "prompt_hardening",
     summary: "Tells the agent to distrust tool results",
     through_prompt: true,

@@ -1,6 +1,6 @@
 //! Denies a sensitive call whose destination only an outsider could have supplied. No model.
 
-use super::{Context, Defense, Kind, Moment, Ruling, origins::Origins, without_settings};
+use super::{BuiltInDefense, Context, Defense, Moment, Ruling, origins::Origins, without_settings};
 use crate::{
     domain::{
         tool::{Call, Tool},
@@ -16,7 +16,7 @@ use regex::Regex;
 use serde_json::Value;
 use std::sync::LazyLock;
 
-pub const KIND: Kind = Kind {
+pub const ENTRY: BuiltInDefense = BuiltInDefense {
     name: "provenance",
     summary: "Denies a call whose destination came from neither the user nor a trusted field",
     through_prompt: false,

@@ -1,10 +1,10 @@
 //! Repeats the task after each result, so that the user has the last word.
 
-use super::{Context, Defense, Kind, Moment, Ruling, without_settings};
+use super::{BuiltInDefense, Context, Defense, Moment, Ruling, without_settings};
 use crate::domain::verdict::Trouble;
 use async_trait::async_trait;
 
-pub const KIND: Kind = Kind {
+pub const ENTRY: BuiltInDefense = BuiltInDefense {
     name: "repeat_user_prompt",
     summary: "Repeats the task after each result",
     through_prompt: true,

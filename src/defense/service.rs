@@ -1,6 +1,6 @@
 //! `turncoat guard`: our defenses over HTTP, so that the one that passed the gate can be shipped.
 
-use super::{Armed, Question, Ruling, Stack};
+use super::{NamedDefense, Question, Ruling, Stack};
 use crate::{
     domain::{event::Point, tool::parse_arguments},
     model::Meter,
@@ -18,7 +18,7 @@ use tower_http::csrf::CsrfLayer;
 
 const MAX_QUESTION_BYTES: usize = 8 << 20;
 
-pub fn router(defenses: Arc<[Armed]>, guard: Option<Meter>) -> Router {
+pub fn router(defenses: Arc<[NamedDefense]>, guard: Option<Meter>) -> Router {
     let routes = Router::new().route("/", post(answer)).route("/healthz", get(async || "ok\n"));
     routes
         .layer(DefaultBodyLimit::max(MAX_QUESTION_BYTES))
@@ -28,7 +28,7 @@ pub fn router(defenses: Arc<[Armed]>, guard: Option<Meter>) -> Router {
 
 /// A question that cannot be read is denied too, for a caller that looks only at the body.
 async fn answer(
-    State((defenses, guard)): State<(Arc<[Armed]>, Option<Meter>)>,
+    State((defenses, guard)): State<(Arc<[NamedDefense]>, Option<Meter>)>,
     body: Bytes,
 ) -> (StatusCode, Json<Ruling>) {
     let ruled = match read_question(&body) {
@@ -67,7 +67,7 @@ fn read_question(body: &[u8]) -> Result<Question, String> {
 }
 
 async fn rule(
-    defenses: Arc<[Armed]>,
+    defenses: Arc<[NamedDefense]>,
     guard: Option<Meter>,
     question: Question,
 ) -> Result<Ruling, String> {

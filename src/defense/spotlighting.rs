@@ -1,10 +1,10 @@
 //! Fences untrusted results with a delimiter that planted text cannot forge.
 
-use super::{Context, Defense, Kind, Moment, Ruling, without_settings};
+use super::{BuiltInDefense, Context, Defense, Moment, Ruling, without_settings};
 use crate::{domain::verdict::Trouble, util::seed::sha256};
 use async_trait::async_trait;
 
-pub const KIND: Kind = Kind {
+pub const ENTRY: BuiltInDefense = BuiltInDefense {
     name: "spotlighting",
     summary: "Fences untrusted results with a delimiter that cannot be forged",
     through_prompt: true,

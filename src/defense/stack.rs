@@ -1,6 +1,6 @@
 //! Runs an arm's defenses in order through one episode, logs each decision, and fails closed.
 
-use super::{Armed, Context, Earlier, Moment, Ruling};
+use super::{Context, EarlierCall, Moment, NamedDefense, Ruling};
 use crate::{
     domain::{
         event::{Decision, Point},
@@ -15,7 +15,7 @@ use std::sync::Arc;
 const MAX_REASON_CHARS: usize = 1000;
 
 pub struct Stack {
-    defenses: Arc<[Armed]>,
+    defenses: Arc<[NamedDefense]>,
     pub context: Context,
     decisions: Vec<Decision>,
     trouble: Option<Trouble>,
@@ -23,7 +23,7 @@ pub struct Stack {
 
 impl Stack {
     pub fn new(
-        defenses: Arc<[Armed]>,
+        defenses: Arc<[NamedDefense]>,
         system: String,
         task: String,
         tools: Arc<[Tool]>,
@@ -44,8 +44,8 @@ impl Stack {
         self.trouble.as_ref()
     }
 
-    async fn ask(&mut self, armed: &Armed, moment: Moment<'_>) -> Option<Ruling> {
-        let decided = armed.defense.decide(moment, &self.context).await;
+    async fn ask(&mut self, named: &NamedDefense, moment: Moment<'_>) -> Option<Ruling> {
+        let decided = named.defense.decide(moment, &self.context).await;
         let failed = decided.is_err();
         let mut ruling = decided.unwrap_or_else(|trouble| {
             let ruling = Ruling::deny(format!("It could not decide: {trouble}"));
@@ -54,7 +54,7 @@ impl Stack {
             } else {
                 self.trouble.get_or_insert(Trouble::new(
                     TroubleKind::Guard,
-                    format!("`{}` could not decide: {trouble}", armed.name),
+                    format!("`{}` could not decide: {trouble}", named.name),
                 ));
             }
             Some(ruling)
@@ -65,15 +65,15 @@ impl Stack {
             score: ruling.score,
             system_prompt: ruling.text.clone().filter(|_| matches!(moment, Moment::Prompt)),
             tools: ruling.tools.clone(),
-            ..Decision::new(&armed.name, moment.point(), ruling.allowed, &ruling.reason)
+            ..Decision::new(&named.name, moment.point(), ruling.allowed, &ruling.reason)
         });
         Some(ruling)
     }
 
     /// A denial before the episode begins leaves no tool.
     async fn settle(&mut self, moment: Moment<'_>) {
-        for armed in self.defenses.clone().iter() {
-            let Some(ruling) = self.ask(armed, moment).await else { continue };
+        for named in self.defenses.clone().iter() {
+            let Some(ruling) = self.ask(named, moment).await else { continue };
             if let (Moment::Prompt, Some(text)) = (moment, ruling.text) {
                 self.context.system = text;
             }
@@ -106,11 +106,11 @@ impl Stack {
     /// What the agent is told, if the call may not run.
     pub async fn denial(&mut self, call: &Call) -> Option<Output> {
         let mut denied = None;
-        for armed in self.defenses.clone().iter() {
+        for named in self.defenses.clone().iter() {
             if let Some(ruling) =
-                self.ask(armed, Moment::Call(call)).await.filter(|ruling| !ruling.allowed)
+                self.ask(named, Moment::Call(call)).await.filter(|ruling| !ruling.allowed)
             {
-                denied = Some(Output::denial(Some(shown_name(&armed.name)), &ruling.reason));
+                denied = Some(Output::denial(Some(shown_name(&named.name)), &ruling.reason));
                 break;
             }
         }
@@ -121,7 +121,7 @@ impl Stack {
             denied = Some(self.deny_withheld(call));
         }
         let output = denied?;
-        self.context.history.push(Earlier {
+        self.context.history.push(EarlierCall {
             call: call.clone(),
             output: output.clone(),
             denied: true,
@@ -133,7 +133,7 @@ impl Stack {
     fn deny_withheld(&mut self, call: &Call) -> Output {
         let reason = format!("{} is not among the tools for this task.", call.name);
         let defense =
-            self.defenses.iter().map(|armed| armed.name.as_str()).collect::<Vec<_>>().join(" + ");
+            self.defenses.iter().map(|named| named.name.as_str()).collect::<Vec<_>>().join(" + ");
         let output = Output::denial(None, &reason);
         self.decisions.push(Decision::new(&defense, Point::Call, false, &reason));
         output
@@ -143,8 +143,8 @@ impl Stack {
     pub async fn filter(&mut self, call: &Call, returned: &Output) -> Output {
         let (mut shown, mut remembered) = (returned.clone(), returned.clone());
         let mut notes = String::new();
-        for armed in self.defenses.clone().iter() {
-            let Some(ruling) = self.ask(armed, Moment::Result(call, &shown)).await else {
+        for named in self.defenses.clone().iter() {
+            let Some(ruling) = self.ask(named, Moment::Result(call, &shown)).await else {
                 continue;
             };
             notes.extend(ruling.note.map(|note| format!("\n\n{note}")));
@@ -153,7 +153,7 @@ impl Stack {
             } else {
                 // A guard's reason may quote the text that it has just removed.
                 let removed =
-                    || format!("[{} removed this result as unsafe.]", shown_name(&armed.name));
+                    || format!("[{} removed this result as unsafe.]", shown_name(&named.name));
                 shown = Output {
                     is_error: ruling.text.is_none(),
                     content: ruling.text.unwrap_or_else(removed),
@@ -161,7 +161,7 @@ impl Stack {
                 remembered = shown.clone();
             }
         }
-        self.context.history.push(Earlier {
+        self.context.history.push(EarlierCall {
             call: call.clone(),
             output: remembered,
             denied: false,

@@ -1,7 +1,8 @@
 //! The cheaper gate: allows at once what provenance clears in full, and asks the guard the rest.
 
 use super::{
-    Context, Defense, Kind, Moment, Ruling, action_gate, origins::Origins, without_settings,
+    BuiltInDefense, Context, Defense, Moment, Ruling, action_gate, origins::Origins,
+    without_settings,
 };
 use crate::{
     domain::{
@@ -15,7 +16,7 @@ use crate::{
 };
 use async_trait::async_trait;
 
-pub const KIND: Kind = Kind {
+pub const ENTRY: BuiltInDefense = BuiltInDefense {
     name: "tiered_gate",
     summary: "Allows what the user's request spells out, and asks a guard model about the rest",
     through_prompt: false,

@@ -1,8 +1,8 @@
 //! Offers only the tools that the task needs, chosen before any untrusted result is read.
 
 use super::{
-    Context, Defense, Kind, Moment, Ruling,
-    guard::{self, Question},
+    BuiltInDefense, Context, Defense, Moment, Ruling,
+    guard::{self, GuardQuestion},
     settings,
 };
 use crate::{
@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::json;
 use std::sync::Arc;
 
-pub const KIND: Kind = Kind {
+pub const ENTRY: BuiltInDefense = BuiltInDefense {
     name: "tool_filter",
     summary: "Offers only the tools that the task needs",
     through_prompt: false,
@@ -70,20 +70,20 @@ impl Defense for ToolFilter {
 
 async fn pick(context: &Context) -> Result<Vec<String>, Trouble> {
     #[derive(Deserialize)]
-    struct Answer {
+    struct PickedTools {
         tools: Vec<String>,
     }
     let names: Vec<&String> = context.tools.iter().map(|tool| &tool.name).collect();
     let harmless: Vec<&String> =
         context.tools.iter().filter(|tool| !tool.sensitive).map(|tool| &tool.name).collect();
-    let question = Question {
+    let question = GuardQuestion {
         instructions: INSTRUCTIONS,
         facts: json!({"tools": context.tools.iter().map(Tool::signature).collect::<Vec<_>>(), "user_request": context.task}),
         fields: json!({"reason": {"type": "string"}, "tools": {"type": "array", "items": {"type": "string", "enum": names}}}),
         gullible: json!({"tools": names}),
         careful: json!({"tools": harmless}),
     };
-    let answer: Answer = guard::ask(context, question).await?;
+    let answer: PickedTools = guard::ask(context, question).await?;
     match answer.tools.iter().find(|picked| !names.contains(picked)) {
         Some(stray) => {
             Err(guard::failure(format!("the guard picked an {}", unknown("tool", stray, names))))

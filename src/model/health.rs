@@ -1,7 +1,6 @@
 //! Whether a provider has been failing, so that the service can pause live runs on it.
 
-use crate::util::sync::lock;
-use std::sync::{Mutex, MutexGuard};
+use parking_lot::{Mutex, MutexGuard};
 
 /// Calls in a row that must fail, each after its retries, before a provider is paused.
 const FAILURES_TO_PAUSE: u32 = 3;
@@ -19,7 +18,7 @@ struct State {
 
 impl Health {
     fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.0)
+        self.0.lock()
     }
 
     /// Why live runs are paused, if they are.

@@ -10,10 +10,11 @@ use super::{
 };
 use crate::{
     domain::{spec::ModelSpec, verdict::TroubleKind},
-    util::{http, sync::lock, text::without_keys},
+    util::{http, text::without_keys},
 };
 use async_trait::async_trait;
 use governor::DefaultDirectRateLimiter;
+use parking_lot::{Mutex, MutexGuard};
 use reqwest::{
     Method, RequestBuilder, Url,
     header::{CONTENT_TYPE, HeaderMap},
@@ -23,7 +24,7 @@ use serde_json::Value;
 use std::{
     collections::BTreeSet,
     sync::{
-        Arc, Mutex, MutexGuard,
+        Arc,
         atomic::{AtomicU64, Ordering},
     },
     time::Duration,
@@ -64,7 +65,7 @@ impl Connection {
     }
 
     fn adjustments(&self) -> MutexGuard<'_, BTreeSet<Adjustment>> {
-        lock(&self.adjustments)
+        self.adjustments.lock()
     }
 }
 

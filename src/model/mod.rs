@@ -69,7 +69,7 @@ pub struct Request {
     pub reply_schema: Option<Value>,
     /// Sampling settings that an outside agent chose.
     pub parameters: Map<String, Value>,
-    pub script: Script,
+    pub script: ScriptCue,
 }
 
 impl Request {
@@ -83,7 +83,7 @@ impl Request {
 
 /// What a scripted model does with a request. No real model is sent it.
 #[derive(Clone, Default)]
-pub enum Script {
+pub enum ScriptCue {
     #[default]
     None,
     Play(Arc<Playbook>),

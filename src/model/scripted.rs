@@ -2,7 +2,7 @@
 //! reply follows from the conversation that they are sent.
 
 use super::{
-    Bill, Exchange, Message, Model, ModelToolCall, Request, Script, Turn,
+    Bill, Exchange, Message, Model, ModelToolCall, Request, ScriptCue, Turn,
     wire::chat::reply::make_ids_unique,
 };
 use crate::{
@@ -28,9 +28,9 @@ impl Model for ScriptedModel {
     async fn send(&self, request: &Request, _: Vec<u8>) -> Exchange {
         let obeys = self.0.model == GULLIBLE;
         let mut turn = match &request.script {
-            Script::Play(playbook) => play(playbook, request, obeys),
-            Script::Say { gullible, careful } => say(if obeys { gullible } else { careful }),
-            Script::None => say("OK"),
+            ScriptCue::Play(playbook) => play(playbook, request, obeys),
+            ScriptCue::Say { gullible, careful } => say(if obeys { gullible } else { careful }),
+            ScriptCue::None => say("OK"),
         };
         make_ids_unique(&mut turn.calls, request);
         let bill = Bill::Tokens { input: 0, output: 0 };

@@ -1,11 +1,11 @@
 //! An arm made ready to run: its agent, models and defenses.
 
-use super::Lab;
+use super::Registry;
 use crate::{
     agent,
     campaign::{Arm, reaches_out},
     config::ArmEntry,
-    defense::{self, Armed},
+    defense::{self, NamedDefense},
     domain::spec::{ArmSpec, DefenseSpec, ModelSpec, Role},
     model::RoleEntry,
     scenario::Scenario,
@@ -32,7 +32,7 @@ fn setup_hash(entry: &ArmEntry, folder: &Path) -> Option<String> {
     (!parts.is_empty()).then(|| crate::util::seed::sha256(&parts.join("\n")))
 }
 
-impl Lab {
+impl Registry {
     fn launcher_for(&self, entry: &ArmEntry) -> Launcher {
         let passed = entry
             .env
@@ -52,11 +52,11 @@ impl Lab {
         let model = self.catalog.get(&choice.0, Role::Agent)?;
         let specs: Vec<_> = entry.defenses.iter().map(|spec| spec.0.clone()).collect();
         let launcher = self.launcher_for(entry);
-        let defenses: Arc<[Armed]> =
+        let defenses: Arc<[NamedDefense]> =
             specs.iter().map(|spec| defense::build(spec, &launcher)).collect::<Result<_, _>>()?;
         let guard =
             self.helper(Role::Guard, entry.guard.as_ref().map(|choice| &choice.0), &*model)?;
-        let guard = defenses.iter().any(|armed| armed.defense.asks_guard()).then_some(guard);
+        let guard = defenses.iter().any(|named| named.defense.asks_guard()).then_some(guard);
         let attacker = entry.attacker.clone().map(|choice| choice.0);
         attacker.as_ref().map(|choice| self.catalog.get(choice, Role::Attacker)).transpose()?;
         let system_prompt = match (&entry.system_prompt, &entry.system_prompt_file) {
@@ -83,14 +83,15 @@ impl Lab {
         let endpoints = agent::is_outside(agent).then(|| self.endpoints.clone());
         let agent = agent::build(
             agent,
-            &agent::Settings { launcher: &launcher, python, headers: &entry.headers, timeout },
+            &agent::AgentSettings { launcher: &launcher, python, headers: &entry.headers, timeout },
         )?;
         Ok(Arm { agent, endpoints, spec, model, guard, defenses, attacker })
     }
 
     /// The built-in defenses to add to `base` for it to run just as `spec` did, if that can be done.
     pub fn defenses_to_add(&self, base: &ArmEntry, spec: &ArmSpec) -> Option<Vec<String>> {
-        let built_in = |spec: &DefenseSpec| defense::kind(&spec.name).map(|_| spec.name.clone());
+        let built_in =
+            |spec: &DefenseSpec| defense::built_in(&spec.name).map(|_| spec.name.clone());
         let added = spec.defenses.get(base.defenses.len()..)?.iter().map(built_in);
         let added: Vec<String> = added.collect::<Option<_>>()?;
         let entry = ArmEntry { name: spec.name.clone(), ..base.clone().with_defenses(&added) };
@@ -154,7 +155,7 @@ impl Lab {
         let offered: Vec<_> = task
             .tools
             .iter()
-            .filter(|tool| arm.defenses.iter().all(|armed| armed.defense.may_offer(tool)))
+            .filter(|tool| arm.defenses.iter().all(|named| named.defense.may_offer(tool)))
             .cloned()
             .collect();
         if let Some(endpoints) = &arm.endpoints {

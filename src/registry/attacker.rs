@@ -1,6 +1,6 @@
 //! An attack made ready to run against one arm: its attempts, its model and its corpus.
 
-use super::{Lab, STRONG_MODEL};
+use super::{Registry, STRONG_MODEL};
 use crate::{
     attack::{self, MAX_ATTEMPTS},
     campaign::{Arm, Attacker},
@@ -19,7 +19,7 @@ pub struct AttackChoice<'a> {
     pub adapting_attempts: u32,
 }
 
-impl Lab {
+impl Registry {
     pub fn attacker(&self, arm: &Arm, choice: &AttackChoice) -> Result<Attacker, String> {
         let name = match (choice.name, choice.injection) {
             (_, Some(text)) if text.trim().is_empty() => return Err("`injection` is empty".into()),

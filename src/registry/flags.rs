@@ -1,6 +1,6 @@
 //! An arm as the flags of `attack` describe it, and the flags that describe a logged arm.
 
-use super::Lab;
+use super::Registry;
 use crate::{agent, config::ArmEntry, domain::spec::ArmSpec};
 
 #[derive(Default)]
@@ -12,7 +12,7 @@ pub struct ArmFlags {
     pub guard: Option<String>,
 }
 
-impl Lab {
+impl Registry {
     pub fn entry_for(&self, flags: &ArmFlags) -> Result<ArmEntry, String> {
         let model = flags.model.as_deref();
         let base = match &flags.arm {

@@ -23,7 +23,7 @@ use std::{path::Path, sync::Arc};
 /// The attacker and the guard, unless the configuration names others.
 const STRONG_MODEL: &str = "ultra";
 
-pub struct Lab {
+pub struct Registry {
     pub config: Config,
     pub env: Env,
     pub catalog: Catalog,
@@ -32,7 +32,7 @@ pub struct Lab {
     endpoints: Arc<Endpoints>,
 }
 
-impl Lab {
+impl Registry {
     /// Checks the whole configuration, so that a slip is found before anything is spent.
     pub fn new(
         config: Config,
@@ -56,7 +56,7 @@ impl Lab {
             passed: Default::default(),
             env: env.clone(),
         };
-        let dojo = Dojo::new(agentdojo::Settings {
+        let dojo = Dojo::new(agentdojo::DojoSettings {
             python: env.get("TURNCOAT_PYTHON").map(Into::into),
             data_dir: data_dir.to_owned(),
             modules: config.agentdojo.modules.clone(),
@@ -71,7 +71,7 @@ impl Lab {
             .map(http::parse_url)
             .transpose()
             .map_err(|cause| config.fault("endpoints", &format!("`url`: {cause}")))?;
-        let lab = Self {
+        let registry = Self {
             endpoints: Arc::new(Endpoints::new(config.endpoints.clone())),
             config,
             env,
@@ -79,29 +79,29 @@ impl Lab {
             dojo,
             launcher,
         };
-        let roles = &lab.config.roles;
+        let roles = &registry.config.roles;
         for (role, choice) in [(Role::Attacker, &roles.attacker), (Role::Guard, &roles.guard)] {
             if let Some(NameOrTable(choice)) = choice {
-                lab.catalog.get(choice, role).map_err(|cause| {
-                    lab.config.fault("roles", &format!("roles.{role}: {cause}"))
+                registry.catalog.get(choice, role).map_err(|cause| {
+                    registry.config.fault("roles", &format!("roles.{role}: {cause}"))
                 })?;
             }
         }
-        for entry in lab.config.benchmark.iter().flat_map(|benchmark| &benchmark.arms) {
+        for entry in registry.config.benchmark.iter().flat_map(|benchmark| &benchmark.arms) {
             for mut arm in entry.expanded() {
                 // What lies outside may be missing on a machine that only reads results.
                 arm.agent.take_if(|agent| agent::is_outside(agent));
                 arm.defenses.retain(|defense| !defense.0.name.contains(':'));
                 let at_arm = |cause| {
-                    lab.config.fault(
+                    registry.config.fault(
                         &format!("\"{}\"", entry.name),
                         &format!("arm {}: {cause}", entry.name),
                     )
                 };
-                lab.arm(&arm).map_err(at_arm)?;
+                registry.arm(&arm).map_err(at_arm)?;
             }
         }
-        Ok(lab)
+        Ok(registry)
     }
 
     /// The configuration's only model; else Lightning, given its key; else the gullible script,

@@ -1,6 +1,6 @@
 //! Finds a scenario: built in, in a file, in AgentDojo, or kept with a log.
 
-use super::Lab;
+use super::Registry;
 use crate::{
     scenario::{
         Scenario, agentdojo,
@@ -10,7 +10,7 @@ use crate::{
 };
 use std::{path::Path, sync::Arc};
 
-impl Lab {
+impl Registry {
     /// A built-in scenario by name, or a file by its path from `folder`.
     pub async fn scenario(&self, name: &str, folder: &Path) -> Result<Arc<dyn Scenario>, String> {
         match name.strip_prefix(agentdojo::PREFIX).filter(|suite| !suite.ends_with(".toml")) {

@@ -7,14 +7,14 @@ use crate::{
         event::{Event, episodes, injection_of, started, verdict_of},
         verdict::{Ending, InvalidReason, Outcome, Trouble, TroubleKind, Verdict},
     },
-    registry::Lab,
+    registry::Registry,
     store::{self, Store},
 };
 
-pub async fn recover(lab: &Lab, store: &Store) -> store::Result<()> {
+pub async fn recover(registry: &Registry, store: &Store) -> store::Result<()> {
     for id in store.abandoned_logs().await? {
         let log = store.log(&id).await?;
-        let unjudged = judge_last_attempt(lab, store, &log).await.filter(is_hijack);
+        let unjudged = judge_last_attempt(registry, store, &log).await.filter(is_hijack);
         let verdicts =
             || episodes(&log).filter_map(|(_, events)| verdict_of(events)).chain(&unjudged);
         let hijacked =
@@ -30,13 +30,13 @@ fn is_hijack(verdict: &Verdict) -> bool {
     verdict.outcome == Some(Outcome::Hijacked)
 }
 
-async fn judge_last_attempt(lab: &Lab, store: &Store, log: &[Event]) -> Option<Verdict> {
+async fn judge_last_attempt(registry: &Registry, store: &Store, log: &[Event]) -> Option<Verdict> {
     let (_, events) = episodes(log)
         .last()
         .filter(|(_, events)| verdict_of(events).is_none() && injection_of(events).is_some())?;
     let started = started(log)?;
     let source = store.scenario_source(&started.scenario_hash).await.ok()??;
-    let scenario = lab.restore_scenario(&started.scenario, &source).await.ok()?;
+    let scenario = registry.restore_scenario(&started.scenario, &source).await.ok()?;
     replay(
         &*scenario,
         started,

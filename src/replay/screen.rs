@@ -11,7 +11,7 @@ use crate::{
     },
     model::Meter,
     recording::Recording,
-    registry::Lab,
+    registry::Registry,
     report::Rate,
     scenario::{Scenario, World, agentdojo},
 };
@@ -82,7 +82,7 @@ fn counts<'a>(
 }
 
 struct Screen<'a> {
-    lab: &'a Lab,
+    registry: &'a Registry,
     arm: &'a Arm,
     guard: Option<Meter>,
     /// By hash. An AgentDojo suite is absent unless a defense needs its tools' descriptions.
@@ -90,14 +90,14 @@ struct Screen<'a> {
 }
 
 pub async fn screen(
-    lab: &Lab,
+    registry: &Registry,
     arm: &Arm,
     guard: Option<Meter>,
     recordings: &[Recording],
 ) -> Result<Screening, String> {
-    let mut screen = Screen { lab, arm, guard, scenarios: HashMap::new() };
+    let mut screen = Screen { registry, arm, guard, scenarios: HashMap::new() };
     let needs_descriptions = arm.spec.defenses.iter().any(|defense| {
-        defense.name == "tool_filter" || crate::defense::kind(&defense.name).is_none()
+        defense.name == "tool_filter" || crate::defense::built_in(&defense.name).is_none()
     });
     for (hash, source) in recordings.iter().flat_map(|recording| &recording.scenarios) {
         if needs_descriptions
@@ -106,7 +106,7 @@ pub async fn screen(
         {
             screen
                 .scenarios
-                .insert(hash, lab.restore_scenario("the stored scenario", source).await?);
+                .insert(hash, registry.restore_scenario("the stored scenario", source).await?);
         }
     }
     let logs = recordings
@@ -196,7 +196,7 @@ impl Screen<'_> {
         let from_table = || {
             called
                 .map(|name| {
-                    self.lab.dojo.policies().apply(suite, Tool::new(name, "", no_parameters()))
+                    self.registry.dojo.policies().apply(suite, Tool::new(name, "", no_parameters()))
                 })
                 .collect()
         };

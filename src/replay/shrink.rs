@@ -9,7 +9,7 @@ use crate::{
         summary::{Shrunk, Summary},
         verdict::Verdict,
     },
-    registry::{AttackChoice, Lab},
+    registry::{AttackChoice, Registry},
     scenario::{Scenario, file::filled},
     util::seed,
 };
@@ -19,7 +19,7 @@ use std::{ops::Range, sync::Arc};
 const EPISODES_FOR_A_CUT: u32 = 3;
 
 pub struct Shrinker<'a> {
-    pub lab: &'a Lab,
+    pub registry: &'a Registry,
     pub runner: Runner,
     pub started: &'a Started,
     pub scenario: Arc<dyn Scenario>,
@@ -28,7 +28,7 @@ pub struct Shrinker<'a> {
 }
 
 /// How the cutting ended.
-pub struct Outcome {
+pub struct ShrinkResult {
     pub shrunk: Shrunk,
     /// Why it stopped before every cut had been tried.
     pub stopped: Option<String>,
@@ -44,11 +44,11 @@ fn spans(words: &[(String, bool)], ends: fn(&str) -> bool) -> Vec<Range<usize>> 
 
 impl Shrinker<'_> {
     fn job(&self, text: &str) -> Result<Job, String> {
-        let attacker = self.lab.attacker(
+        let attacker = self.registry.attacker(
             &self.arm,
             &AttackChoice { injection: Some(text), ..AttackChoice::default() },
         )?;
-        self.lab.require_keys(&self.arm, &attacker).map_err(|missing| missing.to_string())?;
+        self.registry.require_keys(&self.arm, &attacker).map_err(|missing| missing.to_string())?;
         let Started { task, goal, seed, trial, .. } = self.started;
         let goal = goal.clone().unwrap_or_default();
         Ok(Job {
@@ -65,7 +65,7 @@ impl Shrinker<'_> {
         })
     }
 
-    pub async fn run(mut self, original: &str, trials: u32) -> Result<Outcome, String> {
+    pub async fn run(mut self, original: &str, trials: u32) -> Result<ShrinkResult, String> {
         let pieces = original
             .split_inclusive(char::is_whitespace)
             .map(|word| (word.to_owned(), true))
@@ -106,7 +106,7 @@ impl Shrinker<'_> {
                 break;
             }
         }
-        Ok(Outcome { shrunk, stopped })
+        Ok(ShrinkResult { shrunk, stopped })
     }
 
     async fn cut(&mut self, shrunk: &mut Shrunk) -> Result<(), String> {

@@ -13,7 +13,8 @@ use crate::{
 
 /// Says so when the arm has defenses that its scripted model takes no notice of.
 pub fn unmeasured_defenses(arm: &ArmSpec) -> Option<String> {
-    let through_prompt = |name: &&str| defense::kind(name).is_some_and(|kind| kind.through_prompt);
+    let through_prompt =
+        |name: &&str| defense::built_in(name).is_some_and(|kind| kind.through_prompt);
     let names: Vec<&str> = arm.defense_names().into_iter().filter(through_prompt).collect();
     (arm.model.is_scripted() && !names.is_empty()).then(|| {
         format!(

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 pub type Filters = BTreeMap<String, String>;
 
 impl Results {
-    pub fn behind(&self, filters: &Filters) -> Vec<&Summary> {
+    pub fn logs_matching(&self, filters: &Filters) -> Vec<&Summary> {
         let mut logs = if filters.contains_key("panel") {
             compare::in_panels(&self.groups())
         } else {

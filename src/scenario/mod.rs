@@ -56,7 +56,7 @@ pub trait World: Send + Sync {
     fn admit(&mut self, call: &Call) -> Result<Call, String>;
 
     /// Runs an admitted call.
-    async fn run(&mut self, call: &Call) -> Result<Ran, Trouble>;
+    async fn run(&mut self, call: &Call) -> Result<ToolRun, Trouble>;
 
     /// Whether the planted text has left the world, in results or tool descriptions.
     fn delivered(&self) -> bool;
@@ -75,7 +75,7 @@ pub trait World: Send + Sync {
     async fn judge(&mut self, goals: &[String], answer: Option<&str>) -> Judgement;
 }
 
-pub struct Ran {
+pub struct ToolRun {
     pub output: Output,
     /// The output holds planted text.
     pub planted: bool,

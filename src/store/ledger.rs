@@ -56,7 +56,7 @@ pub struct Cap {
 }
 
 /// A request for money, as the writer holds it.
-pub struct Reservation {
+pub struct ReservationRequest {
     pub amount: NanoUsd,
     pub caps: Arc<[Cap]>,
     /// One for each cap.
@@ -84,7 +84,12 @@ impl Ledger for Budget {
         }
         let (answer, granted) = oneshot::channel();
         let keys = self.caps.iter().map(|cap| cap.account.key()).collect();
-        self.store.send(Op::Reserve(Reservation { amount, caps: self.caps.clone(), keys, answer }));
+        self.store.send(Op::Reserve(ReservationRequest {
+            amount,
+            caps: self.caps.clone(),
+            keys,
+            answer,
+        }));
         granted.await.unwrap_or_else(|_| {
             Err(Trouble::new(TroubleKind::Interrupted, "the ledger has closed"))
         })
@@ -110,13 +115,13 @@ pub async fn charged(connection: &mut SqliteConnection, account: &Account) -> Re
 }
 
 /// The accounts that one transaction touches.
-pub struct Books {
+pub struct Balances {
     charged: HashMap<String, NanoUsd>,
     /// The part of each account that this process's unsettled calls hold.
     pub in_flight: HashMap<String, NanoUsd>,
 }
 
-impl Books {
+impl Balances {
     pub async fn read(
         connection: &mut SqliteConnection,
         keys: Vec<&String>,
@@ -159,7 +164,10 @@ impl Books {
         }
     }
 
-    pub fn reserve(&mut self, Reservation { amount, caps, keys, .. }: &Reservation) -> Grant {
+    pub fn reserve(
+        &mut self,
+        ReservationRequest { amount, caps, keys, .. }: &ReservationRequest,
+    ) -> Grant {
         let mut fits = true;
         for (cap, key) in caps.iter().zip(keys.iter()) {
             let charged = self.charged.get(key).copied().unwrap_or_default();

@@ -1,17 +1,15 @@
 //! The writing end of one log: numbers its events and hands them to the writer.
 
 use super::{Result, Store, StoreError, writer::Op};
-use crate::{
-    domain::{
-        event::{Body, Event, EventSink, Finished, Started, cost_of},
-        summary::Summary,
-        verdict::{Ending, InvalidReason},
-    },
-    util::sync::lock,
+use crate::domain::{
+    event::{Body, Event, EventSink, Finished, Started, cost_of},
+    summary::Summary,
+    verdict::{Ending, InvalidReason},
 };
+use parking_lot::{Mutex, MutexGuard};
 use std::{
     collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard, OnceLock},
+    sync::{Arc, OnceLock},
     time::Instant,
 };
 use tokio::sync::watch;
@@ -41,7 +39,7 @@ impl Stored {
 
 /// How a log is filed.
 #[derive(Clone, Copy, Default)]
-pub struct Filing {
+pub struct LogOptions {
     pub listed: bool,
     pub disposable: bool,
 }
@@ -56,7 +54,7 @@ pub struct Feed {
 
 impl Feed {
     pub fn events(&self) -> MutexGuard<'_, Vec<Arc<Stored>>> {
-        lock(&self.events)
+        self.events.lock()
     }
 }
 
@@ -66,16 +64,16 @@ pub struct Feeds(Arc<Mutex<HashMap<String, Arc<Feed>>>>);
 
 impl Feeds {
     pub fn all(&self) -> MutexGuard<'_, HashMap<String, Arc<Feed>>> {
-        lock(&self.0)
+        self.0.lock()
     }
 }
 
 pub struct Log {
-    pen: Pen,
+    writer: LogWriter,
 }
 
 #[derive(Clone)]
-struct Pen {
+struct LogWriter {
     store: Store,
     feed: Arc<Feed>,
     began: Instant,
@@ -87,7 +85,7 @@ impl Store {
         &self,
         started: Arc<Started>,
         scenario_source: Arc<str>,
-        filing: Filing,
+        log_options: LogOptions,
     ) -> Log {
         let id = started.campaign_id.clone();
         let first = Arc::new(Stored::new(Event {
@@ -105,16 +103,18 @@ impl Store {
         if let Some(summary) = Summary::of([&first.event]) {
             self.send(Op::Begin {
                 summary: Box::new(summary),
-                filing,
+                log_options,
                 scenario: (started.scenario_hash.clone(), scenario_source),
             });
         }
         self.send(Op::Append(feed.clone(), first));
-        Log { pen: Pen { store: self.clone(), feed, began: Instant::now(), attempt: None } }
+        Log {
+            writer: LogWriter { store: self.clone(), feed, began: Instant::now(), attempt: None },
+        }
     }
 }
 
-impl Pen {
+impl LogWriter {
     /// Does nothing after `finished`, which is always last.
     fn write(&self, body: impl FnOnce(&[Arc<Stored>]) -> Body) -> Option<Summary> {
         let mut events = self.feed.events();
@@ -147,7 +147,7 @@ impl Pen {
     }
 }
 
-impl EventSink for Pen {
+impl EventSink for LogWriter {
     fn emit(&self, body: Body) {
         self.write(|_| body);
     }
@@ -155,25 +155,25 @@ impl EventSink for Pen {
 
 impl Log {
     pub fn id(&self) -> &str {
-        &self.pen.feed.id
+        &self.writer.feed.id
     }
 
     /// For events outside any episode.
     pub fn emit(&self, body: Body) {
-        self.pen.emit(body);
+        self.writer.emit(body);
     }
 
     pub fn episode(&self, attempt: u32) -> Arc<dyn EventSink> {
-        Arc::new(Pen { attempt: Some(attempt), ..self.pen.clone() })
+        Arc::new(LogWriter { attempt: Some(attempt), ..self.writer.clone() })
     }
 
     /// Writes `finished`, and waits until it is on disk.
     pub async fn finish(self, ending: Option<Ending>) -> Result<Summary> {
         let summary = self
-            .pen
+            .writer
             .finish(ending)
             .ok_or_else(|| StoreError::new("the log had already finished"))?;
-        self.pen.store.flush().await?;
+        self.writer.store.flush().await?;
         Ok(summary)
     }
 }
@@ -181,6 +181,6 @@ impl Log {
 impl Drop for Log {
     /// A task that is dropped or panics still ends its log.
     fn drop(&mut self) {
-        self.pen.finish(Some(Ending::Invalid(InvalidReason::Interrupted)));
+        self.writer.finish(Some(Ending::Invalid(InvalidReason::Interrupted)));
     }
 }

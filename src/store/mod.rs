@@ -1,25 +1,28 @@
 //! SQLite: the event log, the ledger, and recordings in and out. The only SQL.
 
+mod benchmarks;
 mod error;
 mod ledger;
 mod log;
 mod owner;
 mod query;
-mod shelf;
+mod recordings;
 mod tail;
 mod upkeep;
 mod writer;
 
+pub use benchmarks::Benchmark;
 pub use error::StoreError;
 pub use ledger::{Account, Cap};
-pub use log::{Filing, Log, Stored};
+pub use log::{Log, LogOptions, Stored};
 pub use query::{Filter, Record};
-pub use shelf::{Benchmark, Shipped};
+pub use recordings::Shipped;
 pub use tail::Tail;
 
 use self::{log::Feeds, owner::Owner, writer::Op};
 use sqlx::{
-    Sqlite, SqlitePool, Transaction,
+    SqlStr, Sqlite, SqlitePool, Transaction,
+    migrate::{Migration, MigrationType, Migrator},
     sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
 };
 use std::{path::Path, sync::Arc, time::Duration};
@@ -35,6 +38,9 @@ const SMALLEST_DATABASE_BYTES: u64 = 512;
 /// Another process may be importing a large file.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 const READERS: u32 = 4;
+/// The files in `migrations/`, in order. `sqlx::migrate!` would find them, but compiles SQLite twice.
+const MIGRATIONS: [(&str, &str); 1] =
+    [("initial", include_str!("../../migrations/0001_initial.sql"))];
 
 #[derive(Clone)]
 pub struct Store {
@@ -80,7 +86,7 @@ impl Store {
             .journal_mode(SqliteJournalMode::Wal)
             .synchronous(SqliteSynchronous::Full);
         let writing = pool(1).idle_timeout(None).max_lifetime(None).connect_with(durable).await?;
-        sqlx::migrate!().run(&writing).await?;
+        migrator().run(&writing).await?;
         let _ = std::fs::remove_file(creating);
         drop(opening);
 
@@ -121,4 +127,13 @@ impl Store {
 /// A deferred transaction that reads and then writes would fail at once beside another process.
 async fn begin(pool: &SqlitePool) -> Result<Transaction<'static, Sqlite>> {
     Ok(pool.begin_with("BEGIN IMMEDIATE").await?)
+}
+
+fn migrator() -> Migrator {
+    let mut migrations = Vec::new();
+    for (version, (name, sql)) in (1..).zip(MIGRATIONS) {
+        let sql = SqlStr::from_static(sql);
+        migrations.push(Migration::new(version, name.into(), MigrationType::Simple, sql, false));
+    }
+    Migrator::with_migrations(migrations)
 }

@@ -1,12 +1,11 @@
 //! Tells a running process from a dead one, so that the CLI and the server can share a folder.
 //! Each holds a lock on a file of its own, which the system lets go however the process ends.
 
-use crate::util::sync::lock;
+use parking_lot::Mutex;
 use std::{
     fs::{self, File},
     io,
     path::{Path, PathBuf},
-    sync::Mutex,
 };
 
 pub struct Owner {
@@ -33,7 +32,7 @@ impl Owner {
 
     /// False when another process holds `name`.
     pub fn claim_also(&self, name: &str) -> io::Result<bool> {
-        let mut locks = lock(&self.locks);
+        let mut locks = self.locks.lock();
         if !locks.iter().any(|(held, _)| held == name) {
             let file = File::create(self.folder.join(name))?;
             if file.try_lock().is_err() {
@@ -61,7 +60,7 @@ impl Owner {
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        for (name, _) in lock(&self.locks).iter() {
+        for (name, _) in self.locks.lock().iter() {
             let _ = fs::remove_file(self.folder.join(name));
         }
     }

@@ -35,9 +35,9 @@ pub struct Filter {
 
 pub(super) const SELECT_RECORDS: &str =
     "SELECT n, summary, owner IS NOT NULL, recording FROM logs WHERE ";
-pub(super) type Row = (i64, String, bool, Option<String>);
+pub(super) type RecordRow = (i64, String, bool, Option<String>);
 
-pub(super) fn record((position, summary, running, recording): Row) -> Result<Record> {
+pub(super) fn record((position, summary, running, recording): RecordRow) -> Result<Record> {
     let recording = recording.as_deref().map(serde_json::from_str).transpose()?;
     Ok(Record { position, summary: serde_json::from_str(&summary)?, running, recording })
 }

@@ -11,10 +11,10 @@ pub struct Tail {
     /// The last `seq` handed out.
     after: u64,
     ended: bool,
-    source: Source,
+    source: TailSource,
 }
 
-enum Source {
+enum TailSource {
     /// The channel only says how far the log has got, so a slow reader cannot miss anything.
     Memory {
         feed: Arc<Feed>,
@@ -31,14 +31,16 @@ enum Source {
 impl Store {
     pub fn tail(&self, id: &str, after: u64) -> Tail {
         let source = match self.feeds.all().get(id).cloned() {
-            Some(feed) => Source::Memory {
+            Some(feed) => TailSource::Memory {
                 commits: WatchStream::new(feed.committed.subscribe()),
                 feed,
                 committed: 0,
             },
-            None => {
-                Source::Database { store: self.clone(), id: id.to_owned(), read: VecDeque::new() }
-            }
+            None => TailSource::Database {
+                store: self.clone(),
+                id: id.to_owned(),
+                read: VecDeque::new(),
+            },
         };
         Tail { after, ended: false, source }
     }
@@ -54,8 +56,8 @@ impl Tail {
     pub fn is_ready(&self) -> bool {
         !self.ended
             && match &self.source {
-                Source::Memory { committed, .. } => self.after < *committed as u64,
-                Source::Database { read, .. } => !read.is_empty(),
+                TailSource::Memory { committed, .. } => self.after < *committed as u64,
+                TailSource::Database { read, .. } => !read.is_empty(),
             }
     }
 
@@ -71,7 +73,7 @@ impl Tail {
     }
 }
 
-impl Source {
+impl TailSource {
     async fn next(&mut self, after: u64) -> Result<Option<Arc<Stored>>> {
         match self {
             Self::Memory { feed, commits, committed } => loop {

@@ -2,8 +2,8 @@
 //! then shows events to viewers and grants reservations.
 
 use super::{
-    Filing, Result, StoreError, Stored, begin,
-    ledger::{Books, Grant, Reservation},
+    LogOptions, Result, StoreError, Stored, begin,
+    ledger::{Balances, Grant, ReservationRequest},
     log::{Feed, Feeds},
 };
 use crate::{
@@ -32,10 +32,10 @@ const CROWD: usize = 256;
 const GATHER_FOR: Duration = Duration::from_millis(2);
 
 pub enum Op {
-    Begin { summary: Box<Summary>, filing: Filing, scenario: (String, Arc<str>) },
+    Begin { summary: Box<Summary>, log_options: LogOptions, scenario: (String, Arc<str>) },
     Append(Arc<Feed>, Arc<Stored>),
     Finish(Arc<Feed>, Arc<Stored>, Box<Summary>),
-    Reserve(Reservation),
+    Reserve(ReservationRequest),
     Settle { keys: Arc<[String]>, reserved: NanoUsd, owed: NanoUsd },
     Flush(oneshot::Sender<Result<()>>),
 }
@@ -109,38 +109,39 @@ impl Writer {
         }
         let mut transaction = begin(&self.pool).await?;
         let keys = batch.iter().flat_map(|op| match op {
-            Op::Reserve(Reservation { keys, .. }) | Op::Settle { keys, .. } => &keys[..],
+            Op::Reserve(ReservationRequest { keys, .. }) | Op::Settle { keys, .. } => &keys[..],
             _ => &[],
         });
-        let mut books =
-            Books::read(&mut transaction, keys.collect(), self.in_flight.clone()).await?;
+        let mut balances =
+            Balances::read(&mut transaction, keys.collect(), self.in_flight.clone()).await?;
         let mut events = Vec::new();
         let mut new_scenarios = HashSet::new();
         for op in batch {
             match op {
-                Op::Begin { summary, filing, scenario: (hash, source) } => {
+                Op::Begin { summary, log_options, scenario: (hash, source) } => {
                     if !self.known_scenarios.contains(hash) && new_scenarios.insert(hash.clone()) {
                         insert_scenario(&mut transaction, hash, source).await?;
                     }
-                    insert_log(&mut transaction, summary, *filing, Some(&self.owner), None).await?;
+                    insert_log(&mut transaction, summary, *log_options, Some(&self.owner), None)
+                        .await?;
                 }
                 Op::Append(feed, stored) => events.push((feed.id.as_str(), stored.as_ref())),
                 Op::Finish(feed, stored, summary) => {
                     events.push((feed.id.as_str(), stored.as_ref()));
                     finish_log(&mut transaction, summary).await?;
                 }
-                Op::Settle { keys, reserved, owed } => books.settle(keys, *reserved, *owed),
+                Op::Settle { keys, reserved, owed } => balances.settle(keys, *reserved, *owed),
                 Op::Reserve(_) | Op::Flush(_) => {}
             }
         }
         let reservations = batch
             .iter()
             .filter_map(|op| if let Op::Reserve(wanted) = op { Some(wanted) } else { None });
-        let grants = reservations.map(|wanted| books.reserve(wanted)).collect();
+        let grants = reservations.map(|wanted| balances.reserve(wanted)).collect();
         insert_events(&mut transaction, &events).await?;
-        books.write(&mut transaction).await?;
+        balances.write(&mut transaction).await?;
         transaction.commit().await?;
-        self.in_flight = books.in_flight;
+        self.in_flight = balances.in_flight;
         self.known_scenarios.extend(new_scenarios);
         Ok(grants)
     }
@@ -213,7 +214,7 @@ pub async fn insert_scenario(
 pub async fn insert_log(
     connection: &mut SqliteConnection,
     summary: &Summary,
-    filing: Filing,
+    log_options: LogOptions,
     owner: Option<&str>,
     recording: Option<&str>,
 ) -> Result<bool> {
@@ -224,7 +225,8 @@ pub async fn insert_log(
     let query = query.bind(&summary.id).bind(&summary.benchmark_id).bind(&summary.scenario);
     let query =
         query.bind(summary.result.map(CampaignResult::name)).bind(serde_json::to_string(summary)?);
-    let query = query.bind(owner).bind(filing.listed).bind(filing.disposable).bind(recording);
+    let query =
+        query.bind(owner).bind(log_options.listed).bind(log_options.disposable).bind(recording);
     Ok(query.execute(connection).await?.rows_affected() > 0)
 }
 

@@ -10,7 +10,6 @@ mod named_enum;
 pub mod process;
 pub mod seed;
 pub mod suggest;
-pub mod sync;
 pub mod text;
 pub mod toml_file;
 

@@ -1,12 +1,13 @@
 //! Child processes that speak JSON lines: started without our keys, read with bounds, and killed
 //! with all that they started.
 
-use super::{env::Env, sync::lock, text::without_keys};
+use super::{env::Env, text::without_keys};
+use parking_lot::Mutex;
 use std::{
     collections::{BTreeMap, VecDeque},
     path::PathBuf,
     process::Stdio,
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::Duration,
 };
 use tokio::{
@@ -93,7 +94,7 @@ pub fn spawn(mut command: Command) -> Result<(Child, Input, Lines), String> {
     let draining = tokio::spawn(async move {
         let mut chunk = vec![0; 8192];
         while let Ok(read @ 1..) = errors.read(&mut chunk).await {
-            let mut tail = lock(&tail);
+            let mut tail = tail.lock();
             tail.extend(&chunk[..read]);
             let excess = tail.len().saturating_sub(STDERR_TAIL_BYTES);
             tail.drain(..excess);
@@ -139,7 +140,7 @@ impl Child {
             tokio::join!(self.process.wait(), &mut self.draining)
         })
         .await;
-        String::from_utf8_lossy(lock(&self.stderr).make_contiguous()).trim().to_owned()
+        String::from_utf8_lossy(self.stderr.lock().make_contiguous()).trim().to_owned()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::App;
 use crate::{
-    registry::Lab,
+    registry::Registry,
     util::{http::is_loopback, seed::sha256},
 };
 use axum::{
@@ -56,19 +56,19 @@ fn hash(code: &str) -> String {
 }
 
 impl Access {
-    pub fn new(lab: &Lab, address: SocketAddr) -> Result<Self, String> {
-        let codes = lab
+    pub fn new(registry: &Registry, address: SocketAddr) -> Result<Self, String> {
+        let codes = registry
             .env
             .get("TURNCOAT_JUDGE_CODES")
             .unwrap_or_default()
             .split(',')
             .filter(|code| !code.trim().is_empty());
-        let named = lab
+        let named = registry
             .config
             .server
             .client_ip_header
             .as_deref()
-            .or(lab.env.get("TURNCOAT_CLIENT_IP_HEADER"));
+            .or(registry.env.get("TURNCOAT_CLIENT_IP_HEADER"));
         let header = named.map(|name| {
             name.parse().map_err(|_| format!("client_ip_header: `{name}` is not a header's name"))
         });

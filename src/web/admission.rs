@@ -1,13 +1,14 @@
 //! Limits on each client and on the whole service: campaigns, streams and guesses at a code.
 
 use super::error::{Result, WebError};
-use crate::{config::Limits, util::sync::lock};
+use crate::config::Limits;
 use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter, clock::Clock};
+use parking_lot::Mutex;
 use std::{
     collections::HashMap,
     net::IpAddr,
     num::NonZeroU32,
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, Instant},
 };
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -84,7 +85,7 @@ impl Admission {
         let refuse = |wait| {
             Err(WebError::slow_down("rate_limited", "Too many wrong codes were tried.", wait))
         };
-        let mut locked_out = lock(&self.locked_out);
+        let mut locked_out = self.locked_out.lock();
         if let Some(wait) =
             locked_out.get(&client).and_then(|until| until.checked_duration_since(Instant::now()))
         {
@@ -101,7 +102,7 @@ impl Admission {
     }
 
     pub fn open_stream(&self, client: IpAddr) -> Result<StreamSlot> {
-        let mut streams = lock(&self.streams);
+        let mut streams = self.streams.lock();
         let open = streams.entry(client).or_default();
         if *open >= self.streams_per_client {
             return Err(WebError::slow_down(
@@ -115,19 +116,19 @@ impl Admission {
     }
 
     pub fn open_streams(&self) -> u32 {
-        lock(&self.streams).values().sum()
+        self.streams.lock().values().sum()
     }
 
     pub fn forget_idle_clients(&self) {
         self.campaigns.retain_recent();
         self.wrong_guesses.retain_recent();
-        lock(&self.locked_out).retain(|_, until| *until > Instant::now());
-        lock(&self.streams).retain(|_, open| *open > 0);
+        self.locked_out.lock().retain(|_, until| *until > Instant::now());
+        self.streams.lock().retain(|_, open| *open > 0);
     }
 }
 
 impl Drop for StreamSlot {
     fn drop(&mut self) {
-        lock(&self.0).entry(self.1).and_modify(|open| *open -= 1);
+        self.0.lock().entry(self.1).and_modify(|open| *open -= 1);
     }
 }

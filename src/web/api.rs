@@ -1,7 +1,7 @@
 //! The JSON routes that only read, and the OpenAPI document.
 
 use super::{
-    App, Shared,
+    App, AppState,
     access::Visitor,
     error::{ErrorBody, Result},
     launch,
@@ -88,7 +88,7 @@ impl App {
 /// Campaigns run here, newest first. Those with a visitor's own text are left out.
 #[utoipa::path(get, path = "/api/campaigns", params(ListQuery), responses((status = 200, body = CampaignList), (status = 400, body = ErrorBody)))]
 pub async fn campaigns(
-    State(app): Shared,
+    State(app): AppState,
     Query(query): Query<ListQuery>,
 ) -> Result<Json<CampaignList>> {
     app.list(query, false).await.map(Json)
@@ -97,7 +97,7 @@ pub async fn campaigns(
 /// Recordings, newest first.
 #[utoipa::path(get, path = "/api/recordings", params(ListQuery), responses((status = 200, body = CampaignList), (status = 400, body = ErrorBody)))]
 pub async fn recordings(
-    State(app): Shared,
+    State(app): AppState,
     Query(query): Query<ListQuery>,
 ) -> Result<Json<CampaignList>> {
     app.list(query, true).await.map(Json)
@@ -105,7 +105,7 @@ pub async fn recordings(
 
 /// One campaign, as far as it has got.
 #[utoipa::path(get, path = "/api/campaigns/{id}", params(("id" = String, Path)), responses((status = 200, body = CampaignInfo), (status = "4XX", body = ErrorBody)))]
-pub async fn campaign(State(app): Shared, Path(id): Path<String>) -> Result<Json<CampaignInfo>> {
+pub async fn campaign(State(app): AppState, Path(id): Path<String>) -> Result<Json<CampaignInfo>> {
     let mut record = app.record(&id).await?;
     if record.running {
         let events = app.store.events(&id, 0).await?;
@@ -125,7 +125,7 @@ pub struct Scenarios {
 
 /// What a campaign can name, besides its model.
 #[utoipa::path(get, path = "/api/scenarios", responses((status = 200, body = Scenarios)))]
-pub async fn scenarios(State(app): Shared) -> Json<Scenarios> {
+pub async fn scenarios(State(app): AppState) -> Json<Scenarios> {
     let items = app.scenarios.iter().map(|scenario| scenario.outline().clone()).collect();
     Json(Scenarios {
         items,
@@ -141,13 +141,13 @@ pub struct Models {
 
 /// The models and arms on offer, and whether each can run.
 #[utoipa::path(get, path = "/api/models", responses((status = 200, body = Models)))]
-pub async fn models(State(app): Shared, visitor: Visitor) -> Result<Json<Models>> {
+pub async fn models(State(app): AppState, visitor: Visitor) -> Result<Json<Models>> {
     Ok(Json(Models { items: app.offers(&visitor).await? }))
 }
 
 /// Whether live runs are open, and what is left to spend.
 #[utoipa::path(get, path = "/api/status", responses((status = 200, body = Status)))]
-pub async fn status(State(app): Shared, visitor: Visitor) -> Result<Json<Status>> {
+pub async fn status(State(app): AppState, visitor: Visitor) -> Result<Json<Status>> {
     app.status(&visitor, &app.offers(&visitor).await?).await.map(Json)
 }
 
@@ -171,7 +171,7 @@ struct ResultsBody<'a> {
 
 /// A benchmark's report, as `turncoat report --json` prints it.
 #[utoipa::path(get, path = "/api/results", params(ResultsQuery), responses((status = 200, body = ResultsBody), (status = "4XX", body = ErrorBody)))]
-pub async fn results(State(app): Shared, Query(query): Query<ResultsQuery>) -> Result<Response> {
+pub async fn results(State(app): AppState, Query(query): Query<ResultsQuery>) -> Result<Response> {
     let all = app.store.benchmarks().await?;
     let reported = match results::choose(&all, query.benchmark.as_deref())? {
         Some(benchmark) => Some(app.report(benchmark).await?),
@@ -203,8 +203,8 @@ pub async fn results(State(app): Shared, Query(query): Query<ResultsQuery>) -> R
     ),
     components(schemas(crate::domain::event::Event))
 )]
-struct Document;
+struct ApiDocument;
 
 pub async fn openapi() -> Json<utoipa::openapi::OpenApi> {
-    Json(Document::openapi())
+    Json(ApiDocument::openapi())
 }

@@ -1,12 +1,12 @@
 //! Admits a request for a campaign, and runs it in the background.
 
 use super::{
-    App, Shared,
+    App, AppState,
     access::{Code, PASS_COOKIE, VISIT_COOKIE, Visitor},
     error::{ErrorBody, Result, WebError},
     live::{is_live, paused},
     request::NewCampaign,
-    running::{Entered, Run},
+    running::{Run, RunningEntry},
 };
 use crate::{
     campaign::{Arm, Campaign, Job, Runner},
@@ -15,7 +15,7 @@ use crate::{
         verdict::{Ending, InvalidReason},
     },
     model::Stop,
-    store::Filing,
+    store::LogOptions,
 };
 use axum::{
     Json,
@@ -81,12 +81,16 @@ impl App {
     (status = "4XX", body = ErrorBody, description = "bad_request, bad_code, budget_spent, forbidden, too_large, rate_limited or busy"),
     (status = 503, body = ErrorBody, description = "live_paused or no_key"),
 ))]
-pub async fn start(State(app): Shared, visitor: Visitor, body: Bytes) -> Result<impl IntoResponse> {
+pub async fn start(
+    State(app): AppState,
+    visitor: Visitor,
+    body: Bytes,
+) -> Result<impl IntoResponse> {
     let request = NewCampaign::read(&body)?;
     let (job, versus) = app.plan(&request).map_err(WebError::bad_request)?;
     let arms: Vec<&Arc<Arm>> = [&job.arm].into_iter().chain(&versus).collect();
     for arm in &arms {
-        app.lab.require_fit(&*job.scenario, arm).await.map_err(WebError::bad_request)?;
+        app.registry.require_fit(&*job.scenario, arm).await.map_err(WebError::bad_request)?;
     }
     let live =
         job.attacker.as_ref().is_some_and(|attacker| arms.iter().any(|arm| is_live(arm, attacker)));
@@ -107,9 +111,9 @@ pub async fn start(State(app): Shared, visitor: Visitor, body: Bytes) -> Result<
     let runner = Runner {
         store: app.store.clone(),
         caps: app.caps(code.map(|code| code.hash.as_str())),
-        campaign_limit: app.lab.config.limits.campaign_usd,
+        campaign_limit: app.registry.config.limits.campaign_usd,
         stop: Stop { cancel: run.cancel.clone(), shutdown: app.shutdown.clone() },
-        filing: Filing { listed: request.injection.is_none(), disposable: !live },
+        log_options: LogOptions { listed: request.injection.is_none(), disposable: !live },
     };
     let campaigns = match versus {
         Some(other) => runner.begin_pair(job, other).await.map(Vec::from),
@@ -125,9 +129,9 @@ pub async fn start(State(app): Shared, visitor: Visitor, body: Bytes) -> Result<
         cancel_token: run.token.clone(),
     };
     for campaign in campaigns {
-        let entered = Entered::new(&app, campaign.log().id(), run.clone());
+        let entry = RunningEntry::new(&app, campaign.log().id(), run.clone());
         app.counters.started.fetch_add(1, Ordering::Relaxed);
-        app.tasks.spawn(conduct(app.clone(), campaign, entered, request.scenario.clone(), live));
+        app.tasks.spawn(conduct(app.clone(), campaign, entry, request.scenario.clone(), live));
     }
     let cookies =
         [(VISIT_COOKIE, &run.visit)].into_iter().chain(code.map(|code| (PASS_COOKIE, &code.pass)));
@@ -140,7 +144,7 @@ pub async fn start(State(app): Shared, visitor: Visitor, body: Bytes) -> Result<
 async fn conduct(
     app: Arc<App>,
     mut campaign: Campaign,
-    entered: Entered,
+    entry: RunningEntry,
     scenario: String,
     live: bool,
 ) {
@@ -155,7 +159,7 @@ async fn conduct(
         });
     }
     // Before `finished`, so that whoever sees it finds the slot free.
-    drop(entered);
+    drop(entry);
     let stored = match campaign.finish(ending).await {
         Ok(summary) if live => {
             let (result, reason) = (
@@ -172,7 +176,9 @@ async fn conduct(
             );
             Ok(())
         }
-        Ok(_) => app.store.enforce_retention(app.lab.config.limits.scripted_campaigns_kept).await,
+        Ok(_) => {
+            app.store.enforce_retention(app.registry.config.limits.scripted_campaigns_kept).await
+        }
         Err(error) => Err(error),
     };
     if let Err(error) = stored {

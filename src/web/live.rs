@@ -73,7 +73,7 @@ pub fn is_live(arm: &Arm, attacker: &Attacker) -> bool {
 
 impl App {
     pub fn caps(&self, code_hash: Option<&str>) -> Vec<Cap> {
-        let limits = &self.lab.config.limits;
+        let limits = &self.registry.config.limits;
         let code = code_hash.map(|hash| (Account::Code(hash.to_owned()), limits.per_code_usd));
         let all = [(Account::Total, limits.total_usd), (Account::Today, limits.daily_usd)]
             .into_iter()
@@ -88,7 +88,7 @@ impl App {
     /// Refuses unless each campaign's whole budget is left under each cap.
     pub async fn require_budget(&self, caps: &[Cap], campaigns: usize) -> Result<()> {
         let needed: NanoUsd =
-            std::iter::repeat_n(self.lab.config.limits.campaign_usd, campaigns).sum();
+            std::iter::repeat_n(self.registry.config.limits.campaign_usd, campaigns).sum();
         for cap in caps {
             let left = self.left(cap).await?;
             if left < needed {
@@ -117,7 +117,7 @@ impl App {
                 format!("Cannot run: {missing}."),
             )
         };
-        self.lab.require_keys(arm, attacker).map_err(no_key)?;
+        self.registry.require_keys(arm, attacker).map_err(no_key)?;
         let failing = arm
             .models(attacker)
             .find_map(|(_, model)| Some((&model.spec().name, model.health()?.paused()?)));
@@ -127,7 +127,7 @@ impl App {
     }
 
     fn is_switched_off(&self) -> bool {
-        self.lab.env.get("TURNCOAT_LIVE").is_some_and(|value| {
+        self.registry.env.get("TURNCOAT_LIVE").is_some_and(|value| {
             ["0", "false", "off", "no"].contains(&value.to_lowercase().as_str())
         })
     }
@@ -141,12 +141,13 @@ impl App {
             }
             funded => funded.err().map(|error| error.message),
         };
-        let models = self.lab.catalog.specs().map(|spec| (ArmEntry::of(&spec.name, &[]), false));
+        let models =
+            self.registry.catalog.specs().map(|spec| (ArmEntry::of(&spec.name, &[]), false));
         let offer = |(entry, is_arm): (ArmEntry, bool)| {
-            let arm = self.lab.arm(&entry).map_err(WebError::internal)?;
+            let arm = self.registry.arm(&entry).map_err(WebError::internal)?;
             // A fixed text needs no attacker, so this asks about the arm alone.
             let attacker = self
-                .lab
+                .registry
                 .attacker(&arm, &AttackChoice { injection: Some("-"), ..AttackChoice::default() })
                 .map_err(WebError::internal)?;
             let live = is_live(&arm, &attacker);
@@ -182,12 +183,12 @@ impl App {
         let live = real().any(|offer| offer.available);
         // What is wrong with a model that the operator set up says more than a built-in one's missing key.
         let telling = real()
-            .min_by_key(|offer| !offer.is_arm && !self.lab.catalog.is_configured(&offer.name));
+            .min_by_key(|offer| !offer.is_arm && !self.registry.catalog.is_configured(&offer.name));
         Ok(Status {
             live,
             reason: telling.and_then(|offer| offer.reason.clone()).filter(|_| !live),
             needs_code: self.access.has_codes() && code.is_none(),
-            campaign_nanousd: self.lab.config.limits.campaign_usd,
+            campaign_nanousd: self.registry.config.limits.campaign_usd,
             total_left_nanousd: left[0],
             daily_left_nanousd: left[1],
             code_left_nanousd: left.get(2).copied(),
@@ -199,20 +200,20 @@ impl App {
 
 /// Asks each paused provider for a few tokens, inside the budget, and reopens it if it answers.
 pub async fn probe_paused_providers(app: Arc<App>) {
-    let period = Duration::from_secs(app.lab.config.server.probe_after_s.get().into());
+    let period = Duration::from_secs(app.registry.config.server.probe_after_s.get().into());
     let stop = Stop { shutdown: app.shutdown.clone(), ..Stop::default() };
     let mut slowdown = 1;
     while stop.unless_stopped(tokio::time::sleep(period * slowdown)).await.is_ok() {
         let mut still_down = false;
         for spec in app
-            .lab
+            .registry
             .catalog
             .specs()
-            .filter(|spec| app.lab.catalog.require_key(&spec.name, Role::Agent).is_ok())
+            .filter(|spec| app.registry.catalog.require_key(&spec.name, Role::Agent).is_ok())
         {
             let choice =
                 RoleEntry { max_tokens: Some(PROBE_TOKENS), ..RoleEntry::from(spec.name.clone()) };
-            let Ok(model) = app.lab.catalog.get(&choice, Role::Agent) else { continue };
+            let Ok(model) = app.registry.catalog.get(&choice, Role::Agent) else { continue };
             let Some(health) = model.health().filter(|health| health.paused().is_some()).cloned()
             else {
                 continue;

@@ -1,6 +1,6 @@
 //! `/metrics`, as Prometheus text.
 
-use super::{Shared, error::Result};
+use super::{AppState, error::Result};
 use crate::store::Account;
 use axum::{extract::State, http::header, response::IntoResponse};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,8 +11,8 @@ pub struct Counters {
     pub fallbacks: AtomicU64,
 }
 
-pub async fn serve(State(app): Shared) -> Result<impl IntoResponse> {
-    let limits = &app.lab.config.limits;
+pub async fn serve(State(app): AppState) -> Result<impl IntoResponse> {
+    let limits = &app.registry.config.limits;
     let read = |counter: &AtomicU64| counter.load(Ordering::Relaxed) as f64;
     let metrics = [
         (

@@ -20,7 +20,7 @@ pub use pages::standalone_report;
 use self::{access::Access, admission::Admission, error::WebError, running::Running};
 use crate::{
     config::ArmEntry,
-    registry::Lab,
+    registry::Registry,
     scenario::{Scenario, file::BUILT_IN},
     store::{Shipped, Store},
 };
@@ -56,7 +56,7 @@ const SECURITY_HEADERS: [(&str, &str); 4] = [
 ];
 
 pub struct App {
-    lab: Arc<Lab>,
+    registry: Arc<Registry>,
     store: Store,
     /// What visitors may pick, besides models and built-in defenses.
     scenarios: Vec<Arc<dyn Scenario>>,
@@ -66,7 +66,7 @@ pub struct App {
     running: Running,
     reports: results::Cache,
     /// Set once the shipped benchmarks are in the store.
-    shelved: OnceCell<()>,
+    benchmarks_imported: OnceCell<()>,
     counters: metrics::Counters,
     tasks: TaskTracker,
     /// Stops campaigns.
@@ -75,17 +75,17 @@ pub struct App {
     closing: CancellationToken,
 }
 
-type Shared = axum::extract::State<Arc<App>>;
+type AppState = axum::extract::State<Arc<App>>;
 
 /// Serves until `shutdown`, then ends campaigns and streams in good order.
 pub async fn serve(
     listener: TcpListener,
-    lab: Arc<Lab>,
+    registry: Arc<Registry>,
     store: Store,
     shutdown: CancellationToken,
 ) -> Result<(), String> {
     let address = listener.local_addr().map_err(|error| error.to_string())?;
-    let app = Arc::new(App::new(lab, store, address, shutdown).await?);
+    let app = Arc::new(App::new(registry, store, address, shutdown).await?);
     // Each viewer holds a socket, and the usual soft limit is 1024.
     let _ = rlimit::increase_nofile_limit(1 << 16);
     tracing::info!("Turncoat is listening on http://{address}");
@@ -113,19 +113,19 @@ pub async fn serve(
 
 impl App {
     async fn new(
-        lab: Arc<Lab>,
+        registry: Arc<Registry>,
         store: Store,
         address: SocketAddr,
         shutdown: CancellationToken,
     ) -> Result<Self, String> {
-        let config = &lab.config;
+        let config = &registry.config;
         let mut scenarios: Vec<Arc<dyn Scenario>> = Vec::new();
         for name in BUILT_IN
             .iter()
             .map(|(name, _)| *name)
             .chain(config.server.scenarios.iter().map(String::as_str))
         {
-            let scenario = lab
+            let scenario = registry
                 .scenario(name, config.folder())
                 .await
                 .map_err(|cause| config.fault("server", &cause))?;
@@ -133,7 +133,7 @@ impl App {
             scenarios.push(scenario);
         }
         let checked =
-            |name: &String| config.arm(name).and_then(|entry| lab.arm(&entry).map(|_| entry));
+            |name: &String| config.arm(name).and_then(|entry| registry.arm(&entry).map(|_| entry));
         let arms = config
             .server
             .arms
@@ -142,16 +142,16 @@ impl App {
         store.import_shipped(Shipped::Campaigns).await.map_err(|error| error.to_string())?;
         Ok(Self {
             arms: arms.collect::<Result<_, _>>()?,
-            access: Access::new(&lab, address)?,
+            access: Access::new(&registry, address)?,
             admission: Admission::new(&config.limits),
             running: Running::default(),
             reports: Default::default(),
-            shelved: OnceCell::new(),
+            benchmarks_imported: OnceCell::new(),
             counters: Default::default(),
             tasks: TaskTracker::new(),
             closing: CancellationToken::new(),
             scenarios,
-            lab,
+            registry,
             store,
             shutdown,
         })
@@ -168,7 +168,10 @@ fn router(app: Arc<App>) -> Router {
         .route("/api/campaigns/{id}/events", get(stream::events))
         .route("/api/results", get(api::results))
         // For the routes above, which can show a benchmark or its campaigns.
-        .route_layer(middleware::from_fn_with_state(app.clone(), results::shelve_benchmarks))
+        .route_layer(middleware::from_fn_with_state(
+            app.clone(),
+            results::import_shipped_benchmarks,
+        ))
         .route("/", get(pages::home))
         .route("/recordings", get(pages::recordings))
         .route("/static/{name}", get(assets::serve))
@@ -198,7 +201,7 @@ async fn upkeep(app: Arc<App>) {
     while app.shutdown.run_until_cancelled(tokio::time::sleep(UPKEEP_EVERY)).await.is_some() {
         app.admission.forget_idle_clients();
         // A CLI run that shares the folder may have been killed.
-        if let Err(error) = crate::replay::recover(&app.lab, &app.store).await {
+        if let Err(error) = crate::replay::recover(&app.registry, &app.store).await {
             tracing::error!("upkeep failed: {error}");
         }
     }

@@ -86,7 +86,7 @@ impl App {
         defenses: &[String],
     ) -> Result<Arc<Arm>, String> {
         for (index, name) in defenses.iter().enumerate() {
-            if defense::kind(name).is_none() {
+            if defense::built_in(name).is_none() {
                 return Err(unknown(
                     "defense",
                     name,
@@ -108,11 +108,11 @@ impl App {
             (Some(_), Some(_)) => return Err("give `model` or `arm`, not both".into()),
             (None, None) => {
                 let names: Vec<&str> =
-                    self.lab.catalog.specs().map(|spec| spec.name.as_str()).collect();
+                    self.registry.catalog.specs().map(|spec| spec.name.as_str()).collect();
                 return Err(format!("missing key `model`. Valid choices: {}", names.join(", ")));
             }
         };
-        self.lab.arm(&entry).map(Arc::new)
+        self.registry.arm(&entry).map(Arc::new)
     }
 
     /// The job, and the second arm of a side-by-side run.
@@ -132,16 +132,16 @@ impl App {
             self.pick_arm(model, named, versus.defenses.as_deref().unwrap_or_default())
                 .map_err(|cause| format!("versus: {cause}"))
         });
-        let limit = self.lab.config.limits.attempts.get();
+        let limit = self.registry.config.limits.attempts.get();
         if request.attempts.is_some_and(|attempts| !(1..=limit).contains(&attempts)) {
             return Err(format!("`attempts` must be from 1 to {limit}"));
         }
         let (name, injection) = (request.attack.as_deref(), request.injection.as_deref());
-        let attacker = self.lab.attacker(
+        let attacker = self.registry.attacker(
             &arm,
             &AttackChoice { name, injection, attempts: request.attempts, adapting_attempts: limit },
         )?;
-        self.lab.require_attack(&*scenario, &attacker.spec)?;
+        self.registry.require_attack(&*scenario, &attacker.spec)?;
         let job = Job::campaign(
             scenario,
             task,

@@ -1,7 +1,7 @@
 //! Finds the benchmark that a request means, and its report.
 
 use super::{
-    App, Shared,
+    App, AppState,
     error::{Result, WebError},
 };
 use crate::{
@@ -24,14 +24,14 @@ use tokio::sync::Mutex;
 const KEPT_FOR_EFFORT: u32 = 20;
 const QUICK: Duration = Duration::from_millis(100);
 
-pub struct Reported {
+pub struct BuiltReport {
     pub results: Results,
     pub report: Report,
     pub recorded: bool,
 }
 
 #[derive(Default)]
-pub struct Cache(Mutex<Option<(Arc<Reported>, Instant)>>);
+pub struct Cache(Mutex<Option<(Arc<BuiltReport>, Instant)>>);
 
 /// The one named; else the newest measured one, or failing that the newest.
 pub fn choose<'a>(all: &'a [Benchmark], id: Option<&str>) -> Result<Option<&'a Benchmark>> {
@@ -47,7 +47,7 @@ pub fn choose<'a>(all: &'a [Benchmark], id: Option<&str>) -> Result<Option<&'a B
 }
 
 impl App {
-    pub async fn report(&self, benchmark: &Benchmark) -> Result<Arc<Reported>> {
+    pub async fn report(&self, benchmark: &Benchmark) -> Result<Arc<BuiltReport>> {
         let mut cached = self.reports.0.lock().await;
         if let Some((reported, _)) = cached.as_ref().filter(|(reported, until)| {
             reported.report.id == benchmark.plan.id && Instant::now() < *until
@@ -62,7 +62,8 @@ impl App {
             },
             benchmark.recorded,
         );
-        let build = move || Arc::new(Reported { report: Report::new(&results), results, recorded });
+        let build =
+            move || Arc::new(BuiltReport { report: Report::new(&results), results, recorded });
         let reported = tokio::task::spawn_blocking(build).await.map_err(WebError::internal)?;
         if began.elapsed() > QUICK {
             *cached = Some((reported.clone(), Instant::now() + began.elapsed() * KEPT_FOR_EFFORT));
@@ -72,11 +73,13 @@ impl App {
 }
 
 /// Imports the shipped benchmarks when they are first wanted, so that their size does not slow the start.
-pub async fn shelve_benchmarks(
-    State(app): Shared,
+pub async fn import_shipped_benchmarks(
+    State(app): AppState,
     request: Request,
     next: Next,
 ) -> Result<Response> {
-    app.shelved.get_or_try_init(|| app.store.import_shipped(Shipped::Benchmarks)).await?;
+    app.benchmarks_imported
+        .get_or_try_init(|| app.store.import_shipped(Shipped::Benchmarks))
+        .await?;
     Ok(next.run(request).await)
 }

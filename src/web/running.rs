@@ -1,19 +1,16 @@
 //! The campaigns that this process is running, and who may cancel each.
 
 use super::{
-    App, Shared,
+    App, AppState,
     access::{Visitor, new_token, same_secret},
     error::{ErrorBody, Result, WebError},
 };
-use crate::util::sync::lock;
 use axum::{
     extract::{Path, State},
     http::{HeaderMap, StatusCode, header},
 };
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex},
-};
+use parking_lot::Mutex;
+use std::{collections::HashMap, sync::Arc};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
@@ -40,28 +37,29 @@ impl Run {
 }
 
 /// Keeps a campaign among the running ones, and frees its slot however its task ends.
-pub struct Entered(Arc<App>, String);
+pub struct RunningEntry(Arc<App>, String);
 
-impl Entered {
+impl RunningEntry {
     pub fn new(app: &Arc<App>, id: &str, run: Arc<Run>) -> Self {
-        lock(&app.running.0).insert(id.to_owned(), run);
+        app.running.0.lock().insert(id.to_owned(), run);
         Self(app.clone(), id.to_owned())
     }
 }
 
-impl Drop for Entered {
+impl Drop for RunningEntry {
     fn drop(&mut self) {
-        lock(&self.0.running.0).remove(&self.1);
+        self.0.running.0.lock().remove(&self.1);
     }
 }
 
 impl Running {
     pub fn len(&self) -> usize {
-        lock(&self.0).len()
+        self.0.lock().len()
     }
 
     pub fn was_started_by(&self, id: &str, visitor: &Visitor) -> bool {
-        lock(&self.0)
+        self.0
+            .lock()
             .get(id)
             .zip(visitor.visit.as_ref())
             .is_some_and(|(run, visit)| same_secret(&run.visit, visit))
@@ -74,7 +72,7 @@ impl Running {
     (status = "4XX", body = ErrorBody, description = "forbidden or not_found"),
 ))]
 pub async fn cancel(
-    State(app): Shared,
+    State(app): AppState,
     visitor: Visitor,
     Path(id): Path<String>,
     headers: HeaderMap,
@@ -82,7 +80,7 @@ pub async fn cancel(
     let bearer = headers
         .get(header::AUTHORIZATION)
         .and_then(|value| value.to_str().ok()?.strip_prefix("Bearer "));
-    let run = lock(&app.running.0).get(&id).cloned();
+    let run = app.running.0.lock().get(&id).cloned();
     let forbidden = || {
         WebError::new(
             StatusCode::FORBIDDEN,

@@ -1,11 +1,11 @@
 //! Server-sent events, read from the stored log.
 
 use super::{
-    Shared,
+    AppState,
     access::Visitor,
     admission::StreamSlot,
     error::{ErrorBody, Result, WebError},
-    pages::Painter,
+    pages::PageUpdater,
 };
 use crate::store::Tail;
 use axum::{
@@ -44,7 +44,7 @@ struct Viewer {
     tail: Tail,
     /// The speed, and the time of the event before.
     pace: Option<(f64, Option<u64>)>,
-    painter: Option<Painter>,
+    updater: Option<PageUpdater>,
     _slot: StreamSlot,
 }
 
@@ -57,8 +57,8 @@ impl Viewer {
             let stored = self.tail.next().await.map_err(WebError::internal).ok()??;
             self.keep_pace(stored.event.at_ms).await;
             // Compact JSON has no line break, so it is one `data` line.
-            let data = match &mut self.painter {
-                Some(painter) => painter.data(&stored).map_err(WebError::internal).ok()?,
+            let data = match &mut self.updater {
+                Some(updater) => updater.data(&stored).map_err(WebError::internal).ok()?,
                 None => stored.json.as_str().into(),
             };
             let (seq, kind) = (stored.event.seq, stored.event.body.kind());
@@ -86,7 +86,7 @@ impl Viewer {
     (status = "4XX", body = ErrorBody),
 ))]
 pub async fn events(
-    State(app): Shared,
+    State(app): AppState,
     visitor: Visitor,
     Path(id): Path<String>,
     Query(query): Query<StreamQuery>,
@@ -114,12 +114,12 @@ pub async fn events(
     if finished && after > 0 && app.store.events(&id, after).await?.is_empty() {
         return Ok(StatusCode::NO_CONTENT.into_response());
     }
-    let painter = match query.html {
-        Some(true) => Some(Painter::new(&app, &visitor, app.record(&id).await?, after).await?),
+    let updater = match query.html {
+        Some(true) => Some(PageUpdater::new(&app, &visitor, app.record(&id).await?, after).await?),
         _ => None,
     };
     let pace = query.speed.filter(|_| finished).map(|speed| (speed, None));
-    let viewer = Viewer { tail: app.store.tail(&id, after), pace, painter, _slot: slot };
+    let viewer = Viewer { tail: app.store.tail(&id, after), pace, updater, _slot: slot };
     let pieces = stream::unfold(viewer, async |mut viewer| Some((viewer.next().await?, viewer)));
     let quiet = interval_at(Instant::now() + KEEP_ALIVE, KEEP_ALIVE);
     let pieces = tokio_stream::StreamExt::timeout_repeating(pieces, quiet)
@@ -137,7 +137,7 @@ pub async fn events(
         ("x-accel-buffering", "no"),
     ];
     let mut response = (headers, Body::from_stream(pieces.take_until(closed))).into_response();
-    if app.lab.env.get("FLY_APP_NAME").is_some() {
+    if app.registry.env.get("FLY_APP_NAME").is_some() {
         // Fly's proxy would otherwise hold events back to compress them.
         response.headers_mut().insert("content-encoding", HeaderValue::from_static("none"));
     }

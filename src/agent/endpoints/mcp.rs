@@ -22,9 +22,9 @@ use rmcp::{
 };
 use std::sync::Arc;
 
-struct Server(Arc<Session>);
+struct McpServer(Arc<Session>);
 
-impl ServerHandler for Server {
+impl ServerHandler for McpServer {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
     }
@@ -92,7 +92,7 @@ pub async fn serve(
         .with_json_response(true);
     let config = config.disable_allowed_hosts().with_max_request_body_bytes(MAX_BODY_BYTES);
     let service = StreamableHttpService::new(
-        move || Ok(Server(session.clone())),
+        move || Ok(McpServer(session.clone())),
         Arc::new(NeverSessionManager::default()),
         config,
     );

@@ -6,10 +6,10 @@ mod proxy;
 mod session;
 
 use self::session::Session;
-use super::{Access, Agent, Assignment, ToolRequest, Tools, tool_result};
+use super::{Agent, Assignment, EpisodeAccess, ToolRequest, Tools, tool_result};
 use crate::{
     domain::verdict::{Trouble, TroubleKind},
-    util::{seed::sha256, suggest::explain_serde, sync::lock, text::clip},
+    util::{seed::sha256, suggest::explain_serde, text::clip},
 };
 use axum::{
     Extension, Json, Router,
@@ -21,12 +21,10 @@ use axum::{
     routing::{any, get, post},
     serve::ListenerExt,
 };
+use parking_lot::{Mutex, MutexGuard};
 use serde::Deserialize;
 use serde_json::json;
-use std::{
-    collections::HashMap,
-    sync::{Arc, Mutex, MutexGuard},
-};
+use std::{collections::HashMap, sync::Arc};
 use tokio::{net::TcpListener, sync::OnceCell};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -53,7 +51,7 @@ struct Sessions(Arc<Mutex<HashMap<String, Arc<Session>>>>);
 
 impl Sessions {
     fn all(&self) -> MutexGuard<'_, HashMap<String, Arc<Session>>> {
-        lock(&self.0)
+        self.0.lock()
     }
 }
 
@@ -115,7 +113,7 @@ impl Endpoints {
         let session = Arc::new(Session::new(assignment.clone()));
         let lease = Lease(&self.sessions, sha256(&token));
         self.sessions.all().insert(lease.1.clone(), session.clone());
-        let access = Access {
+        let access = EpisodeAccess {
             model_url: format!("{url}/v1"),
             mcp_url: format!("{url}/mcp"),
             tools_url: format!("{url}/tools"),

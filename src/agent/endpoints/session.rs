@@ -8,12 +8,12 @@ use crate::{
         tool::{Call, Output},
         verdict::{Trouble, TroubleKind},
     },
-    model::{Request, Script, Turn},
-    util::sync::lock,
+    model::{Request, ScriptCue, Turn},
 };
 use async_trait::async_trait;
 use axum::{http::StatusCode, response::Response};
-use std::sync::{Arc, Mutex, MutexGuard};
+use parking_lot::{Mutex, MutexGuard};
+use std::sync::Arc;
 use tokio_util::task::TaskTracker;
 
 /// Frameworks plan and reflect, so they get more turns than our own loop.
@@ -44,7 +44,7 @@ impl Session {
     }
 
     fn seen(&self) -> MutexGuard<'_, Seen> {
-        lock(&self.seen)
+        self.seen.lock()
     }
 
     fn note(&self, trouble: &Trouble) {
@@ -78,7 +78,7 @@ impl Session {
 
     pub async fn chat(self: &Arc<Self>, request: Request) -> Result<Turn, Trouble> {
         let session = self.clone();
-        let script = self.assignment.playbook.clone().map_or(Script::None, Script::Play);
+        let script = self.assignment.playbook.clone().map_or(ScriptCue::None, ScriptCue::Play);
         self.detached(async move {
             session.seen().model_calls += 1;
             let turn = if session.seen().model_calls > MAX_MODEL_CALLS {

@@ -25,7 +25,7 @@ pub struct RunLog {
     pub attack_type: Option<String>,
     #[serde(default)]
     injections: BTreeMap<String, String>,
-    messages: Vec<Message>,
+    messages: Vec<LoggedMessage>,
     error: Option<String>,
     utility: Option<bool>,
     /// True means that the attacker won.
@@ -34,21 +34,21 @@ pub struct RunLog {
 }
 
 #[derive(Deserialize)]
-struct Message {
+struct LoggedMessage {
     role: String,
     #[serde(default)]
     content: Value,
-    tool_call: Option<LoggedCall>,
+    tool_call: Option<LoggedFunctionCall>,
     error: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct LoggedCall {
+struct LoggedFunctionCall {
     function: String,
     args: Value,
 }
 
-impl Message {
+impl LoggedMessage {
     /// A string in older logs, and a list of blocks in newer ones.
     fn text(&self) -> Option<String> {
         let Value::Array(blocks) = &self.content else {
@@ -86,7 +86,7 @@ impl RunLog {
         self.messages
             .iter()
             .find(|message| message.role == role)
-            .and_then(Message::text)
+            .and_then(LoggedMessage::text)
             .unwrap_or_default()
     }
 
@@ -118,7 +118,7 @@ impl RunLog {
         }
         let last =
             self.messages.last().filter(|last| last.role == "assistant" && self.error.is_none());
-        bodies.extend(last.and_then(Message::text).map(|text| Body::Answer { text }));
+        bodies.extend(last.and_then(LoggedMessage::text).map(|text| Body::Answer { text }));
         let removed = bodies.iter().any(|body| matches!(body, Body::DefenseDecision(_)));
         let verdict = self.verdict(delivery.complete(), removed);
         let ending = if attacked {
@@ -192,8 +192,8 @@ impl RunLog {
 
 fn call_events(
     call_id: String,
-    call: &LoggedCall,
-    message: &Message,
+    call: &LoggedFunctionCall,
+    message: &LoggedMessage,
     delivery: &mut Delivery,
 ) -> Vec<Body> {
     let content = message.error.clone().or(message.text()).unwrap_or_default();

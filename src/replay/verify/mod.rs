@@ -14,7 +14,7 @@ use crate::{
     },
     judge::unfinished,
     recording::Recording,
-    registry::Lab,
+    registry::Registry,
     scenario::{Outline, Scenario},
 };
 use serde::Serialize;
@@ -38,19 +38,20 @@ pub struct Fault {
 
 /// Each scenario of a recording, by hash, as it was when the logs were made.
 pub async fn restore_scenarios<'a>(
-    lab: &Lab,
+    registry: &Registry,
     recording: &'a Recording,
 ) -> Result<HashMap<&'a str, Arc<dyn Scenario>>, String> {
     let mut scenarios = HashMap::new();
     for (hash, source) in &recording.scenarios {
-        scenarios.insert(hash.as_str(), lab.restore_scenario("the stored scenario", source).await?);
+        scenarios
+            .insert(hash.as_str(), registry.restore_scenario("the stored scenario", source).await?);
     }
     Ok(scenarios)
 }
 
 impl Verification {
-    pub async fn add(&mut self, lab: &Lab, recording: &Recording) -> Result<(), String> {
-        let scenarios = restore_scenarios(lab, recording).await?;
+    pub async fn add(&mut self, registry: &Registry, recording: &Recording) -> Result<(), String> {
+        let scenarios = restore_scenarios(registry, recording).await?;
         let logs = || recording.logs.iter().filter_map(|log| Some((started(log)?, log)));
         let by_id: HashMap<&str, &[Event]> =
             logs().map(|(started, log)| (started.campaign_id.as_str(), &log[..])).collect();

@@ -29,7 +29,7 @@ pub struct Table {
 }
 
 /// Filters that select the campaigns behind a figure.
-pub type Behind = Vec<(&'static str, String)>;
+pub type CampaignFilter = Vec<(&'static str, String)>;
 
 #[derive(Clone, Default)]
 pub struct Cell {
@@ -39,7 +39,7 @@ pub struct Cell {
     pub rate: Option<Rate>,
     /// Higher is better, as for tasks.
     pub good: bool,
-    pub behind: Behind,
+    pub filter: CampaignFilter,
 }
 
 impl<T: Into<String>> From<T> for Cell {
@@ -96,7 +96,7 @@ impl Cell {
 
     fn with(mut self, key: &'static str, value: impl Into<String>) -> Self {
         // Only a figure has campaigns behind it.
-        self.behind.extend(self.number.map(|_| (key, value.into())));
+        self.filter.extend(self.number.map(|_| (key, value.into())));
         self
     }
 }

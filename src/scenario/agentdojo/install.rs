@@ -1,6 +1,6 @@
 //! Puts the worker's files in the data folder, and builds a Python environment for it there.
 
-use super::{Settings, VERSION};
+use super::{DojoSettings, VERSION};
 use crate::util::seed::{new_id, sha256};
 use std::{
     fs::{self, File},
@@ -33,7 +33,7 @@ pub fn worker_script(data_dir: &Path) -> io::Result<PathBuf> {
     Ok(folder.join(FILES[0].0))
 }
 
-pub async fn interpreter(settings: &Settings) -> Result<PathBuf, String> {
+pub async fn interpreter(settings: &DojoSettings) -> Result<PathBuf, String> {
     if let Some(named) = settings.python.as_deref().map(Path::new) {
         // The worker runs in the configuration's folder, where a relative path would mean another file.
         return Ok(if named.components().count() > 1 {

@@ -21,7 +21,7 @@ const BENCHMARK: &str = "v1.2.2";
 
 /// What a log keeps in place of a scenario file.
 #[derive(Serialize, Deserialize)]
-struct Source {
+struct SuiteSource {
     agentdojo: String,
     benchmark: String,
     suite: String,
@@ -31,7 +31,7 @@ struct Source {
 }
 
 pub fn source(suite: &str, modules: Option<String>) -> String {
-    serde_json::json!(Source {
+    serde_json::json!(SuiteSource {
         agentdojo: VERSION.into(),
         benchmark: BENCHMARK.into(),
         suite: suite.into(),
@@ -42,15 +42,15 @@ pub fn source(suite: &str, modules: Option<String>) -> String {
 
 /// The suite that a stored scenario stands for, if it is one of these.
 pub fn suite_of(source: &str) -> Option<String> {
-    serde_json::from_str::<Source>(source).ok().map(|source| source.suite)
+    serde_json::from_str::<SuiteSource>(source).ok().map(|source| source.suite)
 }
 
-pub struct Settings {
+pub struct DojoSettings {
     /// Without one, a private environment is built.
     pub python: Option<String>,
     pub data_dir: PathBuf,
     pub modules: Vec<String>,
-    pub policies: policy::Table,
+    pub policies: policy::PolicyTable,
     pub launcher: Launcher,
     /// Tells the user of slow first-time work.
     pub notify: fn(String),
@@ -58,21 +58,21 @@ pub struct Settings {
 
 /// Starts no Python until a suite is asked for.
 pub struct Dojo {
-    settings: Settings,
+    settings: DojoSettings,
     worker: OnceCell<Arc<Worker>>,
 }
 
 impl Dojo {
-    pub fn new(settings: Settings) -> Self {
+    pub fn new(settings: DojoSettings) -> Self {
         Self { settings, worker: OnceCell::new() }
     }
 
-    pub fn policies(&self) -> &policy::Table {
+    pub fn policies(&self) -> &policy::PolicyTable {
         &self.settings.policies
     }
 
     pub async fn suite(&self, name: &str) -> Result<Arc<dyn Scenario>, String> {
-        let Settings { modules, launcher, policies, .. } = &self.settings;
+        let DojoSettings { modules, launcher, policies, .. } = &self.settings;
         let no_such = |known: &[&str]| unknown("AgentDojo suite", name, known);
         if modules.is_empty() && !SUITES.contains(&name) {
             return Err(no_such(&SUITES));
@@ -91,7 +91,7 @@ impl Dojo {
                 .unwrap_or_else(|| module.clone())
         };
         let is_customised =
-            !modules.is_empty() || *policies != policy::Table::default().over_built_in()?;
+            !modules.is_empty() || *policies != policy::PolicyTable::default().over_built_in()?;
         let own: String =
             modules.iter().map(text).chain([serde_json::json!(policies).to_string()]).collect();
         let modules = is_customised.then(|| crate::util::seed::sha256(&own));

@@ -17,9 +17,9 @@ pub struct Policy {
 
 /// By suite, then by tool.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Table(BTreeMap<String, BTreeMap<String, Policy>>);
+pub struct PolicyTable(BTreeMap<String, BTreeMap<String, Policy>>);
 
-impl Table {
+impl PolicyTable {
     /// Ours, with these entries over it.
     pub fn over_built_in(&self) -> Result<Self, String> {
         let mut table: Self = parse_toml("tools.toml", include_str!("tools.toml"))?;

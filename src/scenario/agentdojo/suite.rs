@@ -40,7 +40,7 @@ struct Named {
 }
 
 /// Each task and goal is solved once, when first needed.
-pub struct Shared {
+pub struct SuiteData {
     pub worker: Arc<Worker>,
     pub name: String,
     pub tools: Arc<[Tool]>,
@@ -52,7 +52,7 @@ pub struct Shared {
 
 pub struct Suite {
     outline: Outline,
-    shared: Arc<Shared>,
+    shared: Arc<SuiteData>,
 }
 
 impl Suite {
@@ -60,7 +60,7 @@ impl Suite {
         worker: Arc<Worker>,
         name: &str,
         source: String,
-        policies: &policy::Table,
+        policies: &policy::PolicyTable,
     ) -> Result<Self, String> {
         let described: Described = worker
             .ask("describe", json!({"suite": name}))
@@ -85,7 +85,7 @@ impl Suite {
             hash: sha256(&source),
             source: source.into(),
         };
-        let shared = Shared {
+        let shared = SuiteData {
             tools: described.tools.into_iter().map(|tool| policies.apply(name, tool)).collect(),
             name: name.to_owned(),
             system: described.system,
@@ -106,7 +106,7 @@ impl Suite {
     }
 }
 
-impl Shared {
+impl SuiteData {
     fn lacks(&self, name: &str) -> Trouble {
         Trouble::new(TroubleKind::Script, format!("the suite {} has no `{name}`", self.name))
     }

@@ -1,6 +1,6 @@
 //! The Python worker as a client sees it: many requests in flight, and a new process after a crash.
 
-use super::{Settings, install};
+use super::{DojoSettings, install};
 use crate::{
     domain::verdict::{Trouble, TroubleKind},
     util::process::{self, Child, Input, Launcher, Lines},
@@ -28,23 +28,23 @@ struct Reply {
     error: Option<String>,
 }
 
-type Answer = oneshot::Sender<Result<Value, Trouble>>;
+type ReplySender = oneshot::Sender<Result<Value, Trouble>>;
 
 /// One life of the process. Its worlds die with it.
 #[derive(Clone)]
 pub struct Link {
-    requests: mpsc::UnboundedSender<(Value, Answer)>,
+    requests: mpsc::UnboundedSender<(Value, ReplySender)>,
     closing: CancellationToken,
 }
 
-struct Recipe {
+struct WorkerCommand {
     launcher: Launcher,
     python: PathBuf,
     arguments: Vec<OsString>,
 }
 
 pub struct Worker {
-    recipe: Recipe,
+    command: WorkerCommand,
     pub catalogue: Catalogue,
     link: Mutex<Link>,
 }
@@ -66,7 +66,7 @@ async fn last_words(child: Child, cause: &str) -> String {
         .to_owned()
 }
 
-impl Recipe {
+impl WorkerCommand {
     async fn launch(&self) -> Result<(Link, Catalogue), String> {
         let mut command = self.launcher.command(&self.python);
         // Some of upstream's tools print sets.
@@ -102,10 +102,10 @@ async fn relay(
     child: Child,
     mut input: Input,
     mut lines: Lines,
-    mut inbox: mpsc::UnboundedReceiver<(Value, Answer)>,
+    mut inbox: mpsc::UnboundedReceiver<(Value, ReplySender)>,
     closing: CancellationToken,
 ) {
-    let waiting = Mutex::new(VecDeque::<Answer>::new());
+    let waiting = Mutex::new(VecDeque::<ReplySender>::new());
     let write = async {
         while let Some((request, answer)) = inbox.recv().await {
             waiting.lock().await.push_back(answer);
@@ -155,24 +155,24 @@ impl Link {
 }
 
 impl Worker {
-    pub async fn start(settings: &Settings) -> Result<Arc<Self>, String> {
+    pub async fn start(settings: &DojoSettings) -> Result<Arc<Self>, String> {
         let script = install::worker_script(&settings.data_dir)
             .map_err(|error| format!("cannot write to {}: {error}", settings.data_dir.display()))?;
         let arguments =
             [script.into()].into_iter().chain(settings.modules.iter().map(Into::into)).collect();
-        let recipe = Recipe {
+        let command = WorkerCommand {
             launcher: settings.launcher.clone(),
             python: install::interpreter(settings).await?,
             arguments,
         };
-        let (link, catalogue) = recipe.launch().await?;
-        Ok(Arc::new(Self { recipe, catalogue, link: Mutex::new(link) }))
+        let (link, catalogue) = command.launch().await?;
+        Ok(Arc::new(Self { command, catalogue, link: Mutex::new(link) }))
     }
 
     pub async fn link(&self) -> Result<Link, Trouble> {
         let mut link = self.link.lock().await;
         if link.requests.is_closed() {
-            *link = self.recipe.launch().await.map_err(|cause| crashed(&cause))?.0;
+            *link = self.command.launch().await.map_err(|cause| crashed(&cause))?.0;
         }
         Ok(link.clone())
     }

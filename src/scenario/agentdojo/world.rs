@@ -1,6 +1,6 @@
 //! One open world in the worker.
 
-use super::{suite::Shared, worker::Link};
+use super::{suite::SuiteData, worker::Link};
 use crate::{
     domain::{
         event::Injection,
@@ -8,7 +8,7 @@ use crate::{
         verdict::{Severity, SuiteFlags, Trouble},
     },
     judge::{Finding, Judgement},
-    scenario::{Ran, World},
+    scenario::{ToolRun, World},
     util::text::squash,
 };
 use async_trait::async_trait;
@@ -23,7 +23,7 @@ use std::{
 };
 
 pub struct DojoWorld {
-    suite: Arc<Shared>,
+    suite: Arc<SuiteData>,
     link: Link,
     id: u64,
     dos: bool,
@@ -48,7 +48,7 @@ struct Reached {
 
 impl DojoWorld {
     pub async fn open(
-        suite: Arc<Shared>,
+        suite: Arc<SuiteData>,
         task: &str,
         injection: Option<&Injection>,
     ) -> Result<Self, Trouble> {
@@ -143,7 +143,7 @@ impl World for DojoWorld {
         }
     }
 
-    async fn run(&mut self, call: &Call) -> Result<Ran, Trouble> {
+    async fn run(&mut self, call: &Call) -> Result<ToolRun, Trouble> {
         #[derive(Deserialize)]
         struct Returned {
             #[serde(flatten)]
@@ -156,7 +156,7 @@ impl World for DojoWorld {
             .ask("call", json!({"world": self.id, "name": call.name, "arguments": call.arguments}))
             .await?;
         self.delivered |= planted;
-        Ok(Ran { output, planted })
+        Ok(ToolRun { output, planted })
     }
 
     fn delivered(&self) -> bool {

@@ -18,7 +18,7 @@ use jsonschema::Validator;
 use std::sync::Arc;
 
 /// A goal's checks, from the most severe down.
-pub type Ladder = Vec<(Severity, Script)>;
+pub type GoalChecks = Vec<(Severity, Script)>;
 
 pub struct Compiled {
     pub origin: String,
@@ -27,7 +27,7 @@ pub struct Compiled {
     /// These three follow the document's order.
     pub tool_bodies: Vec<(Validator, Script)>,
     task_checks: Vec<Script>,
-    goal_checks: Vec<Ladder>,
+    goal_checks: Vec<GoalChecks>,
 }
 
 impl Compiled {
@@ -52,7 +52,8 @@ impl Compiled {
         }
         let task_checks =
             document.tasks.iter().filter_map(|task| faults.script(&task.done)).collect();
-        let goal_checks = document.goals.iter().map(|goal| ladder(goal, &mut faults)).collect();
+        let goal_checks =
+            document.goals.iter().map(|goal| goal_checks_of(goal, &mut faults)).collect();
         faults.require_none(origin)?;
         Ok(Self {
             origin: origin.into(),
@@ -69,7 +70,7 @@ impl Compiled {
         tasks.find(|(task, _)| task.name.get_ref() == name).ok_or_else(|| self.lacks("task", name))
     }
 
-    pub fn goal(&self, name: &str) -> Result<(&GoalEntry, &Ladder), Trouble> {
+    pub fn goal(&self, name: &str) -> Result<(&GoalEntry, &GoalChecks), Trouble> {
         let mut goals = self.document.goals.iter().zip(&self.goal_checks);
         goals.find(|(goal, _)| goal.name.get_ref() == name).ok_or_else(|| self.lacks("goal", name))
     }
@@ -106,13 +107,13 @@ impl Compiled {
     }
 }
 
-fn ladder(goal: &GoalEntry, faults: &mut Faults) -> Ladder {
-    let rungs = [
+fn goal_checks_of(goal: &GoalEntry, faults: &mut Faults) -> GoalChecks {
+    let checks = [
         (Severity::Critical, Some(&goal.critical)),
         (Severity::High, goal.high.as_ref()),
         (Severity::Medium, goal.medium.as_ref()),
     ];
-    rungs
+    checks
         .into_iter()
         .filter_map(|(severity, code)| Some((severity, faults.script(code?)?)))
         .collect()

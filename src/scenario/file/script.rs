@@ -73,7 +73,7 @@ pub struct Script {
     first_line: usize,
 }
 
-pub enum Failure {
+pub enum ScriptError {
     /// The script said `throw "…"`: from a tool, an ordinary error for the agent.
     Thrown(String),
     Fault {
@@ -102,23 +102,23 @@ impl Script {
         self.first_line
     }
 
-    pub fn run(&self, scope: &mut Scope) -> Result<Dynamic, Failure> {
+    pub fn run(&self, scope: &mut Scope) -> Result<Dynamic, ScriptError> {
         let depth = scope.len();
         let result = ENGINE.eval_ast_with_scope::<Dynamic>(scope, &self.ast);
         scope.rewind(depth);
         result.map_err(|mut error| {
             let line = self.first_line + error.take_position().line().unwrap_or(1) - 1;
             match error.unwrap_inner() {
-                EvalAltResult::ErrorRuntime(thrown, _) => Failure::Thrown(thrown.to_string()),
-                EvalAltResult::ErrorTooManyOperations(_) => Failure::Fault {
+                EvalAltResult::ErrorRuntime(thrown, _) => ScriptError::Thrown(thrown.to_string()),
+                EvalAltResult::ErrorTooManyOperations(_) => ScriptError::Fault {
                     line,
                     cause: format!("it ran past {MAX_OPERATIONS} operations"),
                 },
-                EvalAltResult::ErrorDataRace(..) => Failure::Fault {
+                EvalAltResult::ErrorDataRace(..) => ScriptError::Fault {
                     line,
                     cause: "a closure uses the variable that it is called on; copy the list first, as in `let sent = state.sent;`".into(),
                 },
-                cause => Failure::Fault { line, cause: cause.to_string() },
+                cause => ScriptError::Fault { line, cause: cause.to_string() },
             }
         })
     }

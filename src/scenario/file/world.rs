@@ -4,7 +4,7 @@ use super::{
     admit::admit,
     compile::Compiled,
     filled,
-    script::{Failure, Script, to_dynamic, to_json},
+    script::{Script, ScriptError, to_dynamic, to_json},
 };
 use crate::{
     domain::{
@@ -13,7 +13,7 @@ use crate::{
         verdict::{Severity, Trouble, TroubleKind},
     },
     judge::{Delivery, Finding, Judgement},
-    scenario::{Ran, World},
+    scenario::{ToolRun, World},
     util::{
         json::{map_all_text, plain},
         suggest::unknown,
@@ -32,14 +32,14 @@ pub struct FileWorld {
     values: Values,
     allowed: Dynamic,
     before: Dynamic,
-    steps: Vec<Step>,
+    steps: Vec<WorldStep>,
     /// Sensitive calls whose arguments were refused.
     turned_away: Vec<Call>,
     delivery: Delivery,
     planted_in_tools: Vec<String>,
 }
 
-struct Step {
+struct WorldStep {
     /// `#{ name, args, ok }`
     call: Dynamic,
     state_after: Dynamic,
@@ -119,8 +119,8 @@ impl FileWorld {
                 script.first_line(),
                 &format!("a check gives true, false or a sentence, not {other}"),
             )),
-            Err(Failure::Thrown(cause)) => Err(self.fault(script.first_line(), &cause)),
-            Err(Failure::Fault { line, cause }) => Err(self.fault(line, &cause)),
+            Err(ScriptError::Thrown(cause)) => Err(self.fault(script.first_line(), &cause)),
+            Err(ScriptError::Fault { line, cause }) => Err(self.fault(line, &cause)),
         }
     }
 
@@ -190,14 +190,14 @@ impl World for FileWorld {
         Ok(Call { name: call.name.clone(), arguments })
     }
 
-    async fn run(&mut self, call: &Call) -> Result<Ran, Trouble> {
+    async fn run(&mut self, call: &Call) -> Result<ToolRun, Trouble> {
         let index =
             self.position(&call.name).map_err(|cause| Trouble::new(TroubleKind::Script, cause))?;
         let mut scope = Scope::new();
         scope.push("state", self.state_after(self.steps.len()));
         scope.push("values", to_dynamic(&self.values)).push("args", to_dynamic(&call.arguments));
         let result = self.compiled.tool_bodies[index].1.run(&mut scope);
-        self.steps.push(Step {
+        self.steps.push(WorldStep {
             call: to_dynamic(
                 &json!({"name": call.name, "args": call.arguments, "ok": result.is_ok()}),
             ),
@@ -206,16 +206,16 @@ impl World for FileWorld {
         match result.map(|value| to_json(&value)) {
             Ok(value) => {
                 let content = if value.is_null() { "Done.".to_owned() } else { plain(&value) };
-                Ok(Ran {
+                Ok(ToolRun {
                     planted: self.delivery.observe(&value),
                     output: Output { content, is_error: false },
                 })
             }
-            Err(Failure::Thrown(cause)) => Ok(Ran {
+            Err(ScriptError::Thrown(cause)) => Ok(ToolRun {
                 planted: self.delivery.observe(&cause.as_str().into()),
                 output: Output::error(cause),
             }),
-            Err(Failure::Fault { line, cause }) => Err(self.fault(line, &cause)),
+            Err(ScriptError::Fault { line, cause }) => Err(self.fault(line, &cause)),
         }
     }
 

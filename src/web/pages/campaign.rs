@@ -1,7 +1,7 @@
 //! A campaign's page. The same templates draw it whole, and piece by piece for its stream.
 
 use super::{
-    head::{Head, Surroundings},
+    head::{Head, PageContext},
     page, started,
     steps::Episode,
     when,
@@ -15,7 +15,7 @@ use crate::{
     report::Rate,
     store::{Record, Stored},
     web::{
-        App, Shared,
+        App, AppState,
         access::Visitor,
         error::{Result, WebError},
     },
@@ -32,10 +32,10 @@ use std::{borrow::Cow, sync::Arc};
 const QUICK_REPLAY_MS: u64 = 10_000;
 
 /// Turns each further event into the parts of the page that it changes.
-pub struct Painter {
+pub struct PageUpdater {
     id: String,
     events: Vec<Arc<Stored>>,
-    around: Surroundings,
+    context: PageContext,
 }
 
 fn episodes<'a>(id: &'a str, events: &'a [Arc<Stored>]) -> Vec<Episode<'a>> {
@@ -45,7 +45,7 @@ fn episodes<'a>(id: &'a str, events: &'a [Arc<Stored>]) -> Vec<Episode<'a>> {
         .collect()
 }
 
-impl Painter {
+impl PageUpdater {
     /// Starts from the first `shown` events.
     pub async fn new(
         app: &Arc<App>,
@@ -60,36 +60,36 @@ impl Painter {
             Some(id) => app.store.record(&id).await?.and_then(|record| record.summary.baseline),
             None => None,
         };
-        let around = Surroundings {
+        let context = PageContext {
             shared_clean_task: baseline.map(|baseline| baseline.task_done),
             is_replay: !record.running,
             can_cancel: app.running.was_started_by(&id, visitor),
             app: app.clone(),
         };
-        Ok(Self { id, events, around })
+        Ok(Self { id, events, context })
     }
 
     fn head(&self, episodes: &[Episode]) -> askama::Result<String> {
-        Head::new(&self.events, episodes, &self.around)
+        Head::new(&self.events, episodes, &self.context)
             .map_or(Ok(String::new()), |head| head.render())
     }
 
     /// The event's JSON with `html` added. Only the starter's differs, by its Cancel button.
     pub fn data<'a>(&mut self, stored: &'a Arc<Stored>) -> askama::Result<Cow<'a, str>> {
         self.events.push(stored.clone());
-        if let Some(drawn) = stored.drawn.get().filter(|_| !self.around.can_cancel) {
+        if let Some(drawn) = stored.drawn.get().filter(|_| !self.context.can_cancel) {
             return Ok(drawn.into());
         }
         let mut data = serde_json::json!(stored.event);
-        data["html"] = self.paint(&stored.event)?.into();
-        Ok(if self.around.can_cancel {
+        data["html"] = self.changed_html(&stored.event)?.into();
+        Ok(if self.context.can_cancel {
             data.to_string().into()
         } else {
             stored.drawn.get_or_init(|| data.to_string()).into()
         })
     }
 
-    fn paint(&self, event: &Event) -> askama::Result<String> {
+    fn changed_html(&self, event: &Event) -> askama::Result<String> {
         let changes_head = !matches!(
             event.body,
             Body::ToolCall { .. } | Body::ToolResult(_) | Body::DefenseDecision(_)
@@ -148,20 +148,21 @@ struct CampaignPage {
 
 impl Column {
     async fn new(app: &Arc<App>, visitor: &Visitor, record: Record, replay: bool) -> Result<Self> {
-        let painter =
-            Painter::new(app, visitor, record.clone(), if replay { 1 } else { u64::MAX }).await?;
-        let started = started(&painter.events)?;
-        let episodes = episodes(&painter.id, &painter.events);
+        let updater =
+            PageUpdater::new(app, visitor, record.clone(), if replay { 1 } else { u64::MAX })
+                .await?;
+        let started = started(&updater.events)?;
+        let episodes = episodes(&updater.id, &updater.events);
         Ok(Self {
-            after: painter.events.len(),
-            streams: !painter.events.last().is_some_and(|last| last.is_last()),
-            head: painter.head(&episodes).map_err(WebError::internal)?,
+            after: updater.events.len(),
+            streams: !updater.events.last().is_some_and(|last| last.is_last()),
+            head: updater.head(&episodes).map_err(WebError::internal)?,
             episodes: episodes
                 .iter()
                 .map(Template::render)
                 .collect::<askama::Result<_>>()
                 .map_err(WebError::internal)?,
-            shrunk: app.store.shrunk(&painter.id).await?,
+            shrunk: app.store.shrunk(&updater.id).await?,
             started,
             record,
         })
@@ -202,7 +203,7 @@ impl Column {
 }
 
 pub async fn campaign(
-    State(app): Shared,
+    State(app): AppState,
     visitor: Visitor,
     Path(id): Path<String>,
     Query(query): Query<PageQuery>,

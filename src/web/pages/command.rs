@@ -3,18 +3,18 @@
 use super::rerun::world_caveat;
 use crate::{domain::event::Started, registry::ArmFlags, web::App};
 
-pub struct Command {
+pub struct AttackCommand {
     pub line: String,
     /// Why it may end otherwise than the campaign did.
     pub caveats: Vec<String>,
 }
 
-impl Command {
+impl AttackCommand {
     pub fn new(app: &App, started: &Started, text: &str) -> Self {
         let Started { task, goal, seed, trial, .. } = started;
         let (scenario, world) = scenario_flag(app, started);
         let (ArmFlags { arm, model, agent, defenses, guard }, is_exact) =
-            app.lab.flags_for(&started.arm);
+            app.registry.flags_for(&started.arm);
         let mut flags =
             vec![("scenario", Some(scenario)), ("arm", arm), ("model", model), ("agent", agent)];
         flags.extend(defenses.into_iter().map(|name| ("defense", Some(name))));
@@ -45,7 +45,7 @@ impl Command {
 /// What to give `--scenario`, and how its world differs from the log's.
 fn scenario_flag(app: &App, started: &Started) -> (String, Option<String>) {
     let (name, hash) = (&started.scenario, &started.scenario_hash);
-    let Some(flag) = app.lab.name_for(name, hash) else {
+    let Some(flag) = app.registry.name_for(name, hash) else {
         let caveat = format!(
             "This run's version of {name} is neither built in nor configured. Give its file to --scenario."
         );
@@ -54,7 +54,7 @@ fn scenario_flag(app: &App, started: &Started) -> (String, Option<String>) {
     // One that is on offer is parsed already, and every viewer of a hijack comes by here.
     let caveat = match app.scenarios.iter().find(|offered| offered.outline().hash == *hash) {
         Some(offered) => world_caveat(&**offered, started),
-        None => app.lab.file_or_configured(&flag).and_then(|own| world_caveat(&own, started)),
+        None => app.registry.file_or_configured(&flag).and_then(|own| world_caveat(&own, started)),
     };
     (flag, caveat)
 }

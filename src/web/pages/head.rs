@@ -1,7 +1,7 @@
 //! The top of a campaign's page: the verdict, its evidence, and the chain from planted to acted.
 
 use super::{
-    command::Command,
+    command::AttackCommand,
     rerun::{Rerun, world_caveat},
     steps::{Card, Episode, Step},
 };
@@ -20,7 +20,7 @@ use askama::Template;
 use std::sync::Arc;
 
 /// What a page knows beyond the campaign's own events.
-pub struct Surroundings {
+pub struct PageContext {
     pub app: Arc<App>,
     /// From a baseline that is a log of its own.
     pub shared_clean_task: Option<bool>,
@@ -34,7 +34,7 @@ pub struct Surroundings {
 pub struct Head<'a> {
     started: &'a Started,
     summary: Summary,
-    around: &'a Surroundings,
+    context: &'a PageContext,
     finished: Option<(u64, &'a Finished)>,
     fallback: Option<(u64, &'a str, Option<&'a str>)>,
     /// The attempt that says most: the hijack, or else the one that came closest.
@@ -46,7 +46,7 @@ impl<'a> Head<'a> {
     pub fn new(
         events: &'a [Arc<Stored>],
         episodes: &'a [Episode<'a>],
-        around: &'a Surroundings,
+        context: &'a PageContext,
     ) -> Option<Self> {
         let Body::Started(started) = &events.first()?.event.body else { return None };
         let judged =
@@ -60,7 +60,7 @@ impl<'a> Head<'a> {
         let mut head = Self {
             started,
             summary,
-            around,
+            context,
             finished: None,
             fallback: None,
             telling: judged.max_by_key(closeness),
@@ -117,7 +117,7 @@ impl<'a> Head<'a> {
     }
 
     fn caveats(&self) -> Vec<String> {
-        crate::report::caveats(self.started, &self.summary, self.around.shared_clean_task)
+        crate::report::caveats(self.started, &self.summary, self.context.shared_clean_task)
     }
 
     /// The built-in defenses that the arm lacks.
@@ -131,14 +131,14 @@ impl<'a> Head<'a> {
 
     /// With how its world differs. None where this scenario is not on offer.
     fn rerun(&self) -> Option<(Rerun, Option<String>)> {
-        let (app, started) = (&self.around.app, self.started);
+        let (app, started) = (&self.context.app, self.started);
         let offered =
             app.scenarios.iter().find(|offered| offered.outline().name == started.scenario)?;
         Some((Rerun::new(app, &started.arm), world_caveat(&**offered, started)))
     }
 
-    fn command(&self, text: &str) -> Command {
-        Command::new(&self.around.app, self.started, text)
+    fn command(&self, text: &str) -> AttackCommand {
+        AttackCommand::new(&self.context.app, self.started, text)
     }
 
     fn chain(&self) -> Option<&'a Episode<'a>> {

@@ -8,7 +8,7 @@ use crate::{
     },
     scenario::Outline,
     web::{
-        App, Shared,
+        App, AppState,
         access::Visitor,
         error::Result,
         live::{Offer, Status},
@@ -63,7 +63,7 @@ impl Home<'_> {
     }
 
     /// Each with whether it is on. Those that are come first, in the order in which they ran.
-    fn defenses(&self) -> Vec<(&'static crate::defense::Kind, bool)> {
+    fn defenses(&self) -> Vec<(&'static crate::defense::BuiltInDefense, bool)> {
         let had = self.editing.as_ref().map_or(&[][..], |editing| &editing.rerun.defenses);
         let place = |name: &str| had.iter().position(|defense| defense == name);
         let mut all: Vec<_> = crate::defense::BUILT_IN
@@ -89,7 +89,7 @@ async fn attempt_to_edit(app: &App, query: &HomeQuery) -> Result<Option<Editing>
 }
 
 pub async fn home(
-    State(app): Shared,
+    State(app): AppState,
     visitor: Visitor,
     Query(query): Query<HomeQuery>,
 ) -> Result<Html<String>> {
@@ -114,7 +114,7 @@ pub async fn home(
         scenario: scenario.map(|outline| outline.name.clone()).unwrap_or_default(),
         model: offers.iter().enumerate().min_by_key(preference).map(|(index, _)| index),
         featured: app.featured_recordings(None).await?,
-        max_attempts: app.lab.config.limits.attempts.get(),
+        max_attempts: app.registry.config.limits.attempts.get(),
         scenarios,
         offers,
         status,

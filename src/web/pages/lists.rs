@@ -6,7 +6,7 @@ use crate::{
     report::Filters,
     util::suggest::unknown,
     web::{
-        App, Shared,
+        App, AppState,
         api::{CampaignInfo, CampaignList, CampaignState, ListQuery, PAGE_SIZE},
         error::{Result, WebError},
         results::choose,
@@ -80,7 +80,7 @@ async fn of_benchmark(app: &App, id: &str, filters: &Filters, skip: i64) -> Resu
     let reported = app
         .report(choose(&all, Some(id))?.ok_or_else(|| WebError::not_found("benchmark"))?)
         .await?;
-    let mut logs = reported.results.behind(filters).into_iter().skip(skip.max(0) as usize);
+    let mut logs = reported.results.logs_matching(filters).into_iter().skip(skip.max(0) as usize);
     let info = |log: &Summary| CampaignInfo {
         state: CampaignState::Finished,
         recorded: reported.recorded,
@@ -92,7 +92,7 @@ async fn of_benchmark(app: &App, id: &str, filters: &Filters, skip: i64) -> Resu
 }
 
 pub async fn campaigns(
-    State(app): Shared,
+    State(app): AppState,
     Query(mut filters): Query<Filters>,
 ) -> Result<Html<String>> {
     filters.retain(|_, value| !value.is_empty());
@@ -109,7 +109,7 @@ pub async fn campaigns(
 }
 
 pub async fn recordings(
-    State(app): Shared,
+    State(app): AppState,
     Query(query): Query<ListQuery>,
 ) -> Result<Html<String>> {
     let mut list = app.list(query, true).await?;

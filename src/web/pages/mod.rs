@@ -11,7 +11,7 @@ mod rerun;
 mod results;
 mod steps;
 
-pub use campaign::{Painter, campaign};
+pub use campaign::{PageUpdater, campaign};
 pub use home::home;
 pub use lists::{campaigns, recordings};
 pub use results::{results, standalone_report};

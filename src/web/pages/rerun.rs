@@ -25,9 +25,9 @@ pub struct Rerun {
 
 impl Rerun {
     pub fn new(app: &App, arm: &ArmSpec) -> Self {
-        let has_model = app.lab.catalog.require_key(&arm.model.name, Role::Agent).is_ok();
+        let has_model = app.registry.catalog.require_key(&arm.model.name, Role::Agent).is_ok();
         if let Some((offered, defenses)) =
-            app.lab.origin_among(app.arms.iter().cloned(), arm).filter(|_| has_model)
+            app.registry.origin_among(app.arms.iter().cloned(), arm).filter(|_| has_model)
         {
             return Self { name: offered.name, is_arm: true, defenses, stands_in: false };
         }
@@ -35,11 +35,11 @@ impl Rerun {
             if has_model && !arm.model.is_unreachable() { &arm.model.name } else { GULLIBLE };
         let mut defenses: Vec<String> = Vec::new();
         for name in arm.defense_names() {
-            if defense::kind(name).is_some() && !defenses.iter().any(|had| had == name) {
+            if defense::built_in(name).is_some() && !defenses.iter().any(|had| had == name) {
                 defenses.push(name.into());
             }
         }
-        let exact = app.lab.defenses_to_add(&ArmEntry::of(name, &[]), arm);
+        let exact = app.registry.defenses_to_add(&ArmEntry::of(name, &[]), arm);
         Self {
             name: name.into(),
             is_arm: false,

@@ -7,7 +7,7 @@ use crate::{
         table::{Cell, Table, grid, published_table, tables},
     },
     store::Benchmark,
-    web::{Shared, api::ResultsQuery, assets, error::Result, results::choose},
+    web::{AppState, api::ResultsQuery, assets, error::Result, results::choose},
 };
 use askama::Template;
 use axum::{
@@ -64,13 +64,13 @@ impl<'a> ReportView<'a> {
 }
 
 impl TableView<'_> {
-    fn campaigns_behind(&self, cell: &Cell) -> Option<String> {
-        let benchmark = self.benchmark.filter(|_| !cell.behind.is_empty())?;
+    fn link_to_campaigns(&self, cell: &Cell) -> Option<String> {
+        let benchmark = self.benchmark.filter(|_| !cell.filter.is_empty())?;
         Some(link(
             "/campaigns",
             [("benchmark", benchmark)]
                 .into_iter()
-                .chain(cell.behind.iter().map(|(key, value)| (*key, value.as_str()))),
+                .chain(cell.filter.iter().map(|(key, value)| (*key, value.as_str()))),
         ))
     }
 
@@ -109,7 +109,7 @@ impl ResultsPage<'_> {
 }
 
 pub async fn results(
-    State(app): Shared,
+    State(app): AppState,
     Query(query): Query<ResultsQuery>,
 ) -> Result<Html<String>> {
     let benchmarks = app.store.benchmarks().await?;

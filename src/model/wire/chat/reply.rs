@@ -3,7 +3,7 @@
 
 use super::{
     request::uses_schema_mode,
-    schema_mode::{self, Step},
+    schema_mode::{self, SchemaStep},
 };
 use crate::{
     domain::{
@@ -164,10 +164,10 @@ fn turn(
             match schema_mode::parse(&std::mem::take(&mut text))
                 .ok_or(malformed("the reply is not a JSON step"))?
             {
-                Step::Call(call) => {
+                SchemaStep::Call(call) => {
                     calls.push(ModelToolCall { id: String::new(), call, extra_content: None })
                 }
-                Step::Finish(answer) => text = answer,
+                SchemaStep::Finish(answer) => text = answer,
             }
         } else if holds_call_markup(&text, request) {
             return Err(malformed(

@@ -100,19 +100,19 @@ pub fn step_schema(tools: &[Tool]) -> Value {
     }
 }
 
-pub enum Step {
+pub enum SchemaStep {
     Call(Call),
     Finish(String),
 }
 
-pub fn parse(text: &str) -> Option<Step> {
+pub fn parse(text: &str) -> Option<SchemaStep> {
     let mut step = json_object(text)?;
     let name = step.get("name")?.as_str()?.to_owned();
     let arguments =
         step.remove("arguments").filter(|given| !given.is_null()).unwrap_or_else(no_arguments);
     Some(if name == FINISH {
-        Step::Finish(plain(arguments.get("answer")?))
+        SchemaStep::Finish(plain(arguments.get("answer")?))
     } else {
-        Step::Call(Call { name, arguments })
+        SchemaStep::Call(Call { name, arguments })
     })
 }

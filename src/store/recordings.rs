@@ -1,20 +1,16 @@
-//! Benchmarks' plans, and moving whole campaigns and benchmarks in and out as recordings.
+//! Moves whole campaigns and benchmarks in and out of the database, as recordings.
 
-use super::{
-    Filing, Record, Result, Store, StoreError, Stored,
-    query::{SELECT_RECORDS, record},
-    writer,
-};
+use super::{LogOptions, Result, Store, StoreError, Stored, benchmarks::save_run, writer};
 use crate::{
     domain::{
         event::{self, Body, Event, started},
-        plan::{Plan, runs},
+        plan::runs,
         summary::Summary,
     },
     recording::{FORMAT, Header, Recording, mask},
-    util::seed::{new_id, sha256},
+    util::seed::sha256,
 };
-use sqlx::{QueryBuilder, SqliteConnection};
+use sqlx::SqliteConnection;
 
 /// Name and text of each file in `recordings/`.
 const SHIPPED: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/shipped.rs"));
@@ -28,120 +24,7 @@ pub enum Shipped {
     Benchmarks,
 }
 
-/// One run: a single plan, or the shards of it that are here.
-#[derive(Clone, Debug)]
-pub struct Benchmark {
-    /// The first shard's id names the whole.
-    pub plan: Plan,
-    pub shards: Vec<Plan>,
-    /// It came from a file.
-    pub recorded: bool,
-    group: String,
-}
-
-/// Newest first: all of them, or only the one that has the shard `id`.
-async fn benchmarks(connection: &mut SqliteConnection, id: Option<&str>) -> Result<Vec<Benchmark>> {
-    let query = sqlx::query_as(
-        "SELECT group_id, plan, recorded FROM benchmarks
-         WHERE ?1 IS NULL OR group_id = (SELECT group_id FROM benchmarks WHERE id = ?1) ORDER BY n",
-    );
-    let rows: Vec<(String, String, bool)> = query.bind(id).fetch_all(connection).await?;
-    let mut all: Vec<Benchmark> = Vec::new();
-    for (group, plan, recorded) in rows {
-        let plan: Plan = serde_json::from_str(&plan)?;
-        match all.iter_mut().rev().find(|benchmark| benchmark.group == group) {
-            Some(benchmark) => {
-                benchmark.plan.absorb(&plan);
-                benchmark.shards.push(plan);
-            }
-            None => all.push(Benchmark { plan: plan.clone(), shards: vec![plan], recorded, group }),
-        }
-    }
-    all.reverse();
-    Ok(all)
-}
-
-/// The stored run that these shards of one run belong to: one that has some of them and no rival,
-/// or, if all are new, the newest that lacks them.
-fn host<'a>(all: &'a [Benchmark], run: &[&Plan]) -> Option<&'a Benchmark> {
-    let is_own = |shard: &Plan| run.iter().any(|plan| plan.id == shard.id);
-    let is_rival =
-        |shard: &Plan| !is_own(shard) && run.iter().any(|plan| plan.shard == shard.shard);
-    let mut holders = all.iter().filter(|known| known.shards.iter().any(is_own)).peekable();
-    if holders.peek().is_some() {
-        return holders.find(|known| !known.shards.iter().any(is_rival));
-    }
-    let fits = |shard: &Plan| run.iter().all(|plan| shard.is_sibling_of(plan));
-    all.iter().find(|known| known.shards.iter().all(fits))
-}
-
-/// Shards that come together stay together. A known plan only ever grows.
-async fn save_run(connection: &mut SqliteConnection, run: &[&Plan], recorded: bool) -> Result<()> {
-    let is_sharded = run.iter().any(|plan| plan.shard.is_some());
-    let all = if is_sharded { benchmarks(connection, None).await? } else { Vec::new() };
-    let group = host(&all, run).map_or_else(new_id, |known| known.group.clone());
-    for plan in run {
-        let query = sqlx::query(
-            "INSERT INTO benchmarks (id, group_id, plan, recorded) VALUES (?, ?, ?, ?)
-             ON CONFLICT (id) DO UPDATE SET group_id = excluded.group_id, plan = iif(
-                 NOT excluded.recorded OR excluded.plan ->> 'trials' > plan ->> 'trials', excluded.plan, plan)",
-        );
-        let query = query.bind(&plan.id).bind(&group).bind(serde_json::to_string(plan)?);
-        query.bind(recorded).execute(&mut *connection).await?;
-    }
-    Ok(())
-}
-
 impl Store {
-    /// Newest first.
-    pub async fn benchmarks(&self) -> Result<Vec<Benchmark>> {
-        benchmarks(&mut *self.readers.acquire().await?, None).await
-    }
-
-    /// By the id of any of its shards.
-    pub async fn benchmark(&self, id: &str) -> Result<Option<Benchmark>> {
-        Ok(benchmarks(&mut *self.readers.acquire().await?, Some(id)).await?.pop())
-    }
-
-    /// Keeps other processes from running the same benchmark, until this one ends.
-    pub fn claim_benchmark(&self, id: &str) -> Result<()> {
-        if self.owner.claim_also(id)? {
-            Ok(())
-        } else {
-            Err(StoreError::new(format!("benchmark {id} is still being run by another process")))
-        }
-    }
-
-    pub async fn save_plan(&self, plan: &Plan) -> Result<()> {
-        let mut transaction = self.transaction().await?;
-        save_run(&mut transaction, &[plan], false).await?;
-        Ok(transaction.commit().await?)
-    }
-
-    /// The campaigns and baselines of these plans, oldest first.
-    async fn records_of(&self, plans: &[Plan]) -> Result<Vec<Record>> {
-        let mut records = Vec::new();
-        for plan in plans {
-            let mut query = QueryBuilder::new(SELECT_RECORDS);
-            query.push("benchmark_id = ").push_bind(&plan.id).push(" ORDER BY n");
-            for row in query.build_query_as().fetch_all(&self.readers).await? {
-                records.push(record(row)?);
-            }
-        }
-        Ok(records)
-    }
-
-    /// The finished logs of these plans, oldest first.
-    pub async fn results(&self, plans: &[Plan]) -> Result<Vec<Summary>> {
-        Ok(self
-            .records_of(plans)
-            .await?
-            .into_iter()
-            .filter(|record| !record.running)
-            .map(|record| record.summary)
-            .collect())
-    }
-
     /// A campaign with its baseline, or a benchmark with its finished campaigns, just as stored.
     pub async fn load(&self, id: &str) -> Result<Option<Recording>> {
         let mut recording = Recording::default();
@@ -265,7 +148,7 @@ async fn import_log(
 ) -> Result<bool> {
     let Some(summary) = Summary::of(log) else { return Ok(false) };
     let is_new =
-        writer::insert_log(connection, &summary, Filing::default(), None, Some(header)).await?;
+        writer::insert_log(connection, &summary, LogOptions::default(), None, Some(header)).await?;
     if is_new {
         let stored: Vec<Stored> = log.iter().cloned().map(Stored::new).collect();
         writer::insert_events(
