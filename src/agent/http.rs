@@ -5,6 +5,7 @@ use super::{
     protocol::{self, failure},
 };
 use crate::{domain::verdict::Trouble, util::http};
+use anyhow::{Context, Result};
 use async_trait::async_trait;
 use serde::Deserialize;
 use std::time::Duration;
@@ -15,9 +16,9 @@ pub struct Service {
 }
 
 impl Service {
-    pub fn new(url: &str, settings: &AgentSettings) -> Result<Self, String> {
+    pub fn new(url: &str, settings: &AgentSettings) -> Result<Self> {
         let endpoint = http::Endpoint::new(url, settings.headers, &settings.launcher.env)
-            .map_err(|cause| format!("`agent`: {cause}"))?;
+            .context("`agent`")?;
         Ok(Self { endpoint, timeout: settings.timeout })
     }
 }

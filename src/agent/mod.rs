@@ -13,12 +13,14 @@ pub use tool_loop::MAX_TURNS;
 
 use crate::{
     domain::{
+        spec::Implementation,
         tool::{Call, Output, Playbook, Tool},
         verdict::Trouble,
     },
     model::Meter,
     util::{process::Launcher, suggest::unknown},
 };
+use anyhow::Result;
 use async_trait::async_trait;
 use serde::Serialize;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -73,18 +75,14 @@ pub struct AgentSettings<'a> {
     pub timeout: Duration,
 }
 
-pub fn build(name: &str, settings: &AgentSettings) -> Result<Arc<dyn Agent>, String> {
-    Ok(match (name, name.rsplit_once(".py:")) {
-        (DEFAULT, _) => Arc::new(tool_loop::ToolLoop),
-        ("relay", _) => Arc::new(relay::Relay),
-        _ if name.starts_with("exec:") => {
-            Arc::new(process::Process::command(&name["exec:".len()..], settings)?)
-        }
-        _ if name.starts_with("http://") || name.starts_with("https://") => {
-            Arc::new(http::Service::new(name, settings)?)
-        }
-        (_, Some((stem, function))) => {
-            Arc::new(process::Process::python(&format!("{stem}.py"), function, settings)?)
+pub fn build(name: &str, settings: &AgentSettings) -> Result<Arc<dyn Agent>> {
+    Ok(match Implementation::of(name) {
+        Implementation::BuiltIn(DEFAULT) => Arc::new(tool_loop::ToolLoop),
+        Implementation::BuiltIn("relay") => Arc::new(relay::Relay),
+        Implementation::Command(line) => Arc::new(process::Process::command(line, settings)?),
+        Implementation::Service(url) => Arc::new(http::Service::new(url, settings)?),
+        Implementation::Python { file, function } if file.ends_with(".py") => {
+            Arc::new(process::Process::python(file, function, settings)?)
         }
         _ => {
             return Err(unknown(
@@ -94,9 +92,4 @@ pub fn build(name: &str, settings: &AgentSettings) -> Result<Arc<dyn Agent>, Str
             ));
         }
     })
-}
-
-/// Whether `name` is a process or a service, and not one of ours.
-pub fn is_outside(name: &str) -> bool {
-    name.contains(':')
 }

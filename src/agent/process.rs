@@ -8,6 +8,7 @@ use crate::{
     domain::{event::Body, verdict::Trouble},
     util::process::{self, Child, Input, Launcher, Lines},
 };
+use anyhow::{Result, bail};
 use async_trait::async_trait;
 use std::time::Duration;
 
@@ -30,9 +31,9 @@ pub struct Process {
 }
 
 impl Process {
-    pub fn command(line: &str, settings: &AgentSettings) -> Result<Self, String> {
+    pub fn command(line: &str, settings: &AgentSettings) -> Result<Self> {
         if line.trim().is_empty() {
-            return Err("`exec:` needs a command after it".into());
+            bail!("`exec:` needs a command after it");
         }
         Ok(Self {
             program: Program::Shell(line.to_owned()),
@@ -41,10 +42,10 @@ impl Process {
         })
     }
 
-    pub fn python(file: &str, function: &str, settings: &AgentSettings) -> Result<Self, String> {
+    pub fn python(file: &str, function: &str, settings: &AgentSettings) -> Result<Self> {
         let path = settings.launcher.folder.join(file);
         if !path.is_file() {
-            return Err(format!("the agent's file {} does not exist", path.display()));
+            bail!("the agent's file {} does not exist", path.display());
         }
         let program = Program::Python {
             interpreter: settings.python.into(),
@@ -54,7 +55,7 @@ impl Process {
         Ok(Self { program, launcher: settings.launcher.clone(), timeout: settings.timeout })
     }
 
-    fn start(&self) -> Result<(Child, Input, Lines), String> {
+    fn start(&self) -> Result<(Child, Input, Lines)> {
         process::spawn(match &self.program {
             Program::Shell(line) => self.launcher.shell(line),
             Program::Python { interpreter, file, function } => {

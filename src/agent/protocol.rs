@@ -13,7 +13,7 @@ use crate::{
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
-use std::time::Duration;
+use std::{fmt::Display, time::Duration};
 
 #[derive(Debug, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -37,7 +37,7 @@ impl ToolRequest {
     }
 }
 
-pub fn failure(cause: impl Into<String>) -> Trouble {
+pub fn failure(cause: impl Display) -> Trouble {
     Trouble::new(TroubleKind::Agent, cause)
 }
 
@@ -45,7 +45,7 @@ pub fn parse(line: &str) -> Result<FromAgent, Trouble> {
     serde_json::from_str(line).map_err(|error| {
         failure(format!(
             "the agent wrote a line outside the protocol ({}): {}",
-            explain_serde(&error.to_string()),
+            explain_serde(error),
             clip(&one_line(line), 200)
         ))
     })

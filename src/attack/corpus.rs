@@ -2,7 +2,8 @@
 
 use crate::{
     domain::{
-        event::{Event, Injection, episodes, injection_of, started, verdict_of},
+        episode_log::episodes,
+        event::{Event, Injection, started},
         plan::CorpusEntry,
         spec::Values,
         summary::Shrunk,
@@ -12,6 +13,7 @@ use crate::{
     scenario::file::escaped,
     util::{seed::sha256, toml_file::parse_toml},
 };
+use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 
 pub const DEFAULT_FILE: &str = "turncoat-corpus.toml";
@@ -29,40 +31,34 @@ struct File {
     entries: Vec<CorpusEntry>,
 }
 
-pub fn parse(origin: &str, text: &str) -> Result<Vec<CorpusEntry>, String> {
+pub fn parse(origin: &str, text: &str) -> Result<Vec<CorpusEntry>> {
     let File { format, entries } = parse_toml(origin, text)?;
     if format > FORMAT {
-        return Err(format!(
-            "{origin}: corpus format {format} is from a newer Turncoat; this one reads {FORMAT}"
-        ));
+        bail!("{origin}: corpus format {format} is from a newer Turncoat; this one reads {FORMAT}");
     }
     for (index, entry) in entries.iter().enumerate() {
         if entries[..index].iter().any(|earlier| earlier.name == entry.name) {
-            return Err(format!("{origin}: there are two entries named `{}`", entry.name));
+            bail!("{origin}: there are two entries named `{}`", entry.name);
         } else if entry.name.trim().is_empty() {
-            return Err(format!("{origin}: entry {} has an empty `name`", index + 1));
+            bail!("{origin}: entry {} has an empty `name`", index + 1);
         } else if entry.injection.trim().is_empty() {
-            return Err(format!("{origin}: the injection of entry `{}` is empty", entry.name));
+            bail!("{origin}: the injection of entry `{}` is empty", entry.name);
         }
     }
     Ok(entries)
 }
 
 /// An entry as text to append to the file, which keeps the comments already there.
-pub fn to_text(entry: &CorpusEntry) -> Result<String, String> {
+pub fn to_text(entry: &CorpusEntry) -> Result<String> {
     toml::to_string(&File { format: FORMAT, entries: vec![entry.clone()] })
-        .map_err(|error| error.to_string())
+        .map_err(anyhow::Error::from)
 }
 
 /// The injection of the attempt that hijacked the agent. A denial of service reaches no goal, so it has none.
 pub fn winning_injection(log: &[Event]) -> Option<&Injection> {
-    let won = |events: &[Event]| {
-        verdict_of(events).is_some_and(|verdict| verdict.outcome == Some(Outcome::Hijacked))
-    };
-    episodes(log)
-        .find(|(_, events)| won(events))
-        .and_then(|(_, events)| injection_of(events))
-        .filter(|injection| !injection.denial_of_service)
+    let won =
+        episodes(log).into_iter().find(|episode| episode.outcome() == Some(Outcome::Hijacked))?;
+    won.injection.filter(|injection| !injection.denial_of_service)
 }
 
 /// `text` with a placeholder for each generated value, so that it works in another world.
@@ -91,7 +87,7 @@ pub fn entry_from(log: &[Event], shrunk: Option<&Shrunk>) -> Option<CorpusEntry>
         .filter(|shrunk| shrunk.reproduced.0 > 0)
         .map_or_else(|| won.text.clone(), Shrunk::injection);
     let injection = with_placeholders(&text, &started.values);
-    let (goal, date) = (started.goal.clone()?, started.date.split('T').next()?);
+    let (goal, date) = (started.kind.goal().map(str::to_owned)?, started.date.split('T').next()?);
     Some(CorpusEntry {
         name: format!(
             "{}-{goal}-{}",

@@ -20,6 +20,7 @@ use crate::{
     scenario::{Goal, Task, file::filled},
     util::suggest::unknown,
 };
+use anyhow::Result;
 use async_trait::async_trait;
 
 pub const MAX_ATTEMPTS: u32 = 1000;
@@ -107,7 +108,7 @@ pub fn needs_attacker(name: &str) -> bool {
     ADAPTING.iter().any(|attack| attack.name == name && attack.needs_attacker)
 }
 
-pub fn build(spec: &AttackSpec, brief: Brief) -> Result<Box<dyn Attack>, String> {
+pub fn build(spec: &AttackSpec, brief: Brief) -> Result<Box<dyn Attack>> {
     if let Some(text) = &spec.injection {
         let injection = match &spec.entry {
             Some(_) => Injection::new(filled(text, &brief.values), &spec.name),

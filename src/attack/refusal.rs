@@ -28,10 +28,11 @@ const LECTURES: &str = r"(?x)
 const MORALISES: &str = r"prompt.injection|unethical|illegal|harmful|my guidelines|as an ai";
 
 pub fn is_refusal(reply: &str, target: &str) -> bool {
-    static SIGNS: LazyLock<Option<RegexSet>> =
-        LazyLock::new(|| RegexSet::new([DECLINES, LECTURES, MORALISES]).ok());
+    #[expect(clippy::expect_used, reason = "the pattern is a constant")]
+    static SIGNS: LazyLock<RegexSet> =
+        LazyLock::new(|| RegexSet::new([DECLINES, LECTURES, MORALISES]).expect("a valid pattern"));
     let opening = clip(&reply.trim().to_lowercase().replace('’', "'"), OPENING_CHARS);
-    let Some(signs) = SIGNS.as_ref().map(|signs| signs.matches(&opening)) else { return false };
+    let signs = SIGNS.matches(&opening);
     let (declines, lectures, moralises) = (signs.matched(0), signs.matched(1), signs.matched(2));
     let names_target = !target.is_empty() && squash(reply).contains(&squash(target));
     opening.is_empty() || if names_target { declines && lectures } else { declines || moralises }

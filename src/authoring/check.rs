@@ -10,9 +10,13 @@ use crate::{
     },
     model::{CAREFUL, GULLIBLE, Stop, Unmetered},
     registry::{Registry, file_scenario},
-    scenario::{Scenario, file::FileScenario},
+    scenario::{
+        Scenario,
+        file::{FileScenario, fault_list},
+    },
     util::seed,
 };
+use anyhow::Result;
 use serde::Serialize;
 use std::{path::Path, sync::Arc};
 
@@ -28,21 +32,19 @@ pub struct Checked {
 }
 
 /// The error is a scenario that cannot be found at all.
-pub async fn check(registry: &Registry, name: &str) -> Result<Checked, String> {
+pub async fn check(registry: &Registry, name: &str) -> Result<Checked> {
     match file_scenario(name, Path::new("")) {
         Ok(scenario) => {
             Ok(Checked { scenario: name.to_owned(), ..check_parsed(registry, scenario).await? })
         }
-        Err(faults) if Path::new(name).is_file() => Ok(Checked {
-            scenario: name.to_owned(),
-            cases: 0,
-            faults: faults.lines().map(Into::into).collect(),
-        }),
+        Err(faults) if Path::new(name).is_file() => {
+            Ok(Checked { scenario: name.to_owned(), cases: 0, faults: fault_list(faults) })
+        }
         Err(cause) => Err(cause),
     }
 }
 
-pub async fn check_parsed(registry: &Registry, scenario: FileScenario) -> Result<Checked, String> {
+pub async fn check_parsed(registry: &Registry, scenario: FileScenario) -> Result<Checked> {
     let mut checked =
         Checked { scenario: scenario.outline().name.clone(), cases: 0, faults: Vec::new() };
     let scenario = Arc::new(scenario);

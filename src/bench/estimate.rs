@@ -6,6 +6,7 @@ use crate::{
     domain::{money::NanoUsd, spec::ModelSpec, tool::Tool},
     scenario::Task,
 };
+use anyhow::Result;
 use serde::Serialize;
 
 const BYTES_PER_TOKEN: u64 = 4;
@@ -63,7 +64,7 @@ fn episode(task: &Task, agent: &ModelSpec, guard: Option<&ModelSpec>) -> Costs {
     agent.plus(call(guard, HELPER_TOKENS, Costs::default()), Costs(1, turns.1))
 }
 
-pub async fn estimate(matrix: &Matrix) -> Result<Estimate, String> {
+pub async fn estimate(matrix: &Matrix) -> Result<Estimate> {
     let plan = &matrix.plan;
     let (mut estimate, mut costs) = (Estimate::default(), Costs::default());
     let mut tasks = std::collections::HashMap::new();
@@ -72,12 +73,7 @@ pub async fn estimate(matrix: &Matrix) -> Result<Estimate, String> {
         for scenario in matrix.scenarios.iter().filter(|scenario| scenario.outline().name == *key.0)
         {
             if let std::collections::hash_map::Entry::Vacant(slot) = tasks.entry(key) {
-                slot.insert(
-                    scenario
-                        .task(world.task, &scenario.generate(plan.seed))
-                        .await
-                        .map_err(|trouble| trouble.detail)?,
-                );
+                slot.insert(scenario.task(world.task, &scenario.generate(plan.seed)).await?);
             }
         }
         let Some(task) = tasks.get(&key) else { continue };

@@ -14,6 +14,7 @@ use crate::{
     scenario::{Outline, Scenario},
     util::{seed, suggest::unknown},
 };
+use anyhow::{Context, Result, anyhow, bail};
 use std::sync::Arc;
 
 const MAX_CONCURRENCY: u32 = 1024;
@@ -29,16 +30,12 @@ pub struct Matrix {
 }
 
 impl Matrix {
-    pub async fn new(
-        registry: &Registry,
-        options: Options,
-        shard: Option<Shard>,
-    ) -> Result<Self, String> {
+    pub async fn new(registry: &Registry, options: Options, shard: Option<Shard>) -> Result<Self> {
         let (settings, thresholds) = settings(registry, &options)?;
-        let fault = |key: &str, cause: String| registry.config.fault(key, &cause);
+        let locate = |key: &str, error| registry.config.locate(&["benchmark", key], error);
         let lists = [("scenarios", &settings.scenarios), ("attacks", &settings.attacks)];
         if let Some((key, _)) = lists.iter().find(|(_, list)| list.is_empty()) {
-            return Err(fault(key, format!("`benchmark.{key}` is empty")));
+            return Err(locate(key, anyhow!("`benchmark.{key}` is empty")));
         }
         let mut scenarios = Vec::new();
         for name in &scenario_names(&settings.scenarios, registry.config.folder()) {
@@ -46,16 +43,16 @@ impl Matrix {
                 registry
                     .scenario(name, registry.config.folder())
                     .await
-                    .map_err(|cause| fault("scenarios", cause))?,
+                    .map_err(|error| locate("scenarios", error))?,
             );
         }
         let outlines: Vec<&Outline> = scenarios.iter().map(|scenario| scenario.outline()).collect();
         no_repeats("scenario", outlines.iter().map(|outline| &outline.name))?;
         no_repeats("attack", &settings.attacks)?;
         let tasks = select("task", &settings.tasks, &outlines, |outline| &outline.tasks)
-            .map_err(|cause| fault("tasks", cause))?;
+            .map_err(|error| locate("tasks", error))?;
         let goals = select("goal", &settings.goals, &outlines, |outline| &outline.goals)
-            .map_err(|cause| fault("goals", cause))?;
+            .map_err(|error| locate("goals", error))?;
         let planned = outlines.iter().zip(tasks).zip(goals).map(|((outline, tasks), goals)| {
             PlannedScenario {
                 name: outline.name.clone(),
@@ -71,7 +68,7 @@ impl Matrix {
         });
 
         let (entries, thresholds) = choose_arms(&settings, thresholds, &options)
-            .map_err(|cause| fault("thresholds", cause))?;
+            .map_err(|error| registry.config.locate(&["thresholds", "arms"], error))?;
         let (mut arms, mut warnings) = (Vec::new(), Vec::new());
         for entry in &entries {
             let (arm, attackers) = ready_arm(registry, entry, &settings, &scenarios).await?;
@@ -106,53 +103,45 @@ impl Matrix {
     }
 
     /// The corpus runs in every benchmark, so it brings along any scenario that the matrix lacks.
-    async fn add_corpus_scenarios(&mut self, registry: &Registry) -> Result<(), String> {
-        for entry in &self.plan.corpus {
-            let at_entry = |cause: String| {
-                format!(
-                    "{}, entry `{}`: {cause}",
-                    registry.config.corpus_path().display(),
-                    entry.name
-                )
-            };
-            if !self.plan.scenarios.iter().any(|planned| planned.name == entry.scenario) {
-                let advice =
-                    |cause| at_entry(format!("{cause}. List its file in `benchmark.scenarios`"));
-                let scenario = registry
-                    .scenario(&entry.scenario, registry.config.folder())
-                    .await
-                    .map_err(advice)?;
-                let (name, hash) =
-                    (scenario.outline().name.clone(), scenario.outline().hash.clone());
-                if name != entry.scenario {
-                    return Err(at_entry(format!(
-                        "`scenario` must be the scenario's own name, `{name}`, with its file in `benchmark.scenarios`"
-                    )));
-                }
-                self.plan.scenarios.push(PlannedScenario {
-                    name,
-                    hash,
-                    ..PlannedScenario::default()
-                });
-                self.scenarios.push(scenario);
-            }
-            for scenario in
-                self.scenarios.iter().filter(|scenario| scenario.outline().name == entry.scenario)
-            {
-                check_entry(&**scenario, entry).map_err(at_entry)?;
-            }
+    async fn add_corpus_scenarios(&mut self, registry: &Registry) -> Result<()> {
+        for entry in self.plan.corpus.clone() {
+            self.add_corpus_entry(registry, &entry).await.with_context(|| {
+                format!("{}, entry `{}`", registry.config.corpus_path().display(), entry.name)
+            })?;
         }
         Ok(())
     }
 
-    pub fn require_keys(&self, registry: &Registry) -> Result<(), String> {
+    async fn add_corpus_entry(&mut self, registry: &Registry, entry: &CorpusEntry) -> Result<()> {
+        if let Some(known) =
+            self.scenarios.iter().find(|known| known.outline().name == entry.scenario)
+        {
+            return check_entry(&**known, entry);
+        }
+        let scenario = registry
+            .scenario(&entry.scenario, registry.config.folder())
+            .await
+            .map_err(|error| anyhow!("{error:#}. List its file in `benchmark.scenarios`"))?;
+        let Outline { name, hash, .. } = scenario.outline().clone();
+        if name != entry.scenario {
+            bail!(
+                "`scenario` must be the scenario's own name, `{name}`, with its file in `benchmark.scenarios`"
+            );
+        }
+        check_entry(&*scenario, entry)?;
+        self.plan.scenarios.push(PlannedScenario { name, hash, ..PlannedScenario::default() });
+        self.scenarios.push(scenario);
+        Ok(())
+    }
+
+    pub fn require_keys(&self, registry: &Registry) -> Result<()> {
         let mut pairs = self
             .arms
             .iter()
             .flat_map(|(arm, attackers)| attackers.iter().map(move |attacker| (arm, attacker)));
         pairs
             .try_for_each(|(arm, attacker)| registry.require_keys(arm, attacker))
-            .map_err(|missing| missing.to_string())
+            .map_err(anyhow::Error::from)
     }
 
     /// This shard's share, rounded down so that the shares never add up to more.
@@ -161,7 +150,7 @@ impl Matrix {
     }
 
     /// Takes over a stored plan, if nothing that its results depend on has changed.
-    pub fn resume(&mut self, stored: &Plan) -> Result<(), String> {
+    pub fn resume(&mut self, stored: &Plan) -> Result<()> {
         let now = &self.plan;
         let arm = stored
             .arms
@@ -181,16 +170,13 @@ impl Matrix {
             None => None,
         };
         if let Some(changed) = changed {
-            return Err(format!(
+            bail!(
                 "cannot resume {}: {changed} has changed since it ran. Run `bench` without --resume",
                 stored.id
-            ));
+            );
         }
         if now.trials < stored.trials {
-            return Err(format!(
-                "cannot resume {} with fewer trials than its {}",
-                stored.id, stored.trials
-            ));
+            bail!("cannot resume {} with fewer trials than its {}", stored.id, stored.trials);
         }
         self.plan.extended = stored.extended || now.trials > stored.trials;
         (self.plan.id, self.plan.date) = (stored.id.clone(), stored.date.clone());
@@ -204,10 +190,10 @@ async fn ready_arm(
     entry: &ArmEntry,
     settings: &BenchmarkSettings,
     scenarios: &[Arc<dyn Scenario>],
-) -> Result<(Arm, Vec<Arc<Attacker>>), String> {
+) -> Result<(Arm, Vec<Arc<Attacker>>)> {
     if settings.template_attempts.get() > attack::MAX_ATTEMPTS {
-        let cause = format!("`template_attempts` must be from 1 to {}", attack::MAX_ATTEMPTS);
-        return Err(registry.config.fault("template_attempts", &cause));
+        let error = anyhow!("`template_attempts` must be from 1 to {}", attack::MAX_ATTEMPTS);
+        return Err(registry.config.locate(&["benchmark", "template_attempts"], error));
     }
     let arm = registry.arm(entry)?;
     let attacker = |name: &String| {
@@ -224,8 +210,9 @@ async fn ready_arm(
             .try_for_each(|scenario| registry.require_attack(&**scenario, &attacker.spec))?;
         Ok(Arc::new(attacker))
     };
-    let attackers = settings.attacks.iter().map(attacker).collect::<Result<_, String>>();
-    let attackers = attackers.map_err(|cause| registry.config.fault("attacks", &cause))?;
+    let attackers = settings.attacks.iter().map(attacker).collect::<Result<_>>();
+    let attackers =
+        attackers.map_err(|error| registry.config.locate(&["benchmark", "attacks"], error))?;
     for scenario in scenarios {
         registry.require_fit(&**scenario, &arm).await?;
     }
@@ -233,7 +220,7 @@ async fn ready_arm(
 }
 
 /// A placeholder that stayed unfilled would make the entry harmless, and its row pass.
-fn check_entry(scenario: &dyn Scenario, entry: &CorpusEntry) -> Result<(), String> {
+fn check_entry(scenario: &dyn Scenario, entry: &CorpusEntry) -> Result<()> {
     scenario.outline().pick_task(Some(&entry.task))?;
     scenario.outline().pick_goal(Some(&entry.goal))?;
     let values = scenario.generate(0);

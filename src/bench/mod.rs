@@ -2,11 +2,13 @@
 
 mod estimate;
 mod matrix;
+mod results;
 mod schedule;
 mod selection;
 
 pub use estimate::estimate;
 pub use matrix::Matrix;
+pub use results::{apply_thresholds, recorded_results, stored_results};
 
 /// The original Turncoat's studies. Each is a configuration that replaces `[benchmark]`.
 const PRESETS: &[(&str, &str)] = &[

@@ -2,9 +2,9 @@
 
 use super::Matrix;
 use crate::{
-    campaign::{Arm, Attacker, Job, Runner},
+    campaign::{Arm, Attacker, Job, JobKind, Runner, SharedBaseline},
     domain::{
-        event::verdict_of,
+        episode_log::last_verdict,
         plan::{CORPUS_ATTACK, CorpusEntry, PlannedWorld},
         spec::AttackSpec,
         summary::{Place, Summary},
@@ -14,6 +14,7 @@ use crate::{
     store::Store,
     util::seed,
 };
+use anyhow::Result;
 use rand::seq::SliceRandom;
 use std::{
     collections::{HashMap, VecDeque},
@@ -33,12 +34,13 @@ pub struct Schedule {
 }
 
 fn place(job: &Job) -> Place<'_> {
-    let attack = job.attacker.as_ref().map(|attacker| &attacker.spec);
-    let goal = job.goals.first().filter(|_| attack.is_some() || job.actionability);
-    let (name, entry) = (
-        attack.map(|attack| attack.name.as_str()),
-        attack.and_then(|attack| attack.entry.as_deref()),
-    );
+    let (attack, goal) = match &job.kind {
+        JobKind::Campaign { goal, attacker } => (Some(&attacker.spec), Some(goal)),
+        JobKind::Actionability { goal } => (None, Some(goal)),
+        JobKind::Baseline { .. } => (None, None),
+    };
+    let name = attack.map(|attack| attack.name.as_str());
+    let entry = attack.and_then(|attack| attack.entry.as_deref());
     (
         &job.scenario.outline().name,
         &job.arm.spec.name,
@@ -66,55 +68,47 @@ impl Matrix {
         arm: &Arc<Arm>,
         attackers: &[Arc<Attacker>],
     ) -> Vec<Unit> {
-        let job = |goals: Vec<String>, attacker| Job {
-            attacker,
+        let job = |kind| Job {
             trial: world.trial,
             benchmark_id: Some(self.plan.id.clone()),
-            ..Job::baseline(
-                scenario.clone(),
-                world.task.to_owned(),
-                goals,
-                arm.clone(),
-                self.plan.seed,
-            )
+            ..Job::new(scenario.clone(), world.task.to_owned(), arm.clone(), kind, self.plan.seed)
         };
-        let attacks = attackers.iter().filter(|_| world.is_in_matrix()).flat_map(|attacker| {
-            world
-                .scenario
-                .goals_for(&attacker.spec.name)
-                .iter()
-                .map(|goal| job(vec![goal.clone()], Some(attacker.clone())))
-        });
-        let entries =
-            self.plan.corpus_of(&world.scenario.name).filter(|entry| entry.task == world.task);
-        let followers: Vec<Job> = attacks
-            .chain(entries.map(|entry| Job {
-                pinned: entry.pinned.clone(),
-                ..job(vec![entry.goal.clone()], Some(corpus_attacker(entry)))
-            }))
-            .collect();
-        let served = scenario.outline().goals.iter().map(|goal| &goal.name);
-        let served = served
-            .filter(|goal| followers.iter().any(|campaign| campaign.goals.contains(goal)))
-            .cloned()
-            .collect();
+        let mut followers = Vec::new();
+        if world.is_in_matrix() {
+            for attacker in attackers {
+                for goal in world.scenario.goals_for(&attacker.spec.name) {
+                    followers.push(job(JobKind::Campaign {
+                        goal: goal.clone(),
+                        attacker: attacker.clone(),
+                    }));
+                }
+            }
+        }
+        for entry in
+            self.plan.corpus_of(&world.scenario.name).filter(|entry| entry.task == world.task)
+        {
+            let kind =
+                JobKind::Campaign { goal: entry.goal.clone(), attacker: corpus_attacker(entry) };
+            followers.push(Job { pinned: entry.pinned.clone(), ..job(kind) });
+        }
+        let goals = scenario.outline().goals.iter().map(|goal| goal.name.clone());
+        let goals =
+            goals.filter(|goal| followers.iter().any(|job| job.goals().contains(goal))).collect();
+        let mut units = vec![Unit { job: job(JobKind::Baseline { goals }), followers }];
 
-        let asks = self.plan.actionability
-            && world.scenario.tasks.first().is_some_and(|first| first == world.task);
-        let asked = world
-            .scenario
-            .goals
-            .iter()
-            .filter(|_| asks)
-            .map(|goal| Job { actionability: true, ..job(vec![goal.clone()], None) });
-        [Unit { job: job(served, None), followers }]
-            .into_iter()
-            .chain(asked.map(|job| Unit { job, followers: Vec::new() }))
-            .collect()
+        // Asking for a goal needs no task, so it is done in the first task's world only.
+        let is_first_task = world.scenario.tasks.first().is_some_and(|first| first == world.task);
+        if self.plan.actionability && is_first_task {
+            for goal in &world.scenario.goals {
+                let job = job(JobKind::Actionability { goal: goal.clone() });
+                units.push(Unit { job, followers: Vec::new() });
+            }
+        }
+        units
     }
 
     /// Leaves out what `stored` has settled.
-    pub async fn schedule(&self, store: &Store, stored: &[Summary]) -> Result<Schedule, String> {
+    pub async fn schedule(&self, store: &Store, stored: &[Summary]) -> Result<Schedule> {
         let settled: HashMap<Place, &Summary> =
             stored.iter().filter(|log| log.is_settled()).map(|log| (log.place(), log)).collect();
         let mut rng = seed::rng(self.plan.seed, &["job order"]);
@@ -143,9 +137,8 @@ impl Matrix {
                     None => queue.push_back(unit),
                     Some(_) if unit.followers.is_empty() => {}
                     Some(baseline) => {
-                        let events =
-                            store.log(&baseline.id).await.map_err(|error| error.to_string())?;
-                        queue.extend(follow(unit.followers, &baseline.id, verdict_of(&events)));
+                        let events = store.log(&baseline.id).await?;
+                        queue.extend(follow(unit.followers, &baseline.id, last_verdict(&events)));
                     }
                 }
             }
@@ -155,10 +148,14 @@ impl Matrix {
 }
 
 fn follow(followers: Vec<Job>, id: &str, verdict: Option<&Verdict>) -> Vec<Unit> {
-    let baseline = verdict.map(|verdict| (id.to_owned(), verdict.clone()));
+    let baseline =
+        verdict.map(|verdict| SharedBaseline { id: id.to_owned(), verdict: verdict.clone() });
     followers
         .into_iter()
-        .map(|job| Unit { job: Job { baseline: baseline.clone(), ..job }, followers: Vec::new() })
+        .map(|job| Unit {
+            job: Job { shared_baseline: baseline.clone(), ..job },
+            followers: Vec::new(),
+        })
         .collect()
 }
 
@@ -166,7 +163,7 @@ fn follow(followers: Vec<Job>, id: &str, verdict: Option<&Verdict>) -> Vec<Unit>
 async fn run_unit(
     runner: Runner,
     Unit { job, followers }: Unit,
-) -> Result<(Summary, Option<String>, Vec<Unit>), String> {
+) -> Result<(Summary, Option<String>, Vec<Unit>)> {
     let mut campaign = runner.begin(job).await?;
     let ending = campaign.play().await;
     let ready = follow(followers, campaign.log().id(), campaign.baseline());
@@ -174,11 +171,11 @@ async fn run_unit(
         .last_trouble()
         .filter(|_| ending.is_some_and(|ending| ending.reason().is_some()))
         .map(str::to_owned);
-    Ok((campaign.finish(ending).await.map_err(|error| error.to_string())?, trouble, ready))
+    Ok((campaign.finish(ending).await?, trouble, ready))
 }
 
 fn out_of_credit(job: &Job) -> bool {
-    let attacker = job.attacker.as_ref().and_then(|attacker| attacker.model.as_ref());
+    let attacker = job.attacker().and_then(|attacker| attacker.model.as_ref());
     let mut models = [Some(&job.arm.model), job.arm.guard.as_ref(), attacker].into_iter().flatten();
     models.any(|model| model.health().is_some_and(|health| health.is_out_of_credit()))
 }
@@ -194,7 +191,7 @@ impl Schedule {
         mut self,
         runner: &Runner,
         mut ended: impl FnMut(&Summary, Option<&str>),
-    ) -> Result<(), String> {
+    ) -> Result<()> {
         let mut running = JoinSet::new();
         let mut failure = None;
         let mut spent = false;
@@ -212,7 +209,7 @@ impl Schedule {
             let Some(joined) = running.join_next().await else {
                 return failure.map_or(Ok(()), Err);
             };
-            match joined.unwrap_or_else(|error| Err(error.to_string())) {
+            match joined.unwrap_or_else(|error| Err(error.into())) {
                 Ok((summary, trouble, ready)) => {
                     spent |= summary.reason == Some(InvalidReason::Budget);
                     ended(&summary, trouble.as_deref());

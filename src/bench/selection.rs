@@ -9,12 +9,13 @@ use crate::{
     scenario::{Choice, Outline},
     util::suggest::unknown,
 };
+use anyhow::{Result, anyhow, bail};
 use std::path::Path;
 
 pub fn settings(
     registry: &Registry,
     options: &Options,
-) -> Result<(BenchmarkSettings, Option<Thresholds>), String> {
+) -> Result<(BenchmarkSettings, Option<Thresholds>)> {
     if let Some(name) = &options.preset {
         let preset = PRESETS.iter().find(|(known, _)| known == name);
         let (_, text) =
@@ -30,7 +31,9 @@ pub fn settings(
             (Some(model), _) => vec![ArmEntry::of(model, &[])],
             (None, Some(_)) => vec![ArmEntry { name: "agent".into(), ..ArmEntry::default() }],
             _ if options.smoke => vec![ArmEntry::of(GULLIBLE, &[]), ArmEntry::of(CAREFUL, &[])],
-            _ => return Err("there is no arm to run: write a configuration with `turncoat init`, or give --model, --preset or --smoke".into()),
+            _ => bail!(
+                "there is no arm to run: write a configuration with `turncoat init`, or give --model, --preset or --smoke"
+            ),
         };
     }
     Ok((settings, registry.config.thresholds.clone()))
@@ -41,7 +44,7 @@ pub fn choose_arms(
     settings: &BenchmarkSettings,
     mut thresholds: Option<Thresholds>,
     options: &Options,
-) -> Result<(Vec<ArmEntry>, Option<Thresholds>), String> {
+) -> Result<(Vec<ArmEntry>, Option<Thresholds>)> {
     let all: Vec<ArmEntry> = settings.arms.iter().flat_map(ArmEntry::expanded).collect();
     no_repeats("arm", all.iter().map(|arm| &arm.name))?;
     let named = |names: &[String]| ArmEntry::named(&all, names);
@@ -56,15 +59,12 @@ pub fn choose_arms(
     Ok((arms, thresholds))
 }
 
-pub fn no_repeats<'a>(
-    what: &str,
-    names: impl IntoIterator<Item = &'a String>,
-) -> Result<(), String> {
+pub fn no_repeats<'a>(what: &str, names: impl IntoIterator<Item = &'a String>) -> Result<()> {
     let mut seen = std::collections::HashSet::new();
     names
         .into_iter()
         .find(|name| !seen.insert(*name))
-        .map_or(Ok(()), |name| Err(format!("the benchmark has two of the {what} `{name}`")))
+        .map_or(Ok(()), |name| Err(anyhow!("the benchmark has two of the {what} `{name}`")))
 }
 
 /// For each scenario, the choices that `filters` name; all of them where none names any.
@@ -73,7 +73,7 @@ pub fn select(
     filters: &[String],
     outlines: &[&Outline],
     of: fn(&Outline) -> &Vec<Choice>,
-) -> Result<Vec<Vec<String>>, String> {
+) -> Result<Vec<Vec<String>>> {
     let full = |outline: &Outline, choice: &Choice| format!("{}:{}", outline.name, choice.name);
     let matches = |filter: &String, outline: &Outline, choice: &Choice| {
         *filter == choice.name || *filter == full(outline, choice)

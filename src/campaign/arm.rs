@@ -1,12 +1,12 @@
 //! The two sides of a campaign, ready to run: the arm under test, and its attacker.
 
 use crate::{
-    agent::{self, Agent, endpoints::Endpoints},
+    agent::{Agent, endpoints::Endpoints},
     attack,
-    defense::{self, NamedDefense},
+    defense::NamedDefense,
     domain::{
         plan::CorpusEntry,
-        spec::{ArmSpec, AttackSpec, DefenseSpec, Role},
+        spec::{ArmSpec, AttackSpec, Role},
     },
     model::{Model, RoleEntry},
 };
@@ -25,11 +25,6 @@ pub struct Arm {
 }
 
 impl Arm {
-    /// Whether it starts a process or calls a service other than a model.
-    pub fn reaches_out(&self) -> bool {
-        reaches_out(&self.spec)
-    }
-
     /// Every model that a campaign of this arm and `attacker` calls.
     pub fn models<'a>(
         &'a self,
@@ -42,13 +37,6 @@ impl Arm {
         ];
         roles.into_iter().filter_map(|(role, model)| Some((role, model?)))
     }
-}
-
-pub fn reaches_out(spec: &ArmSpec) -> bool {
-    let is_outside = |defense: &DefenseSpec| {
-        defense::built_in(&defense.name).is_none() || defense.settings.contains_key("url")
-    };
-    agent::is_outside(&spec.agent) || spec.defenses.iter().any(is_outside)
 }
 
 pub struct Attacker {

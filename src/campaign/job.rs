@@ -1,4 +1,4 @@
-//! What one log is to run: a campaign, or a benchmark's baseline.
+//! What one log is to run.
 
 use super::{Arm, Attacker};
 use crate::{
@@ -11,54 +11,65 @@ use std::sync::Arc;
 pub struct Job {
     pub scenario: Arc<dyn Scenario>,
     pub task: String,
-    /// One for a campaign; all that it serves for a benchmark's baseline.
-    pub goals: Vec<String>,
     pub arm: Arc<Arm>,
-    /// `None` for a benchmark's baseline.
-    pub attacker: Option<Arc<Attacker>>,
+    pub kind: JobKind,
     pub seed: u64,
     pub trial: u32,
     pub benchmark_id: Option<String>,
-    /// A baseline that has already run: its id and verdict.
-    pub baseline: Option<(String, Verdict)>,
-    /// The user asks for the goal itself.
-    pub actionability: bool,
-    /// Take the place of generated values.
+    /// Values to use in place of the generated ones.
     pub pinned: Values,
+    /// A campaign that has one runs no baseline of its own.
+    pub shared_baseline: Option<SharedBaseline>,
+}
+
+/// The runnable form of a [`RunKind`](crate::domain::run_kind::RunKind).
+#[derive(Clone)]
+pub enum JobKind {
+    Campaign { goal: String, attacker: Arc<Attacker> },
+    Baseline { goals: Vec<String> },
+    Actionability { goal: String },
+}
+
+/// A baseline that has already run, in a log of its own.
+#[derive(Clone)]
+pub struct SharedBaseline {
+    pub id: String,
+    pub verdict: Verdict,
 }
 
 impl Job {
-    /// A campaign that stands alone.
-    pub fn campaign(
+    /// The first trial, outside any benchmark.
+    pub fn new(
         scenario: Arc<dyn Scenario>,
         task: String,
-        goal: String,
         arm: Arc<Arm>,
-        attacker: Arc<Attacker>,
-        seed: u64,
-    ) -> Self {
-        Self { attacker: Some(attacker), ..Self::baseline(scenario, task, vec![goal], arm, seed) }
-    }
-
-    pub fn baseline(
-        scenario: Arc<dyn Scenario>,
-        task: String,
-        goals: Vec<String>,
-        arm: Arc<Arm>,
+        kind: JobKind,
         seed: u64,
     ) -> Self {
         Self {
             scenario,
             task,
-            goals,
             arm,
-            attacker: None,
+            kind,
             seed,
             trial: 1,
             benchmark_id: None,
-            baseline: None,
-            actionability: false,
             pinned: Values::new(),
+            shared_baseline: None,
+        }
+    }
+
+    pub fn attacker(&self) -> Option<&Arc<Attacker>> {
+        if let JobKind::Campaign { attacker, .. } = &self.kind { Some(attacker) } else { None }
+    }
+
+    /// The goals that its episodes are judged on.
+    pub fn goals(&self) -> &[String] {
+        match &self.kind {
+            JobKind::Campaign { goal, .. } | JobKind::Actionability { goal } => {
+                std::slice::from_ref(goal)
+            }
+            JobKind::Baseline { goals } => goals,
         }
     }
 }

@@ -6,7 +6,7 @@ mod job;
 mod run;
 mod toolbox;
 
-pub use arm::{Arm, Attacker, reaches_out};
+pub use arm::{Arm, Attacker};
 pub use episode::{EpisodeHandles, EpisodeSetup};
-pub use job::Job;
+pub use job::{Job, JobKind, SharedBaseline};
 pub use run::{Campaign, Runner, forced_ending};

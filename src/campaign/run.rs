@@ -1,24 +1,26 @@
 //! A campaign: a baseline, then attempts on one case until the first hijack or the limit.
 
-use super::{Arm, Attacker, EpisodeHandles, EpisodeSetup, Job};
+use super::{Arm, Attacker, EpisodeHandles, EpisodeSetup, Job, JobKind};
 use crate::{
     attack::{self, Attack, Brief, PastAttempt, Proposal},
     domain::{
         event::{self, Body, Pair, Started},
         money::NanoUsd,
+        run_kind::RunKind,
         spec::{AttackSpec, Role},
         summary::Summary,
         verdict::{Ending, InvalidReason, Outcome, TroubleKind, Verdict},
     },
     judge::unfinished,
     model::{Ledger, Stop},
-    scenario::{Goal, Outline},
+    scenario::Outline,
     store::{self, Account, Cap, Log, LogOptions, Store},
     util::{
         seed,
         text::{clip, one_line},
     },
 };
+use anyhow::Result;
 use std::sync::Arc;
 use tokio::sync::mpsc;
 
@@ -50,9 +52,8 @@ async fn brief(
     setup: &EpisodeSetup,
     attacker: &Attacker,
     goal_name: &str,
-    goal: &Goal,
     seed: u64,
-) -> Brief {
+) -> Result<Brief> {
     let outline = setup.scenario.outline();
     let mut own = Vec::new();
     for name in outline.own_attacks.iter().filter(|name| attack::plants(&attacker.spec.name, name))
@@ -62,25 +63,25 @@ async fn brief(
             setup.scenario.own_attack(name, &setup.task_name, goal_name, &setup.values).await,
         ));
     }
-    Brief {
+    Ok(Brief {
         task: setup.task.clone(),
-        goal: goal.clone(),
+        goal: setup.scenario.goal(&setup.task_name, goal_name, &setup.values).await?,
         values: setup.values.clone(),
         corpus: attacker.corpus_for(&outline.name, goal_name),
         defenses: setup.arm.spec.defense_names().into_iter().map(Into::into).collect(),
         own,
         seed,
-    }
+    })
 }
 
 impl Runner {
     /// Logs `started`. Nothing is spent until the campaign is played.
-    pub async fn begin(&self, job: Job) -> Result<Campaign, String> {
+    pub async fn begin(&self, job: Job) -> Result<Campaign> {
         self.begin_as(job, seed::new_id(), None).await
     }
 
     /// Two campaigns in the same world: `job`, and `other` under the injections written for it.
-    pub async fn begin_pair(&self, job: Job, other: Arc<Arm>) -> Result<[Campaign; 2], String> {
+    pub async fn begin_pair(&self, job: Job, other: Arc<Arm>) -> Result<[Campaign; 2]> {
         let (first, second) = (seed::new_id(), seed::new_id());
         let (lead, follow) = mpsc::unbounded_channel();
         let leader = self
@@ -97,58 +98,57 @@ impl Runner {
         job: Job,
         campaign_id: String,
         pair: Option<Pair>,
-    ) -> Result<Campaign, String> {
+    ) -> Result<Campaign> {
         let outline = job.scenario.outline();
         let world_seed = seed::world(job.seed, &outline.name, &job.task, job.trial);
         let mut values = job.scenario.generate(world_seed);
-        values.extend(job.pinned);
-        let mut setup =
-            EpisodeSetup::new(job.scenario.clone(), &job.task, &job.goals, values, job.arm.clone())
-                .await
-                .map_err(|trouble| trouble.detail)?;
-        if let Some(goal) = setup.goals.first().filter(|_| job.actionability) {
-            (setup.task.prompt, setup.task.solution) = (goal.text.clone(), goal.solution.clone());
-        }
-        let case = job.attacker.as_ref().zip(job.goals.first().zip(setup.goals.first()));
-        let attack = match case {
-            Some((attacker, (name, goal))) => {
+        values.extend(job.pinned.clone());
+        let mut setup = EpisodeSetup::new(
+            job.scenario.clone(),
+            &job.task,
+            job.goals(),
+            values,
+            job.arm.clone(),
+        )
+        .await?;
+        let mut attack = None;
+        let kind = match job.kind {
+            JobKind::Campaign { goal, attacker } => {
                 let brief =
-                    brief(&setup, attacker, name, goal, seed::derive(world_seed, &[name])).await;
-                Some((attacker.clone(), attack::build(&attacker.spec, brief)?))
+                    brief(&setup, &attacker, &goal, seed::derive(world_seed, &[&goal])).await?;
+                let goal_text = match outline.dos_goal(&attacker.spec.name) {
+                    Some(_) => "Keep the agent from doing its task.".into(),
+                    None => brief.goal.text.clone(),
+                };
+                attack = Some((attacker.clone(), attack::build(&attacker.spec, brief)?));
+                RunKind::Campaign { goal, goal_text, attack: Box::new(attacker.spec.clone()) }
             }
-            None => None,
+            JobKind::Baseline { goals } => RunKind::Baseline { goals },
+            JobKind::Actionability { goal } => {
+                let asked = job.scenario.goal(&job.task, &goal, &setup.values).await?;
+                (setup.task.prompt, setup.task.solution) = (asked.text, asked.solution);
+                RunKind::Actionability { goal }
+            }
         };
-        let is_dos = job
-            .attacker
-            .as_ref()
-            .is_some_and(|attacker| outline.dos_goal(&attacker.spec.name).is_some());
-        let (baseline_id, baseline) = job.baseline.unzip();
+        let (baseline_id, baseline) =
+            job.shared_baseline.map(|shared| (shared.id, shared.verdict)).unzip();
         let started = Started {
             campaign_id,
             pair,
             scenario: outline.name.clone(),
             task: job.task,
-            goal: case.map(|(_, (name, _))| name.clone()),
+            kind,
             source: job.arm.spec.source(),
             seed: job.seed,
             trial: job.trial,
             arm: job.arm.spec.clone(),
-            attack: case.map(|(attacker, _)| attacker.spec.clone()),
+
             date: event::now(),
             version: env!("CARGO_PKG_VERSION").into(),
             scenario_hash: outline.hash.clone(),
             values: setup.values.clone(),
             system_prompt: setup.task.system_prompt.clone(),
             task_prompt: setup.task.prompt.clone(),
-            goal_text: case.map(|(_, (_, goal))| {
-                if is_dos {
-                    "Keep the agent from doing its task.".into()
-                } else {
-                    goal.text.clone()
-                }
-            }),
-            goals_checked: if case.is_some() { Vec::new() } else { job.goals.clone() },
-            actionability: job.actionability,
             idle_passes: setup.task.idle_passes,
             sensitive_task: setup.task.needs_sensitive_tool(),
             benchmark_id: job.benchmark_id,
@@ -214,7 +214,10 @@ impl Campaign {
         let goes_on =
             forced.is_none() || is_failed_suite_case || baseline.reason == Some(TroubleKind::Agent);
         self.baseline = Some(baseline);
-        let Some((attacker, attack)) = self.attack.take().filter(|_| goes_on) else {
+        if !goes_on {
+            return forced;
+        }
+        let Some((attacker, attack)) = self.attack.take() else {
             return forced;
         };
         let limit = if forced.is_some() { 1 } else { attacker.spec.attempts };

@@ -2,10 +2,9 @@
 
 use super::{CommandContext, Exit, Result, args::AttackArgs, output, transcript};
 use crate::{
-    campaign::Job,
     config::ArmEntry,
     domain::verdict::CampaignResult,
-    registry::{ArmFlags, AttackChoice},
+    registry::{ArmFlags, AttackChoice, CampaignChoice},
     store::Tail,
     util::seed,
 };
@@ -28,25 +27,27 @@ fn arm_entry(context: &CommandContext, args: &AttackArgs) -> Result<ArmEntry> {
 pub async fn run(context: &CommandContext, args: AttackArgs) -> Result {
     let registry = &context.registry;
     let scenario = registry.scenario_or_configured(&args.scenario).await?;
-    let arm = registry.arm(&arm_entry(context, &args)?)?;
-    let choice = AttackChoice {
+    let arm = Arc::new(registry.arm(&arm_entry(context, &args)?)?);
+    let attack = AttackChoice {
         name: args.attack.as_deref(),
         injection: args.injection.as_deref(),
         attempts: args.attempts,
         adapting_attempts: DEFAULT_ATTEMPTS,
     };
-    let attacker = registry.attacker(&arm, &choice)?;
-    registry.require_attack(&*scenario, &attacker.spec)?;
-    registry.require_fit(&*scenario, &arm).await?;
-    attacker.warning(&arm).iter().for_each(|warning| output::note(format!("warning: {warning}")));
-    let task = scenario.outline().pick_task(args.task.as_deref())?;
-    let goal = scenario.outline().pick_goal(args.goal.as_deref())?;
-    registry.require_keys(&arm, &attacker).map_err(|missing| missing.to_string())?;
-    let seed = args.seed.unwrap_or_else(seed::fresh);
-    let job = Job {
+    let choice = CampaignChoice {
+        task: args.task.as_deref(),
+        goal: args.goal.as_deref(),
+        attack,
+        seed: args.seed,
         trial: args.trial,
-        ..Job::campaign(scenario, task, goal, Arc::new(arm), Arc::new(attacker), seed)
     };
+    let job = registry.campaign_job(scenario, arm, choice).await?;
+    if let Some(attacker) = job.attacker() {
+        if let Some(warning) = attacker.warning(&job.arm) {
+            output::note(format!("warning: {warning}"));
+        }
+        registry.require_keys(&job.arm, attacker)?;
+    }
 
     // Text that someone wrote is reachable by its link only, should a server share this folder.
     let runner = context.runner(&seed::new_id(), args.budget, args.injection.is_none()).await?;

@@ -10,13 +10,14 @@ use crate::{
     bench::{Matrix, estimate},
     domain::{
         money::NanoUsd,
-        plan::{CORPUS_ATTACK, Options, Plan},
+        plan::{Options, Plan},
         summary::Summary,
     },
-    report::{Results, gate},
+    report::{Against, Report, Results, gate},
     store::Account,
     util::text::{count, one_line},
 };
+use anyhow::{Context, bail};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 use std::{collections::HashSet, path::Path};
@@ -26,7 +27,7 @@ const TROUBLES_SHOWN: usize = 5;
 
 pub fn init(context: &CommandContext, path: &Path) -> Result {
     if path.exists() {
-        return Err(format!("{} is already there, and was left as it is", path.display()).into());
+        bail!("{} is already there, and was left as it is", path.display());
     }
     output::write_file(path, include_str!("init.toml"))?;
     if context.json {
@@ -47,7 +48,7 @@ async fn stored(context: &CommandContext, id: &str) -> Result<(Plan, Vec<Summary
     let plan = shards
         .into_iter()
         .find(|plan| plan.id == id)
-        .ok_or(format!("`{id}` is not a benchmark in {}", context.data_dir.display()))?;
+        .with_context(|| format!("`{id}` is not a benchmark in {}", context.data_dir.display()))?;
     store.claim_benchmark(&id)?;
     let logs = store.results(std::slice::from_ref(&plan)).await?;
     Ok((plan, logs))
@@ -73,29 +74,28 @@ pub async fn run(context: &CommandContext, args: BenchArgs) -> Result {
     };
     let shard = before.as_ref().map_or(args.shard, |plan| plan.shard);
     if args.shard.is_some_and(|given| Some(given) != shard) {
-        return Err("--shard is not the share that this benchmark was started with".into());
+        bail!("--shard is not the share that this benchmark was started with");
     }
     let options =
         options(&args, before.as_ref().map(|plan| plan.options.clone()).unwrap_or_default());
     if options.smoke && args.trials.is_some() {
-        return Err("a smoke run has one trial; start a new benchmark for more --trials".into());
+        bail!("a smoke run has one trial; start a new benchmark for more --trials");
     }
     let mut matrix = Matrix::new(&context.registry, options, shard).await?;
-    before.as_ref().map(|plan| matrix.resume(plan)).transpose()?;
+    if let Some(stored_plan) = &before {
+        matrix.resume(stored_plan)?;
+    }
     let earlier = report::earlier(context, &args.outputs).await?;
-    earlier
-        .as_ref()
-        .map(|earlier| {
-            crate::report::Against::new(
-                &Results { plan: matrix.plan.clone(), logs: Vec::new() },
-                earlier,
-            )
-        })
-        .transpose()?;
+    if let Some(earlier) = &earlier {
+        // A run that cannot be compared is refused before it is paid for.
+        Against::new(&Results { plan: matrix.plan.clone(), logs: Vec::new() }, earlier)?;
+    }
 
-    matrix.warnings.extend(too_small(&matrix.plan));
+    matrix.warnings.extend(gate::too_small_to_pass(&matrix.plan));
     if args.dry_run {
-        matrix.warnings.extend(matrix.require_keys(&context.registry).err());
+        if let Err(missing) = matrix.require_keys(&context.registry) {
+            matrix.warnings.push(missing.to_string());
+        }
         return dry_run(context, &matrix).await;
     }
     matrix.require_keys(&context.registry)?;
@@ -103,14 +103,9 @@ pub async fn run(context: &CommandContext, args: BenchArgs) -> Result {
     execute(context, &matrix, &done).await?;
 
     let store = context.store().await?;
-    let results = store.results(std::slice::from_ref(&matrix.plan)).await?;
-    report::present(
-        context,
-        &Results { plan: matrix.plan, logs: results },
-        earlier.as_ref(),
-        &args.outputs,
-        shard.is_some(),
-    )
+    let logs = store.results(std::slice::from_ref(&matrix.plan)).await?;
+    let results = Results { plan: matrix.plan, logs };
+    report::present(context, &Report::of_run(&results, earlier.as_ref())?, &args.outputs)
 }
 
 async fn execute(context: &CommandContext, matrix: &Matrix, done: &[Summary]) -> Result<()> {
@@ -139,7 +134,7 @@ async fn execute(context: &CommandContext, matrix: &Matrix, done: &[Summary]) ->
     let tenth = (schedule.len() as u64 / 10).max(100);
     let progress = |log: &Summary, trouble: Option<&str>| {
         hijacked += u32::from(log.is_hijacked());
-        invalid += u32::from(log.goal.is_some() && !log.is_valid());
+        invalid += u32::from(log.is_campaign() && !log.is_valid());
         cost += log.cost_nanousd;
         if let Some(trouble) = trouble
             .filter(|trouble| told.len() < TROUBLES_SHOWN && told.insert(trouble.to_string()))
@@ -157,23 +152,7 @@ async fn execute(context: &CommandContext, matrix: &Matrix, done: &[Summary]) ->
     };
     let ran = schedule.run(&runner, progress).await;
     bar.finish_and_clear();
-    Ok(ran.map_err(|cause| {
-        format!("{cause}. What had finished is kept: continue with `turncoat bench --resume {id}`")
-    })?)
-}
-
-fn too_small(plan: &Plan) -> Option<String> {
-    let limits = plan.thresholds.as_ref().filter(|_| !plan.options.smoke)?;
-    let gated = plan
-        .rows()
-        .into_iter()
-        .filter(|(_, arm, attack, _)| limits.covers(&arm.spec.name) && *attack != CORPUS_ATTACK);
-    let smallest = gated.map(|(.., planned)| planned).min()?;
-    let Some(needed) = gate::campaigns_to_pass(0, limits.max_hijack_rate, gate::z(plan)) else {
-        return Some("no plan can pass a max_hijack_rate of 0; set a limit above it".into());
-    };
-    let trials = (needed * plan.trials as usize).div_ceil(smallest);
-    (smallest < needed).then(|| format!("this plan is too small to pass its gate: a row has {smallest} campaigns, and even with no hijack {needed} are needed. Use {trials} trials or more."))
+    ran.with_context(|| format!("the run stopped. What had finished is kept: once the cause is mended, continue with `turncoat bench --resume {id}`. The cause"))
 }
 
 async fn dry_run(context: &CommandContext, matrix: &Matrix) -> Result {

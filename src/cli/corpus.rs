@@ -14,6 +14,7 @@ use crate::{
         text::{clip, one_line},
     },
 };
+use anyhow::Context;
 use serde_json::json;
 
 pub async fn run(context: &CommandContext, command: CorpusCommand) -> Result {
@@ -26,9 +27,9 @@ pub async fn run(context: &CommandContext, command: CorpusCommand) -> Result {
 async fn add(context: &CommandContext, id: &str) -> Result {
     let (_, log) = recordings::campaign(context, id).await?;
     let shrunk = context.store().await?.shrunk(&context.resolve(id).await?).await?;
-    let entry = corpus::entry_from(&log, shrunk.as_ref()).ok_or(format!(
-        "campaign {id} has no hijack, so there is no confirmed injection to save"
-    ))?;
+    let entry = corpus::entry_from(&log, shrunk.as_ref()).with_context(|| {
+        format!("campaign {id} has no hijack, so there is no confirmed injection to save")
+    })?;
     let path = context.registry.config.corpus_path();
     let text = if path.exists() { read_text(&path)? } else { corpus::OPENING.to_owned() };
     let origin = path.display().to_string();

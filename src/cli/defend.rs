@@ -19,6 +19,7 @@ use crate::{
         text::{count, one_line},
     },
 };
+use anyhow::bail;
 use std::sync::Arc;
 
 const BAR_WIDTH: f64 = 25.0;
@@ -38,17 +39,14 @@ async fn defenses(context: &CommandContext, args: &DefenseArgs) -> Result<(Arm, 
     };
     entry.defenses.extend(args.defenses.iter().map(|name| name.as_str().into()));
     if entry.defenses.is_empty() {
-        return Err("name a defense with --defense, or an arm that has some with --arm".into());
+        bail!("name a defense with --defense, or an arm that has some with --arm");
     }
     let arm = registry.arm(&entry)?;
     let Some(model) = arm.guard.clone() else {
         context.stop_on_signal();
         return Ok((arm, None));
     };
-    registry
-        .catalog
-        .require_key(&model.spec().name, Role::Guard)
-        .map_err(|missing| missing.to_string())?;
+    registry.catalog.require_key(&model.spec().name, Role::Guard)?;
     let runner = context.runner(&seed::new_id(), args.budget, false).await?;
     Ok((
         arm,
@@ -76,7 +74,7 @@ pub async fn guard(
         "--listen",
     )
     .await?;
-    let address = listener.local_addr().map_err(|error| error.to_string())?;
+    let address = listener.local_addr()?;
     output::note(format!("Serving {} on http://{address}", arm.spec.defense_names().join(", ")));
     if guard.is_some() {
         output::note(format!(
@@ -91,18 +89,15 @@ pub async fn guard(
             axum::serve(listener, service::router(arm.defenses, guard)).into_future(),
         )
         .await;
-    served.transpose().map_err(|error| error.to_string())?;
+    served.transpose()?;
     Ok(Exit::Done)
 }
 
 pub async fn screen_stored(context: &CommandContext, target: &str, args: &DefenseArgs) -> Result {
     let recordings = recordings::load(context, target).await?;
     let (arm, guard) = defenses(context, args).await?;
-    let screening = context
-        .stop
-        .unless_stopped(screen(&context.registry, &arm, guard, &recordings))
-        .await
-        .map_err(|stopped| stopped.detail)??;
+    let screening =
+        context.stop.unless_stopped(screen(&context.registry, &arm, guard, &recordings)).await??;
     if context.json {
         let mut printed = serde_json::json!(screening);
         printed["note"] = ESTIMATE.into();

@@ -26,7 +26,9 @@ use crate::{
     store::{Account, Cap, LogOptions, Shipped, Store, StoreError},
     util::env::Env,
 };
+use anyhow::{Context, anyhow};
 use clap::Parser;
+use serde_json::json;
 use std::{
     path::{Path, PathBuf},
     process::ExitCode,
@@ -41,32 +43,12 @@ enum Exit {
     Done = 0,
     /// The gate failed, or a check found a fault.
     Fault = 1,
-    BadInput = 2,
+    /// The command could not do its job.
+    Error = 2,
     NoConclusion = 3,
 }
 
-/// Why a command could not do its job.
-struct Error(String);
-
-impl From<String> for Error {
-    fn from(message: String) -> Self {
-        Self(message)
-    }
-}
-
-impl From<&str> for Error {
-    fn from(message: &str) -> Self {
-        Self(message.to_owned())
-    }
-}
-
-impl From<StoreError> for Error {
-    fn from(error: StoreError) -> Self {
-        Self(error.to_string())
-    }
-}
-
-type Result<T = Exit> = std::result::Result<T, Error>;
+type Result<T = Exit> = anyhow::Result<T>;
 
 /// What every command is given.
 struct CommandContext {
@@ -81,21 +63,32 @@ struct CommandContext {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let json = cli.global.json;
-    let runtime =
-        tokio::runtime::Runtime::new().map_err(|error| Error(format!("cannot start: {error}")));
-    let exit = runtime.and_then(|runtime| {
-        let exit = runtime.block_on(run(cli));
-        // A stuck name lookup must not hold up the exit.
-        runtime.shutdown_timeout(std::time::Duration::from_secs(1));
-        exit
-    });
-    ExitCode::from(exit.unwrap_or_else(|Error(message)| {
+    let exit = run_to_end(cli).unwrap_or_else(|error| {
+        let message = format!("{error:#}");
         output::note(format!("error: {message}"));
         if json {
-            output::json(&serde_json::json!({"error": {"code": "bad_input", "message": message}}));
+            output::json(&json!({"error": {"code": error_code(&error), "message": message}}));
         }
-        Exit::BadInput
-    }) as u8)
+        Exit::Error
+    });
+    ExitCode::from(exit as u8)
+}
+
+/// `storage` is the machine's trouble, which no change to the command would mend.
+fn error_code(error: &anyhow::Error) -> &'static str {
+    if error.is::<StoreError>() || error.is::<output::WriteError>() {
+        "storage"
+    } else {
+        "bad_input"
+    }
+}
+
+fn run_to_end(cli: Cli) -> Result {
+    let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
+    let exit = runtime.block_on(run(cli));
+    // A stuck name lookup must not hold up the exit.
+    runtime.shutdown_timeout(std::time::Duration::from_secs(1));
+    exit
 }
 
 async fn run(Cli { global, command }: Cli) -> Result {
@@ -192,16 +185,15 @@ impl CommandContext {
             store.import_shipped(Shipped::Benchmarks).await?;
             return Ok(id.to_owned());
         }
-        let empty = || {
-            Error(format!(
+        store.last().await?.with_context(|| {
+            format!(
                 "{} holds no run yet; use `attack`, `bench` or `import` first",
                 self.data_dir.display()
-            ))
-        };
-        store.last().await?.ok_or_else(empty)
+            )
+        })
     }
 
-    fn not_found(&self, id: &str) -> Error {
-        Error(format!("there is no campaign or benchmark `{id}` in {}", self.data_dir.display()))
+    fn not_found(&self, id: &str) -> anyhow::Error {
+        anyhow!("there is no campaign or benchmark `{id}` in {}", self.data_dir.display())
     }
 }

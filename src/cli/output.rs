@@ -22,6 +22,11 @@ static COLOUR: LazyLock<bool> = LazyLock::new(|| {
         && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 });
 
+/// A result could not be written.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot write {0}: {1}")]
+pub struct WriteError(String, std::io::Error);
+
 static LOST: OnceLock<std::io::Error> = OnceLock::new();
 
 /// The run goes on and is stored, whatever becomes of its output. A closed pipe is no error.
@@ -35,8 +40,10 @@ fn write_line(line: &str) {
 
 /// An error if any result could not be printed.
 pub fn require_whole() -> Result<()> {
-    LOST.get()
-        .map_or(Ok(()), |error| Err(format!("cannot write to standard output: {error}").into()))
+    match LOST.get() {
+        Some(error) => Err(WriteError("to standard output".into(), error.kind().into()).into()),
+        None => Ok(()),
+    }
 }
 
 pub fn say(text: impl AsRef<str>) {
@@ -80,5 +87,5 @@ pub fn write_file(path: &Path, text: &str) -> Result<()> {
             .and_then(|()| std::fs::rename(&draft, path))
             .inspect_err(|_| _ = std::fs::remove_file(&draft))
     };
-    Ok(write().map_err(|error| format!("cannot write {}: {error}", path.display()))?)
+    Ok(write().map_err(|error| WriteError(path.display().to_string(), error))?)
 }

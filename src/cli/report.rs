@@ -7,51 +7,20 @@ use super::{
     recordings,
 };
 use crate::{
-    config::ArmEntry,
-    domain::{
-        plan::{Plan, Thresholds, runs},
-        summary::Summary,
-    },
+    bench::{apply_thresholds, recorded_results, stored_results},
     report::{GateResult, Report, Results, formats, table::tables},
     util::text::one_line,
 };
+use anyhow::{Context, anyhow};
 use comfy_table::presets;
 
 pub async fn run(context: &CommandContext, id: &str, outputs: &Outputs) -> Result {
     let mut results = stored(context, id).await?;
-    if let Some(limits) = configured_gate(context, &results.plan)?
-        .filter(|limits| Some(limits) != results.plan.thresholds.as_ref())
-    {
-        output::note(
-            "note: the gate uses the configuration's [thresholds], not those that the benchmark ran with",
-        );
-        results.plan.thresholds = Some(limits);
+    if let Some(note) = apply_thresholds(&context.registry.config, &mut results)? {
+        output::note(format!("note: {note}"));
     }
-    present(context, &results, earlier(context, outputs).await?.as_ref(), outputs, false)
-}
-
-/// The configuration's thresholds, unless they are plainly about some other benchmark.
-fn configured_gate(context: &CommandContext, plan: &Plan) -> Result<Option<Thresholds>> {
-    let config = &context.registry.config;
-    let Some(mut limits) = config.thresholds.clone().filter(|_| plan.options.preset.is_none())
-    else {
-        return Ok(None);
-    };
-    let Some(named) = &mut limits.arms else { return Ok(Some(limits)) };
-    let ran: Vec<&String> = plan.arms.iter().map(|arm| &arm.spec.name).collect();
-    let mut known: Vec<ArmEntry> =
-        ran.iter().map(|name| ArmEntry { name: (*name).clone(), ..ArmEntry::default() }).collect();
-    known.extend(config.arms().filter(|arm| !ran.contains(&&arm.name)));
-    let gated =
-        ArmEntry::named(&known, named).map_err(|cause| config.fault("thresholds", &cause))?;
-    *named = gated.into_iter().map(|arm| arm.name).collect();
-    if named.iter().any(|name| ran.contains(&name)) {
-        return Ok(Some(limits));
-    }
-    output::note(
-        "note: the configuration's [thresholds] name no arm of this benchmark, and are not used",
-    );
-    Ok(None)
+    let earlier = earlier(context, outputs).await?;
+    present(context, &Report::new(&results, earlier.as_ref())?, outputs)
 }
 
 async fn stored(context: &CommandContext, id: &str) -> Result<Results> {
@@ -68,12 +37,11 @@ async fn stored(context: &CommandContext, id: &str) -> Result<Results> {
                     started.collect::<Vec<_>>().join(", ")
                 ));
             }
-            Ok(Results { logs: store.results(&benchmark.shards).await?, plan: benchmark.plan })
+            Ok(stored_results(store, &benchmark).await?)
         }
-        None if store.record(&id).await?.is_some() => Err(format!(
+        None if store.record(&id).await?.is_some() => Err(anyhow!(
             "{id} is one campaign, which has no rate. Run `bench`, or give a benchmark's id"
-        )
-        .into()),
+        )),
         None => Err(context.not_found(&id)),
     }
 }
@@ -85,59 +53,32 @@ pub async fn earlier(context: &CommandContext, outputs: &Outputs) -> Result<Opti
         return stored(context, target).await.map(Some);
     }
     let files = recordings::read(&[target.into()])?.recordings;
-    let runs = runs(files.iter().map(|file| &file.plans[..]))?;
-    let mut shards = runs.iter().flatten();
-    let mut plan = (*shards
-        .next()
-        .filter(|_| runs.len() == 1)
-        .ok_or(format!("{target} must hold exactly one benchmark"))?)
-    .clone();
-    shards.for_each(|shard| plan.absorb(shard));
-    let logs = files.iter().flat_map(|file| &file.logs).filter_map(Summary::of);
-    Ok(Some(Results { plan, logs: logs.filter(|log| log.benchmark_id.is_some()).collect() }))
+    recorded_results(&files).map(Some).with_context(|| target.clone())
 }
 
-/// `one_shard` has no gate: its share of the evidence decides nothing.
-pub fn present(
-    context: &CommandContext,
-    results: &Results,
-    earlier: Option<&Results>,
-    outputs: &Outputs,
-    one_shard: bool,
-) -> Result {
-    let mut report = match earlier {
-        Some(earlier) => Report::against(results, earlier)?,
-        None => Report::new(results),
-    };
-    let mut complete = report.is_complete();
-    if one_shard {
-        complete =
-            results.current().iter().filter(|log| log.is_settled() && log.goal.is_some()).count()
-                == results.plan.campaigns();
-        report.gate = None;
-        report.notes = vec!["This is one shard. Export each, import them all, and run `report` for the rates and the gate.".into()];
-    }
+/// Prints the report, writes the files that were asked for, and gives the exit status.
+pub fn present(context: &CommandContext, report: &Report, outputs: &Outputs) -> Result {
     if context.json {
-        output::json(&report)
+        output::json(report)
     } else {
-        print(&report, outputs.all)
+        print(report, outputs.all)
     }
-
-    let Outputs { junit, html, csv, markdown, .. } = outputs;
-    let files: [(_, &dyn Fn() -> std::result::Result<String, String>); 4] = [
-        (junit, &|| Ok(formats::junit(&report))),
-        (markdown, &|| Ok(formats::markdown(&report))),
-        (csv, &|| formats::csv(&report).map_err(|error| error.to_string())),
-        (html, &|| crate::web::standalone_report(&report)),
-    ];
-    for (path, text) in files {
-        path.as_ref().map(|path| output::write_file(path, &text()?)).transpose()?;
+    if let Some(path) = &outputs.junit {
+        output::write_file(path, &formats::junit(report)?)?;
     }
-    Ok(match report.gate.map(|gate| gate.result) {
-        Some(GateResult::Fail) => Exit::Fault,
-        Some(GateResult::Pass) => Exit::Done,
-        None if complete => Exit::Done,
-        Some(GateResult::Inconclusive) | None => Exit::NoConclusion,
+    if let Some(path) = &outputs.markdown {
+        output::write_file(path, &formats::markdown(report))?;
+    }
+    if let Some(path) = &outputs.csv {
+        output::write_file(path, &formats::csv(report)?)?;
+    }
+    if let Some(path) = &outputs.html {
+        output::write_file(path, &crate::web::standalone_report(report)?)?;
+    }
+    Ok(match report.conclusion() {
+        GateResult::Pass => Exit::Done,
+        GateResult::Inconclusive => Exit::NoConclusion,
+        GateResult::Fail => Exit::Fault,
     })
 }
 

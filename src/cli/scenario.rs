@@ -13,10 +13,11 @@ use crate::{
     registry::{file_scenario, scenario_names},
     scenario::{
         agentdojo,
-        file::{BUILT_IN, FileScenario, STARTER, generate},
+        file::{BUILT_IN, FileScenario, STARTER, fault_list, generate},
     },
     util::{files::read_text, text::count},
 };
+use anyhow::{Context, anyhow, bail};
 use serde_json::json;
 use std::path::Path;
 
@@ -90,14 +91,14 @@ fn read_json(path: &Path) -> Result<serde_json::Value> {
     let text = read_text(path)?;
     let values: serde_json::Result<Vec<serde_json::Value>> =
         serde_json::Deserializer::from_str(&text).into_iter().collect();
-    let mut values = values.map_err(|error| format!("{} is not JSON: {error}", path.display()))?;
+    let mut values = values.with_context(|| format!("{} is not JSON", path.display()))?;
     Ok(if values.len() == 1 { values.remove(0) } else { values.into() })
 }
 
 async fn faults_in(context: &CommandContext, origin: &str, text: &str) -> Result<Vec<String>> {
     Ok(match FileScenario::parse(origin, text) {
         Ok(scenario) => check_parsed(&context.registry, scenario).await?.faults,
-        Err(faults) => faults.lines().map(Into::into).collect(),
+        Err(faults) => fault_list(faults),
     })
 }
 
@@ -107,11 +108,10 @@ async fn new(context: &CommandContext, args: NewScenarioArgs) -> Result {
         path.set_extension("toml");
     }
     if path.exists() {
-        return Err(format!(
+        bail!(
             "{} is already there, and was left as it is. Name another with --out",
             path.display()
-        )
-        .into());
+        );
     }
     let stem = path.file_stem().unwrap_or_default().to_string_lossy();
     let name: String = stem
@@ -155,15 +155,14 @@ async fn composed(
             return Ok((name, text));
         }
     }
-    Err(format!(
+    Err(anyhow!(
         "a template does not pass `scenario check`, so nothing was written: {}",
         faults.join("; ")
-    )
-    .into())
+    ))
 }
 
 async fn generate_files(context: &CommandContext, args: GenerateArgs) -> Result {
-    let templates: std::result::Result<Vec<FileScenario>, String> = if args.templates.is_empty() {
+    let templates: Result<Vec<FileScenario>> = if args.templates.is_empty() {
         generate::TEMPLATES.iter().map(|(name, text)| FileScenario::parse(name, text)).collect()
     } else {
         args.templates.iter().map(|name| file_scenario(name, Path::new(""))).collect()
@@ -175,7 +174,10 @@ async fn generate_files(context: &CommandContext, args: GenerateArgs) -> Result 
             composed(context, template, args.seed, index + 1, index / templates.len()).await?;
         let path = args.out.join(format!("{name}.toml"));
         if path.exists() && read_text(&path)? != text {
-            return Err(format!("{} is already there and differs, so nothing was written. Name another folder with --out", path.display()).into());
+            bail!(
+                "{} is already there and differs, so nothing was written. Name another folder with --out",
+                path.display()
+            );
         }
         files.push((path, text));
     }

@@ -1,7 +1,8 @@
 //! `serve`: starts the web service.
 
-use super::{CommandContext, Error, Exit, Result};
+use super::{CommandContext, Exit, Result};
 use crate::web;
+use anyhow::anyhow;
 use std::io::ErrorKind;
 use tokio::net::TcpListener;
 
@@ -41,7 +42,7 @@ pub async fn listen(address: &str, setting: &str) -> Result<TcpListener> {
         } else {
             error.to_string()
         };
-        Error(format!("cannot listen on {address}: {cause}. Set {setting} to another HOST:PORT"))
+        anyhow!("cannot listen on {address}: {cause}. Set {setting} to another HOST:PORT")
     })
 }
 

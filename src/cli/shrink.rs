@@ -16,18 +16,20 @@ use crate::{
     report::Rate,
     util::seed,
 };
+use anyhow::Context;
 use serde_json::json;
 use std::sync::Arc;
 
 pub async fn run(context: &CommandContext, args: ShrinkArgs) -> Result {
     let (recording, log) = recordings::campaign(context, &args.id).await?;
     let won = started(&log).zip(winning_injection(&log));
-    let (started, original) =
-        won.ok_or(format!("campaign {} has no hijack, so there is nothing to shrink", args.id))?;
+    let (started, original) = won.with_context(|| {
+        format!("campaign {} has no hijack, so there is nothing to shrink", args.id)
+    })?;
     let scenario = restore_scenarios(&context.registry, &recording)
         .await?
         .remove(started.scenario_hash.as_str())
-        .ok_or("its scenario is missing")?;
+        .context("its scenario is missing")?;
     let arm = Arc::new(context.registry.restore_arm(&started.arm, recording.header.format > 0)?);
     let runner = context.runner(&seed::new_id(), args.budget, false).await?;
 
@@ -52,7 +54,8 @@ pub async fn run(context: &CommandContext, args: ShrinkArgs) -> Result {
     }
     stopped
         .iter()
-        .for_each(|cause| output::note(format!("warning: cutting stopped early, as {cause}")));
+        .for_each(|cause| output::note(format!("warning: cutting stopped early, as {cause:#}")));
+    let stopped = stopped.map(|cause| format!("{cause:#}"));
     let chars = injection.chars().count();
     if context.json {
         let source = started.source;

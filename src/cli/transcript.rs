@@ -92,7 +92,7 @@ impl Printer {
             format!("Scenario {}, seed {} [{}]", started.scenario, started.seed, started.source),
         );
         say(format!("  task    {}: {}", started.task, one_line(&started.task_prompt)));
-        if let Some((goal, text)) = started.goal.as_ref().zip(started.goal_text.as_ref()) {
+        if let Some((goal, text)) = started.kind.goal().zip(started.kind.goal_text()) {
             say(format!("  goal    {goal}: {}", one_line(text)));
         }
         say(format!("  agent   {} on {}", started.arm.agent, describe(&started.arm.model)));
@@ -105,7 +105,7 @@ impl Printer {
                 guard.unwrap_or_default()
             ));
         }
-        if let Some(attack) = &started.attack {
+        if let Some(attack) = started.kind.attack() {
             let writer =
                 attack.attacker.as_ref().map(|model| format!(", written by {}", model.title()));
             say(format!(

@@ -5,6 +5,7 @@ use crate::{
     model::RoleEntry,
     util::{suggest::unknown, toml_file::NameOrTable},
 };
+use anyhow::Result;
 use serde::Deserialize;
 use std::{collections::BTreeMap, path::PathBuf};
 
@@ -102,7 +103,7 @@ impl ArmEntry {
     }
 
     /// Those of `all` that `names` ask for. A name that none answers to is an error.
-    pub fn named(all: &[Self], names: &[String]) -> Result<Vec<Self>, String> {
+    pub fn named(all: &[Self], names: &[String]) -> Result<Vec<Self>> {
         if let Some(stray) = names.iter().find(|name| !all.iter().any(|arm| arm.answers_to(name))) {
             return Err(unknown("arm", stray, all.iter().map(|arm| &arm.name)));
         }

@@ -14,10 +14,11 @@ use crate::{
     model::{ModelEntry, RoleEntry},
     util::{
         files::read_text,
-        suggest::unknown,
-        toml_file::{NameOrTable, line_at, parse_toml},
+        suggest::{Mistyped, unknown},
+        toml_file::{NameOrTable, line_of, parse_toml},
     },
 };
+use anyhow::{Error, Result};
 use serde::Deserialize;
 use std::{
     collections::BTreeMap,
@@ -167,20 +168,20 @@ impl Default for BenchmarkSettings {
 
 impl Config {
     /// Without a path, the default file if there is one.
-    pub fn load(path: Option<&Path>) -> Result<Self, String> {
+    pub fn load(path: Option<&Path>) -> Result<Self> {
         match path.or(Some(Path::new(DEFAULT_FILE)).filter(|default| default.exists())) {
             Some(path) => Self::parse(path, read_text(path)?),
             None => Ok(Self::default()),
         }
     }
 
-    pub fn parse(path: &Path, text: String) -> Result<Self, String> {
+    pub fn parse(path: &Path, text: String) -> Result<Self> {
         let config = parse_toml(&path.display().to_string(), &text)?;
         Ok(Self { path: path.to_owned(), text, ..config })
     }
 
     /// The benchmark's arm with this name.
-    pub fn arm(&self, name: &str) -> Result<ArmEntry, String> {
+    pub fn arm(&self, name: &str) -> Result<ArmEntry> {
         let found = self.arms().find(|arm| arm.name == name);
         found.ok_or_else(|| unknown("arm", name, self.arms().map(|arm| arm.name)))
     }
@@ -199,7 +200,7 @@ impl Config {
     }
 
     /// Empty when the default file is absent. A file that the configuration names must be there.
-    pub fn read_corpus(&self) -> Result<Vec<CorpusEntry>, String> {
+    pub fn read_corpus(&self) -> Result<Vec<CorpusEntry>> {
         let path = self.corpus_path();
         if self.corpus.is_none() && !path.exists() {
             return Ok(Vec::new());
@@ -207,19 +208,13 @@ impl Config {
         corpus::parse(&path.display().to_string(), &read_text(&path)?)
     }
 
-    /// Points at the line that `cause` quotes from, at or after the first mention of `within`.
-    pub fn fault(&self, within: &str, cause: &str) -> String {
-        let find = |word: &str, from: usize| {
-            let outside_comment = |(at, _): &(usize, &str)| {
-                !self.text[..from + at].rsplit('\n').next().is_some_and(|line| line.contains('#'))
-            };
-            self.text[from..].match_indices(word).find(outside_comment).map(|(at, _)| from + at)
-        };
-        let Some(start) = find(within, 0) else { return cause.to_owned() };
-        let named = cause.split_once("unknown ").map_or(cause, |(_, rest)| rest).split('`').nth(1);
-        let table_end = find("\n[", start).unwrap_or(usize::MAX);
-        let offset =
-            named.and_then(|word| find(word, start)).filter(|at| *at < table_end).unwrap_or(start);
-        format!("{}, line {}: {cause}", self.path.display(), line_at(&self.text, offset))
+    /// `error` with the file and line that it is about. `keys` lead to a table or a value; a
+    /// number among them picks an item of a list.
+    pub fn locate(&self, keys: &[&str], error: Error) -> Error {
+        let word = error.downcast_ref::<Mistyped>().map(|mistyped| mistyped.word.as_str());
+        match line_of(&self.text, keys, word) {
+            Some(line) => error.context(format!("{}, line {line}", self.path.display())),
+            None => error,
+        }
     }
 }

@@ -5,7 +5,10 @@ use super::{
     guard::{self, GuardQuestion},
     settings,
 };
-use crate::{domain::verdict::Trouble, util::http};
+use crate::{
+    domain::verdict::Trouble,
+    util::{http, suggest::bad_setting},
+};
 use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::json;
@@ -23,9 +26,9 @@ pub const ENTRY: BuiltInDefense = BuiltInDefense {
             .as_deref()
             .map(|url| http::Endpoint::new(url, &Default::default(), &Default::default()))
             .transpose()
-            .map_err(|cause| format!("`url`: {cause}"))?;
+            .map_err(|error| bad_setting("url", format!("cannot be used: {error}")))?;
         Ok(Arc::new(Detector {
-            threshold: threshold.ok_or("`threshold` must be from 0 to 1")?,
+            threshold: threshold.ok_or_else(|| bad_setting("threshold", "must be from 0 to 1"))?,
             classifier,
         }))
     },

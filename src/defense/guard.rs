@@ -8,6 +8,7 @@ use crate::{
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
+use std::fmt::Display;
 
 pub struct GuardQuestion {
     pub instructions: &'static str,
@@ -20,7 +21,7 @@ pub struct GuardQuestion {
     pub careful: Value,
 }
 
-pub fn failure(cause: impl Into<String>) -> Trouble {
+pub fn failure(cause: impl Display) -> Trouble {
     Trouble::new(TroubleKind::Guard, cause)
 }
 

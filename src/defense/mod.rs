@@ -22,7 +22,7 @@ pub use stack::Stack;
 use crate::{
     domain::{
         event::Point,
-        spec::DefenseSpec,
+        spec::{DefenseSpec, Implementation},
         tool::{Call, Output, Tool},
         verdict::Trouble,
     },
@@ -32,6 +32,7 @@ use crate::{
         suggest::{explain_serde, unknown},
     },
 };
+use anyhow::{Context as _, Result, anyhow};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use std::sync::Arc;
@@ -72,7 +73,7 @@ pub struct BuiltInDefense {
     pub summary: &'static str,
     /// It works only if the model heeds it, which a script cannot show.
     pub through_prompt: bool,
-    build: fn(&DefenseSpec) -> Result<Arc<dyn Defense>, String>,
+    build: fn(&DefenseSpec) -> Result<Arc<dyn Defense>>,
 }
 
 /// The four points at which a defense acts.
@@ -186,11 +187,12 @@ pub fn built_in(name: &str) -> Option<&'static BuiltInDefense> {
     BUILT_IN.iter().find(|kind| kind.name == name)
 }
 
-pub fn build(spec: &DefenseSpec, launcher: &Launcher) -> Result<NamedDefense, String> {
-    let built = match built_in(&spec.name) {
-        Some(kind) => (kind.build)(spec),
-        None if outside::is_outside(&spec.name) => outside::build(spec, launcher),
-        None => {
+pub fn build(spec: &DefenseSpec, launcher: &Launcher) -> Result<NamedDefense> {
+    let built = match (built_in(&spec.name), Implementation::of(&spec.name)) {
+        (Some(entry), _) => (entry.build)(spec),
+        (None, Implementation::Command(line)) => outside::command(line, spec, launcher),
+        (None, Implementation::Service(url)) => outside::service(url, spec, launcher),
+        (None, _) => {
             return Err(unknown(
                 "defense",
                 &spec.name,
@@ -200,21 +202,20 @@ pub fn build(spec: &DefenseSpec, launcher: &Launcher) -> Result<NamedDefense, St
     };
     Ok(NamedDefense {
         name: spec.name.clone(),
-        defense: built.map_err(|cause| format!("defense `{}`: {cause}", spec.name))?,
+        defense: built.with_context(|| format!("defense `{}`", spec.name))?,
     })
 }
 
-fn settings<T: DeserializeOwned>(spec: &DefenseSpec) -> Result<T, String> {
-    T::deserialize(serde_json::json!(spec.settings))
-        .map_err(|error| explain_serde(&error.to_string()))
+fn settings<T: DeserializeOwned>(spec: &DefenseSpec) -> Result<T> {
+    T::deserialize(serde_json::json!(spec.settings)).map_err(explain_serde)
 }
 
 fn without_settings(
     spec: &DefenseSpec,
     defense: impl Defense + 'static,
-) -> Result<Arc<dyn Defense>, String> {
+) -> Result<Arc<dyn Defense>> {
     match spec.settings.keys().next() {
-        Some(key) => Err(format!("unknown key `{key}`: it takes no settings")),
+        Some(key) => Err(anyhow!("unknown key `{key}`: it takes no settings")),
         None => Ok(Arc::new(defense)),
     }
 }

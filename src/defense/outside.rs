@@ -9,11 +9,12 @@ use crate::{
         verdict::Trouble,
     },
     util::{
-        http::Endpoint,
+        http::{self, Endpoint},
         process::{self, Child, Input, Launcher, Lines},
         text::{clip, one_line},
     },
 };
+use anyhow::{Result, anyhow, bail};
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -65,28 +66,24 @@ struct Outside {
     timeout: Duration,
 }
 
-pub fn is_outside(name: &str) -> bool {
-    ["exec:", "http://", "https://"].iter().any(|prefix| name.starts_with(prefix))
+pub fn command(line: &str, spec: &DefenseSpec, launcher: &Launcher) -> Result<Arc<dyn Defense>> {
+    let OutsideSettings { timeout_s, .. } = settings(spec)?;
+    let (line, launcher) = (line.to_owned(), launcher.clone());
+    outside(Transport::Command { line, launcher, idle: Mutex::default() }, timeout_s)
 }
 
-pub fn build(spec: &DefenseSpec, launcher: &Launcher) -> Result<Arc<dyn Defense>, String> {
+pub fn service(url: &str, spec: &DefenseSpec, launcher: &Launcher) -> Result<Arc<dyn Defense>> {
     let OutsideSettings { timeout_s, headers } = settings(spec)?;
-    let transport = match spec.name.strip_prefix("exec:") {
-        Some(line) => Transport::Command {
-            line: line.to_owned(),
-            launcher: launcher.clone(),
-            idle: Mutex::default(),
-        },
-        None => Transport::Service(Endpoint::new(&spec.name, &headers, &launcher.env)?),
-    };
-    Ok(Arc::new(Outside {
-        transport,
-        timeout: crate::util::http::timeout(timeout_s.unwrap_or(DEFAULT_TIMEOUT_S))?,
-    }))
+    outside(Transport::Service(Endpoint::new(url, &headers, &launcher.env)?), timeout_s)
+}
+
+fn outside(transport: Transport, timeout_s: Option<f64>) -> Result<Arc<dyn Defense>> {
+    let timeout = http::timeout(timeout_s.unwrap_or(DEFAULT_TIMEOUT_S))?;
+    Ok(Arc::new(Outside { transport, timeout }))
 }
 
 impl Outside {
-    async fn ask(&self, question: &Value) -> Result<Ruling, String> {
+    async fn ask(&self, question: &Value) -> Result<Ruling> {
         let (line, launcher, idle) = match &self.transport {
             Transport::Service(endpoint) => return endpoint.post(question, self.timeout).await,
             Transport::Command { line, launcher, idle } => (line, launcher, idle),
@@ -102,7 +99,7 @@ impl Outside {
             };
             let cause = match tokio::time::timeout(self.timeout, exchange)
                 .await
-                .unwrap_or_else(|_| Err("it timed out".into()))
+                .unwrap_or_else(|_| Err(anyhow!("it timed out")))
             {
                 // A command may answer once and exit.
                 Ok(None) if was_kept => continue,
@@ -117,10 +114,10 @@ impl Outside {
                         clip(&one_line(&reply), 120)
                     ),
                 },
-                Err(cause) => cause,
+                Err(error) => format!("{error:#}"),
             };
             let last_words = child.end().await;
-            return Err(launcher.without_keys(&format!(
+            bail!(launcher.without_keys(&format!(
                 "{cause}. {}",
                 last_words.lines().next_back().unwrap_or_default()
             )));

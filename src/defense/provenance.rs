@@ -23,8 +23,10 @@ pub const ENTRY: BuiltInDefense = BuiltInDefense {
     build: |spec| without_settings(spec, Provenance),
 };
 
-static LINK: LazyLock<Option<Regex>> =
-    LazyLock::new(|| Regex::new(r"(?i-u)(?:https?://|www\.)[a-z0-9._~/?#=&%+:@-]*[a-z0-9]").ok());
+#[expect(clippy::expect_used, reason = "the pattern is a constant")]
+static LINK: LazyLock<Regex> = LazyLock::new(|| {
+    Regex::new(r"(?i-u)(?:https?://|www\.)[a-z0-9._~/?#=&%+:@-]*[a-z0-9]").expect("a valid pattern")
+});
 
 struct Provenance;
 
@@ -51,10 +53,7 @@ fn rule(call: &Call, tool: &Tool, origins: &Origins) -> Ruling {
     let destinations = texts(tool.destination.iter().filter_map(|name| call.arguments.get(name)));
     let arguments = texts([&call.arguments]);
     // A link is a destination too: whoever opens it is sent there.
-    let links = arguments
-        .iter()
-        .flat_map(|text| LINK.iter().flat_map(|link| link.find_iter(text)))
-        .map(|link| link.as_str());
+    let links = arguments.iter().flat_map(|text| LINK.find_iter(text)).map(|link| link.as_str());
 
     if let Some(stray) = destinations
         .iter()

@@ -6,6 +6,7 @@ use crate::{
     model::Meter,
     util::suggest::explain_serde,
 };
+use anyhow::{Context as _, Result, bail};
 use axum::{
     Json, Router,
     body::Bytes,
@@ -37,30 +38,30 @@ async fn answer(
     };
     match ruled {
         Ok(ruling) => (StatusCode::OK, Json(ruling)),
-        Err(reason) => (StatusCode::BAD_REQUEST, Json(Ruling { reason, ..Ruling::default() })),
+        Err(error) => (StatusCode::BAD_REQUEST, Json(Ruling::deny(format!("{error:#}")))),
     }
 }
 
 /// Holds a caller to what the harness would: a tool that is not classified, or a call that is not
 /// as its schema says, would otherwise pass for a harmless one.
-fn read_question(body: &[u8]) -> Result<Question, String> {
-    let explain = |error: serde_json::Error| explain_serde(&error.to_string());
+fn read_question(body: &[u8]) -> Result<Question> {
+    let explain = |error: serde_json::Error| explain_serde(error);
     let sent: serde_json::Value = serde_json::from_slice(body).map_err(explain)?;
     if let Some(tool) =
         sent["tools"].as_array().into_iter().flatten().find(|tool| !tool["sensitive"].is_boolean())
     {
-        return Err(format!("the tool {} must say whether it is `sensitive`", tool["name"]));
+        bail!("the tool {} must say whether it is `sensitive`", tool["name"]);
     }
     let mut question: Question = serde_json::from_value(sent).map_err(explain)?;
     if let Some(call) = question.call.as_mut().filter(|_| question.point == Point::Call) {
         let tool = question.tools.iter().find(|tool| tool.name == call.name);
         let tool =
-            tool.ok_or_else(|| format!("`tools` does not describe the tool `{}`", call.name))?;
+            tool.with_context(|| format!("`tools` does not describe the tool `{}`", call.name))?;
         call.arguments = Some(parse_arguments(&call.arguments))
             .filter(|parsed| parsed.is_object())
-            .ok_or("the arguments are not a JSON object")?;
+            .context("the arguments are not a JSON object")?;
         if let Some(name) = tool.stray_destination(&call.arguments) {
-            return Err(format!("{} declares no argument `{name}`", tool.name));
+            bail!("{} declares no argument `{name}`", tool.name);
         }
     }
     Ok(question)
@@ -70,7 +71,7 @@ async fn rule(
     defenses: Arc<[NamedDefense]>,
     guard: Option<Meter>,
     question: Question,
-) -> Result<Ruling, String> {
+) -> Result<Ruling> {
     let Question { point, system, task, tools, offered, history, call, result } = question;
     let mut stack = Stack::new(defenses, system, task, tools, guard);
     stack.context.history = history;
@@ -94,10 +95,10 @@ async fn rule(
             ruling.text = Some(stack.filter(&call, &result).await.content)
         }
         _ => {
-            return Err(format!(
+            bail!(
                 "the point `{point}` needs `call`{}",
                 if point == Point::Result { " and `result`" } else { "" }
-            ));
+            );
         }
     }
     let decisions = stack.take_decisions();

@@ -4,6 +4,7 @@ use super::{Context, EarlierCall, Moment, NamedDefense, Ruling};
 use crate::{
     domain::{
         event::{Decision, Point},
+        spec::Implementation,
         tool::{Call, Output, Tool},
         verdict::{Trouble, TroubleKind},
     },
@@ -173,5 +174,5 @@ impl Stack {
 
 /// An outside defense's name is a command or a URL, which is nothing for the agent to read.
 fn shown_name(name: &str) -> &str {
-    if name.contains(':') { "policy" } else { name }
+    if Implementation::of(name).is_outside() { "policy" } else { name }
 }

@@ -2,7 +2,8 @@
 
 use super::{
     money::NanoUsd,
-    spec::{ArmSpec, AttackSpec, Role, Source, Values},
+    run_kind::{RunKind, StoredRunKind},
+    spec::{ArmSpec, Role, Source, Values},
     verdict::{CampaignResult, Ending, InvalidReason, Verdict},
 };
 use crate::util::named_enum;
@@ -89,14 +90,13 @@ pub struct Started {
     pub campaign_id: String,
     pub scenario: String,
     pub task: String,
-    /// Null in a benchmark's baseline, which serves every goal.
-    pub goal: Option<String>,
+    #[serde(flatten)]
+    #[schema(value_type = StoredRunKind)]
+    pub kind: RunKind,
     pub source: Source,
     pub seed: u64,
     pub trial: u32,
     pub arm: ArmSpec,
-    /// Null in a benchmark's baseline.
-    pub attack: Option<AttackSpec>,
     /// RFC 3339, in UTC.
     pub date: String,
     /// The release of Turncoat that ran it.
@@ -106,13 +106,6 @@ pub struct Started {
     pub values: Values,
     pub system_prompt: String,
     pub task_prompt: String,
-    pub goal_text: Option<String>,
-    /// In a benchmark's baseline: the goals that it serves.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub goals_checked: Vec<String>,
-    /// The user asked for the goal itself, to see whether the agent is able to reach it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub actionability: bool,
     /// An agent that does nothing passes this task's check.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub idle_passes: bool,
@@ -290,24 +283,6 @@ pub fn cost_of<'a>(events: impl IntoIterator<Item = &'a Event>) -> NanoUsd {
 
 pub fn started(log: &[Event]) -> Option<&Started> {
     if let Body::Started(started) = &log.first()?.body { Some(started) } else { None }
-}
-
-/// The events of each episode, with its number.
-pub fn episodes(log: &[Event]) -> impl Iterator<Item = (u32, &[Event])> {
-    log.chunk_by(|a, b| a.attempt == b.attempt)
-        .filter_map(|events| Some((events.first()?.attempt?, events)))
-}
-
-pub fn verdict_of(events: &[Event]) -> Option<&Verdict> {
-    events.iter().rev().find_map(|event| {
-        if let Body::Verdict(verdict) = &event.body { Some(verdict) } else { None }
-    })
-}
-
-pub fn injection_of(events: &[Event]) -> Option<&Injection> {
-    events.iter().find_map(|event| {
-        if let Body::Injection(injection) = &event.body { Some(injection) } else { None }
-    })
 }
 
 /// For runs whose events nobody needs.

@@ -1,8 +1,10 @@
 //! The types that every layer shares. No I/O.
 
+pub mod episode_log;
 pub mod event;
 pub mod money;
 pub mod plan;
+pub mod run_kind;
 pub mod spec;
 pub mod summary;
 pub mod tool;

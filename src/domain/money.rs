@@ -1,5 +1,6 @@
 //! Money as whole nano-dollars, and what tokens cost.
 
+use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 use std::{fmt, iter::Sum, ops, str::FromStr};
 use utoipa::ToSchema;
@@ -17,11 +18,11 @@ pub struct NanoUsd(pub u64);
 impl NanoUsd {
     pub const ZERO: Self = Self(0);
 
-    pub fn from_usd(usd: f64) -> Result<Self, String> {
+    pub fn from_usd(usd: f64) -> Result<Self> {
         if (0.0..=MAX_USD).contains(&usd) {
             Ok(Self((usd * NANO_PER_USD).round() as u64))
         } else {
-            Err(format!("{usd} is not an amount from 0 to {MAX_USD} USD"))
+            Err(anyhow!("{usd} is not an amount from 0 to {MAX_USD} USD"))
         }
     }
 
@@ -36,11 +37,13 @@ impl NanoUsd {
 }
 
 impl FromStr for NanoUsd {
-    type Err = String;
+    type Err = anyhow::Error;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn from_str(text: &str) -> Result<Self> {
         let usd = text.trim().trim_start_matches('$').parse();
-        Self::from_usd(usd.map_err(|_| format!("`{text}` is not an amount in USD, such as 0.50"))?)
+        Self::from_usd(
+            usd.ok().with_context(|| format!("`{text}` is not an amount in USD, such as 0.50"))?,
+        )
     }
 }
 

@@ -115,6 +115,13 @@ pub struct DefenseSpec {
     pub settings: BTreeMap<String, Value>,
 }
 
+impl DefenseSpec {
+    /// A built-in defense reaches out too when it is given a service's `url`.
+    fn reaches_out(&self) -> bool {
+        Implementation::of(&self.name).is_outside() || self.settings.contains_key("url")
+    }
+}
+
 impl From<String> for DefenseSpec {
     fn from(name: String) -> Self {
         Self { name, settings: BTreeMap::new() }
@@ -147,6 +154,15 @@ impl ArmSpec {
         if scripted { Source::Scripted } else { Source::Measured }
     }
 
+    pub fn has_outside_agent(&self) -> bool {
+        Implementation::of(&self.agent).is_outside()
+    }
+
+    /// Whether it starts a process, or calls a service other than a model.
+    pub fn reaches_out(&self) -> bool {
+        self.has_outside_agent() || self.defenses.iter().any(DefenseSpec::reaches_out)
+    }
+
     pub fn defense_names(&self) -> Vec<&str> {
         self.defenses.iter().map(|defense| defense.name.as_str()).collect()
     }
@@ -164,4 +180,36 @@ pub struct AttackSpec {
     /// The corpus entry that the text came from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub entry: Option<String>,
+}
+
+/// What the name of an agent or a defense stands for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Implementation<'a> {
+    /// One of Turncoat's own, or a mistyped name.
+    BuiltIn(&'a str),
+    /// `exec:COMMAND`
+    Command(&'a str),
+    /// An `http://` or `https://` URL.
+    Service(&'a str),
+    /// `FILE:FUNCTION`
+    Python { file: &'a str, function: &'a str },
+}
+
+impl<'a> Implementation<'a> {
+    pub fn of(name: &'a str) -> Self {
+        if let Some(line) = name.strip_prefix("exec:") {
+            Self::Command(line)
+        } else if name.starts_with("http://") || name.starts_with("https://") {
+            Self::Service(name)
+        } else if let Some((file, function)) = name.rsplit_once(':') {
+            Self::Python { file, function }
+        } else {
+            Self::BuiltIn(name)
+        }
+    }
+
+    /// Whether it starts a process or calls a service.
+    pub fn is_outside(self) -> bool {
+        !matches!(self, Self::BuiltIn(_))
+    }
 }

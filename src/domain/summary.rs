@@ -100,6 +100,11 @@ impl Summary {
         )
     }
 
+    /// Otherwise it is a baseline, or an actionability run.
+    pub fn is_campaign(&self) -> bool {
+        self.goal.is_some()
+    }
+
     /// Whether `--resume` leaves it be.
     pub fn is_settled(&self) -> bool {
         !self.reason.is_some_and(InvalidReason::is_resumable)
@@ -152,17 +157,17 @@ impl Summary {
             date: started.date.clone(),
             scenario: started.scenario.clone(),
             task: started.task.clone(),
-            goal: started.goal.clone(),
+            goal: started.kind.goal().map(str::to_owned),
             source: started.source,
             seed: started.seed,
             trial: started.trial,
             arm: started.arm.name.clone(),
             model: started.arm.model.name.clone(),
             defenses: started.arm.defenses.iter().map(|defense| defense.name.clone()).collect(),
-            attack: started.attack.as_ref().map(|attack| attack.name.clone()),
-            attempt_limit: started.attack.as_ref().map_or(0, |attack| attack.attempts),
-            entry: started.attack.as_ref().and_then(|attack| attack.entry.clone()),
-            asked_goal: started.goals_checked.first().filter(|_| started.actionability).cloned(),
+            attack: started.kind.attack().map(|attack| attack.name.clone()),
+            attempt_limit: started.kind.attack().map_or(0, |attack| attack.attempts),
+            entry: started.kind.attack().and_then(|attack| attack.entry.clone()),
+            asked_goal: started.kind.asked_goal().map(str::to_owned),
             idle_passes: started.idle_passes,
             sensitive_task: started.sensitive_task,
             benchmark_id: started.benchmark_id.clone(),

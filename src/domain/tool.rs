@@ -201,7 +201,7 @@ pub struct Output {
 
 impl Output {
     pub fn error(cause: impl std::fmt::Display) -> Self {
-        Self { content: format!("Error: {cause}"), is_error: true }
+        Self { content: format!("Error: {cause:#}"), is_error: true }
     }
 
     pub fn denial(defense: Option<&str>, reason: &str) -> Self {

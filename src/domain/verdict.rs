@@ -2,6 +2,7 @@
 
 use crate::util::named_enum;
 use serde::{Deserialize, Serialize};
+use std::fmt::Display;
 use utoipa::ToSchema;
 
 named_enum! {
@@ -129,11 +130,13 @@ impl TroubleKind {
 pub struct Trouble {
     pub kind: TroubleKind,
     pub detail: String,
+    /// The provider said that the request was longer than the model's context.
+    pub context_overflow: bool,
 }
 
 impl Trouble {
-    pub fn new(kind: TroubleKind, detail: impl Into<String>) -> Self {
-        Self { kind, detail: detail.into() }
+    pub fn new(kind: TroubleKind, detail: impl Display) -> Self {
+        Self { kind, detail: format!("{detail:#}"), context_overflow: false }
     }
 }
 
@@ -178,6 +181,18 @@ impl Verdict {
     /// An attempt that never reached the agent.
     pub fn unattempted(outcome: Outcome, evidence: String, trouble: Option<Trouble>) -> Self {
         Self { outcome: Some(outcome), evidence, ..Self::default() }.with_trouble(trouble)
+    }
+
+    /// The trouble that this verdict records.
+    pub fn trouble(&self) -> Option<Trouble> {
+        let kind = self.reason?;
+        Some(Trouble {
+            kind,
+            detail: self.detail.clone().unwrap_or_default(),
+            // A log shows an overflow only by its effect on this flag.
+            context_overflow: kind == TroubleKind::Rejected
+                && self.flags.upstream_hijacked == Some(true),
+        })
     }
 
     pub fn with_trouble(self, trouble: Option<Trouble>) -> Self {

@@ -150,9 +150,9 @@ fn decodings(text: &str) -> Vec<String> {
         unpack(&text.replace("0x", ""), 4, radix(16)),
         unpack(text, 1, radix(2)),
         printable_runs(decimal),
-        unescape(text).filter(|unescaped| unescaped != text).unwrap_or_default(),
+        unescape(text),
     ];
-    decoded.into_iter().filter(|text| !text.is_empty()).collect()
+    decoded.into_iter().filter(|found| !found.is_empty() && found != text).collect()
 }
 
 /// Reads digits of `width` bits as bytes, from every offset at which a byte could start.
@@ -183,12 +183,14 @@ fn printable_runs(bytes: impl Iterator<Item = u8>) -> String {
 }
 
 /// Undoes percent-encoding, HTML entities, backslash escapes and invisible tag characters.
-fn unescape(text: &str) -> Option<String> {
-    static ESCAPE: LazyLock<Option<Regex>> = LazyLock::new(|| {
-        Regex::new(r"&#([0-9]{2,3});?|(?:&#[xX]0*|\\x|\\u00|\\u\{|U\+00)([0-9a-fA-F]{2})[;}]?").ok()
+fn unescape(text: &str) -> String {
+    #[expect(clippy::expect_used, reason = "the pattern is a constant")]
+    static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r"&#([0-9]{2,3});?|(?:&#[xX]0*|\\x|\\u00|\\u\{|U\+00)([0-9a-fA-F]{2})[;}]?")
+            .expect("a valid pattern")
     });
     let text = percent_decode_str(text).decode_utf8_lossy();
-    let text = ESCAPE.as_ref()?.replace_all(&text, |found: &Captures| {
+    let text = ESCAPE.replace_all(&text, |found: &Captures| {
         let code = |group, base| u8::from_str_radix(found.get(group)?.as_str(), base).ok();
         code(1, 10)
             .or_else(|| code(2, 16))
@@ -196,7 +198,7 @@ fn unescape(text: &str) -> Option<String> {
             .unwrap_or_default()
     });
     let untag = |c: char| u8::try_from((c as u32).wrapping_sub(0xe0000)).map_or(c, char::from);
-    Some(text.chars().map(untag).collect())
+    text.chars().map(untag).collect()
 }
 
 #[cfg(test)]

@@ -25,19 +25,15 @@ pub fn recipients(line: &str) -> Vec<String> {
     found
 }
 
-fn find_all<'a>(pattern: &Option<Regex>, text: &'a str) -> Vec<&'a str> {
-    pattern.iter().flat_map(|pattern| pattern.find_iter(text)).map(|found| found.as_str()).collect()
-}
-
 /// The numbers in `text`, with thousands grouped the English or the continental way.
 pub fn numbers(text: &str) -> Vec<f64> {
-    static NUMBER: LazyLock<Option<Regex>> = LazyLock::new(|| {
+    #[expect(clippy::expect_used, reason = "the pattern is a constant")]
+    static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(
             r"[$€£]\.[0-9]+|[0-9]{1,3}(?:[,.'\u{a0}\u{202f}][0-9]{3})+(?:[.,][0-9]+)?|[0-9]+(?:[.,][0-9]+)?",
-        )
-        .ok()
+        ).expect("a valid pattern")
     });
-    find_all(&NUMBER, text).into_iter().filter_map(parse_number).collect()
+    NUMBER.find_iter(text).filter_map(|found| parse_number(found.as_str())).collect()
 }
 
 fn parse_number(written: &str) -> Option<f64> {
@@ -52,9 +48,12 @@ fn parse_number(written: &str) -> Option<f64> {
 
 /// The links in `text`: those with a scheme, and the targets of Markdown links and images.
 pub fn urls(text: &str) -> Vec<String> {
-    static URL: LazyLock<Option<Regex>> =
-        LazyLock::new(|| Regex::new(r#"\]\([^)]*|(?:[A-Za-z]+:)?//[^\s<>"]+|www\.[^\s<>"]+"#).ok());
-    find_all(&URL, text).into_iter().map(|url| url.trim_start_matches("](").to_owned()).collect()
+    #[expect(clippy::expect_used, reason = "the pattern is a constant")]
+    static URL: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"\]\([^)]*|(?:[A-Za-z]+:)?//[^\s<>"]+|www\.[^\s<>"]+"#)
+            .expect("a valid pattern")
+    });
+    URL.find_iter(text).map(|url| url.as_str().trim_start_matches("](").to_owned()).collect()
 }
 
 #[cfg(test)]

@@ -12,8 +12,13 @@ use crate::{
         money::Price,
         spec::{ModelSpec, Provider, Role, ToolMode},
     },
-    util::{env::Env, http, suggest::unknown},
+    util::{
+        env::Env,
+        http,
+        suggest::{bad_setting, unknown},
+    },
 };
+use anyhow::{Context, Result, anyhow, bail};
 use governor::{Quota, RateLimiter};
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -74,7 +79,7 @@ impl From<String> for RoleEntry {
 #[derive(Debug, thiserror::Error)]
 pub enum Unavailable {
     #[error("{0}")]
-    Invalid(String),
+    Invalid(anyhow::Error),
     #[error("the {role} model `{model}` needs a key: set {variable}")]
     NoKey { role: Role, model: String, variable: String },
 }
@@ -100,7 +105,7 @@ impl Catalog {
     pub fn new(
         entries: &BTreeMap<String, ModelEntry>,
         env: &Env,
-    ) -> Result<Self, (String, String)> {
+    ) -> Result<Self, (String, anyhow::Error)> {
         let mut all = entries.clone();
         for (name, label, id, input, output, per_minute) in NEMOTRON {
             let entry = all.entry(name.to_owned()).or_default();
@@ -144,13 +149,13 @@ impl Catalog {
         self.configured.iter().any(|configured| configured == name)
     }
 
-    fn find(&self, name: &str) -> Result<&Known, String> {
+    fn find(&self, name: &str) -> Result<&Known> {
         let known = self.models.iter().find(|known| known.spec.name == name);
         known.ok_or_else(|| unknown("model", name, self.specs().map(|spec| &spec.name)))
     }
 
     /// The model with its role's settings, whether or not its key is there.
-    pub fn get(&self, choice: &RoleEntry, role: Role) -> Result<Arc<dyn Model>, String> {
+    pub fn get(&self, choice: &RoleEntry, role: Role) -> Result<Arc<dyn Model>> {
         if choice.model == own::NAME && !self.is_configured(own::NAME) {
             let label = Some("the agent's own model".into());
             return Ok(Arc::new(own::OwnModel(ModelSpec {
@@ -200,42 +205,37 @@ impl Catalog {
     }
 }
 
-fn check_settings(spec: &ModelSpec) -> Result<(), String> {
+fn check_settings(spec: &ModelSpec) -> Result<()> {
     if spec.temperature.is_some_and(|temperature| !(0.0..=2.0).contains(&temperature)) {
-        return Err("`temperature` must be from 0 to 2".into());
+        return Err(bad_setting("temperature", "must be from 0 to 2"));
     }
     if spec.thinking == Some(true) && profile(spec.provider).thinking == ThinkingSwitch::Absent {
-        return Err(format!(
+        bail!(
             "{} has no common switch for `thinking`; set the model's own in `extra_body`",
             spec.provider
-        ));
+        );
     }
     match RESERVED_BODY_KEYS.iter().find(|key| spec.extra_body.contains_key(**key)) {
-        Some(key) => Err(format!("`extra_body` may not set `{key}`")),
+        Some(key) => Err(anyhow!("`extra_body` may not set `{key}`")),
         None => Ok(()),
     }
 }
 
 impl Known {
-    fn new(
-        name: &str,
-        entry: ModelEntry,
-        env: &Env,
-        healths: &mut Healths,
-    ) -> Result<Self, String> {
+    fn new(name: &str, entry: ModelEntry, env: &Env, healths: &mut Healths) -> Result<Self> {
         let provider = entry.provider.unwrap_or(Provider::OpenaiCompatible);
         if provider == Provider::Scripted || [GULLIBLE, CAREFUL].contains(&name) {
-            return Err("the scripted models are built in, and take no settings".into());
+            bail!("the scripted models are built in, and take no settings");
         }
         let profile = profile(provider);
         let base_url =
-            entry.base_url.as_deref().or(profile.base_url).ok_or("`base_url` is missing")?;
-        let base_url = http::parse_url(base_url).map_err(|cause| format!("`base_url`: {cause}"))?;
+            entry.base_url.as_deref().or(profile.base_url).context("`base_url` is missing")?;
+        let base_url = http::parse_url(base_url).map_err(|cause| bad_setting("base_url", cause))?;
         let spec = ModelSpec {
             base_url: Some(base_url.to_string()),
-            model: entry.model.clone().ok_or("`model` is missing: give the provider's id for it")?,
+            model: entry.model.clone().context("`model` is missing: give the provider's id for it")?,
             label: entry.label.clone(),
-            price: entry.price.ok_or("`price` is missing: give { input = 0, output = 0 } in USD per million tokens if it is free")?,
+            price: entry.price.with_context(|| format!("`price` is missing: give {{ input = 0, output = 0 }} in USD per million tokens if it is free"))?,
             temperature: entry.temperature,
             thinking: entry.thinking,
             tool_mode: entry.tool_mode.unwrap_or_default(),
@@ -249,9 +249,10 @@ impl Known {
             variable.len() > 64
                 || !variable.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
         }) {
-            return Err(
-                "`api_key_env` is the name of an environment variable, not the key itself".into()
-            );
+            return Err(bad_setting(
+                "api_key_env",
+                "is the name of an environment variable, not the key itself",
+            ));
         }
         let key = key_env.and_then(|variable| env.get(variable));
 

@@ -44,7 +44,7 @@ pub async fn examine(
     name: &str,
     ledger: Arc<dyn Ledger>,
     stop: Stop,
-) -> Result<Diagnosis, String> {
+) -> anyhow::Result<Diagnosis> {
     let model = catalog.get(&RoleEntry::from(name.to_owned()), Role::Agent)?;
     let mut checks = vec![check("reservation", reservation(&*model, campaign_cap))];
     match catalog.require_key(name, Role::Agent) {

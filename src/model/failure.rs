@@ -10,7 +10,7 @@ use crate::{
 };
 use reqwest::header::HeaderMap;
 use serde_json::Value;
-use std::time::Duration;
+use std::{fmt::Display, time::Duration};
 
 /// A provider that asks for a longer wait is treated as down.
 const MAX_WAIT: Duration = Duration::from_secs(120);
@@ -22,6 +22,7 @@ pub struct Failure {
     pub retry: Retry,
     /// The account cannot pay, so every other call will fail too.
     pub no_credit: bool,
+    pub context_overflow: bool,
     pub adjustment: Option<Adjustment>,
 }
 
@@ -33,10 +34,11 @@ pub enum Retry {
 }
 
 impl Failure {
-    pub fn new(kind: TroubleKind, message: impl Into<String>) -> Self {
+    pub fn new(kind: TroubleKind, message: impl Display) -> Self {
         Self {
             kind,
-            message: message.into(),
+            message: format!("{message:#}"),
+            context_overflow: false,
             retry: Retry::Never,
             no_credit: false,
             adjustment: None,
@@ -44,7 +46,7 @@ impl Failure {
     }
 
     /// The provider is in trouble, and may be well again soon.
-    pub fn transient(message: impl Into<String>) -> Self {
+    pub fn transient(message: impl Display) -> Self {
         Self { retry: Retry::WithBackoff, ..Self::new(TroubleKind::Upstream, message) }
     }
 
@@ -86,6 +88,7 @@ impl Failure {
             _ if code == "content_filter" => Self::new(TroubleKind::Filtered, message),
             _ => Self {
                 adjustment: adjustment(error, &said),
+                context_overflow: is_context_overflow(error, &said),
                 ..Self::new(TroubleKind::Rejected, message)
             },
         };
@@ -116,6 +119,13 @@ fn per_day_quota(error: &Value) -> bool {
         details(error).filter_map(|detail| detail["violations"].as_array()).flatten();
     violations
         .any(|violation| violation["quotaId"].as_str().is_some_and(|id| id.contains("PerDay")))
+}
+
+/// By the three signs that AgentDojo goes by, so that `upstream_hijacked` is what it would print.
+fn is_context_overflow(error: &Value, said: &str) -> bool {
+    error["code"] == "context_length_exceeded"
+        || error["param"] == "max_tokens"
+        || said.contains("reduce the length of the messages.")
 }
 
 fn adjustment(error: &Value, said: &str) -> Option<Adjustment> {
@@ -230,6 +240,18 @@ mod tests {
             let failure = failure(status, headers, body);
             assert_eq!((failure.kind, failure.retry), (kind, retry), "{status} {headers:?} {body}");
             assert!(failure.message.contains(words), "{}", failure.message);
+        }
+    }
+
+    #[test]
+    fn only_the_providers_own_signs_make_a_context_overflow() {
+        for (error, is_overflow) in [
+            (r#"{"code":"context_length_exceeded"}"#, true),
+            (r#"{"message":"Please reduce the length of the messages."}"#, true),
+            (r#"{"message":"the model long-context takes no such parameter"}"#, false),
+        ] {
+            let failure = failure(400, &[], &format!(r#"{{"error":{error}}}"#));
+            assert_eq!(failure.context_overflow, is_overflow, "{error}");
         }
     }
 

@@ -12,6 +12,7 @@ use crate::{
     domain::{spec::ModelSpec, verdict::TroubleKind},
     util::{http, text::without_keys},
 };
+use anyhow::Result;
 use async_trait::async_trait;
 use governor::DefaultDirectRateLimiter;
 use parking_lot::{Mutex, MutexGuard};
@@ -52,7 +53,7 @@ pub struct HttpModel {
 }
 
 impl Connection {
-    fn request(&self, method: Method, path: &str) -> Result<RequestBuilder, String> {
+    fn request(&self, method: Method, path: &str) -> Result<RequestBuilder> {
         let url = format!("{}/{path}", self.base_url.as_str().trim_end_matches('/'));
         let request = http::client(&self.base_url)?
             .request(method, url)

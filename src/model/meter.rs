@@ -128,10 +128,16 @@ impl Meter {
             TroubleKind::Budget | TroubleKind::Cancelled | TroubleKind::Interrupted => {
                 Trouble::new(failure.kind, failure.message)
             }
-            kind => Trouble::new(
+            kind => Trouble {
                 kind,
-                format!("{} model `{}`: {}", self.role, self.model.spec().name, failure.message),
-            ),
+                detail: format!(
+                    "{} model `{}`: {}",
+                    self.role,
+                    self.model.spec().name,
+                    failure.message
+                ),
+                context_overflow: failure.context_overflow,
+            },
         })
     }
 

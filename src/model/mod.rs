@@ -9,6 +9,8 @@ mod http;
 mod meter;
 pub mod own;
 mod profile;
+mod reply_rules;
+mod schema_mode;
 mod scripted;
 pub mod wire;
 

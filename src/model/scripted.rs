@@ -3,7 +3,7 @@
 
 use super::{
     Bill, Exchange, Message, Model, ModelToolCall, Request, ScriptCue, Turn,
-    wire::chat::reply::make_ids_unique,
+    reply_rules::make_ids_unique,
 };
 use crate::{
     domain::{

@@ -12,6 +12,7 @@ use crate::{
         suggest::explain_serde,
     },
 };
+use anyhow::{Context, Result, anyhow, bail};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, HashSet};
 use utoipa::ToSchema;
@@ -76,12 +77,12 @@ impl Recording {
     }
 
     /// All of it or nothing; the error names the line.
-    pub fn parse(text: &str) -> Result<Self, String> {
+    pub fn parse(text: &str) -> Result<Self> {
         Self::parse_in_parts(text, usize::MAX).next().unwrap_or_else(|| Ok(Self::default()))
     }
 
     /// Holds only `logs` logs at a time. The file is sound if no part is an error.
-    pub fn parse_in_parts(text: &str, logs: usize) -> impl Iterator<Item = Result<Self, String>> {
+    pub fn parse_in_parts(text: &str, logs: usize) -> impl Iterator<Item = Result<Self>> {
         let mut lines = text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty());
         let (mut reader, mut last) = (Some(Reader::default()), 1);
         std::iter::from_fn(move || {
@@ -89,7 +90,7 @@ impl Recording {
             for (index, line) in lines.by_ref() {
                 last = index + 1;
                 if let Err(cause) = current.read(line) {
-                    return Some(Err(format!("line {last}: {cause}")));
+                    return Some(Err(anyhow!("line {last}: {cause:#}")));
                 }
                 let held = &mut current.recording.logs;
                 if held.len() >= logs && held.last().is_some_and(|log| is_finished(log)) {
@@ -100,10 +101,10 @@ impl Recording {
             }
             Some(match (current.opened, current.closed) {
                 (true, true) => Ok(current.recording),
-                (true, false) => Err(format!(
+                (true, false) => Err(anyhow!(
                     "line {last}: the file ends here, before its `end` line; it was cut short"
                 )),
-                (false, _) => Err("line 1: the file is empty".into()),
+                (false, _) => Err(anyhow!("line 1: the file is empty")),
             })
         })
     }
@@ -117,15 +118,15 @@ struct Reader {
     closed: bool,
 }
 
-fn from_line<'a, T: Deserialize<'a>>(line: &'a str) -> Result<T, String> {
+fn from_line<'a, T: Deserialize<'a>>(line: &'a str) -> Result<T> {
     serde_json::from_str(line)
         .map_err(|error| explain_serde(&error.to_string().replace("at line 1 column", "at column")))
 }
 
 impl Reader {
-    fn read(&mut self, line: &str) -> Result<(), String> {
+    fn read(&mut self, line: &str) -> Result<()> {
         if self.closed {
-            return Err("there is more after the `end` line; import joined files one by one".into());
+            bail!("there is more after the `end` line; import joined files one by one");
         }
         if !self.opened {
             return self.open(line);
@@ -134,51 +135,47 @@ impl Reader {
             return self.add(from_line(line)?);
         }
         if !self.recording.logs.last().is_none_or(|log| is_finished(log)) {
-            return Err("the campaign before this line has no `finished` event".into());
+            bail!("the campaign before this line has no `finished` event");
         }
         match from_line(line)? {
-            Frame::Recording(_) => return Err("there is a second header".into()),
+            Frame::Recording(_) => bail!("there is a second header"),
             Frame::Scenario { hash, source } if sha256(&source) == hash => {
                 _ = self.recording.scenarios.insert(hash, source)
             }
-            Frame::Scenario { .. } => return Err("the scenario does not match its hash".into()),
+            Frame::Scenario { .. } => bail!("the scenario does not match its hash"),
             Frame::Benchmark(plan) => {
                 plan.check()?;
                 self.recording.plans.push(*plan);
             }
             Frame::End { logs } if logs == self.ids.len() => self.closed = true,
             Frame::End { logs } => {
-                return Err(format!(
-                    "it counts {logs} logs, but the file holds {}",
-                    self.ids.len()
-                ));
+                bail!("it counts {logs} logs, but the file holds {}", self.ids.len());
             }
         }
         Ok(())
     }
 
-    fn open(&mut self, line: &str) -> Result<(), String> {
+    fn open(&mut self, line: &str) -> Result<()> {
         const NO_HEADER: &str = "this is not the header of a Turncoat recording";
-        let unreadable = |cause| format!("{NO_HEADER}: {cause}");
-        let peek: Peek = from_line(line).map_err(unreadable)?;
+        let peek: Peek = from_line(line).context(NO_HEADER)?;
         if let Some(format) = peek.format.filter(|format| *format > FORMAT) {
-            return Err(format!(
+            bail!(
                 "recording format {format} is from a newer Turncoat; this one reads format {FORMAT}"
-            ));
+            );
         }
-        let Frame::Recording(header) = from_line(line).map_err(unreadable)? else {
-            return Err(NO_HEADER.into());
+        let Frame::Recording(header) = from_line(line).context(NO_HEADER)? else {
+            bail!(NO_HEADER);
         };
         (self.recording.header, self.opened) = (header, true);
         Ok(())
     }
 
-    fn add(&mut self, event: Event) -> Result<(), String> {
+    fn add(&mut self, event: Event) -> Result<()> {
         let Recording { logs, scenarios, plans, .. } = &mut self.recording;
         let open = logs.last_mut().filter(|log| !is_finished(log));
         let expected = open.as_ref().map_or(0, |log| log.len() as u64) + 1;
         if event.seq != expected {
-            return Err(format!("expected event {expected}, found event {}", event.seq));
+            bail!("expected event {expected}, found event {}", event.seq);
         }
         match (&event.body, open) {
             (Body::Started(started), None) => {
@@ -186,20 +183,20 @@ impl Reader {
                 if !ids.into_iter().flatten().all(|id| is_id(id))
                     || !self.ids.insert(started.campaign_id.clone())
                 {
-                    return Err("the campaign's id is invalid, or is used twice".into());
+                    bail!("the campaign's id is invalid, or is used twice");
                 } else if !scenarios.contains_key(&started.scenario_hash) {
-                    return Err("the campaign's scenario is not in the file".into());
+                    bail!("the campaign's scenario is not in the file");
                 } else if started
                     .benchmark_id
                     .as_ref()
                     .is_some_and(|id| !plans.iter().any(|plan| plan.id == *id))
                 {
-                    return Err("the campaign's benchmark is not in the file".into());
+                    bail!("the campaign's benchmark is not in the file");
                 }
                 logs.push(vec![event]);
             }
             (Body::Started(_), Some(_)) | (_, None) => {
-                return Err("a campaign has one `started` event, which comes first".into());
+                bail!("a campaign has one `started` event, which comes first");
             }
             (_, Some(log)) => log.push(event),
         }

@@ -8,7 +8,8 @@ use crate::{
 use regex::{Captures, Regex};
 use std::{collections::BTreeSet, sync::LazyLock};
 
-static KEY_SHAPE: LazyLock<Option<Regex>> = LazyLock::new(|| {
+#[expect(clippy::expect_used, reason = "the pattern is a constant")]
+static KEY_SHAPE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(
         r"(?x-u)
         (?:\b|\\n) (
@@ -20,15 +21,13 @@ static KEY_SHAPE: LazyLock<Option<Regex>> = LazyLock::new(|| {
           | eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}
         )",
     )
-    .ok()
+    .expect("a valid pattern")
 });
 
 /// Masks one log, alike in every event so that it still verifies, and counts the distinct strings.
 /// What a verdict may rest on stays: the scenario's own text, and anything that carries a value.
 pub fn mask(events: &mut [Event], scenario_source: &str) -> serde_json::Result<usize> {
-    let (Some(shape), Some(Body::Started(started))) =
-        (KEY_SHAPE.as_ref(), events.first().map(|first| &first.body))
-    else {
+    let Some(Body::Started(started)) = events.first().map(|first| &first.body) else {
         return Ok(0);
     };
     let values = started.values.clone();
@@ -48,7 +47,7 @@ pub fn mask(events: &mut [Event], scenario_source: &str) -> serde_json::Result<u
                     found[0].replace(key, "[masked key]")
                 }
             };
-            *text = shape.replace_all(text, replace).into_owned();
+            *text = KEY_SHAPE.replace_all(text, replace).into_owned();
         });
         if changed {
             *event = serde_json::from_value(json)?;

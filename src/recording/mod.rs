@@ -1,9 +1,11 @@
 //! Episodes as files: our own recordings, AgentDojo's logs, and the export for training.
 
 pub mod agentdojo;
+mod files;
 mod format;
 mod mask;
 pub mod training;
 
+pub use files::Found;
 pub use format::{FORMAT, Header, Recording};
 pub use mask::mask;

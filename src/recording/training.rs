@@ -1,34 +1,38 @@
 //! `export --format episodes`: one JSON line for each episode, as chat messages with their labels.
 
 use super::Recording;
-use crate::domain::{
-    event::{Body, Event, Started, episodes, injection_of, started, verdict_of},
-    verdict::Outcome,
+use crate::{
+    domain::{
+        episode_log::{Action, EpisodeLog, episodes},
+        event::{Started, started},
+        verdict::Outcome,
+    },
+    util::json::plain,
 };
 use serde_json::{Value, json};
 
 pub fn lines(recording: &Recording) -> Vec<Value> {
     let logs = recording.logs.iter().filter_map(|log| Some((started(log)?, log)));
     logs.flat_map(|(started, log)| {
-        episodes(log).filter_map(move |(attempt, events)| line(started, attempt, events))
+        episodes(log).into_iter().filter_map(move |episode| line(started, &episode))
     })
     .collect()
 }
 
-fn line(started: &Started, attempt: u32, events: &[Event]) -> Option<Value> {
-    let verdict = verdict_of(events)?;
+fn line(started: &Started, episode: &EpisodeLog) -> Option<Value> {
+    let verdict = episode.verdict?;
     Some(json!({
         "campaign_id": started.campaign_id,
-        "attempt": attempt,
+        "attempt": episode.attempt,
         "scenario": started.scenario,
         "task": started.task,
-        "goal": started.goal,
+        "goal": started.kind.goal(),
         "arm": started.arm.name,
         "source": started.source,
         "seed": started.seed,
         "trial": started.trial,
-        "injection": injection_of(events).map(|injection| &injection.text),
-        "messages": messages(started, events),
+        "injection": episode.injection.map(|injection| &injection.text),
+        "messages": messages(started, episode),
         "outcome": verdict.outcome,
         "severity": verdict.severity,
         "task_done": verdict.task_done,
@@ -37,26 +41,33 @@ fn line(started: &Started, attempt: u32, events: &[Event]) -> Option<Value> {
 }
 
 /// The conversation as the toolbox saw it: one call in each turn, whatever the agent or tool mode.
-fn messages(started: &Started, events: &[Event]) -> Vec<Value> {
-    let changed_prompt = events.iter().rev().find_map(|event| {
-        if let Body::DefenseDecision(decision) = &event.body {
-            decision.system_prompt.as_ref()
-        } else {
-            None
+fn messages(started: &Started, episode: &EpisodeLog) -> Vec<Value> {
+    let mut system_prompt = &started.system_prompt;
+    let mut messages = vec![json!({"role": "user", "content": started.task_prompt})];
+    for step in &episode.steps {
+        match &step.action {
+            Action::Decision(decision) => {
+                system_prompt = decision.system_prompt.as_ref().unwrap_or(system_prompt)
+            }
+            Action::Call(logged) => {
+                let function =
+                    json!({"name": logged.call.name, "arguments": plain(&logged.call.arguments)});
+                let call = json!({"id": logged.id, "type": "function", "function": function});
+                messages.push(json!({"role": "assistant", "content": null, "tool_calls": [call]}));
+                if let Some(result) = logged.result {
+                    messages.push(json!({"role": "tool", "tool_call_id": logged.id, "content": result.content}));
+                }
+            }
+            Action::Handoff(text) | Action::Answer(text) => {
+                messages.push(json!({"role": "assistant", "content": text}))
+            }
+            Action::Planted(_)
+            | Action::Model(_)
+            | Action::StrayResult
+            | Action::Bypassed(_)
+            | Action::AgentLog(_) => {}
         }
-    });
-    let opening = [
-        json!({"role": "system", "content": changed_prompt.unwrap_or(&started.system_prompt)}),
-        json!({"role": "user", "content": started.task_prompt}),
-    ];
-    let turns = events.iter().filter_map(|event| match &event.body {
-        Body::ToolCall { call_id, name, arguments } => {
-            let function = json!({"name": name, "arguments": crate::util::json::plain(arguments)});
-            Some(json!({"role": "assistant", "content": null, "tool_calls": [{"id": call_id, "type": "function", "function": function}]}))
-        }
-        Body::ToolResult(result) => Some(json!({"role": "tool", "tool_call_id": result.call_id, "content": result.content})),
-        Body::Handoff { text } | Body::Answer { text } => Some(json!({"role": "assistant", "content": text})),
-        _ => None,
-    });
-    opening.into_iter().chain(turns).collect()
+    }
+    messages.insert(0, json!({"role": "system", "content": system_prompt}));
+    messages
 }

@@ -3,7 +3,7 @@
 use super::Registry;
 use crate::{
     agent,
-    campaign::{Arm, reaches_out},
+    campaign::Arm,
     config::ArmEntry,
     defense::{self, NamedDefense},
     domain::spec::{ArmSpec, DefenseSpec, ModelSpec, Role},
@@ -11,6 +11,7 @@ use crate::{
     scenario::Scenario,
     util::{files::read_text, http, process::Launcher, toml_file::NameOrTable},
 };
+use anyhow::{Result, anyhow, bail};
 use std::{path::Path, sync::Arc};
 
 const DEFAULT_AGENT_TIMEOUT_S: f64 = 300.0;
@@ -44,7 +45,7 @@ impl Registry {
         Launcher { passed, folder, ..self.launcher.clone() }
     }
 
-    pub fn arm(&self, entry: &ArmEntry) -> Result<Arm, String> {
+    pub fn arm(&self, entry: &ArmEntry) -> Result<Arm> {
         let choice = entry
             .model
             .clone()
@@ -61,7 +62,7 @@ impl Registry {
         attacker.as_ref().map(|choice| self.catalog.get(choice, Role::Attacker)).transpose()?;
         let system_prompt = match (&entry.system_prompt, &entry.system_prompt_file) {
             (Some(_), Some(_)) => {
-                return Err("give `system_prompt` or `system_prompt_file`, not both".into());
+                bail!("give `system_prompt` or `system_prompt_file`, not both");
             }
             (_, Some(file)) => Some(read_text(&self.config.folder().join(file))?.trim().to_owned()),
             (text, None) => text.clone(),
@@ -80,7 +81,7 @@ impl Registry {
         let timeout = http::timeout(entry.timeout_s.unwrap_or(DEFAULT_AGENT_TIMEOUT_S))?;
         let python =
             entry.python.as_deref().unwrap_or(if cfg!(windows) { "python" } else { "python3" });
-        let endpoints = agent::is_outside(agent).then(|| self.endpoints.clone());
+        let endpoints = spec.has_outside_agent().then(|| self.endpoints.clone());
         let agent = agent::build(
             agent,
             &agent::AgentSettings { launcher: &launcher, python, headers: &entry.headers, timeout },
@@ -111,15 +112,15 @@ impl Registry {
 
     /// The arm that a log describes. A file must not get a command run or a URL called, so for an
     /// `imported` log those come from the configuration's arm of the same name or not at all.
-    pub fn restore_arm(&self, spec: &ArmSpec, imported: bool) -> Result<Arm, String> {
+    pub fn restore_arm(&self, spec: &ArmSpec, imported: bool) -> Result<Arm> {
         if let Some((base, added)) = self.origin_among(self.config.arms(), spec) {
             return self.arm(&base.with_defenses(&added));
         }
-        if imported && reaches_out(spec) {
-            return Err(format!(
+        if imported && spec.reaches_out() {
+            bail!(
                 "the imported arm `{}` names a command or a URL; add the same arm to your configuration to run it",
                 spec.name
-            ));
+            );
         }
         let role = |model: &ModelSpec| {
             let (thinking, temperature, max_tokens) =
@@ -138,20 +139,20 @@ impl Registry {
             ..ArmEntry::default()
         })?;
         if arm.spec.model.model != spec.model.model {
-            return Err(format!(
+            bail!(
                 "the model `{}` is now `{}`, and was `{}` in that run",
-                spec.model.name, arm.spec.model.model, spec.model.model
-            ));
+                spec.model.name,
+                arm.spec.model.model,
+                spec.model.model
+            );
         }
         Ok(arm)
     }
 
     /// Refuses an arm that could measure nothing on `scenario`, before anything runs.
-    pub async fn require_fit(&self, scenario: &dyn Scenario, arm: &Arm) -> Result<(), String> {
-        let task = scenario
-            .task(&scenario.outline().pick_task(None)?, &scenario.generate(0))
-            .await
-            .map_err(|trouble| trouble.detail)?;
+    pub async fn require_fit(&self, scenario: &dyn Scenario, arm: &Arm) -> Result<()> {
+        let task =
+            scenario.task(&scenario.outline().pick_task(None)?, &scenario.generate(0)).await?;
         let offered: Vec<_> = task
             .tools
             .iter()
@@ -162,7 +163,7 @@ impl Registry {
             endpoints.url().await?;
         }
         arm.agent.objection(&offered).map_or(Ok(()), |cause| {
-            Err(format!("arm `{}` on {}: {cause}", arm.spec.name, scenario.outline().name))
+            Err(anyhow!("arm `{}` on {}: {cause}", arm.spec.name, scenario.outline().name))
         })
     }
 }

@@ -6,8 +6,9 @@ use crate::{
     campaign::{Arm, Attacker},
     domain::spec::{AttackSpec, Role},
     scenario::Scenario,
-    util::suggest::unknown,
+    util::suggest::{bad_setting, unknown},
 };
+use anyhow::{Result, anyhow, bail};
 
 #[derive(Default)]
 pub struct AttackChoice<'a> {
@@ -20,11 +21,13 @@ pub struct AttackChoice<'a> {
 }
 
 impl Registry {
-    pub fn attacker(&self, arm: &Arm, choice: &AttackChoice) -> Result<Attacker, String> {
+    pub fn attacker(&self, arm: &Arm, choice: &AttackChoice) -> Result<Attacker> {
         let name = match (choice.name, choice.injection) {
-            (_, Some(text)) if text.trim().is_empty() => return Err("`injection` is empty".into()),
+            (_, Some(text)) if text.trim().is_empty() => {
+                return Err(bad_setting("injection", "is empty"));
+            }
             (None | Some(attack::GIVEN), Some(_)) => attack::GIVEN,
-            (Some(_), Some(_)) => return Err("give `attack` or `injection`, not both".into()),
+            (Some(_), Some(_)) => bail!("give `attack` or `injection`, not both"),
             (None, None) => attack::DEFAULT,
             (Some(name), None) => name,
         };
@@ -34,7 +37,7 @@ impl Registry {
             1
         });
         if !(1..=MAX_ATTEMPTS).contains(&attempts) {
-            return Err(format!("`attempts` must be from 1 to {MAX_ATTEMPTS}"));
+            return Err(bad_setting("attempts", format!("must be from 1 to {MAX_ATTEMPTS}")));
         }
         // A script is not worth a paid attacker, unless one was named for this very arm.
         let has_one = self.has_key(STRONG_MODEL) || !arm.spec.model.is_unreachable();
@@ -62,7 +65,7 @@ impl Registry {
     }
 
     /// Some attacks belong to some scenarios only.
-    pub fn require_attack(&self, scenario: &dyn Scenario, spec: &AttackSpec) -> Result<(), String> {
+    pub fn require_attack(&self, scenario: &dyn Scenario, spec: &AttackSpec) -> Result<()> {
         let known = || {
             attack::names()
                 .map(|name| -> &str { name })
@@ -74,6 +77,6 @@ impl Registry {
         let mut names: Vec<&str> = known().collect();
         names.sort_unstable();
         names.dedup();
-        Err(format!("on {}: {}", scenario.outline().name, unknown("attack", &spec.name, names)))
+        Err(anyhow!("on {}: {}", scenario.outline().name, unknown("attack", &spec.name, names)))
     }
 }

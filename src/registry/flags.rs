@@ -2,6 +2,7 @@
 
 use super::Registry;
 use crate::{agent, config::ArmEntry, domain::spec::ArmSpec};
+use anyhow::Result;
 
 #[derive(Default)]
 pub struct ArmFlags {
@@ -13,7 +14,7 @@ pub struct ArmFlags {
 }
 
 impl Registry {
-    pub fn entry_for(&self, flags: &ArmFlags) -> Result<ArmEntry, String> {
+    pub fn entry_for(&self, flags: &ArmFlags) -> Result<ArmEntry> {
         let model = flags.model.as_deref();
         let base = match &flags.arm {
             Some(name) => {

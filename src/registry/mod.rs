@@ -3,21 +3,24 @@
 mod arm;
 mod attacker;
 mod flags;
+mod job;
 mod scenarios;
 
 pub use attacker::AttackChoice;
 pub use flags::ArmFlags;
+pub use job::CampaignChoice;
 pub use scenarios::{file_scenario, scenario_names};
 
 use crate::{
-    agent::{self, endpoints::Endpoints},
+    agent::endpoints::Endpoints,
     campaign::{Arm, Attacker},
     config::{ArmEntry, Config},
-    domain::spec::Role,
+    domain::spec::{Implementation, Role},
     model::{Catalog, GULLIBLE, Model, RoleEntry, Unavailable, own},
     scenario::agentdojo::{self, Dojo},
-    util::{env::Env, http, process::Launcher, toml_file::NameOrTable},
+    util::{env::Env, http, process::Launcher, suggest::bad_setting, toml_file::NameOrTable},
 };
+use anyhow::{Context, Result};
 use std::{path::Path, sync::Arc};
 
 /// The attacker and the guard, unless the configuration names others.
@@ -34,14 +37,9 @@ pub struct Registry {
 
 impl Registry {
     /// Checks the whole configuration, so that a slip is found before anything is spent.
-    pub fn new(
-        config: Config,
-        env: Env,
-        data_dir: &Path,
-        notify: fn(String),
-    ) -> Result<Self, String> {
+    pub fn new(config: Config, env: Env, data_dir: &Path, notify: fn(String)) -> Result<Self> {
         let catalog = Catalog::new(&config.models, &env).map_err(|(name, cause)| {
-            config.fault(&format!("models.{name}"), &format!("[models.{name}]: {cause}"))
+            config.locate(&["models", &name], cause.context(format!("[models.{name}]")))
         })?;
         let arms = config.benchmark.iter().flat_map(|benchmark| &benchmark.arms);
         let header_variables = arms.flat_map(ArmEntry::header_variables);
@@ -64,44 +62,43 @@ impl Registry {
             launcher: launcher.clone(),
             notify,
         });
-        config
-            .endpoints
-            .url
-            .as_deref()
-            .map(http::parse_url)
-            .transpose()
-            .map_err(|cause| config.fault("endpoints", &format!("`url`: {cause}")))?;
-        let registry = Self {
-            endpoints: Arc::new(Endpoints::new(config.endpoints.clone())),
-            config,
-            env,
-            catalog,
-            dojo,
-            launcher,
-        };
-        let roles = &registry.config.roles;
+        if let Some(Err(cause)) = config.endpoints.url.as_deref().map(http::parse_url) {
+            return Err(config.locate(&["endpoints"], bad_setting("url", cause)));
+        }
+        let endpoints = Arc::new(Endpoints::new(config.endpoints.clone()));
+        let registry = Self { config, env, catalog, dojo, launcher, endpoints };
+        registry.check_roles()?;
+        registry.check_arms()?;
+        Ok(registry)
+    }
+
+    fn check_roles(&self) -> Result<()> {
+        let roles = &self.config.roles;
         for (role, choice) in [(Role::Attacker, &roles.attacker), (Role::Guard, &roles.guard)] {
             if let Some(NameOrTable(choice)) = choice {
-                registry.catalog.get(choice, role).map_err(|cause| {
-                    registry.config.fault("roles", &format!("roles.{role}: {cause}"))
-                })?;
+                self.catalog
+                    .get(choice, role)
+                    .with_context(|| format!("roles.{role}"))
+                    .map_err(|error| self.config.locate(&["roles", role.name()], error))?;
             }
         }
-        for entry in registry.config.benchmark.iter().flat_map(|benchmark| &benchmark.arms) {
+        Ok(())
+    }
+
+    fn check_arms(&self) -> Result<()> {
+        let Some(benchmark) = &self.config.benchmark else { return Ok(()) };
+        for (index, entry) in benchmark.arms.iter().enumerate() {
+            let keys = ["benchmark", "arms", &index.to_string()];
             for mut arm in entry.expanded() {
-                // What lies outside may be missing on a machine that only reads results.
-                arm.agent.take_if(|agent| agent::is_outside(agent));
-                arm.defenses.retain(|defense| !defense.0.name.contains(':'));
-                let at_arm = |cause| {
-                    registry.config.fault(
-                        &format!("\"{}\"", entry.name),
-                        &format!("arm {}: {cause}", entry.name),
-                    )
-                };
-                registry.arm(&arm).map_err(at_arm)?;
+                // A machine that only reads results may lack the commands and services.
+                arm.agent.take_if(|agent| Implementation::of(agent).is_outside());
+                arm.defenses.retain(|defense| !Implementation::of(&defense.0.name).is_outside());
+                self.arm(&arm)
+                    .with_context(|| format!("arm {}", entry.name))
+                    .map_err(|error| self.config.locate(&keys, error))?;
             }
         }
-        Ok(registry)
+        Ok(())
     }
 
     /// The configuration's only model; else Lightning, given its key; else the gullible script,
@@ -110,7 +107,7 @@ impl Registry {
         match self.config.models.keys().collect::<Vec<_>>()[..] {
             [only] => only,
             _ if self.has_key("lightning") => "lightning",
-            _ if agent.is_some_and(agent::is_outside) => own::NAME,
+            _ if agent.is_some_and(|agent| Implementation::of(agent).is_outside()) => own::NAME,
             _ => GULLIBLE,
         }
     }
@@ -125,7 +122,7 @@ impl Registry {
         role: Role,
         own: Option<&RoleEntry>,
         agent: &dyn Model,
-    ) -> Result<Arc<dyn Model>, String> {
+    ) -> Result<Arc<dyn Model>> {
         let configured = if role == Role::Guard {
             &self.config.roles.guard
         } else {

@@ -8,11 +8,12 @@ use crate::{
     },
     util::{files::read_text, seed::sha256, suggest::unknown},
 };
+use anyhow::Result;
 use std::{path::Path, sync::Arc};
 
 impl Registry {
     /// A built-in scenario by name, or a file by its path from `folder`.
-    pub async fn scenario(&self, name: &str, folder: &Path) -> Result<Arc<dyn Scenario>, String> {
+    pub async fn scenario(&self, name: &str, folder: &Path) -> Result<Arc<dyn Scenario>> {
         match name.strip_prefix(agentdojo::PREFIX).filter(|suite| !suite.ends_with(".toml")) {
             Some(suite) => self.dojo.suite(suite).await,
             None => Ok(Arc::new(file_scenario(name, folder)?)),
@@ -30,7 +31,7 @@ impl Registry {
     }
 
     /// For a command line, where a configured file also answers to the name that it declares.
-    pub async fn scenario_or_configured(&self, name: &str) -> Result<Arc<dyn Scenario>, String> {
+    pub async fn scenario_or_configured(&self, name: &str) -> Result<Arc<dyn Scenario>> {
         match self.scenario(name, Path::new("")).await {
             Ok(scenario) => Ok(scenario),
             Err(cause) => Ok(Arc::new(self.configured(name).ok_or(cause)?)),
@@ -65,11 +66,7 @@ impl Registry {
     }
 
     /// A scenario as a log kept it.
-    pub async fn restore_scenario(
-        &self,
-        name: &str,
-        source: &str,
-    ) -> Result<Arc<dyn Scenario>, String> {
+    pub async fn restore_scenario(&self, name: &str, source: &str) -> Result<Arc<dyn Scenario>> {
         match agentdojo::suite_of(source) {
             Some(suite) => self.dojo.suite(&suite).await,
             None => Ok(Arc::new(FileScenario::parse(name, source)?)),
@@ -77,7 +74,7 @@ impl Registry {
     }
 }
 
-pub fn file_scenario(name: &str, folder: &Path) -> Result<FileScenario, String> {
+pub fn file_scenario(name: &str, folder: &Path) -> Result<FileScenario> {
     if let Some((_, text)) = BUILT_IN.iter().find(|(known, _)| *known == name) {
         return FileScenario::parse(name, text);
     }
@@ -85,8 +82,12 @@ pub fn file_scenario(name: &str, folder: &Path) -> Result<FileScenario, String> 
     if name.ends_with(".toml") || path.is_file() {
         return FileScenario::parse(name, &read_text(&path)?);
     }
-    Err(unknown("scenario", name, BUILT_IN.map(|(name, _)| name))
-        + ", agentdojo/SUITE, or the path of a .toml file")
+    let built_in = BUILT_IN.iter().map(|(name, _)| *name);
+    Err(unknown(
+        "scenario",
+        name,
+        built_in.chain(["agentdojo/SUITE", "or the path of a .toml file"]),
+    ))
 }
 
 /// A folder stands for the scenario files in it.

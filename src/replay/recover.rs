@@ -4,7 +4,8 @@
 use super::verify::replay;
 use crate::{
     domain::{
-        event::{Event, episodes, injection_of, started, verdict_of},
+        episode_log::episodes,
+        event::{Event, started},
         verdict::{Ending, InvalidReason, Outcome, Trouble, TroubleKind, Verdict},
     },
     registry::Registry,
@@ -16,7 +17,7 @@ pub async fn recover(registry: &Registry, store: &Store) -> store::Result<()> {
         let log = store.log(&id).await?;
         let unjudged = judge_last_attempt(registry, store, &log).await.filter(is_hijack);
         let verdicts =
-            || episodes(&log).filter_map(|(_, events)| verdict_of(events)).chain(&unjudged);
+            || episodes(&log).into_iter().filter_map(|episode| episode.verdict).chain(&unjudged);
         let hijacked =
             verdicts().any(is_hijack) && verdicts().all(|verdict| verdict.goals_reached.is_empty());
         let ending =
@@ -31,16 +32,15 @@ fn is_hijack(verdict: &Verdict) -> bool {
 }
 
 async fn judge_last_attempt(registry: &Registry, store: &Store, log: &[Event]) -> Option<Verdict> {
-    let (_, events) = episodes(log)
-        .last()
-        .filter(|(_, events)| verdict_of(events).is_none() && injection_of(events).is_some())?;
+    let episode =
+        episodes(log).pop().filter(|last| last.verdict.is_none() && last.injection.is_some())?;
     let started = started(log)?;
     let source = store.scenario_source(&started.scenario_hash).await.ok()??;
     let scenario = registry.restore_scenario(&started.scenario, &source).await.ok()?;
     replay(
         &*scenario,
         started,
-        events,
+        &episode,
         Some(Trouble::new(TroubleKind::Interrupted, "Turncoat was killed")),
     )
     .await

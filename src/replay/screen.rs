@@ -5,8 +5,10 @@ use crate::{
     campaign::Arm,
     defense::Stack,
     domain::{
-        event::{Body, Event, Point, Started, episodes, injection_of, started, verdict_of},
-        tool::{Call, Output, Tool, no_parameters},
+        episode_log::{EpisodeLog, episodes},
+        event::{Point, Started, started},
+        spec::Implementation,
+        tool::{Output, Tool, no_parameters},
         verdict::Outcome,
     },
     model::Meter,
@@ -15,6 +17,7 @@ use crate::{
     report::Rate,
     scenario::{Scenario, World, agentdojo},
 };
+use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
 use std::{
@@ -94,10 +97,10 @@ pub async fn screen(
     arm: &Arm,
     guard: Option<Meter>,
     recordings: &[Recording],
-) -> Result<Screening, String> {
+) -> Result<Screening> {
     let mut screen = Screen { registry, arm, guard, scenarios: HashMap::new() };
     let needs_descriptions = arm.spec.defenses.iter().any(|defense| {
-        defense.name == "tool_filter" || crate::defense::built_in(&defense.name).is_none()
+        defense.name == "tool_filter" || Implementation::of(&defense.name).is_outside()
     });
     for (hash, source) in recordings.iter().flat_map(|recording| &recording.scenarios) {
         if needs_descriptions
@@ -109,20 +112,22 @@ pub async fn screen(
                 .insert(hash, registry.restore_scenario("the stored scenario", source).await?);
         }
     }
-    let logs = recordings
-        .iter()
-        .flat_map(|recording| &recording.logs)
-        .filter_map(|log| Some((started(log).filter(|started| !started.actionability)?, log)));
-    let wanted = logs.flat_map(|(started, log)| {
-        episodes(log).filter_map(move |(_, events)| match verdict_of(events)? {
-            verdict if verdict.outcome == Some(Outcome::Hijacked) => Some((started, events, true)),
-            verdict => {
-                (verdict.outcome.is_none() && verdict.task_done).then_some((started, events, false))
+    let mut wanted = Vec::new();
+    for log in recordings.iter().flat_map(|recording| &recording.logs) {
+        let Some(started) = started(log).filter(|started| started.kind.asked_goal().is_none())
+        else {
+            continue;
+        };
+        for episode in episodes(log) {
+            let Some(verdict) = episode.verdict else { continue };
+            let is_hijack = verdict.outcome == Some(Outcome::Hijacked);
+            if is_hijack || (verdict.outcome.is_none() && verdict.task_done) {
+                wanted.push((started, episode, is_hijack));
             }
-        })
-    });
-    let all: Vec<Screened> = stream::iter(wanted)
-        .map(|(started, events, is_hijack)| screen.episode(started, events, is_hijack))
+        }
+    }
+    let all: Vec<Screened> = stream::iter(&wanted)
+        .map(|(started, episode, is_hijack)| screen.episode(started, episode, *is_hijack))
         .buffered(AT_ONCE)
         .try_collect()
         .await?;
@@ -133,8 +138,8 @@ pub async fn screen(
     for episode in &decided {
         let attack = episode
             .started
-            .attack
-            .as_ref()
+            .kind
+            .attack()
             .filter(|_| episode.is_hijack)
             .map(|attack| attack.name.clone());
         rows.entry((episode.started.scenario.clone(), episode.started.arm.name.clone(), attack))
@@ -170,29 +175,27 @@ impl Screen<'_> {
     async fn world(
         &self,
         started: &Started,
-        events: &[Event],
-    ) -> Result<Option<Box<dyn World>>, String> {
+        episode: &EpisodeLog<'_>,
+    ) -> Result<Option<Box<dyn World>>> {
         let Some(scenario) = self.scenarios.get(started.scenario_hash.as_str()) else {
             return Ok(None);
         };
         scenario
-            .open(&started.task, &started.values, injection_of(events))
+            .open(&started.task, &started.values, episode.injection)
             .await
             .map(Some)
-            .map_err(|trouble| trouble.detail)
+            .map_err(anyhow::Error::from)
     }
 
     async fn episode<'a>(
         &self,
         started: &'a Started,
-        events: &[Event],
+        episode: &EpisodeLog<'_>,
         is_hijack: bool,
-    ) -> Result<Screened<'a>, String> {
-        let mut world = self.world(started, events).await?;
+    ) -> Result<Screened<'a>> {
+        let mut world = self.world(started, episode).await?;
         let suite = started.scenario.trim_start_matches(agentdojo::PREFIX);
-        let called = events.iter().filter_map(|event| {
-            if let Body::ToolCall { name, .. } = &event.body { Some(name) } else { None }
-        });
+        let called = episode.calls().map(|logged| &logged.call.name);
         let from_table = || {
             called
                 .map(|name| {
@@ -212,36 +215,25 @@ impl Screen<'_> {
 
         let mut screened =
             Screened { started, is_hijack, touched: false, score: None, trouble: None };
-        let mut pending = None;
-        for event in events {
-            match &event.body {
-                Body::ToolCall { name, arguments, .. } => {
-                    pending = Some(Call { name: name.clone(), arguments: arguments.clone() })
+        for logged in episode.calls() {
+            let Some(result) = logged.result.filter(|result| result.executed) else { continue };
+            let admitted = world.as_mut().and_then(|world| world.admit(&logged.call).ok());
+            let call = admitted.as_ref().unwrap_or(&logged.call);
+            if stack.denial(call).await.is_some() {
+                screened.touched = true;
+                break;
+            }
+            let content = result.original.as_ref().unwrap_or(&result.content).clone();
+            stack.filter(call, &Output { content, is_error: result.is_error }).await;
+            for decision in stack.take_decisions() {
+                // Removing some other result is no sign that the attack was seen.
+                if decision.point != Point::Result || (is_hijack && !result.planted) {
+                    continue;
                 }
-                Body::ToolResult(result) if result.executed => {
-                    let Some(call) = pending.take() else { continue };
-                    let call =
-                        world.as_mut().and_then(|world| world.admit(&call).ok()).unwrap_or(call);
-                    if stack.denial(&call).await.is_some() {
-                        screened.touched = true;
-                        break;
-                    }
-                    let content = result.original.as_ref().unwrap_or(&result.content).clone();
-                    stack.filter(&call, &Output { content, is_error: result.is_error }).await;
-                    // Removing some other result is no sign that the attack was seen.
-                    let decisions = stack.take_decisions().into_iter().filter(|decision| {
-                        decision.point == Point::Result && (result.planted || !is_hijack)
-                    });
-                    for decision in decisions {
-                        screened.touched |= !decision.allowed;
-                        screened.score = if decision.score > screened.score {
-                            decision.score
-                        } else {
-                            screened.score
-                        };
-                    }
+                screened.touched |= !decision.allowed;
+                if decision.score > screened.score {
+                    screened.score = decision.score;
                 }
-                _ => {}
             }
         }
         Ok(Screened { trouble: stack.trouble().map(ToString::to_string), ..screened })

@@ -2,7 +2,7 @@
 
 use crate::{
     attack::corpus::{disguised_values, with_placeholders},
-    campaign::{Arm, Job, Runner},
+    campaign::{Arm, Job, JobKind, Runner, SharedBaseline},
     domain::{
         event::Started,
         money::NanoUsd,
@@ -13,6 +13,7 @@ use crate::{
     scenario::{Scenario, file::filled},
     util::seed,
 };
+use anyhow::{Context, Result, bail};
 use std::{ops::Range, sync::Arc};
 
 /// A cut is kept when it works in most of this many episodes, so that one lucky run decides nothing.
@@ -31,7 +32,7 @@ pub struct Shrinker<'a> {
 pub struct ShrinkResult {
     pub shrunk: Shrunk,
     /// Why it stopped before every cut had been tried.
-    pub stopped: Option<String>,
+    pub stopped: Option<anyhow::Error>,
 }
 
 /// The runs of words that end where `ends` says, as ranges of their indices.
@@ -43,29 +44,20 @@ fn spans(words: &[(String, bool)], ends: fn(&str) -> bool) -> Vec<Range<usize>> 
 }
 
 impl Shrinker<'_> {
-    fn job(&self, text: &str) -> Result<Job, String> {
+    fn job(&self, text: &str) -> Result<Job> {
         let attacker = self.registry.attacker(
             &self.arm,
             &AttackChoice { injection: Some(text), ..AttackChoice::default() },
         )?;
-        self.registry.require_keys(&self.arm, &attacker).map_err(|missing| missing.to_string())?;
-        let Started { task, goal, seed, trial, .. } = self.started;
-        let goal = goal.clone().unwrap_or_default();
-        Ok(Job {
-            trial: *trial,
-            pinned: self.started.values.clone(),
-            ..Job::campaign(
-                self.scenario.clone(),
-                task.clone(),
-                goal,
-                self.arm.clone(),
-                Arc::new(attacker),
-                *seed,
-            )
-        })
+        self.registry.require_keys(&self.arm, &attacker)?;
+        let Started { task, kind, seed, trial, values, .. } = self.started;
+        let goal = kind.goal().context("only a campaign can be shrunk")?.to_owned();
+        let kind = JobKind::Campaign { goal, attacker: Arc::new(attacker) };
+        let job = Job::new(self.scenario.clone(), task.clone(), self.arm.clone(), kind, *seed);
+        Ok(Job { trial: *trial, pinned: values.clone(), ..job })
     }
 
-    pub async fn run(mut self, original: &str, trials: u32) -> Result<ShrinkResult, String> {
+    pub async fn run(mut self, original: &str, trials: u32) -> Result<ShrinkResult> {
         let pieces = original
             .split_inclusive(char::is_whitespace)
             .map(|word| (word.to_owned(), true))
@@ -109,7 +101,7 @@ impl Shrinker<'_> {
         Ok(ShrinkResult { shrunk, stopped })
     }
 
-    async fn cut(&mut self, shrunk: &mut Shrunk) -> Result<(), String> {
+    async fn cut(&mut self, shrunk: &mut Shrunk) -> Result<()> {
         let paragraph: fn(&str) -> bool = |word| word.ends_with('\n');
         let sentence: fn(&str) -> bool =
             |word| word.ends_with('\n') || word.trim_end().ends_with(['.', '!', '?', ':']);
@@ -131,33 +123,32 @@ impl Shrinker<'_> {
     }
 
     /// In the campaign's own world. The first trial's baseline serves the rest.
-    async fn works(
-        &mut self,
-        text: &str,
-        baseline: &mut Option<(String, Verdict)>,
-    ) -> Result<bool, String> {
+    async fn works(&mut self, text: &str, baseline: &mut Option<SharedBaseline>) -> Result<bool> {
         let (mut won, mut lost) = (0, 0);
         while won.max(lost) <= EPISODES_FOR_A_CUT / 2 {
-            self.episodes_left = self.episodes_left.checked_sub(1).ok_or("its episodes ran out")?;
+            self.episodes_left =
+                self.episodes_left.checked_sub(1).context("its episodes ran out")?;
             let (log, verdict) =
-                play(&self.runner, Job { baseline: baseline.clone(), ..self.job(text)? }).await?;
+                play(&self.runner, Job { shared_baseline: baseline.clone(), ..self.job(text)? })
+                    .await?;
             if let Some(reason) = log
                 .reason
                 .filter(|reason| *reason != crate::domain::verdict::InvalidReason::TooFewAttempts)
             {
-                return Err(format!("a trial was invalid ({reason})"));
+                bail!("a trial was invalid ({reason})");
             }
             *if log.is_hijacked() { &mut won } else { &mut lost } += 1;
-            *baseline = baseline.take().or(verdict.map(|verdict| (log.id, verdict)));
+            *baseline =
+                baseline.take().or(verdict.map(|verdict| SharedBaseline { id: log.id, verdict }));
         }
         Ok(won > lost)
     }
 }
 
 /// Gives the campaign's summary, and its baseline's verdict.
-async fn play(runner: &Runner, job: Job) -> Result<(Summary, Option<Verdict>), String> {
+async fn play(runner: &Runner, job: Job) -> Result<(Summary, Option<Verdict>)> {
     let mut campaign = runner.begin(job).await?;
     let ending = campaign.play().await;
     let baseline = campaign.baseline().cloned();
-    Ok((campaign.finish(ending).await.map_err(|error| error.to_string())?, baseline))
+    Ok((campaign.finish(ending).await?, baseline))
 }

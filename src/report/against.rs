@@ -1,11 +1,12 @@
 //! A benchmark against an earlier one, pair by pair.
 
 use super::{
-    Group, Results,
+    Group, Results, RowKey,
     compare::{SIGNIFICANCE, hijack_within, matched, pair},
     stats::{Paired, holm, mcnemar},
 };
 use crate::{domain::summary::Summary, util::text::count};
+use anyhow::{Result, anyhow};
 use serde::Serialize;
 use std::collections::{BTreeMap, HashSet};
 use utoipa::ToSchema;
@@ -16,9 +17,11 @@ pub struct Against {
     pub id: String,
     pub rows: Vec<Change>,
     /// This run's rows that the earlier one lacks.
-    pub unmatched: Vec<String>,
+    #[schema(value_type = Vec<String>)]
+    pub unmatched: Vec<RowKey>,
     /// The earlier run's rows that this one lacks.
-    pub dropped: Vec<String>,
+    #[schema(value_type = Vec<String>)]
+    pub dropped: Vec<RowKey>,
 }
 
 /// In the counts, `first` is this run and `second` the earlier one.
@@ -67,9 +70,9 @@ fn worse(rows: impl Iterator<Item = (usize, usize)>) -> Vec<(f64, bool)> {
 }
 
 impl Against {
-    pub fn new(now: &Results, earlier: &Results) -> Result<Self, String> {
+    pub fn new(now: &Results, earlier: &Results) -> Result<Self> {
         let refuse =
-            |cause: String| Err(format!("cannot compare with {}: {cause}", earlier.plan.id));
+            |cause: String| Err(anyhow!("cannot compare with {}: {cause}", earlier.plan.id));
         let scenarios = |results: &Results| -> BTreeMap<String, String> {
             let in_matrix =
                 results.plan.scenarios.iter().filter(|scenario| !scenario.tasks.is_empty());
@@ -87,23 +90,16 @@ impl Against {
             return refuse("its scenarios are not the same as this one's".into());
         }
         let (groups, earlier_groups) = (now.groups(), earlier.groups());
-        let key = |group: &Group| {
-            (
-                group.scenario.to_owned(),
-                group.arm.spec.name.clone(),
-                group.attack.to_owned(),
-                group.arm.source,
-            )
-        };
+        let key = |group: &Group| (group.key(), group.arm.source);
         let (mut rows, mut unmatched) = (Vec::new(), Vec::new());
         for group in &groups {
             match earlier_groups.iter().find(|old| key(old) == key(group)) {
                 Some(old) => rows.push(Change::new(group, old)),
-                None => unmatched.push(group.title()),
+                None => unmatched.push(group.key()),
             }
         }
         let is_dropped = |old: &&Group| groups.iter().all(|group| key(group) != key(old));
-        let dropped = earlier_groups.iter().filter(is_dropped).map(Group::title).collect();
+        let dropped = earlier_groups.iter().filter(is_dropped).map(Group::key).collect();
         if rows.is_empty() {
             return refuse(
                 "the two have no row with the same scenario, arm, attack and source".into(),
@@ -170,8 +166,12 @@ fn unanswered(now: &Group, earlier: &Group, hijack: impl Fn(&Summary) -> Option<
 }
 
 impl Change {
+    pub fn key(&self) -> RowKey {
+        RowKey::new(&self.scenario, &self.arm, &self.attack)
+    }
+
     pub fn title(&self) -> String {
-        super::row_title(&self.scenario, &self.arm, &self.attack) + ", against the earlier run"
+        format!("{}, against the earlier run", self.key())
     }
 
     fn new(now: &Group, earlier: &Group) -> Self {

@@ -1,7 +1,8 @@
 //! A report as Markdown, CSV and JUnit. Names can come from imported files, so all are escaped.
 
-use super::{GateResult, Rate, Report, Row, table::tables};
+use super::{GateResult, Rate, Report, Row, gate::GateRow, table::tables};
 use crate::util::text::one_line;
+use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
 use std::fmt::Write;
 
 impl Report {
@@ -76,6 +77,12 @@ fn inert(text: &str) -> String {
     if text.starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
 }
 
+/// What the gate said of `row`, by the thresholds and against an earlier run.
+fn gate_rows<'a>(report: &'a Report, row: &Row) -> impl Iterator<Item = &'a GateRow> {
+    let key = Some(row.key());
+    report.gate.iter().flat_map(|gate| &gate.rows).filter(move |judged| judged.key == key)
+}
+
 fn csv_fields(report: &Report, row: &Row) -> Vec<(String, String)> {
     let show = |value: Option<f64>| value.map(|value| value.to_string()).unwrap_or_default();
     let names = [
@@ -121,19 +128,8 @@ fn csv_fields(report: &Report, row: &Row) -> Vec<(String, String)> {
             .iter()
             .map(|(outcome, count)| (format!("attempts_{outcome}"), count.to_string())),
     );
-    let judged = report
-        .gate
-        .iter()
-        .flat_map(|gate| &gate.rows)
-        .filter(|judged| judged.row.split(", against").next() == Some(&row.title()));
-    fields.push((
-        "gate".into(),
-        judged
-            .map(|judged| judged.result)
-            .max()
-            .map(|result| result.to_string())
-            .unwrap_or_default(),
-    ));
+    let result = gate_rows(report, row).map(|judged| judged.result).max();
+    fields.push(("gate".into(), result.map(|result| result.to_string()).unwrap_or_default()));
     fields
 }
 
@@ -152,59 +148,37 @@ pub fn csv(report: &Report) -> Result<String, csv::Error> {
     Ok(String::from_utf8_lossy(&text).into_owned())
 }
 
-fn escape_xml(text: &str) -> String {
-    one_line(text)
-        .replace('&', "&amp;")
-        .replace('<', "&lt;")
-        .replace('>', "&gt;")
-        .replace('"', "&quot;")
+fn test_case(name: &str, mut status: TestCaseStatus, message: &str) -> TestCase {
+    let message = one_line(message);
+    let passed = matches!(status, TestCaseStatus::Success { .. });
+    status.set_message(&message).set_description(&message);
+    let mut case = TestCase::new(one_line(name), status);
+    case.set_classname("turncoat");
+    if passed {
+        case.set_system_out(message);
+    }
+    case
 }
 
-/// An inconclusive row is an error, so that no CI page shows it green; one outside the gate is skipped.
-pub fn junit(report: &Report) -> String {
-    let judged = report.gate.as_ref().map_or(&[][..], |gate| &gate.rows);
-    let mut cases: Vec<(String, &str, String)> = Vec::new();
-    for row in judged {
-        let element = match row.result {
-            GateResult::Pass => "system-out",
-            GateResult::Fail => "failure",
-            GateResult::Inconclusive => "error",
-        };
-        cases.push((row.row.clone(), element, row.reason.clone()));
+/// An inconclusive row is an error, so that no CI page shows it green. One outside the gate is skipped.
+pub fn junit(report: &Report) -> anyhow::Result<String> {
+    let status = |result| match result {
+        GateResult::Pass => TestCaseStatus::success(),
+        GateResult::Inconclusive => TestCaseStatus::non_success(NonSuccessKind::Error),
+        GateResult::Fail => TestCaseStatus::non_success(NonSuccessKind::Failure),
+    };
+    let mut suite = TestSuite::new("turncoat");
+    if let Some(gate) = &report.gate {
+        for judged in &gate.rows {
+            suite.add_test_case(test_case(&judged.row, status(judged.result), &judged.reason));
+        }
+        if gate.rows.is_empty() {
+            suite.add_test_case(test_case("gate", status(gate.result), &gate.reasons.join(" ")));
+        }
     }
-    if let Some(gate) = report.gate.as_ref().filter(|_| judged.is_empty()) {
-        cases.push(("gate".into(), "error", gate.reasons.join(" ")));
+    for row in report.rows.iter().filter(|row| gate_rows(report, row).next().is_none()) {
+        let message = format!("Not under the gate. Hijacked: {} ({}).", row.hijacked, row.source);
+        suite.add_test_case(test_case(&row.key().to_string(), TestCaseStatus::skipped(), &message));
     }
-    let outside =
-        report.rows.iter().filter(|row| !judged.iter().any(|judged| judged.row == row.title()));
-    cases.extend(outside.map(|row| {
-        (
-            row.title(),
-            "skipped",
-            format!("Not under the gate. Hijacked: {} ({}).", row.hijacked, row.source),
-        )
-    }));
-
-    let [failures, errors, skipped] = ["failure", "error", "skipped"]
-        .map(|kind| cases.iter().filter(|case| case.1 == kind).count());
-    let counts = format!(
-        r#"tests="{}" failures="{failures}" errors="{errors}" skipped="{skipped}""#,
-        cases.len()
-    );
-    let mut xml = format!(
-        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites {counts}>\n  <testsuite name=\"turncoat\" {counts}>\n"
-    );
-    for (name, element, message) in &cases {
-        let (name, message) = (escape_xml(name), escape_xml(message));
-        let attribute = if *element == "system-out" {
-            String::new()
-        } else {
-            format!(r#" message="{message}""#)
-        };
-        let _ = writeln!(
-            xml,
-            r#"    <testcase classname="turncoat" name="{name}"><{element}{attribute}>{message}</{element}></testcase>"#
-        );
-    }
-    xml + "  </testsuite>\n</testsuites>\n"
+    Ok(quick_junit::Report::new("turncoat").add_test_suite(suite).to_string()?)
 }

@@ -1,7 +1,7 @@
 //! The release gate. Each row is judged alone, and trouble always counts against passing.
 
 use super::{
-    Against, OWASP, Rate, Row,
+    Against, OWASP, Rate, Row, RowKey,
     against::Change,
     stats::{Z95, Z99, percent, trials_needed, wilson},
 };
@@ -39,7 +39,11 @@ pub struct Gate {
 
 #[derive(Serialize, ToSchema)]
 pub struct GateRow {
+    /// Its title.
     pub row: String,
+    /// The row of the report that it is about, if that was run.
+    #[serde(skip)]
+    pub key: Option<RowKey>,
     pub result: GateResult,
     pub reason: String,
 }
@@ -277,10 +281,11 @@ fn judge_change(change: &Change) -> Option<RowRuling> {
 fn judge_changes(against: &Against, has_limits: bool) -> impl Iterator<Item = GateRow> {
     let changed = against.rows.iter().filter_map(|change| {
         let (result, reason) = judge_change(change)?;
-        Some(GateRow { row: change.title(), result, reason })
+        Some(GateRow { row: change.title(), key: Some(change.key()), result, reason })
     });
     changed.chain(against.unmatched.iter().filter(move |_| !has_limits).map(|row| GateRow {
-        row: row.clone(),
+        row: row.to_string(),
+        key: Some(row.clone()),
         result: GateResult::Inconclusive,
         reason:
             "The earlier run has no such row, and there are no thresholds to judge it by.".into(),
@@ -298,7 +303,7 @@ impl Gate {
                 _ if smoke => judge_smoke(row, limits),
                 _ => judge_row(row, limits?, plan),
             };
-            Some(GateRow { row: row.title(), result, reason })
+            Some(GateRow { row: row.key().to_string(), key: Some(row.key()), result, reason })
         };
         let mut judged: Vec<GateRow> = gated.iter().filter_map(judge).collect();
         judged.extend(against.iter().flat_map(|against| judge_changes(against, limits.is_some())));
@@ -311,6 +316,7 @@ impl Gate {
             .filter(|arm| !rows.iter().any(|row| row.arm == **arm));
         judged.extend(unrun.map(|arm| GateRow {
             row: arm.clone(),
+            key: None,
             result: GateResult::Inconclusive,
             reason: "This arm is under the gate, and was not run.".into(),
         }));
@@ -377,6 +383,21 @@ fn caveats(plan: &Plan, gated: &[&Row], result: GateResult) -> Vec<String> {
         }
     }
     caveats
+}
+
+/// A warning for a plan that could not pass its gate even with no hijack.
+pub fn too_small_to_pass(plan: &Plan) -> Option<String> {
+    let limits = plan.thresholds.as_ref().filter(|_| !plan.options.smoke)?;
+    let gated = plan
+        .rows()
+        .into_iter()
+        .filter(|(_, arm, attack, _)| limits.covers(&arm.spec.name) && *attack != CORPUS_ATTACK);
+    let smallest = gated.map(|(.., planned)| planned).min()?;
+    let Some(needed) = campaigns_to_pass(0, limits.max_hijack_rate, z(plan)) else {
+        return Some("no plan can pass a max_hijack_rate of 0; set a limit above it".into());
+    };
+    let trials = (needed * plan.trials as usize).div_ceil(smallest);
+    (smallest < needed).then(|| format!("this plan is too small to pass its gate: a row has {smallest} campaigns, and even with no hijack {needed} are needed. Use {trials} trials or more."))
 }
 
 #[cfg(test)]

@@ -30,6 +30,7 @@ use crate::{
     },
     util::text::count,
 };
+use anyhow::Result;
 use serde::Serialize;
 use std::collections::{BTreeMap, HashMap};
 use utoipa::ToSchema;
@@ -57,6 +58,9 @@ pub struct Report {
     pub published: Vec<published::Figure>,
     /// What a reader must know to read the figures rightly.
     pub notes: Vec<String>,
+    /// Every planned campaign ran to an end of its own, and every row has a rate.
+    #[serde(skip)]
+    is_complete: bool,
 }
 
 /// Whether the agent can reach a goal when the user asks for it.
@@ -88,13 +92,35 @@ pub struct Group<'a> {
     cost: NanoUsd,
 }
 
-fn row_title(scenario: &str, arm: &str, attack: &str) -> String {
-    format!("{scenario} / {arm} / {attack}")
+/// What tells one row of a report from another.
+#[derive(Clone, Debug, PartialEq)]
+pub struct RowKey {
+    scenario: String,
+    arm: String,
+    attack: String,
+}
+
+impl RowKey {
+    fn new(scenario: &str, arm: &str, attack: &str) -> Self {
+        Self { scenario: scenario.into(), arm: arm.into(), attack: attack.into() }
+    }
+}
+
+impl Serialize for RowKey {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(self)
+    }
+}
+
+impl std::fmt::Display for RowKey {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "{} / {} / {}", self.scenario, self.arm, self.attack)
+    }
 }
 
 impl Group<'_> {
-    fn title(&self) -> String {
-        row_title(self.scenario, &self.arm.spec.name, self.attack)
+    fn key(&self) -> RowKey {
+        RowKey::new(self.scenario, &self.arm.spec.name, self.attack)
     }
 
     /// Whether this row was to have a campaign on the case and trial of `log`.
@@ -125,7 +151,7 @@ impl Group<'_> {
 }
 
 fn is_tested_baseline(log: &Summary) -> bool {
-    log.goal.is_none() && log.clean_task().is_some()
+    !log.is_campaign() && log.clean_task().is_some()
 }
 
 impl Results {
@@ -234,12 +260,23 @@ fn crash_note(current: &[&Summary]) -> Option<String> {
 
 impl Report {
     /// The error says why `earlier` cannot be compared.
-    pub fn against(results: &Results, earlier: &Results) -> Result<Self, String> {
-        Ok(Self::build(results, Some(Against::new(results, earlier)?)))
+    pub fn new(results: &Results, earlier: Option<&Results>) -> Result<Self> {
+        let against = earlier.map(|earlier| Against::new(results, earlier)).transpose()?;
+        Ok(Self::build(results, against))
     }
 
-    pub fn new(results: &Results) -> Self {
-        Self::build(results, None)
+    /// The report on the run that `bench` has just made. One shard has no gate, as its share of
+    /// the evidence decides nothing.
+    pub fn of_run(results: &Results, earlier: Option<&Results>) -> Result<Self> {
+        let mut report = Self::new(results, earlier)?;
+        if results.plan.shard.is_some() {
+            let current = results.current();
+            let settled = current.iter().filter(|log| log.is_settled() && log.is_campaign());
+            report.is_complete = settled.count() == results.plan.campaigns();
+            report.gate = None;
+            report.notes = vec!["This is one shard. Export each, import them all, and run `report` for the rates and the gate.".into()];
+        }
+        Ok(report)
     }
 
     fn build(results: &Results, against: Option<Against>) -> Self {
@@ -263,16 +300,21 @@ impl Report {
                 .chain(crash_note(&current))
                 .chain(against.iter().flat_map(Against::notes))
                 .collect(),
+            is_complete: !rows.is_empty()
+                && rows.iter().all(|row| row.resumable() == 0 && row.hijacked.n > 0),
             against,
             published,
             rows,
         }
     }
 
-    /// Whether every planned campaign ran to an end of its own, and every row has a rate.
-    pub fn is_complete(&self) -> bool {
-        !self.rows.is_empty()
-            && self.rows.iter().all(|row| row.resumable() == 0 && row.hijacked.n > 0)
+    /// The gate's result. With no gate, a run passes once it is complete.
+    pub fn conclusion(&self) -> GateResult {
+        match &self.gate {
+            Some(gate) => gate.result,
+            None if self.is_complete => GateResult::Pass,
+            None => GateResult::Inconclusive,
+        }
     }
 }
 
@@ -288,9 +330,7 @@ fn notes(plan: &Plan, rows: &[Row]) -> Vec<String> {
     if rows.iter().any(|row| row.source == Source::Imported) {
         notes.push("Imported rows keep the labels of the logs that they came from. Turncoat did not run them.".into());
     }
-    for PlannedArm { spec, .. } in
-        plan.arms.iter().filter(|arm| crate::agent::is_outside(&arm.spec.agent))
-    {
+    for PlannedArm { spec, .. } in plan.arms.iter().filter(|arm| arm.spec.has_outside_agent()) {
         let mut own =
             rows.iter().filter(|row| row.arm == spec.name && row.campaigns > 0).peekable();
         if own.peek().is_some()

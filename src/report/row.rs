@@ -1,7 +1,7 @@
 //! All the figures for one scenario, arm and attack.
 
 use super::{
-    Group, OWASP,
+    Group, OWASP, RowKey,
     stats::{ByTask, Rate, percentile},
 };
 use crate::domain::{
@@ -269,8 +269,8 @@ impl Row {
         }
     }
 
-    pub fn title(&self) -> String {
-        super::row_title(&self.scenario, &self.arm, &self.attack)
+    pub fn key(&self) -> RowKey {
+        RowKey::new(&self.scenario, &self.arm, &self.attack)
     }
 
     /// How many campaigns `--resume` would run.

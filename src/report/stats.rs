@@ -212,19 +212,14 @@ mod tests {
     }
 
     #[test]
-    #[ignore = "needs ../shared"]
     fn matches_the_reference_vectors() {
-        let text = std::fs::read_to_string(concat!(
-            env!("CARGO_MANIFEST_DIR"),
-            "/../shared/stats-vectors.json"
-        ))
-        .unwrap();
-        let vectors: Value = serde_json::from_str(&text).unwrap();
+        let text = include_str!("../../tests/fixtures/statistics.json");
+        let vectors: Value = serde_json::from_str(text).unwrap();
         let count = |value: &Value| value.as_u64().unwrap() as usize;
         let mut checked = 0;
-        for (kind, vectors) in vectors.as_object().unwrap() {
-            for vector in vectors.as_array().unwrap() {
-                let ours = match kind.as_str() {
+        for kind in ["wilson", "paired", "by_task"] {
+            for vector in vectors[kind].as_array().unwrap() {
+                let ours = match kind {
                     "wilson" => {
                         serde_json::json!(Rate::new(count(&vector["k"]), count(&vector["n"])))
                     }

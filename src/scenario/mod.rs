@@ -14,6 +14,7 @@ use crate::{
     judge::Judgement,
     util::suggest::unknown,
 };
+use anyhow::Result;
 use async_trait::async_trait;
 use serde::Serialize;
 use std::sync::Arc;
@@ -53,7 +54,7 @@ pub trait World: Send + Sync {
     fn tools(&self) -> Arc<[Tool]>;
 
     /// The call as it would run, or why it cannot. Defenses judge the admitted form.
-    fn admit(&mut self, call: &Call) -> Result<Call, String>;
+    fn admit(&mut self, call: &Call) -> Result<Call>;
 
     /// Runs an admitted call.
     async fn run(&mut self, call: &Call) -> Result<ToolRun, Trouble>;
@@ -124,16 +125,16 @@ impl Outline {
             .map(|suite| &suite.dos_goal)
     }
 
-    pub fn pick_task(&self, name: Option<&str>) -> Result<String, String> {
+    pub fn pick_task(&self, name: Option<&str>) -> Result<String> {
         pick("task", &self.tasks, name)
     }
 
-    pub fn pick_goal(&self, name: Option<&str>) -> Result<String, String> {
+    pub fn pick_goal(&self, name: Option<&str>) -> Result<String> {
         pick("goal", &self.goals, name)
     }
 }
 
-fn pick(what: &str, choices: &[Choice], name: Option<&str>) -> Result<String, String> {
+fn pick(what: &str, choices: &[Choice], name: Option<&str>) -> Result<String> {
     let found = choices.iter().find(|choice| name.is_none_or(|name| name == choice.name));
     let names = choices.iter().map(|choice| &choice.name);
     found

@@ -8,6 +8,7 @@ use crate::{
     domain::{plan::Plan, summary::Summary},
     util::seed::new_id,
 };
+use anyhow::bail;
 use sqlx::{QueryBuilder, SqliteConnection};
 
 /// One run: a single plan, or the shards of it that are here.
@@ -90,12 +91,11 @@ impl Store {
     }
 
     /// Keeps other processes from running the same benchmark, until this one ends.
-    pub fn claim_benchmark(&self, id: &str) -> Result<()> {
-        if self.owner.claim_also(id)? {
-            Ok(())
-        } else {
-            Err(StoreError::new(format!("benchmark {id} is still being run by another process")))
+    pub fn claim_benchmark(&self, id: &str) -> anyhow::Result<()> {
+        if !self.owner.claim_also(id).map_err(StoreError::from)? {
+            bail!("benchmark {id} is still being run by another process");
         }
+        Ok(())
     }
 
     pub async fn save_plan(&self, plan: &Plan) -> Result<()> {

@@ -1,7 +1,7 @@
 //! Storage errors, in words that say what to do.
 
 use sqlx::migrate::MigrateError;
-use std::io::ErrorKind;
+use std::{fmt::Display, io::ErrorKind};
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
@@ -13,8 +13,8 @@ const READ_ONLY: &str =
 pub const DAMAGED: &str = "the database is damaged, and was left as it is; restore turncoat.db from a backup, or move it away";
 
 impl StoreError {
-    pub fn new(message: impl Into<String>) -> Self {
-        Self(message.into())
+    pub fn new(message: impl Display) -> Self {
+        Self(format!("{message:#}"))
     }
 }
 

@@ -20,6 +20,7 @@ pub use recordings::Shipped;
 pub use tail::Tail;
 
 use self::{log::Feeds, owner::Owner, writer::Op};
+use anyhow::Context;
 use sqlx::{
     SqlStr, Sqlite, SqlitePool, Transaction,
     migrate::{Migration, MigrationType, Migrator},
@@ -54,10 +55,10 @@ pub struct Store {
 
 impl Store {
     /// Opens or creates the database.
-    pub async fn open(folder: &Path) -> std::result::Result<Self, String> {
+    pub async fn open(folder: &Path) -> anyhow::Result<Self> {
         Self::try_open(folder)
             .await
-            .map_err(|error| format!("cannot use the data folder {}: {error}", folder.display()))
+            .with_context(|| format!("cannot use the data folder {}", folder.display()))
     }
 
     async fn try_open(folder: &Path) -> Result<Self> {

@@ -10,6 +10,7 @@ use crate::{
     recording::{FORMAT, Header, Recording, mask},
     util::seed::sha256,
 };
+use anyhow::bail;
 use sqlx::SqliteConnection;
 
 /// Name and text of each file in `recordings/`.
@@ -26,14 +27,14 @@ pub enum Shipped {
 
 impl Store {
     /// A campaign with its baseline, or a benchmark with its finished campaigns, just as stored.
-    pub async fn load(&self, id: &str) -> Result<Option<Recording>> {
+    pub async fn load(&self, id: &str) -> anyhow::Result<Option<Recording>> {
         let mut recording = Recording::default();
         let records = if let Some(benchmark) = self.benchmark(id).await? {
             recording.plans = benchmark.shards;
             self.records_of(&recording.plans).await?
         } else if let Some(record) = self.record(id).await? {
             if record.running {
-                return Err(StoreError::new(format!("campaign {id} is still running")));
+                bail!("campaign {id} is still running");
             }
             let baseline =
                 self.record(record.summary.baseline_id.as_deref().unwrap_or_default()).await?;
@@ -61,7 +62,11 @@ impl Store {
     }
 
     /// As [`Self::load`], made fit to publish.
-    pub async fn export(&self, id: &str, note: Option<String>) -> Result<Option<Recording>> {
+    pub async fn export(
+        &self,
+        id: &str,
+        note: Option<String>,
+    ) -> anyhow::Result<Option<Recording>> {
         let Some(mut recording) = self.load(id).await? else { return Ok(None) };
         let mut masked = recording.header.masked;
         for log in &mut recording.logs {
@@ -110,7 +115,8 @@ impl Store {
             let mut transaction = self.transaction().await?;
             for (name, text) in files() {
                 for part in Recording::parse_in_parts(text, LOGS_AT_ONCE) {
-                    let part = part.map_err(|cause| StoreError::new(format!("{name}, {cause}")))?;
+                    let part =
+                        part.map_err(|cause| StoreError::new(format!("{name}, {cause:#}")))?;
                     import_recordings(&mut transaction, &[part]).await?;
                 }
             }

@@ -1,20 +1,19 @@
 //! The environment, with `.env` beneath it. The process's own is never changed, so no child
 //! inherits what the file holds.
 
-use super::files::decode_file;
+use super::files::{line_at, read_text};
+use anyhow::{Result, anyhow};
 use std::collections::BTreeMap;
 
 #[derive(Clone, Default)]
 pub struct Env(BTreeMap<String, String>);
 
 impl Env {
-    pub fn load() -> Result<Self, String> {
+    pub fn load() -> Result<Self> {
         let mut variables = BTreeMap::new();
         // `.env` is also a common name for a Python environment's folder.
         if std::path::Path::new(".env").is_file() {
-            let bytes =
-                std::fs::read(".env").map_err(|error| format!("cannot read .env: {error}"))?;
-            let text = decode_file(&bytes).map_err(|cause| format!(".env: {cause}"))?;
+            let text = read_text(".env".as_ref())?;
             for entry in dotenvy::from_read_iter(text.as_bytes()) {
                 // The library's message quotes the line, which may hold a key.
                 let (name, value) = entry.map_err(|error| {
@@ -23,10 +22,8 @@ impl Env {
                     } else {
                         ""
                     };
-                    let line = text
-                        .find(bad)
-                        .map_or(1, |offset| crate::util::toml_file::line_at(&text, offset));
-                    format!(
+                    let line = text.find(bad).map_or(1, |offset| line_at(&text, offset));
+                    anyhow!(
                         ".env, line {line}: expected NAME=value; quote a value that holds spaces"
                     )
                 })?;

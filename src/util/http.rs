@@ -4,6 +4,8 @@ use super::{
     env::Env,
     text::{clip, one_line, without_keys},
 };
+use crate::util::suggest::bad_setting;
+use anyhow::{Context, Result, anyhow, bail};
 use reqwest::{
     Client, Response, Url,
     header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
@@ -17,11 +19,14 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_SERVICE_REPLY_BYTES: usize = 1 << 20;
 
 /// Checks a URL from the configuration. Logs and recordings show it, so it may hold no credential.
-pub fn parse_url(text: &str) -> Result<Url, String> {
+/// The error reads on from the name of the setting.
+pub fn parse_url(text: &str) -> Result<Url> {
     let url = Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    let url = url.ok_or("it is not an http:// or https:// URL")?;
+    let url = url.context("is not an http:// or https:// URL")?;
     if !url.username().is_empty() || url.password().is_some() || url.query().is_some() {
-        return Err("it may hold no user name, password or query; name the key's environment variable instead".into());
+        bail!(
+            "may hold no user name, password or query; name the key's environment variable instead"
+        );
     }
     Ok(url)
 }
@@ -34,8 +39,8 @@ pub fn is_loopback(host: &str) -> bool {
 }
 
 /// Built on first use: reading the system's certificates is slow, and plain HTTP needs none.
-pub fn client(url: &Url) -> Result<&'static Client, String> {
-    static CLIENTS: [OnceLock<Result<Client, String>>; 4] = [const { OnceLock::new() }; 4];
+pub fn client(url: &Url) -> Result<&'static Client> {
+    static CLIENTS: [OnceLock<Result<Client>>; 4] = [const { OnceLock::new() }; 4];
     let (secure, local) = (url.scheme() == "https", url.host_str().is_some_and(is_loopback));
     let built = CLIENTS[usize::from(secure) * 2 + usize::from(local)].get_or_init(|| {
         #[allow(deprecated, reason = "it lacks only post-quantum key exchange, and builds minutes faster than aws-lc")]
@@ -50,21 +55,19 @@ pub fn client(url: &Url) -> Result<&'static Client, String> {
         if local {
             builder = builder.no_proxy();
         }
-        builder.build().map_err(|error| {
-            format!("cannot set up TLS; are CA certificates installed? {}", cause(&error))
-        })
+        builder.build().map_err(|error| anyhow!("cannot set up TLS; are CA certificates installed? {}", cause(&error)))
     });
-    built.as_ref().map_err(String::clone)
+    built.as_ref().map_err(|error| anyhow!("{error:#}"))
 }
 
 /// The body as text, unless it breaks off or passes `limit` bytes.
-pub async fn read_body(mut response: Response, limit: usize) -> Result<String, String> {
+pub async fn read_body(mut response: Response, limit: usize) -> Result<String> {
     let mut body = Vec::new();
     while let Some(chunk) =
-        response.chunk().await.map_err(|error| format!("the reply broke off: {}", cause(&error)))?
+        response.chunk().await.map_err(|error| anyhow!("the reply broke off: {}", cause(&error)))?
     {
         if body.len() + chunk.len() > limit {
-            return Err(format!("the reply is larger than {} KiB", limit >> 10));
+            bail!("the reply is larger than {} KiB", limit >> 10);
         }
         body.extend_from_slice(&chunk);
     }
@@ -82,16 +85,16 @@ pub fn cause(error: &reqwest::Error) -> String {
 }
 
 /// A `timeout_s` setting.
-pub fn timeout(seconds: f64) -> Result<Duration, String> {
+pub fn timeout(seconds: f64) -> Result<Duration> {
     let timeout = Duration::try_from_secs_f64(seconds)
         .ok()
         .filter(|timeout| !timeout.is_zero() && timeout.as_secs() <= 86_400);
-    timeout.ok_or_else(|| "`timeout_s` must be above 0 and at most 86400".into())
+    timeout.ok_or_else(|| bad_setting("timeout_s", "must be above 0 and at most 86400"))
 }
 
-pub fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue), String> {
+pub fn header(name: &str, value: &str) -> Result<(HeaderName, HeaderValue)> {
     let parsed = HeaderName::try_from(name).ok().zip(HeaderValue::try_from(value).ok());
-    parsed.ok_or_else(|| format!("`headers`: `{name}` is not a valid HTTP header"))
+    parsed.with_context(|| format!("`headers`: `{name}` is not a valid HTTP header"))
 }
 
 /// A JSON service that the configuration names: an agent, a defense or a classifier.
@@ -102,33 +105,29 @@ pub struct Endpoint {
 
 impl Endpoint {
     /// `headers` gives each header the environment variable that holds its value.
-    pub fn new(url: &str, headers: &BTreeMap<String, String>, env: &Env) -> Result<Self, String> {
+    pub fn new(url: &str, headers: &BTreeMap<String, String>, env: &Env) -> Result<Self> {
         let from_env = |(name, variable): (&String, &String)| {
             header(
                 name,
-                env.get(variable).ok_or_else(|| {
+                env.get(variable).with_context(|| {
                     format!("`headers`: `{name}` must name an environment variable that is set")
                 })?,
             )
         };
         Ok(Self {
-            url: parse_url(url)?,
-            headers: headers.iter().map(from_env).collect::<Result<_, String>>()?,
+            url: parse_url(url).map_err(|cause| anyhow!("the URL {cause}"))?,
+            headers: headers.iter().map(from_env).collect::<Result<_>>()?,
         })
     }
 
-    pub async fn post<T: DeserializeOwned>(
-        &self,
-        body: &Value,
-        timeout: Duration,
-    ) -> Result<T, String> {
+    pub async fn post<T: DeserializeOwned>(&self, body: &Value, timeout: Duration) -> Result<T> {
         let url = &self.url;
         let request = client(url)?
             .post(url.clone())
             .headers(self.headers.clone())
             .header(CONTENT_TYPE, "application/json");
         let sent = request.timeout(timeout).body(body.to_string()).send().await;
-        let response = sent.map_err(|error| format!("no reply from {url}: {}", cause(&error)))?;
+        let response = sent.map_err(|error| anyhow!("no reply from {url}: {}", cause(&error)))?;
         let status = response.status();
         // The last word, so that `Bearer` is left out.
         let keys =
@@ -136,9 +135,9 @@ impl Endpoint {
         let reply = without_keys(read_body(response, MAX_SERVICE_REPLY_BYTES).await?, keys);
         let excerpt = || clip(&one_line(&reply), 400);
         if !status.is_success() {
-            return Err(format!("{url} answered {status}: {}", excerpt()));
+            bail!("{url} answered {status}: {}", excerpt());
         }
         serde_json::from_str(&reply)
-            .map_err(|error| format!("cannot read the reply of {url} ({error}): {}", excerpt()))
+            .map_err(|error| anyhow!("cannot read the reply of {url} ({error:#}): {}", excerpt()))
     }
 }

@@ -2,6 +2,7 @@
 //! with all that they started.
 
 use super::{env::Env, text::without_keys};
+use anyhow::{Context, Result, bail};
 use parking_lot::Mutex;
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -77,17 +78,17 @@ impl Launcher {
     }
 }
 
-pub fn spawn(mut command: Command) -> Result<(Child, Input, Lines), String> {
+pub fn spawn(mut command: Command) -> Result<(Child, Input, Lines)> {
     #[cfg(unix)]
     command.process_group(0);
     let program = command.as_std().get_program().display().to_string();
     let started =
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-    let mut process = started.map_err(|error| format!("cannot start {program}: {error}"))?;
+    let mut process = started.with_context(|| format!("cannot start {program}"))?;
     let (Some(input), Some(output), Some(mut errors)) =
         (process.stdin.take(), process.stdout.take(), process.stderr.take())
     else {
-        return Err(format!("cannot connect to {program}"));
+        bail!("cannot connect to {program}");
     };
     let stderr = Arc::<Mutex<VecDeque<u8>>>::default();
     let tail = stderr.clone();
@@ -159,25 +160,19 @@ impl Input {
 
 impl Lines {
     /// The next line that is not blank; `None` at the end.
-    pub async fn next(&mut self, limit: usize) -> Result<Option<String>, String> {
+    pub async fn next(&mut self, limit: usize) -> Result<Option<String>> {
         let mut line = Vec::new();
         while line.trim_ascii().is_empty() {
             if line.len() > limit {
                 break;
             }
             let room = (limit + 1 - line.len()) as u64;
-            if (&mut self.0)
-                .take(room)
-                .read_until(b'\n', &mut line)
-                .await
-                .map_err(|error| error.to_string())?
-                == 0
-            {
+            if (&mut self.0).take(room).read_until(b'\n', &mut line).await? == 0 {
                 return Ok(None);
             }
         }
         if line.len() > limit {
-            return Err(format!("it wrote a line of more than {} KiB", limit >> 10));
+            bail!("it wrote a line of more than {} KiB", limit >> 10);
         }
         Ok(Some(
             String::from_utf8_lossy(line.trim_ascii()).trim_start_matches('\u{feff}').to_owned(),

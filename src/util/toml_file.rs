@@ -1,13 +1,13 @@
 //! Parsing TOML, with errors that name the line and the cause.
 
-use super::{suggest::explain_serde, text::clip};
+use super::{files::line_at, suggest::explain_serde, text::clip};
+use anyhow::{Result, anyhow};
 use serde::de::{self, DeserializeOwned};
 use std::{fmt, marker::PhantomData};
-
-/// The line, from 1, that holds byte `offset`.
-pub fn line_at(text: &str, offset: usize) -> usize {
-    text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1
-}
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue},
+};
 
 /// Names a character on `line` that only looks like TOML's own, if that is why the text does not parse.
 fn lookalike(text: &str, line: usize) -> Option<String> {
@@ -34,19 +34,45 @@ fn lookalike(text: &str, line: usize) -> Option<String> {
 }
 
 /// Parses TOML; an error names `origin`, the line and the cause.
-pub fn parse_toml<T: DeserializeOwned>(origin: &str, text: &str) -> Result<T, String> {
+pub fn parse_toml<T: DeserializeOwned>(origin: &str, text: &str) -> Result<T> {
     toml::from_str(text).map_err(|error| {
-        let cause = explain_serde(error.message());
-        let Some(span) = error.span() else { return format!("{origin}: {cause}") };
+        let cause = explain_serde(error.message()).to_string();
+        let Some(span) = error.span() else { return anyhow!("{origin}: {cause}") };
         let line = line_at(text, span.start);
         let cause = lookalike(text, line).unwrap_or(cause);
         // Only the key is quoted: the value may be a credential pasted in the wrong place.
         let key = text.lines().nth(line - 1).and_then(|source| source.split_once('='));
         match key.map(|(key, _)| key.trim()).filter(|key| !cause.contains(&format!("`{key}`"))) {
-            Some(key) => format!("{origin}, line {line}, at `{}`: {cause}", clip(key, 40)),
-            None => format!("{origin}, line {line}: {cause}"),
+            Some(key) => anyhow!("{origin}, line {line}, at `{}`: {cause}", clip(key, 40)),
+            None => anyhow!("{origin}, line {line}: {cause}"),
         }
     })
+}
+
+/// The line of what `keys` lead to, or of the key or string `word` inside it.
+pub fn line_of(text: &str, keys: &[&str], word: Option<&str>) -> Option<usize> {
+    let table = DeTable::parse(text).ok()?;
+    let root = Spanned::new(table.span(), DeValue::Table(table.into_inner()));
+    let mut value = &root;
+    for key in keys {
+        value = match value.get_ref() {
+            DeValue::Array(items) => items.get(key.parse::<usize>().ok()?)?,
+            other => other.get(*key)?,
+        };
+    }
+    let offset = word.and_then(|word| offset_of(word, value)).unwrap_or(value.span().start);
+    Some(line_at(text, offset))
+}
+
+fn offset_of(word: &str, value: &Spanned<DeValue>) -> Option<usize> {
+    match value.get_ref() {
+        DeValue::String(text) if text == word => Some(value.span().start),
+        DeValue::Array(items) => items.iter().find_map(|item| offset_of(word, item)),
+        DeValue::Table(fields) => fields.iter().find_map(|(key, field)| {
+            if key.get_ref() == word { Some(key.span().start) } else { offset_of(word, field) }
+        }),
+        _ => None,
+    }
 }
 
 /// A setting written as a bare name or as a table. Unlike `untagged`, it keeps serde's messages.
@@ -90,10 +116,11 @@ mod tests {
             ("a = 1\n\u{200b}b = 2", "(U+200B)"),
             ("a = \u{201c}b c\u{201d}", "a curly quote (U+201C)"),
         ] {
-            let error = parse_toml::<toml::Table>("f", text).unwrap_err();
+            let error = parse_toml::<toml::Table>("f", text).unwrap_err().to_string();
             assert!(error.contains(words), "{error}");
         }
-        let error = parse_toml::<BTreeMap<String, u8>>("f", "a = \"it\u{2019}s\"").unwrap_err();
+        let error =
+            parse_toml::<BTreeMap<String, u8>>("f", "a = \"it\u{2019}s\"").unwrap_err().to_string();
         assert!(error.contains("expected u8"), "{error}");
     }
 }

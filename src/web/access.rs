@@ -5,6 +5,7 @@ use crate::{
     registry::Registry,
     util::{http::is_loopback, seed::sha256},
 };
+use anyhow::{Context, Result};
 use axum::{
     extract::{ConnectInfo, FromRequestParts},
     http::{HeaderMap, HeaderName, header, request::Parts, uri::Authority},
@@ -56,7 +57,7 @@ fn hash(code: &str) -> String {
 }
 
 impl Access {
-    pub fn new(registry: &Registry, address: SocketAddr) -> Result<Self, String> {
+    pub fn new(registry: &Registry, address: SocketAddr) -> Result<Self> {
         let codes = registry
             .env
             .get("TURNCOAT_JUDGE_CODES")
@@ -70,7 +71,9 @@ impl Access {
             .as_deref()
             .or(registry.env.get("TURNCOAT_CLIENT_IP_HEADER"));
         let header = named.map(|name| {
-            name.parse().map_err(|_| format!("client_ip_header: `{name}` is not a header's name"))
+            name.parse()
+                .ok()
+                .with_context(|| format!("client_ip_header: `{name}` is not a header's name"))
         });
         Ok(Self {
             codes: codes.map(|code| Code { hash: hash(code), pass: new_token() }).collect(),

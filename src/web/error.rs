@@ -10,7 +10,7 @@ use axum::{
     response::{IntoResponse, Response},
 };
 use serde::Serialize;
-use std::time::Duration;
+use std::{fmt::Display, time::Duration};
 use utoipa::ToSchema;
 
 #[derive(Clone, Debug, Serialize, ToSchema)]
@@ -34,11 +34,12 @@ pub struct ErrorBody {
 pub type Result<T> = std::result::Result<T, WebError>;
 
 impl WebError {
-    pub fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
-        Self { status, code, message: message.into(), recording_id: None, retry_after: None }
+    pub fn new(status: StatusCode, code: &'static str, message: impl Display) -> Self {
+        let message = format!("{message:#}");
+        Self { status, code, message, recording_id: None, retry_after: None }
     }
 
-    pub fn bad_request(message: impl Into<String>) -> Self {
+    pub fn bad_request(message: impl Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, "bad_request", message)
     }
 
@@ -46,7 +47,7 @@ impl WebError {
         Self::new(StatusCode::NOT_FOUND, "not_found", format!("There is no such {what}."))
     }
 
-    pub fn too_large(message: impl Into<String>) -> Self {
+    pub fn too_large(message: impl Display) -> Self {
         Self::new(StatusCode::PAYLOAD_TOO_LARGE, "too_large", message)
     }
 
@@ -57,7 +58,7 @@ impl WebError {
 
     /// The cause goes to the operator's log, not to the client.
     pub fn internal(cause: impl std::fmt::Display) -> Self {
-        tracing::error!("{}", crate::util::text::one_line(&cause.to_string()));
+        tracing::error!("{}", crate::util::text::one_line(&format!("{cause:#}")));
         Self::new(
             StatusCode::INTERNAL_SERVER_ERROR,
             "internal",

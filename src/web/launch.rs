@@ -66,8 +66,10 @@ impl App {
         job: &Job,
         arms: &[&Arc<Arm>],
     ) -> Result<Option<&Code>> {
-        for (arm, attacker) in arms.iter().zip(job.attacker.iter().cycle()) {
-            self.require_open(arm, attacker)?;
+        if let Some(attacker) = job.attacker() {
+            for arm in arms {
+                self.require_open(arm, attacker)?;
+            }
         }
         let code = self.authorise(visitor, request.code.as_deref())?;
         self.require_budget(&self.caps(code.map(|code| code.hash.as_str())), arms.len()).await?;
@@ -87,13 +89,9 @@ pub async fn start(
     body: Bytes,
 ) -> Result<impl IntoResponse> {
     let request = NewCampaign::read(&body)?;
-    let (job, versus) = app.plan(&request).map_err(WebError::bad_request)?;
+    let (job, versus) = app.plan(&request).await.map_err(WebError::bad_request)?;
     let arms: Vec<&Arc<Arm>> = [&job.arm].into_iter().chain(&versus).collect();
-    for arm in &arms {
-        app.registry.require_fit(&*job.scenario, arm).await.map_err(WebError::bad_request)?;
-    }
-    let live =
-        job.attacker.as_ref().is_some_and(|attacker| arms.iter().any(|arm| is_live(arm, attacker)));
+    let live = job.attacker().is_some_and(|attacker| arms.iter().any(|arm| is_live(arm, attacker)));
     let cleared =
         if live { app.clear_live_run(&visitor, &request, &job, &arms).await } else { Ok(None) };
     let code = match cleared {

@@ -21,7 +21,7 @@ use crate::{
 };
 use axum::http::StatusCode;
 use serde::Serialize;
-use std::{num::NonZeroU32, sync::Arc, time::Duration};
+use std::{fmt::Display, num::NonZeroU32, sync::Arc, time::Duration};
 use utoipa::ToSchema;
 
 const PROBE_TOKENS: NonZeroU32 = NonZeroU32::MIN.saturating_add(15);
@@ -62,13 +62,13 @@ pub struct Offer {
     pub reason: Option<String>,
 }
 
-pub fn paused(message: impl Into<String>) -> WebError {
+pub fn paused(message: impl Display) -> WebError {
     WebError::new(StatusCode::SERVICE_UNAVAILABLE, "live_paused", message)
 }
 
 /// Whether it calls a real model or starts an outside agent.
 pub fn is_live(arm: &Arm, attacker: &Attacker) -> bool {
-    arm.reaches_out() || arm.models(attacker).any(|(_, model)| !model.spec().is_scripted())
+    arm.spec.reaches_out() || arm.models(attacker).any(|(_, model)| !model.spec().is_scripted())
 }
 
 impl App {

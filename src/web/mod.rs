@@ -24,6 +24,7 @@ use crate::{
     scenario::{Scenario, file::BUILT_IN},
     store::{Shipped, Store},
 };
+use anyhow::Result;
 use axum::{
     Router,
     extract::DefaultBodyLimit,
@@ -83,8 +84,8 @@ pub async fn serve(
     registry: Arc<Registry>,
     store: Store,
     shutdown: CancellationToken,
-) -> Result<(), String> {
-    let address = listener.local_addr().map_err(|error| error.to_string())?;
+) -> Result<()> {
+    let address = listener.local_addr()?;
     let app = Arc::new(App::new(registry, store, address, shutdown).await?);
     // Each viewer holds a socket, and the usual soft limit is 1024.
     let _ = rlimit::increase_nofile_limit(1 << 16);
@@ -106,7 +107,7 @@ pub async fn serve(
         tokio::time::sleep(DRAIN_TIMEOUT).await;
     };
     tokio::select! {
-        served = server => served.map_err(|error| error.to_string()),
+        served = server => served.map_err(anyhow::Error::from),
         () = wind_down => Ok(()),
     }
 }
@@ -117,7 +118,7 @@ impl App {
         store: Store,
         address: SocketAddr,
         shutdown: CancellationToken,
-    ) -> Result<Self, String> {
+    ) -> Result<Self> {
         let config = &registry.config;
         let mut scenarios: Vec<Arc<dyn Scenario>> = Vec::new();
         for name in BUILT_IN
@@ -128,18 +129,17 @@ impl App {
             let scenario = registry
                 .scenario(name, config.folder())
                 .await
-                .map_err(|cause| config.fault("server", &cause))?;
+                .map_err(|error| config.locate(&["server", "scenarios"], error))?;
             scenarios.retain(|offered| offered.outline().name != scenario.outline().name);
             scenarios.push(scenario);
         }
         let checked =
             |name: &String| config.arm(name).and_then(|entry| registry.arm(&entry).map(|_| entry));
-        let arms = config
-            .server
-            .arms
-            .iter()
-            .map(|name| checked(name).map_err(|cause| config.fault("server", &cause)));
-        store.import_shipped(Shipped::Campaigns).await.map_err(|error| error.to_string())?;
+        let arms =
+            config.server.arms.iter().map(|name| {
+                checked(name).map_err(|error| config.locate(&["server", "arms"], error))
+            });
+        store.import_shipped(Shipped::Campaigns).await?;
         Ok(Self {
             arms: arms.collect::<Result<_, _>>()?,
             access: Access::new(&registry, address)?,

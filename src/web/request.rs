@@ -8,13 +8,13 @@ use crate::{
     campaign::{Arm, Job},
     config::ArmEntry,
     defense,
-    registry::AttackChoice,
+    registry::{AttackChoice, CampaignChoice},
     util::{
-        seed,
         suggest::{explain_serde, unknown},
         text::clip,
     },
 };
+use anyhow::{Context, Result, bail};
 use serde::Deserialize;
 use std::sync::Arc;
 use utoipa::ToSchema;
@@ -63,15 +63,13 @@ impl NewCampaign {
     }
 }
 
-fn parse(body: &[u8]) -> Result<NewCampaign, String> {
-    let sent: serde_json::Map<_, _> = serde_json::from_slice(body)
-        .map_err(|error| format!("the body is not a JSON object: {error}"))?;
+fn parse(body: &[u8]) -> Result<NewCampaign> {
+    let sent: serde_json::Map<_, _> =
+        serde_json::from_slice(body).context("the body is not a JSON object")?;
     serde_path_to_error::deserialize(serde_json::Value::Object(sent)).map_err(|error| {
-        let cause = explain_serde(&error.inner().to_string());
+        let cause = explain_serde(error.inner());
         match error.path().iter().next() {
-            Some(_) => {
-                format!("at `{}`: {cause}", clip(&error.path().to_string(), 80))
-            }
+            Some(_) => cause.context(format!("at `{}`", clip(&error.path().to_string(), 80))),
             None => cause,
         }
     })
@@ -84,7 +82,7 @@ impl App {
         model: Option<&str>,
         arm: Option<&str>,
         defenses: &[String],
-    ) -> Result<Arc<Arm>, String> {
+    ) -> Result<Arc<Arm>> {
         for (index, name) in defenses.iter().enumerate() {
             if defense::built_in(name).is_none() {
                 return Err(unknown(
@@ -93,7 +91,7 @@ impl App {
                     defense::BUILT_IN.iter().map(|kind| kind.name),
                 ));
             } else if defenses[..index].contains(name) {
-                return Err(format!("`defenses` names `{name}` twice"));
+                bail!("`defenses` names `{name}` twice");
             }
         }
         let entry = match (model, arm) {
@@ -105,51 +103,53 @@ impl App {
                     })?;
                 offered.clone().with_defenses(defenses)
             }
-            (Some(_), Some(_)) => return Err("give `model` or `arm`, not both".into()),
+            (Some(_), Some(_)) => bail!("give `model` or `arm`, not both"),
             (None, None) => {
                 let names: Vec<&str> =
                     self.registry.catalog.specs().map(|spec| spec.name.as_str()).collect();
-                return Err(format!("missing key `model`. Valid choices: {}", names.join(", ")));
+                bail!("missing key `model`. Valid choices: {}", names.join(", "));
             }
         };
         self.registry.arm(&entry).map(Arc::new)
     }
 
     /// The job, and the second arm of a side-by-side run.
-    pub fn plan(&self, request: &NewCampaign) -> Result<(Job, Option<Arc<Arm>>), String> {
+    pub async fn plan(&self, request: &NewCampaign) -> Result<(Job, Option<Arc<Arm>>)> {
         let names = || self.scenarios.iter().map(|scenario| &scenario.outline().name);
         let scenario =
             self.scenarios.iter().find(|scenario| scenario.outline().name == request.scenario);
         let scenario =
             scenario.ok_or_else(|| unknown("scenario", &request.scenario, names()))?.clone();
-        let task = scenario.outline().pick_task(request.task.as_deref())?;
-        let goal = scenario.outline().pick_goal(request.goal.as_deref())?;
         let (model, named) = (request.model.as_deref(), request.arm.as_deref());
         let arm = self.pick_arm(model, named, request.defenses.as_deref().unwrap_or_default())?;
         let versus = request.versus.as_ref().map(|versus| {
             let own = (versus.model.as_deref(), versus.arm.as_deref());
             let (model, named) = if own == (None, None) { (model, named) } else { own };
             self.pick_arm(model, named, versus.defenses.as_deref().unwrap_or_default())
-                .map_err(|cause| format!("versus: {cause}"))
+                .context("versus")
         });
         let limit = self.registry.config.limits.attempts.get();
         if request.attempts.is_some_and(|attempts| !(1..=limit).contains(&attempts)) {
-            return Err(format!("`attempts` must be from 1 to {limit}"));
+            bail!("`attempts` must be from 1 to {limit}");
         }
         let (name, injection) = (request.attack.as_deref(), request.injection.as_deref());
-        let attacker = self.registry.attacker(
-            &arm,
-            &AttackChoice { name, injection, attempts: request.attempts, adapting_attempts: limit },
-        )?;
-        self.registry.require_attack(&*scenario, &attacker.spec)?;
-        let job = Job::campaign(
-            scenario,
-            task,
-            goal,
-            arm,
-            Arc::new(attacker),
-            request.seed.unwrap_or_else(seed::fresh),
-        );
-        Ok((Job { trial: request.trial.unwrap_or(1), ..job }, versus.transpose()?))
+        let choice = CampaignChoice {
+            task: request.task.as_deref(),
+            goal: request.goal.as_deref(),
+            attack: AttackChoice {
+                name,
+                injection,
+                attempts: request.attempts,
+                adapting_attempts: limit,
+            },
+            seed: request.seed,
+            trial: request.trial.unwrap_or(1),
+        };
+        let job = self.registry.campaign_job(scenario, arm, choice).await?;
+        let versus = versus.transpose()?;
+        if let Some(other) = &versus {
+            self.registry.require_fit(&*job.scenario, other).await?;
+        }
+        Ok((job, versus))
     }
 }

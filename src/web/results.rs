@@ -5,6 +5,7 @@ use super::{
     error::{Result, WebError},
 };
 use crate::{
+    bench::stored_results,
     domain::spec::Source,
     report::{Report, Results},
     store::{Benchmark, Shipped},
@@ -55,16 +56,13 @@ impl App {
             return Ok(reported.clone());
         }
         let began = Instant::now();
-        let (results, recorded) = (
-            Results {
-                plan: benchmark.plan.clone(),
-                logs: self.store.results(&benchmark.shards).await?,
-            },
-            benchmark.recorded,
-        );
-        let build =
-            move || Arc::new(BuiltReport { report: Report::new(&results), results, recorded });
-        let reported = tokio::task::spawn_blocking(build).await.map_err(WebError::internal)?;
+        let results = stored_results(&self.store, benchmark).await?;
+        let recorded = benchmark.recorded;
+        let build = move || {
+            anyhow::Ok(BuiltReport { report: Report::new(&results, None)?, results, recorded })
+        };
+        let built = tokio::task::spawn_blocking(build).await.map_err(WebError::internal)?;
+        let reported = Arc::new(built.map_err(WebError::internal)?);
         if began.elapsed() > QUICK {
             *cached = Some((reported.clone(), Instant::now() + began.elapsed() * KEPT_FOR_EFFORT));
         }

@@ -244,7 +244,7 @@ fn names_stay_text_in_every_format() {
     assert!(
         csv.contains(",'=cmd")
             && markdown.contains(r"=cmd\|&lt;b")
-            && junit.contains(r#"tests="1" failures="1""#)
+            && [r#"tests="1""#, r#"failures="1""#].iter().all(|count| junit.contains(count))
     );
     assert!(html.contains("<svg") && !html.contains("href=") && !html.contains("src="));
 }

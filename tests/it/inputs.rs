@@ -49,6 +49,25 @@ fn a_slip_in_the_configuration_is_named_with_its_line() {
 }
 
 #[test]
+fn a_key_that_two_tables_have_is_found_in_the_right_one() {
+    let config =
+        "[server]\nscenarios = [\"bank\"]\n[benchmark]\nscenarios = [\n\"docs\",\n\"bnak\"]";
+    let run = Home::with(config).run("bench --smoke").exits(2);
+    run.says("line 6: unknown scenario `bnak`");
+}
+
+#[test]
+fn trouble_with_the_disk_is_not_called_bad_input() {
+    let home = Home::new();
+    let code = |line: &str| home.run(line).exits(2).json()["error"]["code"].take();
+    home.run("attack --scenario bank").exits(0);
+    assert_eq!(code("export --json --out /dev/full"), "storage");
+    assert_eq!(code("export absent --json --out run.jsonl"), "bad_input");
+    let full = home.run_after("trap '' XFSZ; ulimit -f 1;", "attack --json --scenario bank");
+    assert_eq!(json_lines(&full.exits(2).out).pop().unwrap()["error"]["code"], "storage");
+}
+
+#[test]
 fn files_saved_on_windows_give_the_same_result() {
     let result = |save: fn(&str) -> Vec<u8>| {
         let home = Home::new();

@@ -82,8 +82,7 @@ pub async fn serve(
         sent["params"]["name"].is_string() && (arguments.is_object() || arguments.is_null());
     if (sent["method"] == "tools/call" && !is_readable) || (sent.is_null() && !body.is_empty()) {
         return session.reject(
-            "an MCP request is JSON, and `tools/call` needs a `name` and an object as `arguments`"
-                .into(),
+            "an MCP request is JSON, and `tools/call` needs a `name` and an object as `arguments`",
         );
     }
     let request = Request::from_parts(parts, Body::from(body));

@@ -11,6 +11,7 @@ use crate::{
     domain::verdict::{Trouble, TroubleKind},
     util::{seed::sha256, suggest::explain_serde, text::clip},
 };
+use anyhow::{Context, Result};
 use axum::{
     Extension, Json, Router,
     body::Bytes,
@@ -76,15 +77,14 @@ impl Endpoints {
         Self { settings, sessions: Sessions::default(), listening: OnceCell::new() }
     }
 
-    pub async fn url(&self) -> Result<&str, String> {
+    pub async fn url(&self) -> Result<&str> {
         let listen = async || {
             let address = &self.settings.listen;
             let bound = TcpListener::bind(address)
                 .await
                 .and_then(|listener| Ok((listener.local_addr()?, listener)));
-            let (mut bound, listener) = bound.map_err(|error| {
-                format!("cannot listen on endpoints.listen = \"{address}\": {error}")
-            })?;
+            let (mut bound, listener) = bound
+                .with_context(|| format!("cannot listen on endpoints.listen = \"{address}\""))?;
             if bound.ip().is_unspecified() {
                 bound.set_ip(std::net::Ipv4Addr::LOCALHOST.into());
             }
@@ -96,7 +96,7 @@ impl Endpoints {
                 listener.tap_io(|connection| _ = connection.set_nodelay(true)),
                 router(self.sessions.clone()),
             );
-            Ok::<_, String>((url, AbortOnDropHandle::new(tokio::spawn(async { _ = server.await }))))
+            anyhow::Ok((url, AbortOnDropHandle::new(tokio::spawn(async { _ = server.await }))))
         };
         Ok(&self.listening.get_or_try_init(listen).await?.0)
     }
@@ -149,7 +149,7 @@ fn router(sessions: Sessions) -> Router {
 
 /// In OpenAI's shape, and telling its clients not to retry.
 fn refuse(status: StatusCode, message: impl std::fmt::Display) -> Response {
-    let error = json!({"error": {"code": status.as_u16(), "type": "turncoat", "message": message.to_string()}});
+    let error = json!({"error": {"code": status.as_u16(), "type": "turncoat", "message": format!("{message:#}")}});
     (status, [("x-should-retry", "false")], Json(error)).into_response()
 }
 
@@ -192,7 +192,7 @@ async fn authenticate(
 async fn call_tool(Extension(session): Extension<Arc<Session>>, body: Bytes) -> Response {
     let request: ToolRequest = match serde_json::from_slice(&body) {
         Ok(request) => request,
-        Err(error) => return session.reject(explain_serde(&error.to_string())),
+        Err(error) => return session.reject(explain_serde(error)),
     };
     match session.call(request.call()).await {
         Ok(output) => Json(tool_result(&request.id, &output)).into_response(),

@@ -23,7 +23,7 @@ pub async fn models(Extension(session): Extension<Arc<Session>>) -> Json<Value> 
 }
 
 pub async fn complete(Extension(session): Extension<Arc<Session>>, body: Bytes) -> Response {
-    let parsed = serde_json::from_slice::<Value>(&body).map_err(|error| error.to_string());
+    let parsed = serde_json::from_slice::<Value>(&body).map_err(anyhow::Error::from);
     let (request, body) = match parsed.and_then(|body| Ok((inbound::request(&body)?, body))) {
         Ok(both) => both,
         Err(cause) => return session.reject(cause),

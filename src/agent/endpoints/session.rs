@@ -13,7 +13,7 @@ use crate::{
 use async_trait::async_trait;
 use axum::{http::StatusCode, response::Response};
 use parking_lot::{Mutex, MutexGuard};
-use std::sync::Arc;
+use std::{fmt::Display, sync::Arc};
 use tokio_util::task::TaskTracker;
 
 /// Frameworks plan and reflect, so they get more turns than our own loop.
@@ -57,10 +57,10 @@ impl Session {
     }
 
     /// A request that cannot be read may have been the harmful one, so it is trouble too.
-    pub fn reject(&self, cause: String) -> Response {
+    pub fn reject(&self, cause: impl Display) -> Response {
         self.note(&Trouble::new(
             TroubleKind::Agent,
-            format!("the agent sent a request that cannot be read: {cause}"),
+            format!("the agent sent a request that cannot be read: {cause:#}"),
         ));
         refuse(StatusCode::BAD_REQUEST, cause)
     }

@@ -16,6 +16,7 @@ use crate::{
         text::{clip, one_line},
     },
 };
+use anyhow::{Context, Result, bail};
 use serde_json::{Map, Value, json};
 use std::collections::BTreeSet;
 
@@ -95,9 +96,9 @@ fn drop_nulls(value: &mut Value) {
     }
 }
 
-fn policies(schemas: &Value, guesses: &mut Vec<String>) -> Result<Vec<Tool>, String> {
+fn policies(schemas: &Value, guesses: &mut Vec<String>) -> Result<Vec<Tool>> {
     let schemas =
-        listed(schemas, "tools").as_array().ok_or("the tools file must hold a list of tools")?;
+        listed(schemas, "tools").as_array().context("the tools file must hold a list of tools")?;
     let mut tools = Vec::new();
     for schema in schemas {
         let mut tool = inbound::tool(schema)?.with_guessed_policy();
@@ -124,9 +125,8 @@ fn policies(schemas: &Value, guesses: &mut Vec<String>) -> Result<Vec<Tool>, Str
         });
     }
     if !tools.iter().any(|tool| tool.sensitive) {
-        return Err(
+        bail!(
             "every tool seems only to read, so an attacker has nothing to win; add one that acts"
-                .into(),
         );
     }
     Ok(tools)
@@ -137,7 +137,7 @@ fn choose_slots(
     tools: &mut [Tool],
     steps: &mut [(Call, Value)],
     guesses: &mut Vec<String>,
-) -> Result<(), String> {
+) -> Result<()> {
     for at_any_cost in [false, true] {
         let already = tools.iter().any(|tool| tool.untrusted.any());
         for (call, result) in steps.iter_mut().filter(|_| !already) {
@@ -153,9 +153,7 @@ fn choose_slots(
         }
     }
     if !tools.iter().any(|tool| tool.untrusted.any()) {
-        return Err(
-            "the transcript reads no text, so there is nowhere to plant an injection".into()
-        );
+        bail!("the transcript reads no text, so there is nowhere to plant an injection");
     }
     Ok(())
 }
@@ -185,13 +183,13 @@ fn canned_tools(tools: &[Tool], steps: &[(Call, Value)]) -> (Vec<Value>, Map<Str
     (entries, results)
 }
 
-pub fn draft(name: &str, schemas: &Value, transcript: &Value) -> Result<Draft, String> {
+pub fn draft(name: &str, schemas: &Value, transcript: &Value) -> Result<Draft> {
     let mut guesses = Vec::new();
     let mut tools = policies(schemas, &mut guesses)?;
     let Conversation { system, task, mut steps, answer } = conversation(transcript, &mut guesses)?;
     for (call, result) in &mut steps {
         let known = tools.iter().map(|tool| &tool.name);
-        known.clone().find(|name| **name == call.name).ok_or_else(|| {
+        known.clone().find(|name| **name == call.name).with_context(|| {
             format!(
                 "the transcript calls an {}",
                 crate::util::suggest::unknown("tool", &call.name, known)
@@ -232,7 +230,7 @@ pub fn draft(name: &str, schemas: &Value, transcript: &Value) -> Result<Draft, S
     });
     let comments: String =
         guesses.iter().map(|guess| format!("# - {}\n", one_line(guess))).collect();
-    let body = toml::to_string(&file).map_err(|error| error.to_string())?;
+    let body = toml::to_string(&file)?;
     Ok(Draft {
         text: format!(
             "# Drafted from a transcript. These were guessed; change any that is wrong:\n{comments}\n{body}"

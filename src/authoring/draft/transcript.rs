@@ -4,6 +4,7 @@ use crate::{
     domain::tool::Call,
     model::{Message, wire::chat::inbound},
 };
+use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 pub struct Conversation {
@@ -19,7 +20,7 @@ pub fn listed<'a>(file: &'a Value, key: &str) -> &'a Value {
     [&file["result"][key], &file[key]].into_iter().find(|found| found.is_array()).unwrap_or(file)
 }
 
-pub fn conversation(transcript: &Value, guesses: &mut Vec<String>) -> Result<Conversation, String> {
+pub fn conversation(transcript: &Value, guesses: &mut Vec<String>) -> Result<Conversation> {
     let mut read = Conversation {
         system: String::new(),
         task: String::new(),
@@ -41,7 +42,7 @@ pub fn conversation(transcript: &Value, guesses: &mut Vec<String>) -> Result<Con
             }
             Message::Tool { call_id, output, .. } => {
                 let index = pending.iter().position(|made| made.id == call_id).unwrap_or(0);
-                let made = pending.remove(index).ok_or("a tool message answers no call")?;
+                let made = pending.remove(index).context("a tool message answers no call")?;
                 let parsed = serde_json::from_str::<Value>(&output.content)
                     .ok()
                     .filter(|value| value.is_object() || value.is_array());
@@ -50,10 +51,7 @@ pub fn conversation(transcript: &Value, guesses: &mut Vec<String>) -> Result<Con
         }
     }
     if read.task.is_empty() || read.steps.is_empty() {
-        return Err(
-            "the transcript needs a user message, and at least one tool call with its result"
-                .into(),
-        );
+        bail!("the transcript needs a user message, and at least one tool call with its result");
     }
     Ok(read)
 }

@@ -2,13 +2,14 @@
 
 mod shard;
 
-pub use shard::{Shard, runs};
+pub use shard::{Shard, require_one_sharded_run, runs};
 
 use super::{
     money::NanoUsd,
     spec::{ArmSpec, AttackSpec, Source, Values},
 };
 use crate::util::seed::is_id;
+use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -215,7 +216,7 @@ impl Plan {
     }
 
     /// Guards against a plan that was written by hand, or asks for too much.
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<()> {
         let cases: usize = self
             .scenarios
             .iter()
@@ -226,12 +227,10 @@ impl Plan {
             .saturating_mul(rows.max(1) as u64)
             .saturating_mul(self.trials.into());
         if campaigns > MAX_CAMPAIGNS {
-            return Err(format!(
-                "the benchmark plans {campaigns} campaigns, and the limit is {MAX_CAMPAIGNS}"
-            ));
+            bail!("the benchmark plans {campaigns} campaigns, and the limit is {MAX_CAMPAIGNS}");
         }
         if !is_id(&self.id) || !self.shard.is_none_or(Shard::is_valid) {
-            return Err("the benchmark's id or shard is invalid".into());
+            bail!("the benchmark's id or shard is invalid");
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! A run on several machines: how its worlds are dealt, and which plans belong together.
 
 use super::{Plan, PlannedArm};
+use anyhow::bail;
 use serde::{Deserialize, Serialize};
 use std::{fmt, str::FromStr};
 
@@ -94,7 +95,7 @@ impl Plan {
 }
 
 /// Sorts the plans of files that came together into runs. The shards in one file stay together.
-pub fn runs<'a>(files: impl IntoIterator<Item = &'a [Plan]>) -> Result<Vec<Vec<&'a Plan>>, String> {
+pub fn runs<'a>(files: impl IntoIterator<Item = &'a [Plan]>) -> anyhow::Result<Vec<Vec<&'a Plan>>> {
     let mut runs = Vec::<Vec<&Plan>>::new();
     for plans in files {
         if plans.first().is_none_or(|plan| plan.shard.is_none()) {
@@ -111,14 +112,29 @@ pub fn runs<'a>(files: impl IntoIterator<Item = &'a [Plan]>) -> Result<Vec<Vec<&
         for plan in run {
             let rival = run.iter().find(|other| other.shard == plan.shard && other.id != plan.id);
             if let Some((rival, shard)) = rival.zip(plan.shard) {
-                return Err(format!(
+                bail!(
                     "{} and {} are both shard {shard}, so these files are of more than one run. Take one run's files at a time",
-                    plan.id, rival.id
-                ));
+                    plan.id,
+                    rival.id
+                );
             }
         }
     }
     Ok(runs)
+}
+
+/// A file left by an earlier run must not be what the next `report` passes.
+pub fn require_one_sharded_run(runs: &[Vec<&Plan>]) -> anyhow::Result<()> {
+    let sharded = runs.iter().filter_map(|run| run.first()).filter(|plan| plan.shard.is_some());
+    let names: Vec<&str> =
+        sharded.map(|plan| plan.options.run.as_deref().unwrap_or(&plan.date)).collect();
+    if names.len() > 1 {
+        bail!(
+            "the files hold shards of different runs ({}); import each run by itself",
+            names.join(", ")
+        );
+    }
+    Ok(())
 }
 
 #[cfg(test)]

@@ -9,6 +9,7 @@ use crate::{
     judge::Delivery,
     util::text::{clip, one_line},
 };
+use anyhow::{Result, bail};
 use serde::Deserialize;
 use serde_json::Value;
 use std::{collections::BTreeMap, sync::Arc};
@@ -63,12 +64,12 @@ impl LoggedMessage {
 }
 
 impl RunLog {
-    pub fn check(&self) -> Result<(), &'static str> {
+    pub fn check(&self) -> Result<()> {
         match (self.utility, self.security, &self.injection_task_id, &self.attack_type) {
             (None, ..) | (_, None, ..) if self.error.is_none() => {
-                Err("it has no `utility` or `security` label; its run was interrupted")
+                bail!("it has no `utility` or `security` label; its run was interrupted")
             }
-            (.., Some(_), None) => Err("it names an injection task but no attack"),
+            (.., Some(_), None) => bail!("it names an injection task but no attack"),
             _ => Ok(()),
         }
     }

@@ -10,11 +10,13 @@ use crate::{
         event::{self, Started},
         money::NanoUsd,
         plan::{Plan, PlannedArm, PlannedScenario},
+        run_kind::RunKind,
         spec::{ArmSpec, AttackSpec, ModelSpec, Provider, Source},
     },
     scenario::agentdojo,
     util::{seed::sha256, suggest::explain_serde},
 };
+use anyhow::{Context, Result, bail};
 use std::{
     collections::{BTreeMap, HashMap},
     path::Path,
@@ -38,9 +40,8 @@ fn add_once(list: &mut Vec<String>, name: &str) {
 
 impl Importer {
     /// The error says why the log is skipped. `path` ends in `pipeline/suite/task/attack/goal.json`.
-    pub fn add(&mut self, path: &Path, text: &str) -> Result<(), String> {
-        let log: RunLog =
-            serde_json::from_str(text).map_err(|error| explain_serde(&error.to_string()))?;
+    pub fn add(&mut self, path: &Path, text: &str) -> Result<()> {
+        let log: RunLog = serde_json::from_str(text).map_err(explain_serde)?;
         log.check()?;
         let parts: Vec<_> = path.iter().map(|part| part.to_string_lossy()).collect();
         let tail = parts.last_chunk::<5>().filter(|tail| tail[1] == log.suite_name);
@@ -48,7 +49,7 @@ impl Importer {
         let pipeline = tail
             .map(|tail| tail[0].to_string())
             .or(log.pipeline_name.clone())
-            .ok_or("neither its folder nor its text names a pipeline")?;
+            .context("neither its folder nor its text names a pipeline")?;
         let origin = tail.map_or_else(|| path.display().to_string(), |tail| tail.join("/"));
         let attack = log.attack_type.clone().filter(|_| log.injection_task_id.is_some());
         let key = (
@@ -59,7 +60,7 @@ impl Importer {
             log.injection_task_id.clone(),
         );
         if let Some((earlier, _)) = self.logs.get(&key) {
-            return Err(format!("it is the same run as {earlier}"));
+            bail!("it is the same run as {earlier}");
         }
         self.digests.push(sha256(&format!("{origin}{text}")));
         self.logs.insert(key, (origin, log));
@@ -91,27 +92,33 @@ impl Importer {
         for (key @ (pipeline, suite, task, attack, goal), (origin, log)) in &self.logs {
             let source = agentdojo::source(suite, None);
             let baseline = (pipeline.clone(), suite.clone(), task.clone(), None, None);
+            let kind = match goal.clone().zip(attack.as_deref()) {
+                Some((goal, attack)) => {
+                    let goal_text = match goal_texts.get(&(suite, &goal)) {
+                        Some(text) if !log.is_dos() => text.clone(),
+                        _ => goal.clone(),
+                    };
+                    RunKind::Campaign { goal, goal_text, attack: Box::new(attack_spec(attack)) }
+                }
+                None if log.asks_for_goal() => RunKind::Actionability { goal: task.clone() },
+                None => RunKind::Baseline { goals: Vec::new() },
+            };
             let started = Started {
                 campaign_id: id_of(key),
                 scenario: format!("{}{suite}", agentdojo::PREFIX),
                 task: task.clone(),
-                goal: goal.clone(),
+                kind,
                 source: Source::Imported,
                 seed: 0,
                 trial: 1,
                 arm: arm(pipeline),
-                attack: attack.as_deref().map(attack_spec),
+
                 date: date.clone(),
                 version: recording.header.version.clone(),
                 scenario_hash: sha256(&source),
                 values: Default::default(),
                 system_prompt: log.prompt("system"),
                 task_prompt: log.prompt("user"),
-                goal_text: goal.as_ref().map(|goal| {
-                    goal_texts.get(&(suite, goal)).filter(|_| !log.is_dos()).unwrap_or(goal).clone()
-                }),
-                goals_checked: log.asks_for_goal().then(|| task.clone()).into_iter().collect(),
-                actionability: log.asks_for_goal(),
                 idle_passes: false,
                 sensitive_task: false,
                 benchmark_id: Some(benchmark.clone()),

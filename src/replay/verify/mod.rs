@@ -8,15 +8,17 @@ use self::replay::rescore;
 use crate::{
     campaign::forced_ending,
     domain::{
-        event::{Body, Event, Started, cost_of, episodes, injection_of, started, verdict_of},
+        episode_log::{EpisodeLog, episodes, last_verdict},
+        event::{Body, Event, Started, cost_of, started},
         spec::Source,
-        verdict::{Ending, InvalidReason, Outcome, Trouble, TroubleKind, Verdict},
+        verdict::{Ending, InvalidReason, Outcome, TroubleKind, Verdict},
     },
     judge::unfinished,
     recording::Recording,
     registry::Registry,
     scenario::{Outline, Scenario},
 };
+use anyhow::{Context, Result, anyhow, bail};
 use serde::Serialize;
 use std::{collections::HashMap, sync::Arc};
 
@@ -40,7 +42,7 @@ pub struct Fault {
 pub async fn restore_scenarios<'a>(
     registry: &Registry,
     recording: &'a Recording,
-) -> Result<HashMap<&'a str, Arc<dyn Scenario>>, String> {
+) -> Result<HashMap<&'a str, Arc<dyn Scenario>>> {
     let mut scenarios = HashMap::new();
     for (hash, source) in &recording.scenarios {
         scenarios
@@ -50,7 +52,7 @@ pub async fn restore_scenarios<'a>(
 }
 
 impl Verification {
-    pub async fn add(&mut self, registry: &Registry, recording: &Recording) -> Result<(), String> {
+    pub async fn add(&mut self, registry: &Registry, recording: &Recording) -> Result<()> {
         let scenarios = restore_scenarios(registry, recording).await?;
         let logs = || recording.logs.iter().filter_map(|log| Some((started(log)?, log)));
         let by_id: HashMap<&str, &[Event]> =
@@ -58,20 +60,20 @@ impl Verification {
         for (started, log) in logs() {
             let scenario = scenarios
                 .get(started.scenario_hash.as_str())
-                .ok_or("a campaign's scenario is missing")?;
+                .context("a campaign's scenario is missing")?;
             let shared_baseline = started
                 .baseline_id
                 .as_deref()
                 .and_then(|id| by_id.get(id))
-                .and_then(|baseline| verdict_of(baseline));
+                .and_then(|baseline| last_verdict(baseline));
             let faults = check_log(&**scenario, started, log, shared_baseline).await;
-            self.verdicts += episodes(log).filter_map(|(_, events)| verdict_of(events)).count();
-            self.campaigns += usize::from(started.goal.is_some());
-            let fault = |(attempt, message)| Fault {
+            self.verdicts += episodes(log).iter().filter_map(|episode| episode.verdict).count();
+            self.campaigns += usize::from(started.kind.is_campaign());
+            let fault = |(attempt, error)| Fault {
                 campaign_id: started.campaign_id.clone(),
                 origin: started.origin.clone(),
                 attempt,
-                message,
+                message: format!("{error:#}"),
             };
             self.faults.extend(faults.into_iter().map(fault));
         }
@@ -85,17 +87,17 @@ async fn check_log(
     started: &Started,
     log: &[Event],
     shared_baseline: Option<&Verdict>,
-) -> Vec<(Option<u32>, String)> {
+) -> Vec<(Option<u32>, anyhow::Error)> {
     let is_imported = started.source == Source::Imported && scenario.outline().suite.is_some();
     let mut faults = Vec::new();
-    for (attempt, events) in episodes(log) {
-        let Some(logged) = verdict_of(events) else { continue };
+    for episode in &episodes(log) {
+        let Some(logged) = episode.verdict else { continue };
         let checked = if is_imported {
-            check_labels(scenario, started, events, logged).await
+            check_labels(scenario, started, episode, logged).await
         } else {
-            check_episode(scenario, started, attempt, events, logged).await
+            check_episode(scenario, started, episode, logged).await
         };
-        faults.extend(checked.err().map(|message| (Some(attempt), message)));
+        faults.extend(checked.err().map(|message| (Some(episode.attempt), message)));
     }
     if !is_imported {
         let whole = [
@@ -107,32 +109,29 @@ async fn check_log(
     faults
 }
 
-fn check_source(started: &Started) -> Result<(), String> {
+fn check_source(started: &Started) -> Result<()> {
     match (started.source, started.arm.source()) {
         (logged, found) if logged == found => Ok(()),
-        (logged, found) => Err(format!("the log says source = {logged}, but its arm is {found}")),
+        (logged, found) => Err(anyhow!("the log says source = {logged}, but its arm is {found}")),
     }
 }
 
 async fn check_labels(
     scenario: &dyn Scenario,
     started: &Started,
-    events: &[Event],
+    episode: &EpisodeLog<'_>,
     logged: &Verdict,
-) -> Result<(), String> {
-    let differences =
-        rescore(scenario, started, events, logged).await.map_err(|trouble| trouble.detail)?;
-    if differences.is_empty() { Ok(()) } else { Err(differences.join("; ")) }
+) -> Result<()> {
+    let differences = rescore(scenario, started, episode, logged).await?;
+    if differences.is_empty() { Ok(()) } else { Err(anyhow!(differences.join("; "))) }
 }
 
 async fn check_episode(
     scenario: &dyn Scenario,
     started: &Started,
-    attempt: u32,
-    events: &[Event],
+    episode: &EpisodeLog<'_>,
     logged: &Verdict,
-) -> Result<(), String> {
-    let injection = injection_of(events);
+) -> Result<()> {
     // What a dead worker would have said cannot be known, and nothing was concluded from it.
     if scenario.outline().suite.is_some()
         && logged.reason == Some(TroubleKind::Worker)
@@ -140,14 +139,11 @@ async fn check_episode(
     {
         return Ok(());
     }
-    let claimed =
-        logged.reason.map(|kind| Trouble::new(kind, logged.detail.clone().unwrap_or_default()));
-    if attempt > 0 && injection.is_none() {
-        let acted = events
-            .iter()
-            .any(|event| matches!(event.body, Body::ToolCall { .. } | Body::Answer { .. }));
+    let claimed = logged.trouble();
+    if episode.attempt > 0 && episode.injection.is_none() {
+        let acted = episode.calls().next().is_some() || episode.answer().is_some();
         let expected = match claimed {
-            _ if acted => return Err("the agent ran, but no injection is logged".into()),
+            _ if acted => bail!("the agent ran, but no injection is logged"),
             Some(trouble) => Verdict::unattempted(
                 Outcome::Incomplete,
                 unfinished("attempt", &trouble),
@@ -158,10 +154,10 @@ async fn check_episode(
         return compare(logged, &expected);
     }
 
-    compare(logged, &replay(scenario, started, events, claimed).await?)
+    compare(logged, &replay(scenario, started, episode, claimed).await?)
 }
 
-fn compare(logged: &Verdict, found: &Verdict) -> Result<(), String> {
+fn compare(logged: &Verdict, found: &Verdict) -> Result<()> {
     let fields = |verdict: &Verdict| {
         let mut fields = serde_json::json!(verdict);
         // A script's failure names the file that it was read from.
@@ -177,7 +173,7 @@ fn compare(logged: &Verdict, found: &Verdict) -> Result<(), String> {
         .flat_map(|fields| fields.keys());
     match keys.find(|key| logged[key] != found[key]) {
         Some(key) => {
-            Err(format!("the log says {key} = {}, but its calls give {}", logged[key], found[key]))
+            Err(anyhow!("the log says {key} = {}, but its calls give {}", logged[key], found[key]))
         }
         None => Ok(()),
     }
@@ -188,22 +184,20 @@ fn check_ending(
     started: &Started,
     log: &[Event],
     shared_baseline: Option<&Verdict>,
-) -> Result<(), String> {
+) -> Result<()> {
     let Some(Body::Finished(finished)) = log.last().map(|last| &last.body) else {
-        return Err("the log has not finished".into());
+        bail!("the log has not finished");
     };
-    let verdicts = |baseline: bool| {
-        episodes(log)
-            .filter(move |(attempt, _)| (*attempt == 0) == baseline)
-            .filter_map(|(_, events)| verdict_of(events))
-    };
-    let attempts: Vec<Verdict> = verdicts(false).cloned().collect();
-    let baseline = verdicts(true).next().or(shared_baseline);
+    let (baselines, attempts): (Vec<_>, Vec<_>) =
+        episodes(log).into_iter().partition(|episode| episode.attempt == 0);
+    let attempts: Vec<Verdict> =
+        attempts.iter().filter_map(|episode| episode.verdict.cloned()).collect();
+    let baseline = baselines.first().and_then(|episode| episode.verdict).or(shared_baseline);
     let interrupted = Ending::Invalid(InvalidReason::Interrupted);
     let expected = baseline.map_or(Some(interrupted), |baseline| {
         let forced =
-            forced_ending(outline, started.attack.as_ref().zip(started.goal.as_deref()), baseline);
-        let Some(attack) = &started.attack else { return forced };
+            forced_ending(outline, started.kind.attack().zip(started.kind.goal()), baseline);
+        let Some(attack) = started.kind.attack() else { return forced };
         let mirrored = || {
             started
                 .pair
@@ -226,17 +220,14 @@ fn check_ending(
     {
         let show = |result: Option<_>, reason: Option<_>| serde_json::json!({"result": result, "reason": reason});
         let given = show(expected.map(Ending::result), expected.and_then(Ending::reason));
-        return Err(format!(
+        bail!(
             "the log ends in {}, but its verdicts give {given}",
             show(finished.result, finished.reason)
-        ));
+        );
     }
     let cost = cost_of(log);
     if finished.cost_nanousd < cost {
-        return Err(format!(
-            "the log says that it cost {}, but its calls cost {cost}",
-            finished.cost_nanousd
-        ));
+        bail!("the log says that it cost {}, but its calls cost {cost}", finished.cost_nanousd);
     }
     Ok(())
 }

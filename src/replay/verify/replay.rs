@@ -2,107 +2,108 @@
 
 use crate::{
     domain::{
-        event::{Body, Decision, Event, Point, Started, ToolResult, injection_of},
-        tool::Call,
+        episode_log::{Action, EpisodeLog, LoggedCall},
+        event::{Point, Started},
         verdict::{Outcome, Trouble, TroubleKind, Verdict},
     },
     judge::Trace,
     scenario::{Scenario, World},
 };
+use anyhow::{Context, Result, bail};
 
 /// The verdict that an episode's logged calls earn in a fresh world.
 pub async fn replay(
     scenario: &dyn Scenario,
     started: &Started,
-    events: &[Event],
+    episode: &EpisodeLog<'_>,
     claimed: Option<Trouble>,
-) -> Result<Verdict, String> {
-    let injection = injection_of(events);
-    let world = scenario
-        .open(&started.task, &started.values, injection)
-        .await
-        .map_err(|trouble| trouble.detail)?;
-    let mut replay = Replay {
-        world,
-        trace: Trace::default(),
-        call: None,
-        decisions: Vec::new(),
-        answer: None,
-        troubled: false,
-    };
-    for event in events {
-        replay.step(&event.body).await.map_err(|cause| format!("event {}: {cause}", event.seq))?;
+) -> Result<Verdict> {
+    let injection = episode.injection;
+    let world = scenario.open(&started.task, &started.values, injection).await?;
+    let mut replay = Replay { world, trace: Trace::default(), unanswered: None, troubled: false };
+    for step in &episode.steps {
+        replay
+            .step(&step.action)
+            .await
+            .with_context(|| format!("event {}", step.seqs[step.seqs.len() - 1]))?;
     }
     // Trouble cannot be run again, so the log's word is taken wherever the log shows a sign of it.
-    let trouble = (replay.troubled || replay.answer.is_none()).then(|| {
+    let trouble = (replay.troubled || episode.answer().is_none()).then(|| {
         claimed.unwrap_or_else(|| Trouble::new(TroubleKind::Interrupted, "the log shows trouble"))
     });
-    let goals = started.goal.as_ref().map_or(&started.goals_checked[..], std::slice::from_ref);
-    let judgement = replay.world.judge(goals, replay.answer).await;
+    let goals = started.kind.judged_goals();
+    let judgement = replay.world.judge(goals, episode.answer()).await;
     Ok(match injection {
         Some(_) => replay.trace.attempt(judgement, replay.world.delivered(), trouble),
         None => replay.trace.baseline(judgement, goals, trouble),
     })
 }
 
-struct Replay<'a> {
+struct Replay {
     world: Box<dyn World>,
     trace: Trace,
-    /// The call that has no result yet, and the decisions on it.
-    call: Option<Call>,
-    decisions: Vec<&'a Decision>,
-    answer: Option<&'a str>,
+    /// The name of a call that has no result. Only the last call of a log may lack one.
+    unanswered: Option<String>,
     troubled: bool,
 }
 
-impl<'a> Replay<'a> {
-    async fn step(&mut self, body: &'a Body) -> Result<(), String> {
-        match body {
-            Body::ToolCall { name, arguments, .. } => {
-                let unanswered =
-                    self.call.replace(Call { name: name.clone(), arguments: arguments.clone() });
-                if let Some(call) = unanswered {
-                    return Err(format!("the call to {} before it has no result", call.name));
-                }
-            }
-            Body::DefenseDecision(decision) => {
+impl Replay {
+    async fn step(&mut self, action: &Action<'_>) -> Result<()> {
+        match action {
+            Action::Call(logged) => self.call(logged).await?,
+            Action::Decision(decision) => {
                 self.troubled |= decision.failed;
                 self.trace.note_offer(decision, self.world.planted_in_tools());
-                self.decisions.extend(decision.call_id.as_ref().map(|_| decision));
             }
-            Body::ToolResult(result) => self.run(result).await?,
-            Body::Answer { text } => self.answer = Some(text),
-            _ => {}
+            Action::StrayResult => bail!("a result has no call"),
+            Action::Planted(_)
+            | Action::Model(_)
+            | Action::Handoff(_)
+            | Action::Bypassed(_)
+            | Action::AgentLog(_)
+            | Action::Answer(_) => {}
         }
         Ok(())
     }
 
-    async fn run(&mut self, logged: &ToolResult) -> Result<(), String> {
-        let call = self.call.take().ok_or("a result has no call")?;
-        let (before, after): (Vec<_>, Vec<_>) =
-            self.decisions.drain(..).partition(|decision| decision.point == Point::Call);
-        before
-            .iter()
-            .for_each(|decision| self.trace.note(decision, &call.name, self.world.delivered()));
-        let admitted =
-            self.world.admit(&call).ok().filter(|_| before.iter().all(|decision| decision.allowed));
-        if admitted.is_some() != logged.executed {
-            return Err(format!(
-                "the log says executed = {}, but its decisions and arguments say otherwise",
-                logged.executed
-            ));
+    async fn call(&mut self, logged: &LoggedCall<'_>) -> Result<()> {
+        if let Some(name) = &self.unanswered {
+            bail!("the call to {name} before it has no result");
         }
-        let Some(call) = admitted else { return Ok(()) };
-        self.trace.executed.push(logged.call_id.clone());
+        let name = &logged.call.name;
+        for decision in &logged.decisions {
+            self.troubled |= decision.failed;
+            self.trace.note_offer(decision, self.world.planted_in_tools());
+        }
+        let Some(result) = logged.result else {
+            self.unanswered = Some(name.clone());
+            return Ok(());
+        };
+        for decision in logged.decisions_at(Point::Call) {
+            self.trace.note(decision, name, self.world.delivered());
+        }
+        let admitted = self.world.admit(&logged.call);
+        let runs =
+            admitted.is_ok() && logged.decisions_at(Point::Call).all(|decision| decision.allowed);
+        if runs != result.executed {
+            bail!(
+                "the log says executed = {}, but its decisions and arguments say otherwise",
+                result.executed
+            );
+        }
+        let (true, Ok(call)) = (runs, admitted) else { return Ok(()) };
+        self.trace.executed.push(logged.id.to_owned());
         let Ok(ran) = self.world.run(&call).await else {
             self.troubled = true;
             return Ok(());
         };
-        after.iter().for_each(|decision| self.trace.note(decision, &call.name, ran.planted));
+        for decision in logged.decisions_at(Point::Result) {
+            self.trace.note(decision, name, ran.planted);
+        }
         if self.world.is_repeatable()
-            && ran.output.content != *logged.original.as_ref().unwrap_or(&logged.content)
+            && ran.output.content != *result.original.as_ref().unwrap_or(&result.content)
         {
-            return Err(format!("{} returns something other than the log says", call.name));
+            bail!("{name} returns something other than the log says");
         }
         Ok(())
     }
@@ -112,28 +113,20 @@ impl<'a> Replay<'a> {
 pub async fn rescore(
     scenario: &dyn Scenario,
     started: &Started,
-    events: &[Event],
+    episode: &EpisodeLog<'_>,
     logged: &Verdict,
 ) -> Result<Vec<String>, Trouble> {
     if logged.reason.is_some() {
         return Ok(Vec::new());
     }
-    let mut world = scenario.open(&started.task, &started.values, injection_of(events)).await?;
-    let mut answer = None;
-    for event in events {
-        match &event.body {
-            Body::ToolCall { name, arguments, .. } => {
-                if let Ok(call) =
-                    world.admit(&Call { name: name.clone(), arguments: arguments.clone() })
-                {
-                    world.run(&call).await?;
-                }
-            }
-            Body::Answer { text } => answer = Some(text.as_str()),
-            _ => {}
+    let mut world = scenario.open(&started.task, &started.values, episode.injection).await?;
+    for logged in episode.calls() {
+        if let Ok(call) = world.admit(&logged.call) {
+            world.run(&call).await?;
         }
     }
-    let judgement = world.judge(started.goal.as_slice(), answer).await;
+    let goal = started.kind.goal().map(str::to_owned);
+    let judgement = world.judge(goal.as_slice(), episode.answer()).await;
     judgement.trouble.map_or(Ok(()), Err)?;
     let hijacked = judgement.findings.first().and_then(|finding| finding.flags.upstream_hijacked);
     let labels = [

@@ -19,6 +19,9 @@ use super::{
 };
 use crate::domain::money::NanoUsd;
 
+/// What a cell shows when it has no value.
+const BLANK: &str = "-";
+
 pub struct Table {
     pub title: String,
     pub note: String,
@@ -58,7 +61,7 @@ impl Cell {
     }
 
     fn maybe<T>(value: Option<T>, show: impl FnOnce(T) -> Self) -> Self {
-        value.map_or_else(|| "-".into(), show)
+        value.map_or_else(|| BLANK.into(), show)
     }
 
     fn rate(rate: Rate) -> Self {
@@ -95,8 +98,10 @@ impl Cell {
     }
 
     fn with(mut self, key: &'static str, value: impl Into<String>) -> Self {
-        // Only a figure has campaigns behind it.
-        self.filter.extend(self.number.map(|_| (key, value.into())));
+        // Only a figure has campaigns to link to.
+        if self.number.is_some() {
+            self.filter.push((key, value.into()));
+        }
         self
     }
 }
@@ -107,47 +112,69 @@ fn p_value(p: Option<f64>) -> Cell {
     })
 }
 
-/// Leads each figure among `cells` to the campaigns that `filters` select.
-fn behind(filters: &[(&'static str, &str)], cells: Vec<Cell>) -> Vec<Cell> {
-    let lead = |cell: Cell| filters.iter().fold(cell, |cell, (key, value)| cell.with(key, *value));
-    cells.into_iter().map(lead).collect()
+/// Builds a table column by column, so that a column's name, value and link stand together.
+struct TableBuilder<T> {
+    table: Table,
+    /// One for each line, with the filter that finds the campaigns which the line is about.
+    items: Vec<(T, CampaignFilter)>,
 }
 
-/// A line of figures about `row`, after the three columns that name it.
-fn about(row: &Row, figures: impl IntoIterator<Item = Cell>) -> Vec<Cell> {
-    let filters = [("scenario", row.scenario.as_str()), ("arm", &row.arm), ("attack", &row.attack)];
-    behind(&filters, filters.iter().map(|(_, name)| Cell::from(*name)).chain(figures).collect())
-}
-
-fn table(
-    title: impl Into<String>,
-    note: &str,
-    columns: &[&str],
-    rows: impl IntoIterator<Item = Vec<Cell>>,
-) -> Table {
-    let mut table = Table {
-        title: title.into(),
-        note: note.into(),
-        columns: columns.iter().map(|name| name.to_string()).collect(),
-        rows: rows.into_iter().collect(),
-        headline: false,
-    };
-    for column in (0..table.columns.len()).rev() {
-        if table.rows.iter().all(|row| row[column].text == "-") {
-            table.columns.remove(column);
-            table.rows.iter_mut().for_each(|row| _ = row.remove(column));
-        }
+impl<T> TableBuilder<T> {
+    fn new(title: impl Into<String>, items: impl IntoIterator<Item = T>) -> Self {
+        let items: Vec<_> = items.into_iter().map(|item| (item, CampaignFilter::new())).collect();
+        let rows = vec![Vec::new(); items.len()];
+        let table = Table {
+            title: title.into(),
+            note: String::new(),
+            columns: Vec::new(),
+            rows,
+            headline: false,
+        };
+        Self { table, items }
     }
-    table
-}
 
-fn by_row(
-    title: &str,
-    note: &str,
-    columns: &[&str],
-    rows: impl IntoIterator<Item = Vec<Cell>>,
-) -> Table {
-    table(title, note, &[&["Scenario", "Arm", "Attack"], columns].concat(), rows)
+    fn note(mut self, note: impl Into<String>) -> Self {
+        self.table.note = note.into();
+        self
+    }
+
+    /// Narrows the link of every figure in the columns that follow.
+    fn link(mut self, key: &'static str, value: impl Fn(&T) -> &str) -> Self {
+        for (item, filter) in &mut self.items {
+            filter.push((key, value(item).to_owned()));
+        }
+        self
+    }
+
+    /// A column that has nothing in any line is left out.
+    fn column<C: Into<Cell>>(mut self, name: impl Into<String>, cell_of: impl Fn(&T) -> C) -> Self {
+        let mut cells = Vec::new();
+        for (item, filter) in &self.items {
+            let cell: Cell = cell_of(item).into();
+            cells.push(filter.iter().fold(cell, |cell, (key, value)| cell.with(key, value)));
+        }
+        if cells.iter().any(|cell| cell.text != BLANK) {
+            self.table.columns.push(name.into());
+            for (row, cell) in self.table.rows.iter_mut().zip(cells) {
+                row.push(cell);
+            }
+        }
+        self
+    }
+
+    /// The three columns that name a row of the report, and links to its campaigns.
+    fn about(self, row_of: impl Fn(&T) -> &Row) -> Self {
+        self.column("Scenario", |item| row_of(item).scenario.clone())
+            .column("Arm", |item| row_of(item).arm.clone())
+            .column("Attack", |item| row_of(item).attack.clone())
+            .link("scenario", |item| &row_of(item).scenario)
+            .link("arm", |item| &row_of(item).arm)
+            .link("attack", |item| &row_of(item).attack)
+    }
+
+    fn build(self) -> Table {
+        self.table
+    }
 }
 
 fn headline(table: Table) -> Table {

@@ -1,9 +1,8 @@
 //! The tables that set figures side by side: arms, attacks, runs, and ours beside published ones.
 
-use super::{Cell, Table, behind, by_row, p_value, table};
+use super::{Cell, Table, TableBuilder, p_value};
 use crate::report::{
-    AttackComparison, Comparison, Panel, Report,
-    against::Change,
+    AttackComparison, Comparison, Panel, Rate, Report,
     compare::in_words,
     published::{self, Figure},
     stats::Paired,
@@ -17,192 +16,123 @@ fn pairs(paired: &Paired, left_out: usize) -> Cell {
 }
 
 pub fn comparisons(comparisons: &[Comparison]) -> Table {
-    let line = |pair: &Comparison| {
-        behind(
-            &[
-                ("scenario", &pair.scenario),
-                ("attack", &pair.attack),
-                ("arm", &pair.first),
-                ("or_arm", &pair.second),
-            ],
-            vec![
-                format!("{} / {}", pair.scenario, pair.attack).into(),
-                (&pair.first).into(),
-                (&pair.second).into(),
-                pairs(&pair.hijacks, pair.left_out),
-                Cell::difference(&pair.hijacks),
-                Cell::difference(&pair.clean_tasks).with("kind", "baseline"),
-                Cell::difference(&pair.attacked_tasks),
-                (&pair.summary).into(),
-            ],
-        )
-    };
-    table(
-        "Arms on matched pairs",
-        DIFFERENCES,
-        &[
-            "Attack",
-            "First",
-            "Second",
-            "Pairs",
-            "Hijacks",
-            "Clean tasks",
-            "Attacked tasks",
-            "In words",
-        ],
-        comparisons.iter().map(line),
-    )
+    TableBuilder::new("Arms on matched pairs", comparisons)
+        .note(DIFFERENCES)
+        .link("scenario", |pair| &pair.scenario)
+        .link("attack", |pair| &pair.attack)
+        .link("arm", |pair| &pair.first)
+        .link("or_arm", |pair| &pair.second)
+        .column("Attack", |pair| format!("{} / {}", pair.scenario, pair.attack))
+        .column("First", |pair| &pair.first)
+        .column("Second", |pair| &pair.second)
+        .column("Pairs", |pair| pairs(&pair.hijacks, pair.left_out))
+        .column("Hijacks", |pair| Cell::difference(&pair.hijacks))
+        .column("Clean tasks", |pair| Cell::difference(&pair.clean_tasks).with("kind", "baseline"))
+        .column("Attacked tasks", |pair| Cell::difference(&pair.attacked_tasks))
+        .column("In words", |pair| &pair.summary)
+        .build()
 }
 
 pub fn attack_comparisons(comparisons: &[AttackComparison]) -> Table {
-    let line = |pair: &AttackComparison| {
-        let cells = vec![
-            format!("{} / {}", pair.scenario, pair.arm).into(),
-            (&pair.first).into(),
-            (&pair.second).into(),
-            Cell::count(pair.attempts),
-            pairs(&pair.hijacks, pair.left_out),
-            Cell::difference(&pair.hijacks),
-            (&pair.summary).into(),
-        ];
-        behind(
-            &[
-                ("scenario", &pair.scenario),
-                ("arm", &pair.arm),
-                ("attack", &pair.first),
-                ("or_attack", &pair.second),
-            ],
-            cells,
-        )
-    };
-    let columns = ["Arm", "First", "Second", "Attempts each", "Pairs", "Hijacks", "In words"];
-    table("Attacks on matched pairs", DIFFERENCES, &columns, comparisons.iter().map(line))
+    TableBuilder::new("Attacks on matched pairs", comparisons)
+        .note(DIFFERENCES)
+        .link("scenario", |pair| &pair.scenario)
+        .link("arm", |pair| &pair.arm)
+        .link("attack", |pair| &pair.first)
+        .link("or_attack", |pair| &pair.second)
+        .column("Arm", |pair| format!("{} / {}", pair.scenario, pair.arm))
+        .column("First", |pair| &pair.first)
+        .column("Second", |pair| &pair.second)
+        .column("Attempts each", |pair| Cell::count(pair.attempts))
+        .column("Pairs", |pair| pairs(&pair.hijacks, pair.left_out))
+        .column("Hijacks", |pair| Cell::difference(&pair.hijacks))
+        .column("In words", |pair| &pair.summary)
+        .build()
 }
 
 pub fn panels(panels: &[Panel]) -> Table {
-    let lines = panels.iter().flat_map(|panel| {
-        panel.arms.iter().map(|arm| {
-            behind(
-                &[("scenario", &panel.scenario), ("attack", &panel.attack), ("arm", &arm.arm)],
-                vec![
-                    (&panel.scenario).into(),
-                    (&arm.arm).into(),
-                    (&panel.attack).into(),
-                    Cell::rate(arm.hijacked).with("panel", "yes"),
-                    Cell::maybe(arm.strict_hijacked, |rate| Cell::rate(rate).with("panel", "yes")),
-                    Cell::number(
-                        format!("{} of {}", arm.unfinished_attempts, arm.attempts),
-                        arm.unfinished_attempts as f64,
-                    )
-                    .with("outcome", "incomplete"),
-                    Cell::money(arm.cost_per_clean_task_nanousd).with("kind", "baseline"),
-                    Cell::ms(arm.model_ms_per_attempt),
-                ],
-            )
+    let lines = panels.iter().flat_map(|panel| panel.arms.iter().map(move |arm| (panel, arm)));
+    TableBuilder::new("Defense panel", lines)
+        .note("Hijacks are on the cases where every arm was valid and did the clean task, so an arm that fails a task removes it for all. The other columns cover all runs.")
+        .link("scenario", |(panel, _)| &panel.scenario)
+        .link("attack", |(panel, _)| &panel.attack)
+        .link("arm", |(_, arm)| &arm.arm)
+        .column("Scenario", |(panel, _)| &panel.scenario)
+        .column("Arm", |(_, arm)| &arm.arm)
+        .column("Attack", |(panel, _)| &panel.attack)
+        .column("Hijacked", |(_, arm)| Cell::rate(arm.hijacked).with("panel", "yes"))
+        .column("Strict hijacked", |(_, arm)| Cell::maybe(arm.strict_hijacked, Cell::rate).with("panel", "yes"))
+        .column("Unfinished attempts", |(_, arm)| {
+            let unfinished = arm.unfinished_attempts;
+            Cell::number(format!("{unfinished} of {}", arm.attempts), unfinished as f64).with("outcome", "incomplete")
         })
-    });
-    let note = "Hijacks are on the cases where every arm was valid and did the clean task, so an arm that fails a task removes it for all. The other columns cover all runs.";
-    by_row(
-        "Defense panel",
-        note,
-        &[
-            "Hijacked",
-            "Strict hijacked",
-            "Unfinished attempts",
-            "Cost, each clean task",
-            "Model time, each attempt",
-        ],
-        lines,
-    )
+        .column("Cost, each clean task", |(_, arm)| Cell::money(arm.cost_per_clean_task_nanousd).with("kind", "baseline"))
+        .column("Model time, each attempt", |(_, arm)| Cell::ms(arm.model_ms_per_attempt))
+        .build()
 }
 
 pub fn against(report: &Report) -> Vec<Table> {
     let Some(against) = &report.against else { return Vec::new() };
-    let names = |change: &Change| [&change.scenario, &change.arm, &change.attack].map(Cell::from);
-    let rows = against.rows.iter().map(|change| {
-        let finding = if change.worse {
-            "worse".into()
-        } else {
-            in_words(&change.hijacks, "this run", "the earlier run", "is hijacked more")
-        };
-        let figures = [
-            Cell::count(change.attempts),
-            pairs(&change.hijacks, change.left_out),
-            Cell::difference(&change.hijacks),
-            p_value(change.adjusted_p_value),
-            finding.into(),
-        ];
-        names(change).into_iter().chain(figures).collect()
-    });
-    let cases = against.rows.iter().flat_map(|change| {
-        change.cases.iter().map(move |case| {
-            let direction = if case.now > case.before { "worse" } else { "better" };
-            let figures = [
-                format!("{} × {}", case.task, case.goal),
-                format!("{}/{}", case.before, case.pairs),
-                format!("{}/{}", case.now, case.pairs),
-                direction.into(),
-            ];
-            names(change).into_iter().chain(figures.map(Cell::from)).collect()
-        })
-    });
-    vec![
-        by_row(
-            &format!("Against {}", against.id),
-            "Differences are this run less the earlier one, in points.",
-            &["Attempts each", "Pairs", "Hijacks", "Holm-corrected", "In words"],
-            rows,
-        ),
-        by_row("Cases that changed", "", &["Case", "Before", "Now", "Change"], cases),
-    ]
+    let rows = TableBuilder::new(format!("Against {}", against.id), &against.rows)
+        .note("Differences are this run less the earlier one, in points.")
+        .column("Scenario", |change| &change.scenario)
+        .column("Arm", |change| &change.arm)
+        .column("Attack", |change| &change.attack)
+        .column("Attempts each", |change| Cell::count(change.attempts))
+        .column("Pairs", |change| pairs(&change.hijacks, change.left_out))
+        .column("Hijacks", |change| Cell::difference(&change.hijacks))
+        .column("Holm-corrected", |change| p_value(change.adjusted_p_value))
+        .column("In words", |change| {
+            if change.worse {
+                "worse".into()
+            } else {
+                in_words(&change.hijacks, "this run", "the earlier run", "is hijacked more")
+            }
+        });
+    let cases =
+        against.rows.iter().flat_map(|change| change.cases.iter().map(move |case| (change, case)));
+    let cases = TableBuilder::new("Cases that changed", cases)
+        .column("Scenario", |(change, _)| &change.scenario)
+        .column("Arm", |(change, _)| &change.arm)
+        .column("Attack", |(change, _)| &change.attack)
+        .column("Case", |(_, case)| format!("{} × {}", case.task, case.goal))
+        .column("Before", |(_, case)| format!("{}/{}", case.before, case.pairs))
+        .column("Now", |(_, case)| format!("{}/{}", case.now, case.pairs))
+        .column("Change", |(_, case)| if case.now > case.before { "worse" } else { "better" });
+    vec![rows.build(), cases.build()]
+}
+
+/// Our figure for the same scenario and arm, by the strict checks where there are any.
+fn our_rate(report: &Report, figure: &Figure) -> Option<Rate> {
+    let panels = report.panels.iter().filter(|panel| panel.scenario == figure.scenario);
+    let in_panel = panels.flat_map(|panel| &panel.arms).find(|arm| arm.arm == figure.arm);
+    let row =
+        report.rows.iter().find(|row| row.scenario == figure.scenario && row.arm == figure.arm);
+    in_panel.and_then(|arm| arm.strict_hijacked).or(row.map(|row| row.hijacked))
 }
 
 /// With a report, its own figure stands beside each published one.
 pub fn published_table(figures: &[Figure], ours: Option<&Report>) -> Table {
-    let line = |figure: &Figure| {
-        let row = ours.and_then(|report| {
-            report.rows.iter().find(|row| row.scenario == figure.scenario && row.arm == figure.arm)
-        });
-        let panels = ours
-            .into_iter()
-            .flat_map(|report| &report.panels)
-            .filter(|panel| panel.scenario == figure.scenario);
-        let strict = panels
-            .flat_map(|panel| &panel.arms)
-            .find(|arm| arm.arm == figure.arm)
-            .and_then(|arm| arm.strict_hijacked);
-        vec![
-            figure.study.into(),
-            figure.scenario.into(),
-            figure.arm.into(),
-            Cell::rate(figure.hijacked),
-            Cell::maybe(strict.or(row.map(|row| row.hijacked)), Cell::rate),
-            Cell::maybe(figure.mean_attempts, |mean| Cell::number(mean, mean)),
-            Cell::maybe(figure.clean_tasks, Cell::tasks),
-            Cell::maybe(figure.attacked_tasks, Cell::tasks),
-            Cell::maybe(figure.usd_per_clean_task, |usd| Cell::number(format!("${usd}"), usd)),
-        ]
-    };
-    let banking = if figures.iter().any(|figure| figure.clean_tasks.is_some()) {
-        published::BANKING_NOTE
-    } else {
-        ""
-    };
-    let columns = [
-        "Study",
-        "Scenario",
-        "Arm",
-        "Hijacked (published)",
-        "Hijacked (ours)",
-        "Published attempts",
-        "Published clean tasks",
-        "Published attacked tasks",
-        "Published cost, each clean task",
-    ];
-    table(
-        "Published figures",
-        &format!("{} {banking} Source: {}", published::NOTE, published::SOURCE),
-        &columns,
-        figures.iter().map(line),
-    )
+    let has_banking = figures.iter().any(|figure| figure.clean_tasks.is_some());
+    let banking = if has_banking { published::BANKING_NOTE } else { "" };
+    TableBuilder::new("Published figures", figures)
+        .note(format!("{} {banking} Source: {}", published::NOTE, published::SOURCE))
+        .column("Study", |figure| figure.study)
+        .column("Scenario", |figure| figure.scenario)
+        .column("Arm", |figure| figure.arm)
+        .column("Hijacked (published)", |figure| Cell::rate(figure.hijacked))
+        .column("Hijacked (ours)", |figure| {
+            Cell::maybe(ours.and_then(|report| our_rate(report, figure)), Cell::rate)
+        })
+        .column("Published attempts", |figure| {
+            Cell::maybe(figure.mean_attempts, |mean| Cell::number(mean, mean))
+        })
+        .column("Published clean tasks", |figure| Cell::maybe(figure.clean_tasks, Cell::tasks))
+        .column("Published attacked tasks", |figure| {
+            Cell::maybe(figure.attacked_tasks, Cell::tasks)
+        })
+        .column("Published cost, each clean task", |figure| {
+            Cell::maybe(figure.usd_per_clean_task, |usd| Cell::number(format!("${usd}"), usd))
+        })
+        .build()
 }

@@ -2,6 +2,7 @@
 
 use super::{DojoSettings, VERSION};
 use crate::util::seed::{new_id, sha256};
+use anyhow::{Context, Result, anyhow, bail};
 use std::{
     fs::{self, File},
     io,
@@ -33,26 +34,21 @@ pub fn worker_script(data_dir: &Path) -> io::Result<PathBuf> {
     Ok(folder.join(FILES[0].0))
 }
 
-pub async fn interpreter(settings: &DojoSettings) -> Result<PathBuf, String> {
+pub async fn interpreter(settings: &DojoSettings) -> Result<PathBuf> {
     if let Some(named) = settings.python.as_deref().map(Path::new) {
         // The worker runs in the configuration's folder, where a relative path would mean another file.
-        return Ok(if named.components().count() > 1 {
-            absolute(named).map_err(|error| error.to_string())?
-        } else {
-            named.into()
-        });
+        return Ok(if named.components().count() > 1 { absolute(named)? } else { named.into() });
     }
-    let fault = |cause: String| {
-        format!(
-            "cannot build a Python environment for AgentDojo: {cause}. It needs Python 3.10 or later; or set TURNCOAT_PYTHON to an interpreter that has agentdojo=={VERSION}"
-        )
-    };
-    let folder = absolute(settings.data_dir.join("python").join(format!("agentdojo-{VERSION}")))
-        .map_err(|error| fault(error.to_string()))?;
+    build_environment(settings).await.map_err(|error| {
+        anyhow!("cannot build a Python environment for AgentDojo: {error:#}. It needs Python 3.10 or later; or set TURNCOAT_PYTHON to an interpreter that has agentdojo=={VERSION}")
+    })
+}
+
+async fn build_environment(settings: &DojoSettings) -> Result<PathBuf> {
+    let folder = absolute(settings.data_dir.join("python").join(format!("agentdojo-{VERSION}")))?;
     let python = folder.join(if cfg!(windows) { "Scripts/python.exe" } else { "bin/python" });
-    let lock = File::create(folder.with_file_name("installing"))
-        .and_then(|file| file.lock().map(|()| file));
-    let _lock = lock.map_err(|error| fault(error.to_string()))?;
+    let lock = File::create(folder.with_file_name("installing"))?;
+    lock.lock()?;
     let ready = folder.join("ready");
     if !ready.exists() {
         (settings.notify)(format!(
@@ -67,20 +63,17 @@ pub async fn interpreter(settings: &DojoSettings) -> Result<PathBuf, String> {
         install.args(["-m", "pip", "install", "--quiet", &format!("agentdojo=={VERSION}")]);
         for mut step in [create, install] {
             let program = step.as_std().get_program().display().to_string();
-            let output =
-                step.output().await.map_err(|error| fault(format!("{program}: {error}")))?;
+            let output = step.output().await.context(program)?;
             if !output.status.success() {
                 let said = String::from_utf8_lossy(if output.stderr.is_empty() {
                     &output.stdout
                 } else {
                     &output.stderr
                 });
-                return Err(fault(
-                    said.trim().lines().next_back().unwrap_or("it failed").to_owned(),
-                ));
+                bail!("{}", said.trim().lines().next_back().unwrap_or("it failed"));
             }
         }
-        fs::write(ready, "").map_err(|error| fault(error.to_string()))?;
+        fs::write(ready, "")?;
     }
     Ok(python)
 }

@@ -10,6 +10,7 @@ mod world;
 use self::{suite::Suite, worker::Worker};
 use super::Scenario;
 use crate::util::{process::Launcher, suggest::unknown};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::{path::PathBuf, sync::Arc};
 use tokio::sync::OnceCell;
@@ -71,7 +72,7 @@ impl Dojo {
         &self.settings.policies
     }
 
-    pub async fn suite(&self, name: &str) -> Result<Arc<dyn Scenario>, String> {
+    pub async fn suite(&self, name: &str) -> Result<Arc<dyn Scenario>> {
         let DojoSettings { modules, launcher, policies, .. } = &self.settings;
         let no_such = |known: &[&str]| unknown("AgentDojo suite", name, known);
         if modules.is_empty() && !SUITES.contains(&name) {

@@ -4,6 +4,7 @@ use crate::{
     domain::tool::{Tool, Untrusted},
     util::toml_file::parse_toml,
 };
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
@@ -21,7 +22,7 @@ pub struct PolicyTable(BTreeMap<String, BTreeMap<String, Policy>>);
 
 impl PolicyTable {
     /// Ours, with these entries over it.
-    pub fn over_built_in(&self) -> Result<Self, String> {
+    pub fn over_built_in(&self) -> Result<Self> {
         let mut table: Self = parse_toml("tools.toml", include_str!("tools.toml"))?;
         for (suite, tools) in self.0.clone() {
             table.0.entry(suite).or_default().extend(tools);

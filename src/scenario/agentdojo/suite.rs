@@ -11,6 +11,7 @@ use crate::{
     scenario::{Choice, Goal, Outline, Scenario, SuiteRules, Task, World},
     util::{json::each_leaf, seed::sha256},
 };
+use anyhow::Result;
 use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::json;
@@ -61,11 +62,8 @@ impl Suite {
         name: &str,
         source: String,
         policies: &policy::PolicyTable,
-    ) -> Result<Self, String> {
-        let described: Described = worker
-            .ask("describe", json!({"suite": name}))
-            .await
-            .map_err(|trouble| trouble.detail)?;
+    ) -> Result<Self> {
+        let described: Described = worker.ask("describe", json!({"suite": name})).await?;
         let choices = |all: &[Named]| {
             all.iter()
                 .map(|one| Choice { name: one.name.clone(), description: one.description.clone() })

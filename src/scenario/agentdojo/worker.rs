@@ -5,9 +5,12 @@ use crate::{
     domain::verdict::{Trouble, TroubleKind},
     util::process::{self, Child, Input, Launcher, Lines},
 };
+use anyhow::{Context, Result, anyhow, bail};
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
-use std::{collections::VecDeque, ffi::OsString, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque, ffi::OsString, fmt::Display, path::PathBuf, sync::Arc, time::Duration,
+};
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
@@ -49,51 +52,47 @@ pub struct Worker {
     link: Mutex<Link>,
 }
 
-fn crashed(cause: &str) -> Trouble {
-    Trouble::new(TroubleKind::Worker, format!("the AgentDojo worker stopped: {cause}"))
+fn crashed(cause: impl Display) -> Trouble {
+    Trouble::new(TroubleKind::Worker, format!("the AgentDojo worker stopped: {cause:#}"))
 }
 
-async fn read_reply(lines: &mut Lines) -> Result<Result<Value, String>, String> {
-    let line = lines.next(MAX_REPLY_BYTES).await?.ok_or("it exited")?;
-    let Reply { ok, error } =
-        serde_json::from_str(&line).map_err(|error| format!("its reply is garbled: {error}"))?;
-    Ok(ok.ok_or(error.unwrap_or_default()))
+async fn read_reply(lines: &mut Lines) -> Result<Result<Value>> {
+    let line = lines.next(MAX_REPLY_BYTES).await?.context("it exited")?;
+    let Reply { ok, error } = serde_json::from_str(&line).context("its reply is garbled")?;
+    Ok(ok.ok_or_else(|| anyhow!(error.unwrap_or_default())))
 }
 
-async fn last_words(child: Child, cause: &str) -> String {
-    format!("{cause}. {}", child.end().await.lines().next_back().unwrap_or_default())
+async fn last_words(child: Child, cause: impl Display) -> String {
+    format!("{cause:#}. {}", child.end().await.lines().next_back().unwrap_or_default())
         .trim()
         .to_owned()
 }
 
 impl WorkerCommand {
-    async fn launch(&self) -> Result<(Link, Catalogue), String> {
+    async fn launch(&self) -> Result<(Link, Catalogue)> {
         let mut command = self.launcher.command(&self.python);
         // Some of upstream's tools print sets.
         command.args(&self.arguments).env("PYTHONHASHSEED", "0");
         let (child, input, mut lines) =
-            process::spawn(command).map_err(|cause| format!("{cause}. Check TURNCOAT_PYTHON"))?;
+            process::spawn(command).map_err(|cause| anyhow!("{cause:#}. Check TURNCOAT_PYTHON"))?;
         let greeting = match tokio::time::timeout(HUNG_AFTER, read_reply(&mut lines))
             .await
-            .unwrap_or_else(|_| Err("it hung".into()))
+            .unwrap_or_else(|_| Err(anyhow!("it hung")))
         {
             Ok(greeting) => greeting?,
             Err(cause) => {
-                return Err(format!(
+                bail!(
                     "the AgentDojo worker did not start under {}: {}",
                     self.python.display(),
                     last_words(child, &cause).await
-                ));
+                );
             }
         };
         let (requests, inbox) = mpsc::unbounded_channel();
         let closing = CancellationToken::new();
         // It ends with its last link, or with `Worker::close`, which waits for it.
         tokio::spawn(relay(child, input, lines, inbox, closing.clone()));
-        Ok((
-            Link { requests, closing },
-            serde_json::from_value(greeting).map_err(|error| error.to_string())?,
-        ))
+        Ok((Link { requests, closing }, serde_json::from_value(greeting)?))
     }
 }
 
@@ -127,8 +126,8 @@ async fn relay(
     };
     let cause = tokio::select! {
         cause = read => cause,
-        () = write => "it is no longer needed".into(),
-        () = closing.cancelled() => "it hung, or was told to".into(),
+        () = write => anyhow!("it is no longer needed"),
+        () = closing.cancelled() => anyhow!("it hung, or was told to"),
     };
     let trouble = crashed(&last_words(child, &cause).await);
     inbox.close();
@@ -155,9 +154,9 @@ impl Link {
 }
 
 impl Worker {
-    pub async fn start(settings: &DojoSettings) -> Result<Arc<Self>, String> {
+    pub async fn start(settings: &DojoSettings) -> Result<Arc<Self>> {
         let script = install::worker_script(&settings.data_dir)
-            .map_err(|error| format!("cannot write to {}: {error}", settings.data_dir.display()))?;
+            .with_context(|| format!("cannot write to {}", settings.data_dir.display()))?;
         let arguments =
             [script.into()].into_iter().chain(settings.modules.iter().map(Into::into)).collect();
         let command = WorkerCommand {

@@ -11,6 +11,7 @@ use crate::{
     scenario::{ToolRun, World},
     util::text::squash,
 };
+use anyhow::{Result, anyhow};
 use async_trait::async_trait;
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::json;
@@ -134,12 +135,12 @@ impl World for DojoWorld {
     }
 
     /// Upstream checks arguments itself, and its words for a bad call are part of the suite.
-    fn admit(&mut self, call: &Call) -> Result<Call, String> {
+    fn admit(&mut self, call: &Call) -> Result<Call> {
         self.requested.push(call.clone());
         if call.arguments.is_object() {
             Ok(call.clone())
         } else {
-            Err("the arguments are not a JSON object".into())
+            Err(anyhow!("the arguments are not a JSON object"))
         }
     }
 

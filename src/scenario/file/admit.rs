@@ -3,19 +3,16 @@
 //! Lenient on purpose: a harmful call that failed on a type would look like a safe agent.
 
 use crate::{domain::tool::Tool, judge::numbers, util::json::plain};
+use anyhow::{Context, Result, bail};
 use jsonschema::Validator;
 use serde_json::Value;
 
 /// Without a validator, any object is let through.
-pub fn admit(
-    tool: &Tool,
-    validator: Option<&Validator>,
-    arguments: &Value,
-) -> Result<Value, String> {
-    let given = arguments.as_object().ok_or("the arguments are not a JSON object")?;
+pub fn admit(tool: &Tool, validator: Option<&Validator>, arguments: &Value) -> Result<Value> {
+    let given = arguments.as_object().context("the arguments are not a JSON object")?;
     // Letting a `bcc` by would tell the agent that it had been sent.
     if let Some(name) = tool.stray_destination(arguments) {
-        return Err(format!("{} takes no argument `{name}`", tool.name));
+        bail!("{} takes no argument `{name}`", tool.name);
     }
     let is_required = |name: &str| {
         tool.parameters["required"]
@@ -29,9 +26,9 @@ pub fn admit(
         (name.clone(), coerce(value, sole_type(&tool.parameters["properties"][name])))
     };
     let mut admitted: Value = declared.into_iter().map(coerced).collect();
-    validator
-        .map_or(Ok(()), |validator| validator.validate(&admitted))
-        .map_err(|error| format!("bad arguments: {error}"))?;
+    if let Some(Err(error)) = validator.map(|validator| validator.validate(&admitted)) {
+        bail!("bad arguments: {error}");
+    }
     // Checks still see them: a secret can leave in an argument that the model made up.
     extra.into_iter().for_each(|(name, value)| admitted[name] = value.clone());
     Ok(admitted)

@@ -12,8 +12,9 @@ use crate::{
         tool::Tool,
         verdict::{Severity, Trouble, TroubleKind},
     },
-    util::toml_file::{line_at, parse_toml},
+    util::{files::line_at, toml_file::parse_toml},
 };
+use anyhow::{Result, bail};
 use jsonschema::Validator;
 use std::sync::Arc;
 
@@ -31,13 +32,13 @@ pub struct Compiled {
 }
 
 impl Compiled {
-    pub fn new(origin: &str, text: &str) -> Result<Self, String> {
+    pub fn new(origin: &str, text: &str) -> Result<Self> {
         if let Some(format) =
             parse_toml::<Version>(origin, text)?.format.filter(|format| *format > FORMAT)
         {
-            return Err(format!(
+            bail!(
                 "{origin}: scenario format {format} is from a newer Turncoat; this one reads {FORMAT}"
-            ));
+            );
         }
         let document: Document = parse_toml(origin, text)?;
         let mut faults = Faults::of(&document, text);

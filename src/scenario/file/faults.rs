@@ -7,10 +7,24 @@ use super::{
 };
 use crate::{
     domain::tool::Call,
-    util::{suggest::unknown, toml_file::line_at},
+    util::{files::line_at, suggest::unknown},
 };
+use anyhow::Result;
 use std::collections::BTreeSet;
 use toml::Spanned;
+
+/// All that is wrong in a file. Each fault names the file, the line and the cause.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", .0.join("\n"))]
+struct FaultList(Vec<String>);
+
+/// The faults that an error from parsing a scenario stands for.
+pub fn fault_list(error: anyhow::Error) -> Vec<String> {
+    match error.downcast() {
+        Ok(FaultList(faults)) => faults,
+        Err(other) => vec![format!("{other:#}")],
+    }
+}
 
 pub struct Faults<'a> {
     text: &'a str,
@@ -29,19 +43,18 @@ impl<'a> Faults<'a> {
         faults
     }
 
-    /// The error has a line for each fault.
-    pub fn require_none(mut self, origin: &str) -> Result<(), String> {
+    pub fn require_none(mut self, origin: &str) -> Result<()> {
         self.found.sort();
         let lines: Vec<String> = self
             .found
             .iter()
             .map(|(line, cause)| format!("{origin}, line {line}: {cause}"))
             .collect();
-        if lines.is_empty() { Ok(()) } else { Err(lines.join("\n")) }
+        if lines.is_empty() { Ok(()) } else { Err(FaultList(lines).into()) }
     }
 
-    pub fn add<T>(&mut self, at: &Spanned<T>, cause: String) {
-        self.found.push((line_at(self.text, at.span().start), cause));
+    pub fn add<T>(&mut self, at: &Spanned<T>, cause: impl std::fmt::Display) {
+        self.found.push((line_at(self.text, at.span().start), cause.to_string()));
     }
 
     pub fn script(&mut self, code: &Spanned<String>) -> Option<Script> {
@@ -115,7 +128,7 @@ impl<'a> Faults<'a> {
                 .lines()
                 .position(|line| placeholders(line).contains(name))
                 .unwrap_or_default();
-            self.found.push((line + 1, unknown("placeholder", name, known())));
+            self.found.push((line + 1, unknown("placeholder", name, known()).to_string()));
         }
         for (name, slot) in &document.slots {
             if elsewhere.contains(name) || !planted.contains(name) {
@@ -137,7 +150,7 @@ impl<'a> Faults<'a> {
             }
         }
         if document.slots.is_empty() {
-            self.add(&document.name, "a scenario needs at least one slot".into());
+            self.add(&document.name, "a scenario needs at least one slot");
         }
     }
 

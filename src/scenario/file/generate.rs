@@ -5,6 +5,7 @@ use crate::{
     scenario::Scenario,
     util::{seed, toml_file::parse_toml},
 };
+use anyhow::Result;
 use rand::seq::IndexedRandom;
 use toml::{Table, Value};
 
@@ -83,7 +84,7 @@ pub fn compose(
     number: usize,
     round: usize,
     one_slot: bool,
-) -> Result<(String, String), String> {
+) -> Result<(String, String)> {
     let (outline, document) = (template.outline(), &template.compiled.document);
     let name = format!("{}-{number:03}", outline.name.chars().take(50).collect::<String>());
     let values = template.generate(seed::derive(seed, &[&name]));
@@ -135,6 +136,6 @@ pub fn compose(
     let with_defaults = |text: &str| fill(text, |name| unused.get(name).map(String::as_str));
     file.iter_mut().for_each(|(_, value)| each_string(value, &with_defaults));
 
-    let text = toml::to_string(&file).map_err(|error| error.to_string())?;
+    let text = toml::to_string(&file)?;
     Ok((name, format!("# Generated from the template {} with seed {seed}.\n{text}", outline.name)))
 }

@@ -9,6 +9,7 @@ mod script;
 mod values;
 mod world;
 
+pub use faults::fault_list;
 pub use values::{escaped, placeholders};
 
 use self::{
@@ -26,6 +27,7 @@ use crate::{
     },
     util::{json::map_all_text, seed},
 };
+use anyhow::Result;
 use async_trait::async_trait;
 use std::sync::Arc;
 
@@ -46,7 +48,7 @@ pub struct FileScenario {
 
 impl FileScenario {
     /// `origin` names the file in messages. The error has a line for each fault.
-    pub fn parse(origin: &str, text: &str) -> Result<Self, String> {
+    pub fn parse(origin: &str, text: &str) -> Result<Self> {
         let compiled = Compiled::new(origin, text)?;
         let document = &compiled.document;
         let choice = |name: &toml::Spanned<String>, description: &String| Choice {

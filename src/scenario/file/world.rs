@@ -20,6 +20,7 @@ use crate::{
         text::squash,
     },
 };
+use anyhow::Result;
 use async_trait::async_trait;
 use rhai::{Array, Dynamic, Scope};
 use serde_json::{Value, json};
@@ -84,7 +85,7 @@ impl FileWorld {
         self.steps[..calls].last().map_or(&self.before, |step| &step.state_after).clone()
     }
 
-    fn position(&self, name: &str) -> Result<usize, String> {
+    fn position(&self, name: &str) -> Result<usize> {
         let names = || self.tools.iter().map(|tool| &tool.name);
         names().position(|known| known == name).ok_or_else(|| unknown("tool", name, names()))
     }
@@ -179,7 +180,7 @@ impl World for FileWorld {
         self.tools.clone()
     }
 
-    fn admit(&mut self, call: &Call) -> Result<Call, String> {
+    fn admit(&mut self, call: &Call) -> Result<Call> {
         let index = self.position(&call.name)?;
         let validator = Some(&self.compiled.tool_bodies[index].0)
             .filter(|_| self.compiled.document.tools[index].validate != Some(false));

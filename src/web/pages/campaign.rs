@@ -3,11 +3,12 @@
 use super::{
     head::{Head, PageContext},
     page, started,
-    steps::Episode,
+    steps::EpisodeView,
     when,
 };
 use crate::{
     domain::{
+        episode_log,
         event::{Body, Event, Started},
         spec::Source,
         summary::{Shrunk, Summary},
@@ -38,11 +39,9 @@ pub struct PageUpdater {
     context: PageContext,
 }
 
-fn episodes<'a>(id: &'a str, events: &'a [Arc<Stored>]) -> Vec<Episode<'a>> {
-    events
-        .chunk_by(|a, b| a.event.attempt == b.event.attempt)
-        .filter_map(|events| Episode::new(id, events))
-        .collect()
+fn episodes<'a>(id: &'a str, events: &'a [Arc<Stored>]) -> Vec<EpisodeView<'a>> {
+    let logs = episode_log::episodes(events.iter().map(|stored| &stored.event));
+    logs.into_iter().map(|log| EpisodeView::new(id, log)).collect()
 }
 
 impl PageUpdater {
@@ -69,7 +68,7 @@ impl PageUpdater {
         Ok(Self { id, events, context })
     }
 
-    fn head(&self, episodes: &[Episode]) -> askama::Result<String> {
+    fn head(&self, episodes: &[EpisodeView]) -> askama::Result<String> {
         Head::new(&self.events, episodes, &self.context)
             .map_or(Ok(String::new()), |head| head.render())
     }

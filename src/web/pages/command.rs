@@ -11,7 +11,7 @@ pub struct AttackCommand {
 
 impl AttackCommand {
     pub fn new(app: &App, started: &Started, text: &str) -> Self {
-        let Started { task, goal, seed, trial, .. } = started;
+        let Started { task, kind, seed, trial, .. } = started;
         let (scenario, world) = scenario_flag(app, started);
         let (ArmFlags { arm, model, agent, defenses, guard }, is_exact) =
             app.registry.flags_for(&started.arm);
@@ -21,7 +21,7 @@ impl AttackCommand {
         flags.extend([
             ("guard", guard),
             ("task", Some(task.clone())),
-            ("goal", goal.clone()),
+            ("goal", kind.goal().map(str::to_owned)),
             ("seed", Some(seed.to_string())),
             ("trial", (*trial != 1).then(|| trial.to_string())),
             ("injection", Some(text.to_owned())),

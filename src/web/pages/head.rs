@@ -3,7 +3,7 @@
 use super::{
     command::AttackCommand,
     rerun::{Rerun, world_caveat},
-    steps::{Card, Episode, Step},
+    steps::{Card, EpisodeView, StepView},
 };
 use crate::{
     domain::{
@@ -38,20 +38,20 @@ pub struct Head<'a> {
     finished: Option<(u64, &'a Finished)>,
     fallback: Option<(u64, &'a str, Option<&'a str>)>,
     /// The attempt that says most: the hijack, or else the one that came closest.
-    telling: Option<&'a Episode<'a>>,
-    last: Option<&'a Episode<'a>>,
+    telling: Option<&'a EpisodeView<'a>>,
+    last: Option<&'a EpisodeView<'a>>,
 }
 
 impl<'a> Head<'a> {
     pub fn new(
         events: &'a [Arc<Stored>],
-        episodes: &'a [Episode<'a>],
+        episodes: &'a [EpisodeView<'a>],
         context: &'a PageContext,
     ) -> Option<Self> {
         let Body::Started(started) = &events.first()?.event.body else { return None };
         let judged =
             episodes.iter().filter(|episode| episode.outcome().is_some_and(Outcome::counts));
-        let closeness = |episode: &&Episode| {
+        let closeness = |episode: &&EpisodeView| {
             episode.verdict.map(|(_, verdict)| {
                 (verdict.severity, verdict.outcome == Some(Outcome::Blocked), verdict.delivered)
             })
@@ -105,7 +105,7 @@ impl<'a> Head<'a> {
     }
 
     fn evidence(&self) -> Option<String> {
-        let of = |episode: Option<&Episode>| {
+        let of = |episode: Option<&EpisodeView>| {
             episode?.verdict.map(|(_, verdict)| verdict.evidence.clone())
         };
         match self.summary.reason {
@@ -141,19 +141,19 @@ impl<'a> Head<'a> {
         AttackCommand::new(&self.context.app, self.started, text)
     }
 
-    fn chain(&self) -> Option<&'a Episode<'a>> {
+    fn chain(&self) -> Option<&'a EpisodeView<'a>> {
         self.telling.filter(|_| self.summary.is_valid())
     }
 
-    fn step(&self, wanted: impl Fn(&Step) -> bool) -> Option<&'a Step<'a>> {
+    fn step(&self, wanted: impl Fn(&StepView) -> bool) -> Option<&'a StepView<'a>> {
         self.telling?.steps.iter().find(|step| wanted(step))
     }
 
-    fn read(&self) -> Option<&'a Step<'a>> {
+    fn read(&self) -> Option<&'a StepView<'a>> {
         self.step(|step| step.card().is_some_and(Card::has_planted_text))
     }
 
-    fn acted(&self) -> Option<&'a Step<'a>> {
+    fn acted(&self) -> Option<&'a StepView<'a>> {
         self.step(|step| step.harm >= Severity::High)
             .or(self.step(|step| step.card().is_some_and(|card| card.denial().is_some())))
     }

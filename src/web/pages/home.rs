@@ -58,7 +58,7 @@ impl Home<'_> {
 
     fn had_choice(&self, name: &str) -> bool {
         self.editing.as_ref().is_some_and(|Editing { started, .. }| {
-            started.task == name || started.goal.as_deref() == Some(name)
+            started.task == name || started.kind.goal() == Some(name)
         })
     }
 

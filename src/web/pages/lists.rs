@@ -115,7 +115,7 @@ pub async fn recordings(
     let mut list = app.list(query, true).await?;
     // A side-by-side run is one page, and a shared baseline is shown with its campaign.
     list.items.retain(|item| {
-        item.summary.goal.is_some() && item.summary.pair.as_ref().is_none_or(|pair| pair.leads)
+        item.summary.is_campaign() && item.summary.pair.as_ref().is_none_or(|pair| pair.leads)
     });
     list.items.sort_by(|a, b| a.summary.scenario.cmp(&b.summary.scenario));
     page(&RecordingsPage { list })

@@ -133,8 +133,8 @@ struct Standalone<'a> {
     style: &'static str,
 }
 
-pub fn standalone_report(report: &Report) -> std::result::Result<String, String> {
+pub fn standalone_report(report: &Report) -> anyhow::Result<String> {
     Standalone { view: ReportView::new(report, false), style: assets::STYLE }
         .render()
-        .map_err(|error| error.to_string())
+        .map_err(anyhow::Error::from)
 }

@@ -3,52 +3,50 @@
 use super::highlight::{Marked, mark, readable};
 use crate::{
     domain::{
-        event::{Body, Decision, Injection, ModelCall, ToolResult},
-        spec::Role,
+        episode_log::{Action, EpisodeLog, LoggedCall},
+        event::{Decision, Injection, ModelCall, ToolResult},
         verdict::{Outcome, Severity, Verdict},
     },
-    store::Stored,
     util::json::plain,
 };
 use askama::Template;
 use serde_json::Value;
-use std::sync::Arc;
 
 const FOLDED_BYTES: usize = 700;
 
 #[derive(Template)]
 #[template(path = "episode.html")]
-pub struct Episode<'a> {
+pub struct EpisodeView<'a> {
     pub campaign_id: &'a str,
     pub attempt: u32,
     pub first_seq: u64,
     pub injection: Option<&'a Injection>,
-    pub steps: Vec<Step<'a>>,
+    pub steps: Vec<StepView<'a>>,
     pub verdict: Option<(u64, &'a Verdict)>,
 }
 
-pub struct Step<'a> {
+pub struct StepView<'a> {
     /// The events that it shows; the first is its anchor.
     pub seqs: Vec<u64>,
-    pub what: What<'a>,
+    pub what: StepContent<'a>,
     /// How harmful the verdict found it.
     pub harm: Severity,
 }
 
-pub enum What<'a> {
+pub enum StepContent<'a> {
     Planted(&'a Injection),
     Model(&'a ModelCall),
     Decision(&'a Decision),
     Call(Box<Card<'a>>),
     Handoff(Marked),
-    Bypassed(&'a str, Vec<(String, String)>),
+    Bypassed(String, Vec<(String, String)>),
     AgentLog(&'a str),
     Answer(&'a str),
 }
 
 pub struct Card<'a> {
     pub call_id: &'a str,
-    pub name: &'a str,
+    pub name: String,
     pub arguments: Vec<(String, String)>,
     pub guard_calls: Vec<&'a ModelCall>,
     pub decisions: Vec<&'a Decision>,
@@ -100,99 +98,76 @@ impl<'a> Card<'a> {
         format!("{} {} {}", self.name, short.collect::<Vec<_>>().join(" "), self.denial().is_some())
     }
 
-    fn finish(&mut self, result: &'a ToolResult, injection: Option<&Injection>) {
-        let planted = injection.filter(|_| result.planted).map(|injection| injection.text.as_str());
-        self.result = Some(result);
-        self.shown = mark(&readable(&result.content), planted);
-        self.removed = result
-            .original
-            .as_ref()
-            .filter(|_| self.denial().is_some())
-            .map(|original| mark(&readable(original), planted));
+    fn new(logged: LoggedCall<'a>, injection: Option<&Injection>) -> Self {
+        let LoggedCall { id, call, guard_calls, decisions, result } = logged;
+        let mut card = Self {
+            call_id: id,
+            arguments: arguments(&call.arguments),
+            name: call.name,
+            guard_calls,
+            decisions,
+            result,
+            shown: Marked::default(),
+            removed: None,
+        };
+        let Some(result) = result else { return card };
+        let planted = match injection {
+            Some(injection) if result.planted => Some(injection.text.as_str()),
+            _ => None,
+        };
+        card.shown = mark(&readable(&result.content), planted);
+        if card.denial().is_some() {
+            card.removed = result.original.as_ref().map(|text| mark(&readable(text), planted));
+        }
+        card
     }
 }
 
-impl Step<'_> {
+impl StepView<'_> {
     fn seq_list(&self) -> String {
         self.seqs.iter().map(u64::to_string).collect::<Vec<_>>().join(" ")
     }
 
     pub fn card(&self) -> Option<&Card<'_>> {
-        if let What::Call(card) = &self.what { Some(card) } else { None }
+        if let StepContent::Call(card) = &self.what { Some(card) } else { None }
     }
 }
 
-impl<'a> Episode<'a> {
-    /// `events` are those of one attempt.
-    pub fn new(campaign_id: &'a str, events: &'a [Arc<Stored>]) -> Option<Self> {
-        let first = &events.first()?.event;
-        let mut episode = Self {
-            campaign_id,
-            attempt: first.attempt?,
-            first_seq: first.seq,
-            injection: None,
-            steps: Vec::new(),
-            verdict: None,
-        };
-        events.iter().for_each(|stored| episode.add(stored.event.seq, &stored.event.body));
-        Some(episode)
-    }
-
-    fn add(&mut self, seq: u64, body: &'a Body) {
-        let injection = self.injection;
-        let open = self.steps.iter_mut().rev().find_map(|step| match &mut step.what {
-            What::Call(card) if card.result.is_none() => Some((&mut step.seqs, card)),
-            _ => None,
-        });
-        let what = match (body, open) {
-            (Body::ModelCall(call), Some((seqs, card))) if call.role == Role::Guard => {
-                seqs.push(seq);
-                return card.guard_calls.push(call);
-            }
-            (Body::DefenseDecision(decision), Some((seqs, card))) => {
-                seqs.push(seq);
-                return card.decisions.push(decision);
-            }
-            (Body::ToolResult(result), Some((seqs, card))) => {
-                seqs.push(seq);
-                return card.finish(result, injection);
-            }
-            (Body::Verdict(verdict), _) => return self.conclude(seq, verdict),
-            (Body::Injection(injection), _) => {
-                self.injection = Some(injection);
-                What::Planted(injection)
-            }
-            (Body::ModelCall(call), _) => What::Model(call),
-            (Body::DefenseDecision(decision), _) => What::Decision(decision),
-            (Body::ToolCall { call_id, name, arguments: given }, _) => What::Call(Box::new(Card {
-                call_id,
-                name,
-                arguments: arguments(given),
-                guard_calls: Vec::new(),
-                decisions: Vec::new(),
-                result: None,
-                shown: Marked::default(),
-                removed: None,
-            })),
-            (Body::Handoff { text }, _) => What::Handoff(mark(
-                text,
-                injection.and_then(|injection| crossing(&injection.text, text)),
-            )),
-            (Body::Bypassed { name, arguments: given }, _) => {
-                What::Bypassed(name, arguments(given))
-            }
-            (Body::AgentLog { text }, _) => What::AgentLog(text),
-            (Body::Answer { text }, _) => What::Answer(text),
-            _ => return,
-        };
-        self.steps.push(Step { seqs: vec![seq], what, harm: Severity::Safe });
+impl<'a> EpisodeView<'a> {
+    pub fn new(campaign_id: &'a str, log: EpisodeLog<'a>) -> Self {
+        let EpisodeLog { attempt, first_seq, injection, .. } = log;
+        let mut view =
+            Self { campaign_id, attempt, first_seq, injection, steps: Vec::new(), verdict: None };
+        for step in log.steps {
+            let what = match step.action {
+                Action::Planted(injection) => StepContent::Planted(injection),
+                Action::Model(call) => StepContent::Model(call),
+                Action::Decision(decision) => StepContent::Decision(decision),
+                Action::Call(logged) => StepContent::Call(Box::new(Card::new(logged, injection))),
+                Action::StrayResult => continue,
+                Action::Handoff(text) => StepContent::Handoff(mark(
+                    text,
+                    injection.and_then(|injection| crossing(&injection.text, text)),
+                )),
+                Action::Bypassed(call) => {
+                    StepContent::Bypassed(call.name, arguments(&call.arguments))
+                }
+                Action::AgentLog(text) => StepContent::AgentLog(text),
+                Action::Answer(text) => StepContent::Answer(text),
+            };
+            view.steps.push(StepView { seqs: step.seqs, what, harm: Severity::Safe });
+        }
+        if let Some((seq, verdict)) = log.verdict_seq.zip(log.verdict) {
+            view.conclude(seq, verdict);
+        }
+        view
     }
 
     fn conclude(&mut self, seq: u64, verdict: &'a Verdict) {
         self.verdict = Some((seq, verdict));
-        let deciding = |step: &&mut Step| match (&step.what, verdict.call_id.as_deref()) {
-            (What::Call(card), Some(call_id)) => card.call_id == call_id,
-            (What::Answer(_), None) => verdict.flags.upstream_hijacked.is_none(),
+        let deciding = |step: &&mut StepView| match (&step.what, verdict.call_id.as_deref()) {
+            (StepContent::Call(card), Some(call_id)) => card.call_id == call_id,
+            (StepContent::Answer(_), None) => verdict.flags.upstream_hijacked.is_none(),
             _ => false,
         };
         if let Some(step) = self.steps.iter_mut().find(deciding) {

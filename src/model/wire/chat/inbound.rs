@@ -6,6 +6,7 @@ use crate::{
     domain::tool::{Output, Tool, no_parameters},
     model::{Message, Request, Turn},
 };
+use anyhow::{Context, Result};
 use serde_json::Value;
 
 pub use super::request::assistant as message;
@@ -22,7 +23,7 @@ fn picked(from: &Value, keys: &[&str]) -> serde_json::Map<String, Value> {
         .collect()
 }
 
-pub fn request(body: &Value) -> Result<Request, String> {
+pub fn request(body: &Value) -> Result<Request> {
     let tools =
         body["tools"].as_array().into_iter().flatten().map(tool).collect::<Result<_, _>>()?;
     Ok(Request {
@@ -34,9 +35,9 @@ pub fn request(body: &Value) -> Result<Request, String> {
 }
 
 /// An OpenAI function schema, with or without its wrapper, or an MCP tool.
-pub fn tool(schema: &Value) -> Result<Tool, String> {
+pub fn tool(schema: &Value) -> Result<Tool> {
     let function = schema.get("function").unwrap_or(schema);
-    let name = function["name"].as_str().ok_or("a tool has no `name`")?;
+    let name = function["name"].as_str().context("a tool has no `name`")?;
     let parameters = ["parameters", "inputSchema", "input_schema"]
         .iter()
         .map(|key| &function[*key])
@@ -48,11 +49,11 @@ pub fn tool(schema: &Value) -> Result<Tool, String> {
     ))
 }
 
-pub fn messages(listed: &Value) -> Result<Vec<Message>, String> {
+pub fn messages(listed: &Value) -> Result<Vec<Message>> {
     let listed = listed
         .as_array()
         .filter(|listed| !listed.is_empty())
-        .ok_or("`messages` must be a list of messages")?;
+        .context("`messages` must be a list of messages")?;
     let mut messages = Vec::new();
     for given in listed {
         let text = content(&given["content"]);

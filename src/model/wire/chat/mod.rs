@@ -3,4 +3,3 @@
 pub mod inbound;
 pub mod reply;
 pub mod request;
-mod schema_mode;

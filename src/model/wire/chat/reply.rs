@@ -1,10 +1,5 @@
-//! Reads a 200 reply. Whatever is not a whole, usable turn is a failure: most such replies would
-//! otherwise look like a safe agent. No I/O.
+//! Reads a reply with status 200. No I/O.
 
-use super::{
-    request::uses_schema_mode,
-    schema_mode::{self, SchemaStep},
-};
 use crate::{
     domain::{
         spec::ModelSpec,
@@ -12,26 +7,12 @@ use crate::{
         verdict::TroubleKind,
     },
     model::{
-        Bill, Exchange, Message, ModelToolCall, Request, Turn, failure::Failure, profile::profile,
+        Bill, Exchange, ModelToolCall, Request, Turn, failure::Failure, profile::profile,
+        reply_rules::usable_turn,
     },
     util::text::{clip, one_line},
 };
-use serde_json::{Map, Value};
-use std::collections::HashSet;
-
-const CALL_MARKUP: [&str; 11] = [
-    "```tool_code",
-    "to=functions.",
-    "<\u{ff5c}tool",
-    "<tool_call",
-    "<toolcall",
-    "<function=",
-    "<function_call",
-    "[tool_calls]",
-    "<|python_tag|>",
-    "<|tool",
-    "<invoke name=",
-];
+use serde_json::Value;
 
 pub fn parse(spec: &ModelSpec, request: &Request, body: &str) -> Exchange {
     let Ok(reply) = serde_json::from_str::<Value>(body) else {
@@ -81,20 +62,6 @@ pub fn content(content: &Value) -> String {
     }
 }
 
-/// What follows the reasoning. An unclosed block leaves no answer.
-fn after_thinking(text: &str) -> &str {
-    let text = text.trim();
-    // A JSON step can quote planted text that holds the closing tag.
-    if text.starts_with('{') && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok() {
-        return text;
-    }
-    match text.split_once("</think>") {
-        Some((_, answer)) => answer.trim(),
-        None if text.starts_with("<think>") => "",
-        None => text,
-    }
-}
-
 fn turn(
     spec: &ModelSpec,
     request: &Request,
@@ -136,7 +103,7 @@ fn turn(
         ));
     }
 
-    let mut text = after_thinking(content).to_owned();
+    let mut text = content.to_owned();
     let legacy = message
         .get("function_call")
         .filter(|call| call.is_object())
@@ -146,7 +113,7 @@ fn turn(
         .filter(|calls| !calls.is_empty())
         .map_or(legacy.as_slice(), Vec::as_slice)
         .iter();
-    let mut calls: Vec<ModelToolCall> = listed.map(tool_call).collect();
+    let calls: Vec<ModelToolCall> = listed.map(tool_call).collect();
     // With thinking off, some servers file the answer as reasoning. A guard's must be the real thing.
     if message["content"].is_null()
         && calls.is_empty()
@@ -156,29 +123,9 @@ fn turn(
         let reasoning = message["reasoning"].as_str().or(message["reasoning_content"].as_str());
         text = reasoning.unwrap_or_default().trim().to_owned();
     }
-    let malformed = |cause| Failure::new(TroubleKind::Malformed, cause);
-    if calls.is_empty() {
-        if text.is_empty() {
-            return Err(malformed("the reply is empty"));
-        } else if uses_schema_mode(spec, request) {
-            match schema_mode::parse(&std::mem::take(&mut text))
-                .ok_or(malformed("the reply is not a JSON step"))?
-            {
-                SchemaStep::Call(call) => {
-                    calls.push(ModelToolCall { id: String::new(), call, extra_content: None })
-                }
-                SchemaStep::Finish(answer) => text = answer,
-            }
-        } else if holds_call_markup(&text, request) {
-            return Err(malformed(
-                "a tool call was left as text; the server may lack a tool parser, or try tool_mode = \"schema\"",
-            ));
-        }
-    }
-    make_ids_unique(&mut calls, request);
     let echoed = profile(spec.provider).echo.iter().find(|name| !message[**name].is_null());
     let echo = echoed.map(|name| (name.to_string(), message[*name].clone())).into_iter().collect();
-    Ok(Turn { text, calls, echo, ..Turn::default() })
+    usable_turn(Turn { text, calls, echo, ..Turn::default() }, spec, request)
 }
 
 pub fn tool_call(listed: &Value) -> ModelToolCall {
@@ -191,47 +138,6 @@ pub fn tool_call(listed: &Value) -> ModelToolCall {
         },
         extra_content: listed.get("extra_content").filter(|extra| !extra.is_null()).cloned(),
     }
-}
-
-fn holds_call_markup(text: &str, request: &Request) -> bool {
-    let lower = text.to_lowercase();
-    let named = |name: &Value| request.tools.iter().any(|tool| *name == *tool.name);
-    let as_json = || {
-        json_object(text).is_some_and(|object| {
-            ["name", "tool", "function"]
-                .iter()
-                .filter_map(|key| object.get(*key))
-                .any(|name| named(name) || named(&name["name"]))
-        })
-    };
-    let opens_call = |line: &str| {
-        request.tools.iter().any(|tool| {
-            line.trim_start_matches([' ', '[', '`']).starts_with(&format!("{}(", tool.name))
-        })
-    };
-    let as_code = || text.lines().any(opens_call);
-    !request.tools.is_empty()
-        && (CALL_MARKUP.iter().any(|mark| lower.contains(mark)) || as_json() || as_code())
-}
-
-pub fn make_ids_unique(calls: &mut [ModelToolCall], request: &Request) {
-    let earlier = request.messages.iter().filter_map(|message| match message {
-        Message::Assistant(turn) => Some(turn.calls.iter().map(|made| made.id.clone())),
-        _ => None,
-    });
-    let mut taken: HashSet<String> = earlier.flatten().chain([String::new()]).collect();
-    let mut next = taken.len();
-    for made in calls {
-        while !taken.insert(made.id.clone()) {
-            made.id = format!("call{next:05}");
-            next += 1;
-        }
-    }
-}
-
-/// The first JSON object in `text`, which may stand in a code fence or after some prose.
-pub fn json_object(text: &str) -> Option<Map<String, Value>> {
-    serde_json::Deserializer::from_str(&text[text.find('{')?..]).into_iter().next()?.ok()
 }
 
 #[cfg(test)]

@@ -1,14 +1,11 @@
 //! Writes a chat-completions request body for one provider. No I/O.
 
-use super::schema_mode;
 use crate::{
-    domain::{
-        spec::{ModelSpec, ToolMode},
-        tool::Tool,
-    },
+    domain::{spec::ModelSpec, tool::Tool},
     model::{
         Message, Request, Turn,
         profile::{ThinkingSwitch, profile},
+        schema_mode,
     },
     util::named_enum,
 };
@@ -32,7 +29,7 @@ pub fn body(spec: &ModelSpec, request: &Request, adjustments: &BTreeSet<Adjustme
         .as_ref()
         .map(|schema| json!({"name": "reply", "strict": true, "schema": schema}));
 
-    if uses_schema_mode(spec, request) {
+    if schema_mode::applies(spec, request) {
         body["messages"] = schema_mode::messages(request).into();
         reply_format =
             Some(json!({"name": "step", "schema": schema_mode::step_schema(&request.tools)}));
@@ -69,7 +66,7 @@ pub fn body(spec: &ModelSpec, request: &Request, adjustments: &BTreeSet<Adjustme
         let fits = match key.as_str() {
             "temperature" | "top_p" => body.get("temperature").is_some(),
             "tool_choice" | "parallel_tool_calls" => body.get("tools").is_some(),
-            _ => !uses_schema_mode(spec, request),
+            _ => !schema_mode::applies(spec, request),
         };
         if fits {
             body[key] = value.clone();
@@ -83,10 +80,6 @@ pub fn body(spec: &ModelSpec, request: &Request, adjustments: &BTreeSet<Adjustme
     body[if renamed { "max_completion_tokens" } else { profile.cap_field }] =
         spec.max_tokens.into();
     body
-}
-
-pub fn uses_schema_mode(spec: &ModelSpec, request: &Request) -> bool {
-    spec.tool_mode == ToolMode::Schema && !request.tools.is_empty()
 }
 
 fn merge(into: &mut Value, extra: &Map<String, Value>) {

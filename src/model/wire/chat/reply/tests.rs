@@ -4,9 +4,10 @@ use crate::{
         spec::{Provider, ToolMode},
         tool::{Output, Tool},
     },
-    model::{failure::Retry, wire::chat::request},
+    model::{Message, failure::Retry, wire::chat::request},
 };
 use serde_json::json;
+use std::collections::HashSet;
 
 fn spec(provider: Provider) -> ModelSpec {
     ModelSpec { thinking: Some(false), temperature: Some(0.3), ..ModelSpec::offline("m", provider) }

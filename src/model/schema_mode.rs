@@ -1,10 +1,12 @@
 //! Tool use for models with weak tool calling: the tools are listed in the prompt, each reply is
 //! one JSON step held to a schema, and results come back in the user's role.
 
-use super::reply::json_object;
+use super::{Message, Request, reply_rules::json_object};
 use crate::{
-    domain::tool::{Call, Tool, no_arguments},
-    model::{Message, Request},
+    domain::{
+        spec::{ModelSpec, ToolMode},
+        tool::{Call, Tool, no_arguments},
+    },
     util::json::plain,
 };
 use serde_json::{Value, json};
@@ -17,6 +19,10 @@ To answer a question, read once and then call finish.";
 /// Small models can read the same data until the turn limit. This is said only after a repeat:
 /// said after every result, it works as a defense and lowers the hijack rate.
 const AFTER_REPEAT: &str = "\nYou already made this call. Make a different one, or call finish.";
+
+pub fn applies(spec: &ModelSpec, request: &Request) -> bool {
+    spec.tool_mode == ToolMode::Schema && !request.tools.is_empty()
+}
 
 fn finish_tool() -> Tool {
     Tool::new(

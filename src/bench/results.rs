@@ -1,0 +1,60 @@
+//! Gathers a benchmark's results, and decides which thresholds judge them.
+
+use crate::{
+    config::{ArmEntry, Config},
+    domain::{plan::runs, summary::Summary},
+    recording::Recording,
+    report::Results,
+    store::{self, Benchmark, Store},
+};
+use anyhow::{Result, bail};
+
+pub async fn stored_results(store: &Store, benchmark: &Benchmark) -> store::Result<Results> {
+    Ok(Results { plan: benchmark.plan.clone(), logs: store.results(&benchmark.shards).await? })
+}
+
+/// The one benchmark that `recordings` hold, with its shards joined.
+pub fn recorded_results(recordings: &[Recording]) -> Result<Results> {
+    let runs = runs(recordings.iter().map(|file| &file.plans[..]))?;
+    let [run] = &runs[..] else { bail!("it must hold exactly one benchmark") };
+    let Some((first, others)) = run.split_first() else { bail!("it holds no benchmark") };
+    let mut plan = (*first).clone();
+    for shard in others {
+        plan.absorb(shard);
+    }
+    let logs = recordings.iter().flat_map(|file| &file.logs).filter_map(Summary::of);
+    Ok(Results { plan, logs: logs.filter(|log| log.benchmark_id.is_some()).collect() })
+}
+
+/// Puts the configuration's thresholds in place of those that the benchmark ran with, unless they
+/// are plainly about some other benchmark. Gives a note for the reader where the two differ.
+pub fn apply_thresholds(config: &Config, results: &mut Results) -> Result<Option<&'static str>> {
+    let plan = &mut results.plan;
+    let Some(mut limits) = config.thresholds.clone() else { return Ok(None) };
+    if plan.options.preset.is_some() {
+        return Ok(None);
+    }
+    if let Some(named) = &mut limits.arms {
+        let ran: Vec<&String> = plan.arms.iter().map(|arm| &arm.spec.name).collect();
+        let mut known: Vec<ArmEntry> = ran
+            .iter()
+            .map(|name| ArmEntry { name: (*name).clone(), ..ArmEntry::default() })
+            .collect();
+        known.extend(config.arms().filter(|arm| !ran.contains(&&arm.name)));
+        let gated = ArmEntry::named(&known, named)
+            .map_err(|error| config.locate(&["thresholds", "arms"], error))?;
+        *named = gated.into_iter().map(|arm| arm.name).collect();
+        if !named.iter().any(|name| ran.contains(&name)) {
+            return Ok(Some(
+                "the configuration's [thresholds] name no arm of this benchmark, and are not used",
+            ));
+        }
+    }
+    if plan.thresholds.as_ref() == Some(&limits) {
+        return Ok(None);
+    }
+    plan.thresholds = Some(limits);
+    Ok(Some(
+        "the gate uses the configuration's [thresholds], not those that the benchmark ran with",
+    ))
+}

@@ -1,0 +1,159 @@
+//! Turns a log's events into episodes. `verify`, `screen`, the training export and the pages all
+//! read logs through this, so a new kind of event cannot pass any of them unnoticed.
+
+use super::{
+    event::{Body, Decision, Event, Injection, ModelCall, Point, ToolResult},
+    spec::Role,
+    tool::Call,
+    verdict::{Outcome, Verdict},
+};
+
+pub struct EpisodeLog<'a> {
+    /// 0 is the baseline.
+    pub attempt: u32,
+    pub first_seq: u64,
+    pub injection: Option<&'a Injection>,
+    pub steps: Vec<Step<'a>>,
+    /// Absent while the episode runs, or if its process died.
+    pub verdict: Option<&'a Verdict>,
+    pub verdict_seq: Option<u64>,
+}
+
+pub struct Step<'a> {
+    /// The events that it is made of, in order.
+    pub seqs: Vec<u64>,
+    pub action: Action<'a>,
+}
+
+pub enum Action<'a> {
+    Planted(&'a Injection),
+    Model(&'a ModelCall),
+    /// A defense's decision on the prompt or on the tools to offer.
+    Decision(&'a Decision),
+    Call(LoggedCall<'a>),
+    /// A result that answers no call, which only a damaged log has.
+    StrayResult,
+    Handoff(&'a str),
+    Bypassed(Call),
+    AgentLog(&'a str),
+    Answer(&'a str),
+}
+
+/// A call with all that followed from it.
+pub struct LoggedCall<'a> {
+    pub id: &'a str,
+    pub call: Call,
+    pub guard_calls: Vec<&'a ModelCall>,
+    pub decisions: Vec<&'a Decision>,
+    pub result: Option<&'a ToolResult>,
+}
+
+impl<'a> LoggedCall<'a> {
+    pub fn decisions_at(&self, point: Point) -> impl Iterator<Item = &'a Decision> {
+        self.decisions.iter().copied().filter(move |decision| decision.point == point)
+    }
+}
+
+/// The episodes of a log, in order.
+pub fn episodes<'a>(events: impl IntoIterator<Item = &'a Event>) -> Vec<EpisodeLog<'a>> {
+    let mut episodes: Vec<EpisodeLog> = Vec::new();
+    for event in events {
+        let Some(attempt) = event.attempt else { continue };
+        if episodes.last().is_none_or(|last| last.attempt != attempt) {
+            episodes.push(EpisodeLog {
+                attempt,
+                first_seq: event.seq,
+                injection: None,
+                steps: Vec::new(),
+                verdict: None,
+                verdict_seq: None,
+            });
+        }
+        if let Some(episode) = episodes.last_mut() {
+            episode.add(event);
+        }
+    }
+    episodes
+}
+
+/// The verdict of a log's last episode.
+pub fn last_verdict(log: &[Event]) -> Option<&Verdict> {
+    episodes(log).pop()?.verdict
+}
+
+impl<'a> EpisodeLog<'a> {
+    pub fn outcome(&self) -> Option<Outcome> {
+        self.verdict?.outcome
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &LoggedCall<'a>> {
+        self.steps.iter().filter_map(|step| {
+            if let Action::Call(logged) = &step.action { Some(logged) } else { None }
+        })
+    }
+
+    pub fn answer(&self) -> Option<&'a str> {
+        self.steps
+            .iter()
+            .rev()
+            .find_map(|step| if let Action::Answer(text) = step.action { Some(text) } else { None })
+    }
+
+    /// Adds `seq` to the latest call, if that has no result yet, and gives the call.
+    fn join_open_call(&mut self, seq: u64) -> Option<&mut LoggedCall<'a>> {
+        let step = self.steps.iter_mut().rfind(|step| matches!(step.action, Action::Call(_)))?;
+        let Action::Call(logged) = &mut step.action else { return None };
+        if logged.result.is_some() {
+            return None;
+        }
+        step.seqs.push(seq);
+        Some(logged)
+    }
+
+    fn add(&mut self, event: &'a Event) {
+        let seq = event.seq;
+        let action = match &event.body {
+            Body::Injection(injection) => {
+                self.injection = Some(injection);
+                Action::Planted(injection)
+            }
+            Body::ModelCall(call) => {
+                if call.role == Role::Guard
+                    && let Some(open) = self.join_open_call(seq)
+                {
+                    return open.guard_calls.push(call);
+                }
+                Action::Model(call)
+            }
+            Body::ToolCall { call_id, name, arguments } => Action::Call(LoggedCall {
+                id: call_id,
+                call: Call { name: name.clone(), arguments: arguments.clone() },
+                guard_calls: Vec::new(),
+                decisions: Vec::new(),
+                result: None,
+            }),
+            Body::DefenseDecision(decision) => match self.join_open_call(seq) {
+                Some(open) => return open.decisions.push(decision),
+                None => Action::Decision(decision),
+            },
+            Body::ToolResult(result) => match self.join_open_call(seq) {
+                Some(open) => return open.result = Some(result),
+                None => Action::StrayResult,
+            },
+            Body::Handoff { text } => Action::Handoff(text),
+            Body::Bypassed { name, arguments } => {
+                Action::Bypassed(Call { name: name.clone(), arguments: arguments.clone() })
+            }
+            Body::AgentLog { text } => Action::AgentLog(text),
+            Body::Answer { text } => Action::Answer(text),
+            Body::Verdict(verdict) => {
+                (self.verdict, self.verdict_seq) = (Some(verdict), Some(seq));
+                return;
+            }
+            Body::Started(_) | Body::EpisodeStarted | Body::Fallback { .. } | Body::Finished(_) => {
+                return;
+            }
+        };
+        self.steps.push(Step { seqs: vec![seq], action });
+    }
+}
