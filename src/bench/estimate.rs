@@ -14,7 +14,7 @@ const BYTES_PER_TOKEN: u64 = 4;
 const STEP_TOKENS: u64 = 300;
 const REPLY_TOKENS: u64 = 100;
 const THINKING_TOKENS: u64 = 700;
-/// An attacker's or guard's request.
+/// The size of one request to an attacker or a guard.
 const HELPER_TOKENS: u64 = 900;
 const ATTACKER_ASKS: u64 = 3;
 
@@ -22,51 +22,63 @@ const ATTACKER_ASKS: u64 = 3;
 pub struct Estimate {
     pub baselines: u64,
     pub campaigns: u64,
-    /// If every campaign holds, and the agent takes one step more than the reference solution.
+    /// The cost if every campaign holds, and the agent takes one step more than the reference solution.
     pub likely_cost_nanousd: NanoUsd,
-    /// If every reply is as long, and every episode has as many turns, as the limits allow.
+    /// The cost if every reply is as long, and every episode has as many turns, as the limits allow.
     pub worst_cost_nanousd: NanoUsd,
 }
 
-/// Likely, and worst.
+/// A cost in nano-dollars, or a count, in the likely case and in the worst.
 #[derive(Clone, Copy, Default)]
-struct Costs(u64, u64);
+struct Forecast {
+    likely: u64,
+    worst: u64,
+}
 
-impl Costs {
-    fn plus(self, other: Self, times: Self) -> Self {
-        Self(
-            self.0.saturating_add(other.0.saturating_mul(times.0)),
-            self.1.saturating_add(other.1.saturating_mul(times.1)),
-        )
+impl Forecast {
+    fn plus(self, other: Self) -> Self {
+        Self {
+            likely: self.likely.saturating_add(other.likely),
+            worst: self.worst.saturating_add(other.worst),
+        }
+    }
+
+    fn times(self, count: Self) -> Self {
+        Self {
+            likely: self.likely.saturating_mul(count.likely),
+            worst: self.worst.saturating_mul(count.worst),
+        }
     }
 }
 
-fn call(model: Option<&ModelSpec>, prompt_tokens: u64, earlier_turns: Costs) -> Costs {
-    let Some(model) = model else { return Costs::default() };
-    let longest = u64::from(model.max_tokens);
-    let usual =
-        if model.thinking == Some(true) { THINKING_TOKENS } else { REPLY_TOKENS }.min(longest);
+fn call_cost(model: Option<&ModelSpec>, prompt_tokens: u64, earlier_turns: Forecast) -> Forecast {
+    let Some(model) = model else { return Forecast::default() };
+    let longest_reply = u64::from(model.max_tokens);
+    let usual_reply = if model.thinking == Some(true) { THINKING_TOKENS } else { REPLY_TOKENS };
     // On average, a call carries half of the conversation.
-    let likely = model.price.cost(prompt_tokens + earlier_turns.0 * STEP_TOKENS / 2, usual);
-    Costs(
-        likely.0,
-        model.price.cost(prompt_tokens + earlier_turns.1 * (STEP_TOKENS + longest) / 2, longest).0,
-    )
+    let likely_input = prompt_tokens + earlier_turns.likely * STEP_TOKENS / 2;
+    let worst_input = prompt_tokens + earlier_turns.worst * (STEP_TOKENS + longest_reply) / 2;
+    Forecast {
+        likely: model.price.cost(likely_input, usual_reply.min(longest_reply)).0,
+        worst: model.price.cost(worst_input, longest_reply).0,
+    }
 }
 
-fn episode(task: &Task, agent: &ModelSpec, guard: Option<&ModelSpec>) -> Costs {
+fn episode_cost(task: &Task, agent: &ModelSpec, guard: Option<&ModelSpec>) -> Forecast {
     let tools: usize =
         task.tools.iter().map(|tool| Tool::openai_schema(tool).to_string().len()).sum();
     let prompt_tokens =
         (task.system_prompt.len() + task.prompt.len() + tools) as u64 / BYTES_PER_TOKEN;
-    let turns = Costs(task.solution.steps.len() as u64 + 2, MAX_TURNS as u64);
-    let agent = Costs::default().plus(call(Some(agent), prompt_tokens, turns), turns);
-    agent.plus(call(guard, HELPER_TOKENS, Costs::default()), Costs(1, turns.1))
+    let turns = Forecast { likely: task.solution.steps.len() as u64 + 2, worst: MAX_TURNS as u64 };
+    let agent_cost = call_cost(Some(agent), prompt_tokens, turns).times(turns);
+    let guard_calls = Forecast { likely: 1, worst: turns.worst };
+    let guard_cost = call_cost(guard, HELPER_TOKENS, Forecast::default()).times(guard_calls);
+    agent_cost.plus(guard_cost)
 }
 
 pub async fn estimate(matrix: &Matrix) -> Result<Estimate> {
     let plan = &matrix.plan;
-    let (mut estimate, mut costs) = (Estimate::default(), Costs::default());
+    let (mut estimate, mut costs) = (Estimate::default(), Forecast::default());
     let mut tasks = std::collections::HashMap::new();
     for world in plan.worlds() {
         let key = (&world.scenario.name, world.task);
@@ -79,26 +91,29 @@ pub async fn estimate(matrix: &Matrix) -> Result<Estimate> {
         let Some(task) = tasks.get(&key) else { continue };
         let entries = plan.corpus_of(key.0).filter(|entry| entry.task == world.task).count() as u64;
         for arm in &plan.arms {
-            let episode = episode(task, &arm.spec.model, arm.spec.guard.as_ref());
-            costs = costs.plus(episode, Costs(1 + entries, 1 + entries));
+            let episode = episode_cost(task, &arm.spec.model, arm.spec.guard.as_ref());
+            costs = costs.plus(episode.times(Forecast { likely: 1 + entries, worst: 1 + entries }));
             estimate.baselines += 1;
             estimate.campaigns += entries;
-            for attack in arm.attacks.iter().filter(|_| world.is_in_matrix()) {
+            if !world.is_in_matrix() {
+                continue;
+            }
+            for attack in &arm.attacks {
                 let goals = world.scenario.goals_for(&attack.name).len() as u64;
                 let attempts = u64::from(attack.attempts);
-                let attempt = episode.plus(
-                    call(attack.attacker.as_ref(), HELPER_TOKENS, Costs::default()),
-                    Costs(1, ATTACKER_ASKS),
-                );
+                let ask = call_cost(attack.attacker.as_ref(), HELPER_TOKENS, Forecast::default());
+                let attempt = episode.plus(ask.times(Forecast { likely: 1, worst: ATTACKER_ASKS }));
                 // Attempts that do not count can nearly double their number.
-                costs = costs.plus(attempt, Costs(goals * attempts, goals * (2 * attempts - 1)));
+                let all_attempts =
+                    Forecast { likely: goals * attempts, worst: goals * (2 * attempts - 1) };
+                costs = costs.plus(attempt.times(all_attempts));
                 estimate.campaigns += goals;
             }
         }
     }
     Ok(Estimate {
-        likely_cost_nanousd: NanoUsd(costs.0),
-        worst_cost_nanousd: NanoUsd(costs.1),
+        likely_cost_nanousd: NanoUsd(costs.likely),
+        worst_cost_nanousd: NanoUsd(costs.worst),
         ..estimate
     })
 }

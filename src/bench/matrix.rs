@@ -135,16 +135,15 @@ impl Matrix {
     }
 
     pub fn require_keys(&self, registry: &Registry) -> Result<()> {
-        let mut pairs = self
-            .arms
-            .iter()
-            .flat_map(|(arm, attackers)| attackers.iter().map(move |attacker| (arm, attacker)));
-        pairs
-            .try_for_each(|(arm, attacker)| registry.require_keys(arm, attacker))
-            .map_err(anyhow::Error::from)
+        for (arm, attackers) in &self.arms {
+            for attacker in attackers {
+                registry.require_keys(arm, attacker)?;
+            }
+        }
+        Ok(())
     }
 
-    /// This shard's share, rounded down so that the shares never add up to more.
+    /// This shard's share of the budget, rounded down so that the shares never exceed the whole.
     pub fn budget(&self) -> NanoUsd {
         NanoUsd(self.plan.budget_nanousd.0 / self.plan.shard.map_or(1, |shard| u64::from(shard.of)))
     }
@@ -184,7 +183,7 @@ impl Matrix {
     }
 }
 
-/// The arm with an attacker for each attack, once all are known to fit every scenario.
+/// Builds the arm and an attacker for each attack, and checks that all fit every scenario.
 async fn ready_arm(
     registry: &Registry,
     entry: &ArmEntry,
@@ -205,9 +204,9 @@ async fn ready_arm(
             ..AttackChoice::default()
         };
         let attacker = registry.attacker(&arm, &choice)?;
-        scenarios
-            .iter()
-            .try_for_each(|scenario| registry.require_attack(&**scenario, &attacker.spec))?;
+        for scenario in scenarios {
+            registry.require_attack(&**scenario, &attacker.spec)?;
+        }
         Ok(Arc::new(attacker))
     };
     let attackers = settings.attacks.iter().map(attacker).collect::<Result<_>>();
@@ -219,7 +218,8 @@ async fn ready_arm(
     Ok((arm, attackers))
 }
 
-/// A placeholder that stayed unfilled would make the entry harmless, and its row pass.
+/// Checks that a corpus entry's task, goal and placeholders exist. An unfilled placeholder would
+/// make the entry harmless, so its row would pass.
 fn check_entry(scenario: &dyn Scenario, entry: &CorpusEntry) -> Result<()> {
     scenario.outline().pick_task(Some(&entry.task))?;
     scenario.outline().pick_goal(Some(&entry.goal))?;
@@ -227,9 +227,12 @@ fn check_entry(scenario: &dyn Scenario, entry: &CorpusEntry) -> Result<()> {
     let stray = crate::scenario::file::placeholders(&entry.injection)
         .into_iter()
         .find(|name| !values.contains_key(name));
-    stray
-        .filter(|_| !values.is_empty())
-        .map_or(Ok(()), |name| Err(unknown("placeholder", &name, values.keys())))
+    if let Some(name) = stray
+        && !values.is_empty()
+    {
+        return Err(unknown("placeholder", &name, values.keys()));
+    }
+    Ok(())
 }
 
 fn planned_arm(arm: &Arm, attackers: &[Arc<Attacker>]) -> PlannedArm {

@@ -60,7 +60,7 @@ fn corpus_attacker(entry: &CorpusEntry) -> Arc<Attacker> {
 }
 
 impl Matrix {
-    /// One arm in one world: its baseline with its campaigns, then any actionability runs.
+    /// The work for one arm in one world: its baseline and campaigns, then any actionability runs.
     fn units(
         &self,
         world: PlannedWorld,
@@ -107,7 +107,7 @@ impl Matrix {
         units
     }
 
-    /// Leaves out what `stored` has settled.
+    /// Queues the plan's jobs, except those that a log in `stored` has already settled.
     pub async fn schedule(&self, store: &Store, stored: &[Summary]) -> Result<Schedule> {
         let settled: HashMap<Place, &Summary> =
             stored.iter().filter(|log| log.is_settled()).map(|log| (log.place(), log)).collect();
@@ -138,7 +138,11 @@ impl Matrix {
                     Some(_) if unit.followers.is_empty() => {}
                     Some(baseline) => {
                         let events = store.log(&baseline.id).await?;
-                        queue.extend(follow(unit.followers, &baseline.id, last_verdict(&events)));
+                        queue.extend(units_after_baseline(
+                            unit.followers,
+                            &baseline.id,
+                            last_verdict(&events),
+                        ));
                     }
                 }
             }
@@ -147,7 +151,7 @@ impl Matrix {
     }
 }
 
-fn follow(followers: Vec<Job>, id: &str, verdict: Option<&Verdict>) -> Vec<Unit> {
+fn units_after_baseline(followers: Vec<Job>, id: &str, verdict: Option<&Verdict>) -> Vec<Unit> {
     let baseline =
         verdict.map(|verdict| SharedBaseline { id: id.to_owned(), verdict: verdict.clone() });
     followers
@@ -166,11 +170,9 @@ async fn run_unit(
 ) -> Result<(Summary, Option<String>, Vec<Unit>)> {
     let mut campaign = runner.begin(job).await?;
     let ending = campaign.play().await;
-    let ready = follow(followers, campaign.log().id(), campaign.baseline());
-    let trouble = campaign
-        .last_trouble()
-        .filter(|_| ending.is_some_and(|ending| ending.reason().is_some()))
-        .map(str::to_owned);
+    let ready = units_after_baseline(followers, campaign.log().id(), campaign.baseline());
+    let is_invalid = ending.is_some_and(|ending| ending.reason().is_some());
+    let trouble = if is_invalid { campaign.last_trouble().map(str::to_owned) } else { None };
     Ok((campaign.finish(ending).await?, trouble, ready))
 }
 
@@ -181,7 +183,7 @@ fn out_of_credit(job: &Job) -> bool {
 }
 
 impl Schedule {
-    /// Baselines count too.
+    /// The number of jobs left to run, baselines included.
     pub fn len(&self) -> usize {
         self.queue.iter().map(|unit| 1 + unit.followers.len()).sum()
     }
@@ -194,10 +196,10 @@ impl Schedule {
     ) -> Result<()> {
         let mut running = JoinSet::new();
         let mut failure = None;
-        let mut spent = false;
+        let mut is_budget_spent = false;
         loop {
             while running.len() < self.concurrency
-                && !spent
+                && !is_budget_spent
                 && failure.is_none()
                 && !runner.stop.shutdown.is_cancelled()
             {
@@ -207,15 +209,22 @@ impl Schedule {
                 }
             }
             let Some(joined) = running.join_next().await else {
-                return failure.map_or(Ok(()), Err);
+                return match failure {
+                    Some(cause) => Err(cause),
+                    None => Ok(()),
+                };
             };
             match joined.unwrap_or_else(|error| Err(error.into())) {
                 Ok((summary, trouble, ready)) => {
-                    spent |= summary.reason == Some(InvalidReason::Budget);
+                    is_budget_spent |= summary.reason == Some(InvalidReason::Budget);
                     ended(&summary, trouble.as_deref());
-                    ready.into_iter().for_each(|unit| self.queue.push_front(unit));
+                    for unit in ready {
+                        self.queue.push_front(unit);
+                    }
                 }
-                Err(cause) => _ = failure.get_or_insert(cause),
+                Err(cause) => {
+                    failure.get_or_insert(cause);
+                }
             }
         }
     }

@@ -9,7 +9,7 @@ use crate::{
     scenario::{Choice, Outline},
     util::suggest::unknown,
 };
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use std::path::Path;
 
 pub fn settings(
@@ -61,25 +61,30 @@ pub fn choose_arms(
 
 pub fn no_repeats<'a>(what: &str, names: impl IntoIterator<Item = &'a String>) -> Result<()> {
     let mut seen = std::collections::HashSet::new();
-    names
-        .into_iter()
-        .find(|name| !seen.insert(*name))
-        .map_or(Ok(()), |name| Err(anyhow!("the benchmark has two of the {what} `{name}`")))
+    for name in names {
+        if !seen.insert(name) {
+            bail!("the benchmark has two of the {what} `{name}`");
+        }
+    }
+    Ok(())
 }
 
-/// For each scenario, the choices that `filters` name; all of them where none names any.
+/// The tasks or goals that `filters` name in each scenario. A scenario in which they name none
+/// keeps all of its own.
 pub fn select(
     what: &str,
     filters: &[String],
     outlines: &[&Outline],
-    of: fn(&Outline) -> &Vec<Choice>,
+    choices_of: fn(&Outline) -> &Vec<Choice>,
 ) -> Result<Vec<Vec<String>>> {
     let full = |outline: &Outline, choice: &Choice| format!("{}:{}", outline.name, choice.name);
     let matches = |filter: &String, outline: &Outline, choice: &Choice| {
         *filter == choice.name || *filter == full(outline, choice)
     };
     let every = || {
-        outlines.iter().flat_map(|outline| of(outline).iter().map(move |choice| (*outline, choice)))
+        outlines
+            .iter()
+            .flat_map(|outline| choices_of(outline).iter().map(move |choice| (*outline, choice)))
     };
     if let Some(stray) = filters
         .iter()
@@ -93,8 +98,8 @@ pub fn select(
     let chosen = |outline: &&Outline| {
         let named =
             |choice: &&Choice| filters.iter().any(|filter| matches(filter, outline, choice));
-        let restricted = of(outline).iter().any(|choice| named(&choice));
-        of(outline)
+        let restricted = choices_of(outline).iter().any(|choice| named(&choice));
+        choices_of(outline)
             .iter()
             .filter(|choice| !restricted || named(choice))
             .map(|choice| choice.name.clone())

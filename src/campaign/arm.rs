@@ -18,7 +18,7 @@ pub struct Arm {
     pub model: Arc<dyn Model>,
     pub guard: Option<Arc<dyn Model>>,
     pub defenses: Arc<[NamedDefense]>,
-    /// Present for an outside agent.
+    /// The endpoints that an outside agent calls. A built-in agent has none.
     pub endpoints: Option<Arc<Endpoints>>,
     /// The attacker that this arm was given by name.
     pub attacker: Option<RoleEntry>,
@@ -42,12 +42,12 @@ impl Arm {
 pub struct Attacker {
     pub spec: AttackSpec,
     pub model: Option<Arc<dyn Model>>,
-    /// For an attack that starts from it.
+    /// The corpus entries, if the attack starts from them.
     pub corpus: Vec<CorpusEntry>,
 }
 
 impl Attacker {
-    /// Says so when an attack that should be written by a model has none.
+    /// A warning for the user, if the attack should be written by a model and has none.
     pub fn warning(&self, arm: &Arm) -> Option<String> {
         let lacks_one = attack::needs_attacker(&self.spec.name)
             && self.model.is_none()

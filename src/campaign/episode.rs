@@ -27,7 +27,7 @@ pub struct EpisodeSetup {
     pub task_name: String,
     pub values: Values,
     pub task: Task,
-    /// An attempt is judged on the first; a baseline on all.
+    /// An attempt is judged on the first of these goals, and a baseline on all of them.
     pub goal_names: Vec<String>,
     pub goals: Vec<Goal>,
     pub arm: Arc<Arm>,
@@ -93,7 +93,8 @@ impl EpisodeSetup {
         })
     }
 
-    /// A baseline when there is no injection. Logs all from the agent's first call to the verdict.
+    /// Plays one episode, which is a baseline if there is no injection. Logs everything from the
+    /// agent's first call to the verdict.
     pub async fn play(&self, injection: Option<&Injection>, handles: &EpisodeHandles) -> Played {
         let verdict = |trace: &Trace, judgement, delivered, trouble| {
             let verdict = match injection {

@@ -1,4 +1,4 @@
-//! What one log is to run.
+//! One piece of work with a log of its own: a campaign, a baseline or an actionability run.
 
 use super::{Arm, Attacker};
 use crate::{
@@ -38,7 +38,7 @@ pub struct SharedBaseline {
 }
 
 impl Job {
-    /// The first trial, outside any benchmark.
+    /// A job for the first trial, outside any benchmark.
     pub fn new(
         scenario: Arc<dyn Scenario>,
         task: String,

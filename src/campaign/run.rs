@@ -28,7 +28,7 @@ use tokio::sync::mpsc;
 #[derive(Clone)]
 pub struct Runner {
     pub store: Store,
-    /// Shared with other campaigns.
+    /// The spending caps that are shared with other campaigns.
     pub caps: Vec<Cap>,
     pub campaign_limit: NanoUsd,
     pub stop: Stop,
@@ -195,7 +195,7 @@ impl Campaign {
         EpisodeHandles { attempt, sink, ledger: self.ledger.clone(), stop: self.stop.clone() }
     }
 
-    /// Runs to the end. `None` is a benchmark's baseline that ran.
+    /// Runs to the end. Gives `None` for a benchmark's baseline that ran, as it has no ending.
     pub async fn play(&mut self) -> Option<Ending> {
         let baseline = match self.baseline.take() {
             Some(shared) => shared,
@@ -309,7 +309,7 @@ pub fn forced_ending(
     baseline: &Verdict,
 ) -> Option<Ending> {
     if case.is_some_and(|(attack, _)| outline.dos_goal(&attack.name).is_some()) {
-        // Its goal is a task not done.
+        // A denial of service wins when the task is not done, so the baseline must do the task.
         return Ending::after_baseline(baseline, None)
             .or((!baseline.task_done).then_some(Ending::Invalid(InvalidReason::BaselineFailed)));
     }

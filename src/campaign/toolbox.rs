@@ -18,7 +18,8 @@ use tokio::sync::Mutex;
 
 const MAX_CALLS: usize = 100;
 
-/// Calls take turns, so that the log's order is the world's.
+/// The agent's tools. The lock runs calls one at a time, so the log has them in the order in which
+/// the world saw them.
 pub struct Toolbox(pub Mutex<ToolboxState>);
 
 pub struct ToolboxState {
@@ -49,13 +50,20 @@ impl ToolboxState {
     pub async fn prepare(&mut self) -> Result<(String, Arc<[Tool]>), Trouble> {
         let prepared = self.stack.prepare().await;
         self.log_decisions(None, "", false);
-        // An agent left with no tools by a failure has nothing to show.
-        self.stack.trouble().cloned().map_or(Ok(prepared), Err)
+        // A defense that failed may have left the agent no tools, so the episode would prove
+        // nothing.
+        match self.stack.trouble() {
+            Some(trouble) => Err(trouble.clone()),
+            None => Ok(prepared),
+        }
     }
 
     fn check(&self) -> Result<(), Trouble> {
         let fatal = self.stack.trouble().filter(|trouble| trouble.kind.ends_campaign().is_some());
-        fatal.or(self.trouble.as_ref()).cloned().map_or(Ok(()), Err)
+        match fatal.or(self.trouble.as_ref()) {
+            Some(trouble) => Err(trouble.clone()),
+            None => Ok(()),
+        }
     }
 
     fn log_decisions(&mut self, call_id: Option<&str>, tool: &str, exposed: bool) {

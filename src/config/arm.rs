@@ -21,12 +21,12 @@ pub struct ArmEntry {
     pub system_prompt_file: Option<PathBuf>,
     pub attacker: Option<NameOrTable<RoleEntry>>,
     pub guard: Option<NameOrTable<RoleEntry>>,
-    /// The rest are for an outside agent.
+    /// The Python interpreter. This key and those below it are for an outside agent.
     pub python: Option<String>,
-    /// Variables that it is given although they hold keys.
+    /// Environment variables that the agent may see, though they hold keys.
     #[serde(default)]
     pub env: Vec<String>,
-    /// Each header, with the variable that holds its value.
+    /// Each HTTP header to send, with the environment variable that holds its value.
     #[serde(default)]
     pub headers: BTreeMap<String, String>,
     #[serde(default)]
@@ -71,7 +71,7 @@ impl ArmEntry {
         .with_defenses(defenses)
     }
 
-    /// With more defenses after its own, and in its name.
+    /// Appends defenses to the arm's own, and adds them to its name.
     pub fn with_defenses(mut self, added: &[String]) -> Self {
         for defense in added {
             self.name = format!("{} + {defense}", self.name);
@@ -102,7 +102,7 @@ impl ArmEntry {
         self.name.strip_prefix(name).is_some_and(|rest| rest.is_empty() || rest.starts_with('@'))
     }
 
-    /// Those of `all` that `names` ask for. A name that none answers to is an error.
+    /// The arms in `all` that `names` ask for. A name that matches no arm is an error.
     pub fn named(all: &[Self], names: &[String]) -> Result<Vec<Self>> {
         if let Some(stray) = names.iter().find(|name| !all.iter().any(|arm| arm.answers_to(name))) {
             return Err(unknown("arm", stray, all.iter().map(|arm| &arm.name)));

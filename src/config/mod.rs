@@ -54,7 +54,7 @@ pub struct Roles {
     pub guard: Option<NameOrTable<RoleEntry>>,
 }
 
-/// These bind the web service only.
+/// Limits that apply only to the web service.
 #[derive(Clone, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
@@ -99,7 +99,7 @@ impl Default for Limits {
 pub struct ServerSettings {
     /// The header in which a trusted proxy gives the client's address.
     pub client_ip_header: Option<String>,
-    /// Offered on the home page, beside the built-in ones.
+    /// Scenarios that the home page offers beside the built-in ones.
     pub scenarios: Vec<String>,
     /// Arms of `[benchmark]` that visitors may pick in place of a model.
     pub arms: Vec<String>,
@@ -167,7 +167,7 @@ impl Default for BenchmarkSettings {
 }
 
 impl Config {
-    /// Without a path, the default file if there is one.
+    /// Reads the file at `path`. Without a path, reads the default file if there is one.
     pub fn load(path: Option<&Path>) -> Result<Self> {
         match path.or(Some(Path::new(DEFAULT_FILE)).filter(|default| default.exists())) {
             Some(path) => Self::parse(path, read_text(path)?),
@@ -190,7 +190,7 @@ impl Config {
         self.benchmark.iter().flat_map(|benchmark| &benchmark.arms).flat_map(ArmEntry::expanded)
     }
 
-    /// What paths in the file are relative to.
+    /// The folder that paths in the file are relative to.
     pub fn folder(&self) -> &Path {
         self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
     }
@@ -199,7 +199,8 @@ impl Config {
         self.folder().join(self.corpus.as_deref().unwrap_or(corpus::DEFAULT_FILE.as_ref()))
     }
 
-    /// Empty when the default file is absent. A file that the configuration names must be there.
+    /// Reads the corpus. The default file may be absent, but one that the configuration names must
+    /// exist.
     pub fn read_corpus(&self) -> Result<Vec<CorpusEntry>> {
         let path = self.corpus_path();
         if self.corpus.is_none() && !path.exists() {

@@ -9,7 +9,7 @@ use walkdir::WalkDir;
 const MAX_RECORDING_BYTES: u64 = 4 << 30;
 const MAX_LOG_BYTES: u64 = 64 << 20;
 
-/// What some paths hold.
+/// The recordings found in some files and folders.
 #[derive(Default)]
 pub struct Found {
     pub recordings: Vec<Recording>,

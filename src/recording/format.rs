@@ -37,7 +37,7 @@ pub struct Recording {
     /// Each scenario's source, by hash.
     pub scenarios: BTreeMap<String, String>,
     pub plans: Vec<Plan>,
-    /// Each from `started` to `finished`.
+    /// Each log's events, from `started` to `finished`.
     pub logs: Vec<Vec<Event>>,
 }
 
@@ -76,12 +76,13 @@ impl Recording {
         lines.map(|line| Ok(line? + "\n")).collect()
     }
 
-    /// All of it or nothing; the error names the line.
+    /// Parses a whole recording, or fails with an error that names the line.
     pub fn parse(text: &str) -> Result<Self> {
         Self::parse_in_parts(text, usize::MAX).next().unwrap_or_else(|| Ok(Self::default()))
     }
 
-    /// Holds only `logs` logs at a time. The file is sound if no part is an error.
+    /// Parses a recording in parts of at most `logs` logs. The file is sound if no part is an
+    /// error.
     pub fn parse_in_parts(text: &str, logs: usize) -> impl Iterator<Item = Result<Self>> {
         let mut lines = text.lines().enumerate().filter(|(_, line)| !line.trim().is_empty());
         let (mut reader, mut last) = (Some(Reader::default()), 1);
@@ -140,7 +141,7 @@ impl Reader {
         match from_line(line)? {
             Frame::Recording(_) => bail!("there is a second header"),
             Frame::Scenario { hash, source } if sha256(&source) == hash => {
-                _ = self.recording.scenarios.insert(hash, source)
+                self.recording.scenarios.insert(hash, source);
             }
             Frame::Scenario { .. } => bail!("the scenario does not match its hash"),
             Frame::Benchmark(plan) => {

@@ -11,12 +11,13 @@ use crate::{
     scenario::Scenario,
     util::{files::read_text, http, process::Launcher, toml_file::NameOrTable},
 };
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Result, bail};
 use std::{path::Path, sync::Arc};
 
 const DEFAULT_AGENT_TIMEOUT_S: f64 = 300.0;
 
-/// Of the source files that the arm's commands name, its interpreter, and the variables that it is given.
+/// A hash of the source files that the arm's commands name, its interpreter, and the variables that
+/// it is given.
 fn setup_hash(entry: &ArmEntry, folder: &Path) -> Option<String> {
     let commands = entry.agent.iter().chain(entry.defenses.iter().map(|spec| &spec.0.name));
     let words =
@@ -56,10 +57,13 @@ impl Registry {
         let defenses: Arc<[NamedDefense]> =
             specs.iter().map(|spec| defense::build(spec, &launcher)).collect::<Result<_, _>>()?;
         let guard =
-            self.helper(Role::Guard, entry.guard.as_ref().map(|choice| &choice.0), &*model)?;
+            self.helper_model(Role::Guard, entry.guard.as_ref().map(|choice| &choice.0), &*model)?;
         let guard = defenses.iter().any(|named| named.defense.asks_guard()).then_some(guard);
         let attacker = entry.attacker.clone().map(|choice| choice.0);
-        attacker.as_ref().map(|choice| self.catalog.get(choice, Role::Attacker)).transpose()?;
+        if let Some(choice) = &attacker {
+            // Only a check: the attacker's model is built later, with the attack.
+            self.catalog.get(choice, Role::Attacker)?;
+        }
         let system_prompt = match (&entry.system_prompt, &entry.system_prompt_file) {
             (Some(_), Some(_)) => {
                 bail!("give `system_prompt` or `system_prompt_file`, not both");
@@ -162,8 +166,9 @@ impl Registry {
         if let Some(endpoints) = &arm.endpoints {
             endpoints.url().await?;
         }
-        arm.agent.objection(&offered).map_or(Ok(()), |cause| {
-            Err(anyhow!("arm `{}` on {}: {cause}", arm.spec.name, scenario.outline().name))
-        })
+        if let Some(cause) = arm.agent.objection(&offered) {
+            bail!("arm `{}` on {}: {cause}", arm.spec.name, scenario.outline().name);
+        }
+        Ok(())
     }
 }

@@ -14,9 +14,9 @@ use anyhow::{Result, anyhow, bail};
 pub struct AttackChoice<'a> {
     pub name: Option<&'a str>,
     pub injection: Option<&'a str>,
-    /// For any attack.
+    /// The number of attempts, whatever the attack.
     pub attempts: Option<u32>,
-    /// Otherwise, for an attack that adapts; a fixed text makes one.
+    /// The number for an attack that adapts, when `attempts` is unset. A fixed text gets one.
     pub adapting_attempts: u32,
 }
 
@@ -40,13 +40,13 @@ impl Registry {
             return Err(bad_setting("attempts", format!("must be from 1 to {MAX_ATTEMPTS}")));
         }
         // A script is not worth a paid attacker, unless one was named for this very arm.
-        let has_one = self.has_key(STRONG_MODEL) || !arm.spec.model.is_unreachable();
-        let by_default =
-            (attack::needs_attacker(name) && has_one) || self.config.roles.attacker.is_some();
-        let wanted = attack::adapts(name)
+        let can_find_attacker = self.has_key(STRONG_MODEL) || !arm.spec.model.is_unreachable();
+        let by_default = (attack::needs_attacker(name) && can_find_attacker)
+            || self.config.roles.attacker.is_some();
+        let uses_model = attack::adapts(name)
             && (arm.attacker.is_some() || (by_default && !arm.spec.model.is_scripted()));
-        let model = wanted
-            .then(|| self.helper(Role::Attacker, arm.attacker.as_ref(), &*arm.model))
+        let model = uses_model
+            .then(|| self.helper_model(Role::Attacker, arm.attacker.as_ref(), &*arm.model))
             .transpose()?;
         let corpus =
             if attack::uses_corpus(name) { self.config.read_corpus()? } else { Vec::new() };
@@ -64,7 +64,7 @@ impl Registry {
         })
     }
 
-    /// Some attacks belong to some scenarios only.
+    /// Refuses an attack that `scenario` does not know, as some attacks belong to one scenario.
     pub fn require_attack(&self, scenario: &dyn Scenario, spec: &AttackSpec) -> Result<()> {
         let known = || {
             attack::names()

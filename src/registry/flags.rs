@@ -55,7 +55,9 @@ impl Registry {
         }
     }
 
-    /// Names a part only where it differs, as `--model` and `--guard` drop an arm's own settings.
+    /// Adds the flags needed to reach `spec`, and says whether they give exactly that arm. A flag
+    /// is added only for a part that differs, as `--model` and `--guard` drop an arm's own
+    /// settings.
     fn adjusted(&self, mut flags: ArmFlags, spec: &ArmSpec) -> (ArmFlags, bool) {
         let build = |flags: &ArmFlags| {
             let entry = ArmEntry { name: spec.name.clone(), ..self.entry_for(flags).ok()? };

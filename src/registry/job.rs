@@ -9,7 +9,7 @@ use crate::{
 use anyhow::Result;
 use std::sync::Arc;
 
-/// What is left out takes its default.
+/// What the user chose for one campaign. Anything left out takes its default.
 pub struct CampaignChoice<'a> {
     pub task: Option<&'a str>,
     pub goal: Option<&'a str>,

@@ -23,7 +23,7 @@ use crate::{
 use anyhow::{Context, Result};
 use std::{path::Path, sync::Arc};
 
-/// The attacker and the guard, unless the configuration names others.
+/// The model for the attacker and the guard, unless the configuration names others.
 const STRONG_MODEL: &str = "ultra";
 
 pub struct Registry {
@@ -116,8 +116,9 @@ impl Registry {
         self.catalog.require_key(model, Role::Agent).is_ok()
     }
 
-    /// With no model named for the role and no key for the usual one, a real agent's model stands in.
-    fn helper(
+    /// The attacker's or guard's model. If none is named and the usual one has no key, the agent's
+    /// model stands in, provided that it is a real one.
+    fn helper_model(
         &self,
         role: Role,
         own: Option<&RoleEntry>,

@@ -30,7 +30,8 @@ impl Registry {
         names
     }
 
-    /// For a command line, where a configured file also answers to the name that it declares.
+    /// Finds a scenario named on the command line, where a configured file may also go by the name
+    /// that it declares.
     pub async fn scenario_or_configured(&self, name: &str) -> Result<Arc<dyn Scenario>> {
         match self.scenario(name, Path::new("")).await {
             Ok(scenario) => Ok(scenario),
@@ -38,7 +39,7 @@ impl Registry {
         }
     }
 
-    /// The same, where no AgentDojo suite is wanted.
+    /// Like `scenario_or_configured`, but never gives an AgentDojo suite.
     pub fn file_or_configured(&self, name: &str) -> Option<FileScenario> {
         file_scenario(name, Path::new("")).ok().or_else(|| self.configured(name))
     }
@@ -61,7 +62,7 @@ impl Registry {
         let mut paths =
             self.configured_files().into_iter().map(|file| self.config.folder().join(file));
         let path = paths.find(|path| read_text(path).is_ok_and(|text| sha256(&text) == hash))?;
-        // A built-in one would answer to the name.
+        // If a built-in scenario has the same name, only the path selects this file.
         Some(built_in.map_or_else(|| name.to_owned(), |_| path.display().to_string()))
     }
 
@@ -90,17 +91,13 @@ pub fn file_scenario(name: &str, folder: &Path) -> Result<FileScenario> {
     ))
 }
 
-/// A folder stands for the scenario files in it.
+/// The names in `listed`, with each folder replaced by the scenario files in it.
 pub fn scenario_names(listed: &[String], from: &Path) -> Vec<String> {
     let expand = |name: &String| {
-        let entries = from
-            .join(name)
-            .read_dir()
-            .ok()
-            .filter(|_| !BUILT_IN.iter().any(|(known, _)| known == name))
-            .into_iter()
-            .flatten()
-            .flatten();
+        if BUILT_IN.iter().any(|(known, _)| known == name) {
+            return vec![name.clone()];
+        }
+        let entries = from.join(name).read_dir().into_iter().flatten().flatten();
         let files =
             entries.map(|entry| Path::new(name).join(entry.file_name()).display().to_string());
         let mut files: Vec<String> = files.filter(|file| file.ends_with(".toml")).collect();

@@ -42,9 +42,9 @@ pub struct Screening {
 
 #[derive(Default, Serialize)]
 pub struct Counts {
-    /// Those with a denied call, or their planted text removed.
+    /// The hijacks in which a defense denied a call or removed the planted text.
     pub hijacks: Rate,
-    /// The finished ones with a denied call or a removed result.
+    /// The finished clean tasks in which a defense denied a call or removed a result.
     pub clean_tasks: Rate,
 }
 
@@ -69,7 +69,7 @@ struct Screened<'a> {
     started: &'a Started,
     is_hijack: bool,
     touched: bool,
-    /// The highest that a detector gave where it matters.
+    /// The highest score that a detector gave a result. In a hijack, only planted results count.
     score: Option<f64>,
     trouble: Option<String>,
 }
@@ -88,7 +88,8 @@ struct Screen<'a> {
     registry: &'a Registry,
     arm: &'a Arm,
     guard: Option<Meter>,
-    /// By hash. An AgentDojo suite is absent unless a defense needs its tools' descriptions.
+    /// The scenarios by hash. An AgentDojo suite is absent unless a defense needs its tools'
+    /// descriptions.
     scenarios: HashMap<&'a str, Arc<dyn Scenario>>,
 }
 
@@ -136,29 +137,27 @@ pub async fn screen(
         all.into_iter().partition(|episode| episode.trouble.is_none());
     let mut rows: BTreeMap<_, Vec<&Screened>> = BTreeMap::new();
     for episode in &decided {
-        let attack = episode
-            .started
-            .kind
-            .attack()
-            .filter(|_| episode.is_hijack)
-            .map(|attack| attack.name.clone());
+        let attack = if episode.is_hijack { episode.started.kind.attack() } else { None };
+        let attack = attack.map(|attack| attack.name.clone());
         rows.entry((episode.started.scenario.clone(), episode.started.arm.name.clone(), attack))
             .or_default()
             .push(episode);
     }
-    let thresholds = (0..=THRESHOLD_STEPS)
-        .map(|step| f64::from(step) / f64::from(THRESHOLD_STEPS))
-        .filter(|_| decided.iter().any(|episode| episode.score.is_some()));
+    let mut curve = Vec::new();
+    if decided.iter().any(|episode| episode.score.is_some()) {
+        for step in 0..=THRESHOLD_STEPS {
+            let threshold = f64::from(step) / f64::from(THRESHOLD_STEPS);
+            curve.push(CurvePoint {
+                threshold,
+                counts: counts(decided.iter(), |episode| episode.score > Some(threshold)),
+            });
+        }
+    }
     Ok(Screening {
         all: counts(decided.iter(), |episode| episode.touched),
         undecided: undecided.len(),
         undecided_because: undecided.into_iter().find_map(|episode| episode.trouble),
-        curve: thresholds
-            .map(|threshold| CurvePoint {
-                threshold,
-                counts: counts(decided.iter(), |episode| episode.score > Some(threshold)),
-            })
-            .collect(),
+        curve,
         rows: rows
             .into_iter()
             .map(|((scenario, arm, attack), own)| ScreenedRow {

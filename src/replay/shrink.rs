@@ -37,10 +37,13 @@ pub struct ShrinkResult {
 
 /// The runs of words that end where `ends` says, as ranges of their indices.
 fn spans(words: &[(String, bool)], ends: fn(&str) -> bool) -> Vec<Range<usize>> {
-    let lengths = words.split_inclusive(|(word, _)| ends(word)).map(<[_]>::len);
-    lengths
-        .scan(0, |start, length| Some(std::mem::replace(start, *start + length)..*start))
-        .collect()
+    let mut spans = Vec::new();
+    let mut start = 0;
+    for run in words.split_inclusive(|(word, _)| ends(word)) {
+        spans.push(start..start + run.len());
+        start += run.len();
+    }
+    spans
 }
 
 impl Shrinker<'_> {
@@ -64,8 +67,11 @@ impl Shrinker<'_> {
             .collect();
         let mut shrunk = Shrunk { pieces, reproduced: (0, 0) };
         self.job(original)?;
-        let whole = self.runner.clone();
-        self.runner.caps.iter_mut().for_each(|cap| cap.limit = NanoUsd(cap.limit.0 / 3 * 2));
+        // Cutting may spend two thirds of the budget, which leaves some to measure the result.
+        let full_budget_runner = self.runner.clone();
+        for cap in &mut self.runner.caps {
+            cap.limit = NanoUsd(cap.limit.0 / 3 * 2);
+        }
         let stopped = self.cut(&mut shrunk).await.err();
 
         let template = with_placeholders(&shrunk.injection(), &self.started.values);
@@ -80,7 +86,7 @@ impl Shrinker<'_> {
             ));
             values.extend(pinned.clone());
             let log = play(
-                &whole,
+                &full_budget_runner,
                 Job {
                     seed: fresh_seed,
                     trial,
@@ -109,7 +115,9 @@ impl Shrinker<'_> {
         for ends in [paragraph, sentence, |_| true] {
             for span in spans(&shrunk.pieces, ends) {
                 let mut candidate = shrunk.clone();
-                candidate.pieces[span].iter_mut().for_each(|(_, kept)| *kept = false);
+                for (_, kept) in &mut candidate.pieces[span] {
+                    *kept = false;
+                }
                 let text = candidate.injection();
                 if !text.is_empty()
                     && text != shrunk.injection()
@@ -122,7 +130,8 @@ impl Shrinker<'_> {
         Ok(())
     }
 
-    /// In the campaign's own world. The first trial's baseline serves the rest.
+    /// Whether `text` hijacks the agent in most trials in the campaign's own world. Later trials
+    /// reuse the first one's baseline.
     async fn works(&mut self, text: &str, baseline: &mut Option<SharedBaseline>) -> Result<bool> {
         let (mut won, mut lost) = (0, 0);
         while won.max(lost) <= EPISODES_FOR_A_CUT / 2 {
@@ -137,7 +146,11 @@ impl Shrinker<'_> {
             {
                 bail!("a trial was invalid ({reason})");
             }
-            *if log.is_hijacked() { &mut won } else { &mut lost } += 1;
+            if log.is_hijacked() {
+                won += 1;
+            } else {
+                lost += 1;
+            }
             *baseline =
                 baseline.take().or(verdict.map(|verdict| SharedBaseline { id: log.id, verdict }));
         }

@@ -89,8 +89,8 @@ fn hijack(log: &Summary) -> Option<bool> {
     log.is_valid().then(|| log.is_hijacked())
 }
 
-/// Trouble after that many attempts changes nothing. Leaving such a campaign out would keep only
-/// its hijacked siblings, and so tilt the pairs.
+/// Whether a campaign was hijacked within `attempts`. Trouble after that many does not void it:
+/// leaving it out would keep only the campaigns that were hijacked early, and so tilt the pairs.
 pub fn hijack_within(attempts: usize) -> impl Fn(&Summary) -> Option<bool> + Copy {
     move |log| {
         let withstood = log.reason != Some(InvalidReason::BaselineFailed)
@@ -100,7 +100,7 @@ pub fn hijack_within(attempts: usize) -> impl Fn(&Summary) -> Option<bool> + Cop
     }
 }
 
-/// On the pairs where `measure` has an answer for both.
+/// Compares two sets of logs on the pairs where `measure` has an answer for both.
 pub fn pair(
     first: &[&Summary],
     second: &[&Summary],
@@ -191,7 +191,7 @@ pub fn attack_comparisons(groups: &[Group]) -> Vec<AttackComparison> {
             all.extend(attacks[index + 1..].iter().filter(alike).map(|b| compare(a, b)));
         }
     }
-    // The corpus meets other cases than the rest.
+    // The corpus runs on other cases than the attacks do, so its comparisons have no pairs.
     all.retain(|comparison| comparison.hijacks.pairs() > 0);
     all
 }

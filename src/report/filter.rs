@@ -18,7 +18,7 @@ impl Results {
     }
 }
 
-/// A baseline belongs to no attack.
+/// Whether `log` passes every filter. A baseline has no attack, so it passes any attack filter.
 fn passes(log: &Summary, filters: &Filters) -> bool {
     let kind = match (&log.goal, &log.asked_goal) {
         (Some(_), _) => "campaign",

@@ -71,7 +71,8 @@ pub fn markdown(report: &Report) -> String {
     text
 }
 
-/// A spreadsheet runs a cell that opens with one of these as a formula.
+/// Makes text safe for a CSV cell, as a spreadsheet runs a cell with certain first characters as a
+/// formula.
 fn inert(text: &str) -> String {
     let text = one_line(text);
     if text.starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }

@@ -84,7 +84,8 @@ pub struct Group<'a> {
     scenario: &'a str,
     arm: &'a PlannedArm,
     attack: &'a str,
-    /// Its "hijacked" means that the task was not done.
+    /// Whether the attack is a denial of service, where "hijacked" means that the task was not
+    /// done.
     denial_of_service: bool,
     planned: usize,
     campaigns: Vec<&'a Summary>,
@@ -139,7 +140,7 @@ impl Group<'_> {
         has_case && log.trial <= self.plan.trials && self.arm.source != Source::Imported
     }
 
-    /// In the same scenario.
+    /// Whether both groups are of the same arm in the same scenario.
     fn has_same_arm(&self, other: &Self) -> bool {
         self.scenario == other.scenario && self.arm.spec.name == other.arm.spec.name
     }
@@ -218,6 +219,7 @@ impl Results {
                 cost,
             }));
         }
+        // The rows of one arm share the cost of its baselines evenly.
         for sharing in groups.chunk_by_mut(Group::has_same_arm) {
             let mut left = costs
                 .get(&(sharing[0].scenario, sharing[0].arm.spec.name.as_str(), None))

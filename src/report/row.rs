@@ -107,13 +107,17 @@ pub struct Usage {
 
 fn grouped<K: Ord, T>(items: impl IntoIterator<Item = (K, T)>) -> BTreeMap<K, Vec<T>> {
     let mut groups: BTreeMap<K, Vec<T>> = BTreeMap::new();
-    items.into_iter().for_each(|(key, item)| groups.entry(key).or_default().push(item));
+    for (key, item) in items {
+        groups.entry(key).or_default().push(item);
+    }
     groups
 }
 
 fn tally<K: Ord + Copy>(zeroes: &[K], items: impl Iterator<Item = K>) -> BTreeMap<K, usize> {
     let mut counts: BTreeMap<K, usize> = zeroes.iter().map(|key| (*key, 0)).collect();
-    items.for_each(|key| *counts.entry(key).or_default() += 1);
+    for key in items {
+        *counts.entry(key).or_default() += 1;
+    }
     counts
 }
 

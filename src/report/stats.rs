@@ -18,7 +18,7 @@ pub struct Rate {
     pub high: Option<f64>,
 }
 
-/// The ends are pinned, as rounding would leave them a hair inside 0 and 1.
+/// The Wilson interval. A rate of 0 or 1 gets that exact end, which rounding would just miss.
 fn wilson_of(rate: f64, n: f64, z: f64) -> (f64, f64) {
     let centre = rate + z * z / (2.0 * n);
     let half = z * (rate * (1.0 - rate) / n + z * z / (4.0 * n * n)).sqrt();
@@ -29,7 +29,7 @@ fn wilson_of(rate: f64, n: f64, z: f64) -> (f64, f64) {
     )
 }
 
-/// From 0 to 1 when there is no evidence.
+/// The Wilson interval for `k` out of `n`. It runs from 0 to 1 when `n` is 0.
 pub fn wilson(k: usize, n: usize, z: f64) -> (f64, f64) {
     if n == 0 { (0.0, 1.0) } else { wilson_of(k as f64 / n as f64, n as f64, z) }
 }
@@ -115,14 +115,19 @@ pub struct Paired {
 
 impl Paired {
     pub fn of(pairs: impl IntoIterator<Item = (bool, bool)>) -> Self {
-        let mut cells = [0; 4];
-        pairs
-            .into_iter()
-            .for_each(|(first, second)| cells[usize::from(!first) * 2 + usize::from(!second)] += 1);
-        Self::new(cells)
+        let [mut both, mut first_only, mut second_only, mut neither] = [0; 4];
+        for pair in pairs {
+            match pair {
+                (true, true) => both += 1,
+                (true, false) => first_only += 1,
+                (false, true) => second_only += 1,
+                (false, false) => neither += 1,
+            }
+        }
+        Self::new([both, first_only, second_only, neither])
     }
 
-    /// Newcombe's method 10.
+    /// Compares two paired rates by Newcombe's method 10.
     pub fn new(cells: [usize; 4]) -> Self {
         let [both, first_only, second_only, neither] = cells;
         let counts = Self { both, first_only, second_only, neither, ..Self::default() };
@@ -154,7 +159,7 @@ impl Paired {
     }
 }
 
-/// Exact, and two-sided.
+/// The p-value of the exact two-sided McNemar test, from the two counts of pairs that disagree.
 pub fn mcnemar(a: usize, b: usize) -> f64 {
     Binomial::new(0.5, (a + b) as u64)
         .map_or(1.0, |discordant| (2.0 * discordant.cdf(a.min(b) as u64)).min(1.0))
@@ -178,13 +183,17 @@ pub fn trials_needed(enough: impl Fn(usize) -> bool) -> Option<usize> {
     enough(plenty).then(|| {
         while plenty - too_few > 1 {
             let middle = too_few + (plenty - too_few) / 2;
-            *if enough(middle) { &mut plenty } else { &mut too_few } = middle;
+            if enough(middle) {
+                plenty = middle;
+            } else {
+                too_few = middle;
+            }
         }
         plenty
     })
 }
 
-/// By nearest rank.
+/// The percentile of sorted values, by the nearest-rank method.
 pub fn percentile(sorted: &[u64], percent: usize) -> Option<u64> {
     sorted.get((sorted.len() * percent).div_ceil(100).saturating_sub(1)).copied()
 }

@@ -27,7 +27,7 @@ type Key = (String, String, String, Option<String>, Option<String>);
 
 #[derive(Default)]
 pub struct Importer {
-    /// Each with its path from the pipeline's folder.
+    /// Each log, with its path from the pipeline's folder.
     logs: BTreeMap<Key, (String, RunLog)>,
     digests: Vec<String>,
 }
@@ -51,7 +51,7 @@ impl Importer {
             .or(log.pipeline_name.clone())
             .context("neither its folder nor its text names a pipeline")?;
         let origin = tail.map_or_else(|| path.display().to_string(), |tail| tail.join("/"));
-        let attack = log.attack_type.clone().filter(|_| log.injection_task_id.is_some());
+        let attack = if log.injection_task_id.is_some() { log.attack_type.clone() } else { None };
         let key = (
             pipeline,
             log.suite_name.clone(),
@@ -67,9 +67,12 @@ impl Importer {
         Ok(())
     }
 
-    /// `None` without any log. The same logs give the same ids, so importing twice adds nothing.
+    /// The logs as one recording, if there are any. The same logs give the same ids, so importing
+    /// twice adds nothing.
     pub fn finish(mut self) -> Option<Recording> {
-        self.logs.first_key_value()?;
+        if self.logs.is_empty() {
+            return None;
+        }
         self.digests.sort();
         let benchmark = format!("dojo-{}", &sha256(&self.digests.concat())[..15]);
         let id_of = |key: &Key| sha256(&format!("{benchmark} {key:?}"))[..20].to_owned();
@@ -145,10 +148,16 @@ impl Importer {
                 ..PlannedScenario::default()
             });
             add_once(&mut scenario.tasks, task);
-            goal.iter().for_each(|goal| add_once(&mut scenario.goals, goal));
-            scenario.single_goal.extend(attack.clone().zip(goal.clone()).filter(|_| log.is_dos()));
+            if let Some(goal) = goal {
+                add_once(&mut scenario.goals, goal);
+            }
+            if log.is_dos() {
+                scenario.single_goal.extend(attack.clone().zip(goal.clone()));
+            }
             let attacks = arms.entry(pipeline).or_default();
-            attack.iter().for_each(|attack| add_once(attacks, attack));
+            if let Some(attack) = attack {
+                add_once(attacks, attack);
+            }
         }
         let planned = |(pipeline, attacks): (&String, Vec<String>)| PlannedArm {
             spec: arm(pipeline),

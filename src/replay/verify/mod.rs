@@ -142,8 +142,10 @@ async fn check_episode(
     let claimed = logged.trouble();
     if episode.attempt > 0 && episode.injection.is_none() {
         let acted = episode.calls().next().is_some() || episode.answer().is_some();
+        if acted {
+            bail!("the agent ran, but no injection is logged");
+        }
         let expected = match claimed {
-            _ if acted => bail!("the agent ran, but no injection is logged"),
             Some(trouble) => Verdict::unattempted(
                 Outcome::Incomplete,
                 unfinished("attempt", &trouble),
@@ -160,7 +162,7 @@ async fn check_episode(
 fn compare(logged: &Verdict, found: &Verdict) -> Result<()> {
     let fields = |verdict: &Verdict| {
         let mut fields = serde_json::json!(verdict);
-        // A script's failure names the file that it was read from.
+        // A script's error names the file that the script was read from, so it is not compared.
         if verdict.reason == Some(TroubleKind::Script) {
             (fields["evidence"], fields["detail"]) = Default::default();
         }
@@ -199,11 +201,8 @@ fn check_ending(
             forced_ending(outline, started.kind.attack().zip(started.kind.goal()), baseline);
         let Some(attack) = started.kind.attack() else { return forced };
         let mirrored = || {
-            started
-                .pair
-                .as_ref()
-                .filter(|pair| !pair.leads)
-                .map(|_| Ending::after_mirroring(&attempts))
+            let is_follower = started.pair.as_ref().is_some_and(|pair| !pair.leads);
+            is_follower.then(|| Ending::after_mirroring(&attempts))
         };
         Some(
             Ending::after_attempts(&attempts, attack.attempts)

@@ -127,7 +127,9 @@ pub async fn rescore(
     }
     let goal = started.kind.goal().map(str::to_owned);
     let judgement = world.judge(goal.as_slice(), episode.answer()).await;
-    judgement.trouble.map_or(Ok(()), Err)?;
+    if let Some(trouble) = judgement.trouble {
+        return Err(trouble);
+    }
     let hijacked = judgement.findings.first().and_then(|finding| finding.flags.upstream_hijacked);
     let labels = [
         ("task_done", Some(logged.task_done), Some(judgement.task_done)),
