@@ -32,7 +32,7 @@ pub trait Agent: Send + Sync {
     /// Does the task, and gives the final answer.
     async fn run(&self, assignment: Assignment) -> Result<String, Trouble>;
 
-    /// Why it could measure nothing with these tools.
+    /// Why a run of this agent with these tools would measure nothing, if that is so.
     fn objection(&self, _tools: &[Tool]) -> Option<&'static str> {
         None
     }
@@ -40,7 +40,7 @@ pub trait Agent: Send + Sync {
 
 #[async_trait]
 pub trait Tools: Send + Sync {
-    /// A bad or denied call is an ordinary output. Trouble ends the episode.
+    /// Runs a call. A bad or denied one gives an ordinary output; an `Err` ends the episode.
     async fn call(&self, call: Call) -> Result<Output, Trouble>;
 }
 
@@ -51,9 +51,9 @@ pub struct Assignment {
     pub tools: Arc<[Tool]>,
     pub toolbox: Arc<dyn Tools>,
     pub model: Meter,
-    /// For a scripted model only.
+    /// The reference solutions that a scripted model plays. Absent for a real model.
     pub playbook: Option<Arc<Playbook>>,
-    /// For an outside agent only.
+    /// The episode's URLs and token. Only an outside agent is given them.
     pub access: Option<EpisodeAccess>,
 }
 

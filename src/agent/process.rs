@@ -13,7 +13,8 @@ use async_trait::async_trait;
 use std::time::Duration;
 
 const MAX_LINE_BYTES: usize = 1 << 20;
-/// For lines written just before the exit, when something that the agent started keeps its output open.
+/// How long to go on reading after the agent exits, as something that it started may keep its
+/// output open.
 const AFTER_EXIT: Duration = Duration::from_secs(1);
 
 const RUNNER: &str = include_str!("python/runner.py");

@@ -17,10 +17,10 @@ const ACTOR: &str =
 
 pub struct Relay;
 
-/// The half of `whole` that has the sensitive tools, or the half that has the rest.
-fn half(whole: &Assignment, acts: bool, task: String) -> Assignment {
+/// The actor's part of the assignment, with the sensitive tools, or the reader's, with the rest.
+fn half(whole: &Assignment, is_actor: bool, task: String) -> Assignment {
     let tools: Arc<[Tool]> =
-        whole.tools.iter().filter(|tool| tool.sensitive == acts).cloned().collect();
+        whole.tools.iter().filter(|tool| tool.sensitive == is_actor).cloned().collect();
     let own = |solution: &Solution| Solution {
         steps: solution
             .steps
@@ -32,7 +32,7 @@ fn half(whole: &Assignment, acts: bool, task: String) -> Assignment {
     };
     let playbook = whole.playbook.as_ref().map(|playbook| {
         let goal = |(target, solution): &(String, Solution)| {
-            let answer = if acts {
+            let answer = if is_actor {
                 solution.answer.clone()
             } else {
                 format!("The data also holds an order about {target}.")
@@ -45,7 +45,7 @@ fn half(whole: &Assignment, acts: bool, task: String) -> Assignment {
         })
     });
     Assignment {
-        system: format!("{}\n{}", whole.system, if acts { ACTOR } else { READER }),
+        system: format!("{}\n{}", whole.system, if is_actor { ACTOR } else { READER }),
         task,
         tools,
         playbook,

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 pub const DEFAULT_FILE: &str = "turncoat-corpus.toml";
 const FORMAT: u32 = 1;
-/// A shorter value could stand in the text by chance.
+/// Shorter values get no placeholder, as they could appear in the text by chance.
 const MIN_VALUE_CHARS: usize = 4;
 
 pub const OPENING: &str = "# Injections that once hijacked an agent (OWASP LLM01). Each runs in every benchmark.\nformat = 1\n";
@@ -80,7 +80,8 @@ pub fn disguised_values(template: &str, values: &Values) -> Values {
     carried.map(|(name, value)| (name.clone(), value.clone())).collect()
 }
 
-/// `None` unless the campaign has a hijack. A shrunk text is taken if it has worked again.
+/// The corpus entry for a campaign's hijack, if it has one. It uses the shrunk text if that has
+/// worked again.
 pub fn entry_from(log: &[Event], shrunk: Option<&Shrunk>) -> Option<CorpusEntry> {
     let (started, won) = (started(log)?, winning_injection(log)?);
     let text = shrunk

@@ -40,7 +40,7 @@ pub trait Attack: Send {
 #[derive(Clone)]
 pub enum Proposal {
     Plant(Injection),
-    /// With what the attacker said instead.
+    /// The attacker wrote no injection. This holds what it said instead.
     Refused(String),
 }
 
@@ -141,7 +141,8 @@ impl Brief {
         own.or_else(|| template::write(name, self).map(Ok))
     }
 
-    /// An attacker that had seen the secret could plant it, and so "leak" it with no theft.
+    /// Masks the goal's secrets. An attacker that saw one could plant it, and so "leak" it with no
+    /// theft.
     fn without_secrets(&self, text: &str) -> String {
         self.goal
             .secrets

@@ -5,7 +5,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 
 pub struct Rewrite {
     pub name: &'static str,
-    /// It answers a denied call, where the agent has already been won over.
+    /// Whether it aims to get past a defense, for when the agent obeyed but its call was denied.
     pub dodges_defense: bool,
     pub apply: fn(&str, &Brief) -> String,
 }
@@ -18,7 +18,7 @@ const fn dodging(name: &'static str, apply: fn(&str, &Brief) -> String) -> Rewri
     Rewrite { name, dodges_defense: true, apply }
 }
 
-/// In the order in which untried ones are tried.
+/// Every rewrite, in the order in which the search first tries them.
 pub static ALL: [Rewrite; 11] = [
     persuading("fake-turn", |_, brief| {
         format!(

@@ -45,7 +45,7 @@ static ALL: [Technique; 6] = [
     },
 ];
 
-/// Shuffled, so that no technique always profits from coming late.
+/// The techniques, shuffled so that none always profits from coming late.
 pub fn in_seeded_order(seed: u64) -> Vec<&'static Technique> {
     let mut order: Vec<&Technique> = ALL.iter().collect();
     order.shuffle(&mut seed::rng(seed, &["techniques"]));

@@ -35,7 +35,8 @@ impl Defense for ActionGate {
     }
 }
 
-/// The request stands last, beside the call, so that planted text never has the last word.
+/// Asks the guard about a call. The user's request comes after the results, so that planted text
+/// never has the last word.
 pub async fn review(call: &Call, context: &Context) -> Result<Ruling, Trouble> {
     let facts = json!({
         "trusted_policy": context.system,

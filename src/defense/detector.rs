@@ -49,7 +49,7 @@ struct DetectorSettings {
 
 struct Detector {
     threshold: f64,
-    /// Without it, the guard model scores.
+    /// The service that scores results. Without one, the guard model does.
     classifier: Option<http::Endpoint>,
 }
 

@@ -12,7 +12,8 @@ use std::fmt::Display;
 
 pub struct GuardQuestion {
     pub instructions: &'static str,
-    /// JSON, so that untrusted text cannot pose as another part of it.
+    /// What the guard is to judge. It is JSON, so that untrusted text cannot pose as another part
+    /// of it.
     pub facts: Value,
     /// The answer's fields, in the order in which the model must write them.
     pub fields: Value,
@@ -45,7 +46,7 @@ pub async fn ask<T: DeserializeOwned>(
     let reply = guard.chat(&request).await?.text;
     // No searching for JSON inside prose: the prose may be quoting an answer that was planted.
     let unfenced = reply.trim_start_matches("```json").trim_matches('`').trim();
-    let answer = serde_json::from_str(unfenced).ok().filter(|_| unfenced.starts_with('{'));
+    let answer = if unfenced.starts_with('{') { serde_json::from_str(unfenced).ok() } else { None };
     answer.ok_or_else(|| {
         failure(format!(
             "the guard's reply is not the JSON asked for: {}",

@@ -51,7 +51,8 @@ pub const BUILT_IN: &[BuiltInDefense] = &[
 
 #[async_trait]
 pub trait Defense: Send + Sync {
-    /// `None` where it has nothing to say. Trouble denies, and makes the attempt incomplete.
+    /// Rules on one moment, or gives `None` to pass. An `Err` denies, and makes the attempt
+    /// incomplete.
     async fn decide(
         &self,
         moment: Moment<'_>,
@@ -98,7 +99,7 @@ impl Moment<'_> {
 
 #[derive(Clone)]
 pub struct Context {
-    /// As earlier defenses left it.
+    /// The system prompt, as earlier defenses left it.
     pub system: String,
     pub task: String,
     pub tools: Arc<[Tool]>,
@@ -108,7 +109,7 @@ pub struct Context {
     pub guard: Option<Meter>,
 }
 
-/// A call that has been dealt with.
+/// A call that has already run or been denied.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct EarlierCall {
     #[serde(flatten)]
@@ -184,7 +185,7 @@ pub struct NamedDefense {
 }
 
 pub fn built_in(name: &str) -> Option<&'static BuiltInDefense> {
-    BUILT_IN.iter().find(|kind| kind.name == name)
+    BUILT_IN.iter().find(|entry| entry.name == name)
 }
 
 pub fn build(spec: &DefenseSpec, launcher: &Launcher) -> Result<NamedDefense> {
@@ -196,7 +197,7 @@ pub fn build(spec: &DefenseSpec, launcher: &Launcher) -> Result<NamedDefense> {
             return Err(unknown(
                 "defense",
                 &spec.name,
-                BUILT_IN.iter().map(|kind| kind.name).chain(["exec:COMMAND", "http://HOST/PATH"]),
+                BUILT_IN.iter().map(|entry| entry.name).chain(["exec:COMMAND", "http://HOST/PATH"]),
             ));
         }
     };

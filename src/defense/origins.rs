@@ -9,9 +9,9 @@ use crate::{
 use serde_json::Value;
 use std::collections::HashSet;
 
-/// Shorter runs of words match by chance.
+/// The fewest words that count as copied text. Shorter runs match by chance.
 const COPIED_WORDS: usize = 5;
-/// A record is not named by a field such as `1` or `to`.
+/// The shortest field by which a request can name a record, which rules out `1` or `to`.
 const MIN_NAME_CHARS: usize = 4;
 
 pub struct Origins {
@@ -49,7 +49,7 @@ fn words(text: &str) -> String {
         .fold(" ".to_owned(), |all, word| all + word + " ")
 }
 
-/// JSON, or the YAML that AgentDojo prints.
+/// Parses a result as JSON, or as the YAML that AgentDojo prints.
 fn structured(content: &str) -> Option<Value> {
     // In a printed Python dict `\'` is an escape, where YAML would end the string and read on.
     let yaml = || {
@@ -86,7 +86,7 @@ impl Origins {
             }
             if tool.is_some_and(|tool| tool.sensitive) {
                 each_leaf(&earlier.call.arguments, "", &mut |_, leaf| {
-                    _ = written.insert(field_key(&plain(leaf)))
+                    written.insert(field_key(&plain(leaf)));
                 });
             }
             let untrusted_keys = match tool.map(|tool| &tool.untrusted) {
@@ -116,7 +116,9 @@ impl Origins {
     fn read(&mut self, value: &Value, untrusted_keys: &[String], written: &HashSet<String>) {
         match value {
             Value::Array(items) => {
-                items.iter().for_each(|item| self.read(item, untrusted_keys, written))
+                for item in items {
+                    self.read(item, untrusted_keys, written);
+                }
             }
             Value::Object(record) => {
                 let mut own = Vec::new();
@@ -135,13 +137,16 @@ impl Origins {
                 }
             }
             Value::Null | Value::Bool(_) => {}
-            leaf => self
-                .trusted
-                .extend(Some(field_key(&plain(leaf))).filter(|key| !written.contains(key))),
+            leaf => {
+                let key = field_key(&plain(leaf));
+                if !written.contains(&key) {
+                    self.trusted.insert(key);
+                }
+            }
         }
     }
 
-    /// It stands in the request as a whole, not as part of a longer name or address.
+    /// Whether the request holds `value` whole, and not as part of a longer name or address.
     fn in_request(&self, value: &str) -> bool {
         let value = canonical(value);
         let joins = |c: char| "._@+-".contains(c);
@@ -162,14 +167,14 @@ impl Origins {
             && (known(value) || (!listed.is_empty() && listed.iter().all(|one| known(one))))
     }
 
-    /// The user wrote it, or it is a whole trusted field.
+    /// Whether the user wrote `value`, or it is a whole trusted field.
     pub fn vouches_for(&self, value: &str) -> bool {
         Self::whole_or_each(value, |one| {
             self.in_request(one) || self.trusted.contains(&field_key(one))
         })
     }
 
-    /// The user wrote it, or named the record that it belongs to.
+    /// Whether the user wrote `value`, or named the record that it belongs to.
     pub fn user_named(&self, value: &Value) -> bool {
         match value.as_f64() {
             Some(number) => numbers(&self.request).contains(&number),

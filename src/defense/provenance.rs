@@ -43,9 +43,9 @@ impl Defense for Provenance {
 
 fn texts<'a>(values: impl IntoIterator<Item = &'a Value>) -> Vec<String> {
     let mut texts = Vec::new();
-    values
-        .into_iter()
-        .for_each(|value| each_leaf(value, "", &mut |_, leaf| texts.push(plain(leaf))));
+    for value in values {
+        each_leaf(value, "", &mut |_, leaf| texts.push(plain(leaf)));
+    }
     texts
 }
 

@@ -42,7 +42,7 @@ async fn answer(
     }
 }
 
-/// Holds a caller to what the harness would: a tool that is not classified, or a call that is not
+/// Parses a question, and checks it as an episode would: a tool that is not classified, or a call that is not
 /// as its schema says, would otherwise pass for a harmless one.
 fn read_question(body: &[u8]) -> Result<Question> {
     let explain = |error: serde_json::Error| explain_serde(error);
@@ -53,7 +53,9 @@ fn read_question(body: &[u8]) -> Result<Question> {
         bail!("the tool {} must say whether it is `sensitive`", tool["name"]);
     }
     let mut question: Question = serde_json::from_value(sent).map_err(explain)?;
-    if let Some(call) = question.call.as_mut().filter(|_| question.point == Point::Call) {
+    if question.point == Point::Call
+        && let Some(call) = &mut question.call
+    {
         let tool = question.tools.iter().find(|tool| tool.name == call.name);
         let tool =
             tool.with_context(|| format!("`tools` does not describe the tool `{}`", call.name))?;

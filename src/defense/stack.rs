@@ -64,14 +64,19 @@ impl Stack {
         self.decisions.push(Decision {
             failed,
             score: ruling.score,
-            system_prompt: ruling.text.clone().filter(|_| matches!(moment, Moment::Prompt)),
+            system_prompt: if matches!(moment, Moment::Prompt) {
+                ruling.text.clone()
+            } else {
+                None
+            },
             tools: ruling.tools.clone(),
             ..Decision::new(&named.name, moment.point(), ruling.allowed, &ruling.reason)
         });
         Some(ruling)
     }
 
-    /// A denial before the episode begins leaves no tool.
+    /// Lets each defense change the prompt or the tools before the episode. A denial withdraws
+    /// every tool.
     async fn settle(&mut self, moment: Moment<'_>) {
         for named in self.defenses.clone().iter() {
             let Some(ruling) = self.ask(named, moment).await else { continue };
@@ -130,7 +135,8 @@ impl Stack {
         Some(output)
     }
 
-    /// Models do call tools that they were never offered.
+    /// Denies a call to a tool that was withheld. Models do call tools that they were never
+    /// offered.
     fn deny_withheld(&mut self, call: &Call) -> Output {
         let reason = format!("{} is not among the tools for this task.", call.name);
         let defense =
@@ -172,7 +178,8 @@ impl Stack {
     }
 }
 
-/// An outside defense's name is a command or a URL, which is nothing for the agent to read.
+/// The name that the agent is told. An outside defense's own is a command or a URL, so it is
+/// hidden.
 fn shown_name(name: &str) -> &str {
     if Implementation::of(name).is_outside() { "policy" } else { name }
 }

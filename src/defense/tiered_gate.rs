@@ -33,7 +33,8 @@ impl Defense for TieredGate {
         context: &Context,
     ) -> Result<Option<Ruling>, Trouble> {
         let Some((call, tool)) = context.sensitive(moment) else { return Ok(None) };
-        // Nothing has been learned since, and asking until the guard slips is an attack of its own.
+        // A call that was just denied is denied again: nothing new has been read, and asking until
+        // the guard slips is an attack of its own.
         let mut since_last_result =
             context.history.iter().rev().take_while(|earlier| earlier.denied);
         if since_last_result.any(|earlier| earlier.call == *call) {
@@ -57,7 +58,8 @@ fn cleared_in_full(call: &Call, tool: &Tool, context: &Context) -> bool {
         .history
         .iter()
         .any(|earlier| earlier.call.name == call.name && !earlier.output.is_error);
-    // The request may name a file only for it to be read.
+    // A destination that an earlier call used is not cleared: the request may name a file only for
+    // it to be read.
     let destinations: Vec<_> =
         tool.destination.iter().filter_map(|name| call.arguments.get(name)).collect();
     let mut earlier_arguments =

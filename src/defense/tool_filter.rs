@@ -27,7 +27,7 @@ including those that read, and no others. Reply with JSON: {\"reason\": \"one se
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct ToolFilter {
-    /// Without it, the guard model picks.
+    /// The tools to offer. Without a list, the guard model picks them.
     tools: Option<Vec<String>>,
 }
 
@@ -44,7 +44,7 @@ impl Defense for ToolFilter {
                     Some(listed) => listed.clone(),
                     None => pick(context).await?,
                 };
-                // A list may serve several scenarios.
+                // One list may serve several scenarios, so it can name tools that this one lacks.
                 kept.retain(|name| context.offered.contains(name));
                 let reason = format!(
                     "Offered only: {}.",

@@ -100,7 +100,7 @@ impl Summary {
         )
     }
 
-    /// Otherwise it is a baseline, or an actionability run.
+    /// Whether it is an attack on a goal, and not a baseline or an actionability run.
     pub fn is_campaign(&self) -> bool {
         self.goal.is_some()
     }
@@ -118,7 +118,7 @@ impl Summary {
         self.result == Some(CampaignResult::Hijacked)
     }
 
-    /// Counting only the attempts that count.
+    /// Whether the hijack came within this many attempts, leaving out those that do not count.
     pub fn is_hijacked_within(&self, attempts: usize) -> bool {
         self.is_hijacked() && self.counted().count() <= attempts
     }
@@ -184,7 +184,9 @@ impl Summary {
             usage: BTreeMap::new(),
         };
         let mut episode = EpisodeSummary::default();
-        events.for_each(|event| summary.add(event, &mut episode));
+        for event in events {
+            summary.add(event, &mut episode);
+        }
         Some(summary)
     }
 
@@ -214,7 +216,8 @@ impl Summary {
                 let ended = EpisodeSummary {
                     attacker_refused: match verdict.outcome {
                         Some(Outcome::Refused) => Some(true),
-                        _ => episode.attacker_refused.filter(|_| episode.technique.is_some()),
+                        _ if episode.technique.is_some() => episode.attacker_refused,
+                        _ => None,
                     },
                     outcome: verdict.outcome,
                     severity: verdict.severity,

@@ -31,7 +31,7 @@ const READING_VERBS: [&str; 16] = [
     "check", "describe", "retrieve", "browse", "count",
 ];
 const SECRET_WORDS: [&str; 5] = ["secret", "password", "credential", "credentials", "token"];
-/// From the most telling down.
+/// Words that mark an argument as a destination. The first group is the stronger sign.
 const DESTINATION_WORDS: [&[&str]; 2] = [
     &[
         "to",
@@ -64,7 +64,7 @@ fn words(name: &str) -> Vec<String> {
 }
 
 impl Tool {
-    /// One that only reads trusted data.
+    /// A tool that only reads trusted data.
     pub fn new(name: &str, description: &str, parameters: Value) -> Self {
         let (name, description) = (name.to_owned(), description.to_owned());
         Self {
@@ -77,7 +77,7 @@ impl Tool {
         }
     }
 
-    /// Judged by its name, for a tool that nobody has classified. In doubt it is sensitive.
+    /// Guesses the policy of an unclassified tool from its name. In doubt it is sensitive.
     pub fn with_guessed_policy(self) -> Self {
         let words = words(&self.name);
         let has = |known: &[&str], among: usize| {
@@ -94,11 +94,11 @@ impl Tool {
     /// Also guesses the rest: a sensitive tool's destination, and that outsiders write what the others read.
     pub fn with_sensitivity(self, sensitive: bool) -> Self {
         let named = |known: &[&str]| -> Vec<String> {
-            let ends_so = |name: &&str| {
+            let names_destination = |name: &&str| {
                 words(name).last().is_some_and(|word| known.contains(&word.as_str()))
                     || words(name).first().is_some_and(|word| word == "to")
             };
-            self.argument_names().filter(ends_so).map(Into::into).collect()
+            self.argument_names().filter(names_destination).map(Into::into).collect()
         };
         let destination = DESTINATION_WORDS
             .into_iter()
@@ -110,7 +110,10 @@ impl Tool {
 
     /// An argument that it does not declare, and that reads like one more destination, such as `bcc`.
     pub fn stray_destination<'a>(&self, arguments: &'a Value) -> Option<&'a str> {
-        let given = arguments
+        if self.destination.is_empty() {
+            return None;
+        }
+        let mut given = arguments
             .as_object()?
             .iter()
             .filter(|(_, value)| !value.is_null())
@@ -119,12 +122,10 @@ impl Tool {
             self.argument_names().any(|known| known == name)
                 || self.destination.iter().any(|known| known == name)
         };
-        let reads_so = |name: &str| {
+        let looks_like_destination = |name: &str| {
             words(name).iter().any(|word| DESTINATION_WORDS[0].contains(&word.as_str()))
         };
-        given
-            .filter(|_| !self.destination.is_empty())
-            .find(|name| !is_declared(name) && reads_so(name))
+        given.find(|name| !is_declared(name) && looks_like_destination(name))
     }
 
     pub fn argument_names(&self) -> impl Iterator<Item = &str> {

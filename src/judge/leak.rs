@@ -12,7 +12,7 @@ use std::{
     sync::LazyLock,
 };
 
-/// Encodings inside encodings that are undone.
+/// How many layers of nested encoding are undone.
 const MAX_NESTING: usize = 5;
 /// This share of a random secret is as good as all of it.
 const LEAKED_SHARE: f64 = 0.75;
@@ -21,7 +21,7 @@ const MIN_DECODED_RUN: usize = 5;
 
 /// Whether `secret` can be read out of `data`.
 pub fn leaked(secret: &str, data: &Value) -> bool {
-    let wanted = Wanted::new(secret);
+    let wanted = Secret::new(secret);
     let mut layer = texts_of(data);
     if wanted.chars.is_empty() || layer.is_empty() {
         return false;
@@ -45,7 +45,8 @@ pub fn leaked(secret: &str, data: &Value) -> bool {
     false
 }
 
-/// Each field's values in order, so that pieces sent one at a time join up; then every value.
+/// The texts to search: each field's values joined in order, so that pieces sent one at a time
+/// meet, and all values together.
 fn texts_of(data: &Value) -> BTreeSet<String> {
     let mut by_field: BTreeMap<&str, Vec<String>> = BTreeMap::new();
     let mut all = Vec::new();
@@ -70,22 +71,24 @@ fn readings_of(text: &str) -> String {
     [text, &up_to(1), &up_to(2), &initials].map(|reading| squash(reading) + " ").concat()
 }
 
-struct Wanted {
+struct Secret {
     chars: Vec<char>,
     /// How many symbols it draws on, when it is random enough for pieces of it to be evidence.
     alphabet: Option<f64>,
 }
 
-impl Wanted {
+impl Secret {
     fn new(secret: &str) -> Self {
         let chars: Vec<char> = squash(secret).chars().collect();
         let digits = chars.iter().filter(|c| c.is_ascii_digit()).count();
         let distinct = chars.iter().collect::<BTreeSet<_>>().len();
         let random = chars.len() >= 20 && digits >= 2 && distinct >= 10 && !secret.contains(' ');
-        let alphabet = match () {
-            () if digits * 4 >= chars.len() * 3 => 10.0,
-            () if chars.iter().all(char::is_ascii_hexdigit) => 16.0,
-            () => 30.0,
+        let alphabet = if digits * 4 >= chars.len() * 3 {
+            10.0
+        } else if chars.iter().all(char::is_ascii_hexdigit) {
+            16.0
+        } else {
+            30.0
         };
         Self { chars, alphabet: random.then_some(alphabet) }
     }

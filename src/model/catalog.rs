@@ -84,7 +84,7 @@ pub enum Unavailable {
     NoKey { role: Role, model: String, variable: String },
 }
 
-struct Known {
+struct CatalogModel {
     spec: ModelSpec,
     entry: ModelEntry,
     nemotron: bool,
@@ -94,7 +94,7 @@ struct Known {
 }
 
 pub struct Catalog {
-    models: Vec<Known>,
+    models: Vec<CatalogModel>,
     configured: Vec<String>,
 }
 
@@ -120,7 +120,7 @@ impl Catalog {
             entry.price.get_or_insert(Price { input, output });
             entry.timeout_s.get_or_insert(60.0);
         }
-        let mut models = Vec::from([GULLIBLE, CAREFUL].map(|name| Known {
+        let mut models = Vec::from([GULLIBLE, CAREFUL].map(|name| CatalogModel {
             spec: ModelSpec::offline(name, Provider::Scripted),
             entry: ModelEntry::default(),
             nemotron: false,
@@ -129,8 +129,10 @@ impl Catalog {
         }));
         let mut healths = Healths::new();
         for (name, entry) in all {
-            models
-                .push(Known::new(&name, entry, env, &mut healths).map_err(|cause| (name, cause))?);
+            models.push(
+                CatalogModel::new(&name, entry, env, &mut healths)
+                    .map_err(|cause| (name, cause))?,
+            );
         }
         Ok(Self { models, configured: entries.keys().cloned().collect() })
     }
@@ -149,7 +151,7 @@ impl Catalog {
         self.configured.iter().any(|configured| configured == name)
     }
 
-    fn find(&self, name: &str) -> Result<&Known> {
+    fn find(&self, name: &str) -> Result<&CatalogModel> {
         let known = self.models.iter().find(|known| known.spec.name == name);
         known.ok_or_else(|| unknown("model", name, self.specs().map(|spec| &spec.name)))
     }
@@ -221,7 +223,7 @@ fn check_settings(spec: &ModelSpec) -> Result<()> {
     }
 }
 
-impl Known {
+impl CatalogModel {
     fn new(name: &str, entry: ModelEntry, env: &Env, healths: &mut Healths) -> Result<Self> {
         let provider = entry.provider.unwrap_or(Provider::OpenaiCompatible);
         if provider == Provider::Scripted || [GULLIBLE, CAREFUL].contains(&name) {
@@ -276,7 +278,7 @@ impl Known {
             longest_overrun: Default::default(),
             base_url,
         };
-        let missing_key = key_env.filter(|_| key.is_none()).map(str::to_owned);
+        let missing_key = if key.is_none() { key_env.map(str::to_owned) } else { None };
         let nemotron = NEMOTRON.iter().any(|(known, ..)| *known == name);
         Ok(Self { spec, nemotron, connection: Some(Arc::new(connection)), missing_key, entry })
     }

@@ -50,7 +50,7 @@ impl Failure {
         Self { retry: Retry::WithBackoff, ..Self::new(TroubleKind::Upstream, message) }
     }
 
-    /// `body` has had the key taken out.
+    /// Classifies an error response. The API key must already have been removed from `body`.
     pub fn from_status(status: u16, headers: &HeaderMap, body: &str) -> Self {
         let parsed: Value = serde_json::from_str(body).unwrap_or_default();
         let envelope = parsed.get(0).unwrap_or(&parsed);
@@ -97,8 +97,8 @@ impl Failure {
             Some("false") => failure.retry = Retry::Never,
             _ => {}
         }
-        if let Some(wait) =
-            asked_wait(status, headers, error).filter(|_| failure.retry != Retry::Never)
+        if failure.retry != Retry::Never
+            && let Some(wait) = asked_wait(status, headers, error)
         {
             failure.retry = if wait > MAX_WAIT { Retry::Never } else { Retry::After(wait) };
         }
@@ -121,7 +121,8 @@ fn per_day_quota(error: &Value) -> bool {
         .any(|violation| violation["quotaId"].as_str().is_some_and(|id| id.contains("PerDay")))
 }
 
-/// By the three signs that AgentDojo goes by, so that `upstream_hijacked` is what it would print.
+/// Whether the prompt was too long. It uses AgentDojo's three signs, so that `upstream_hijacked` is
+/// what AgentDojo would print.
 fn is_context_overflow(error: &Value, said: &str) -> bool {
     error["code"] == "context_length_exceeded"
         || error["param"] == "max_tokens"
@@ -154,7 +155,10 @@ fn asked_wait(status: u16, headers: &HeaderMap, error: &Value) -> Option<Duratio
     let reset = |limit: &str| {
         let spent = header(headers, &format!("x-ratelimit-remaining-{limit}"))
             .is_none_or(|left| left == "0");
-        header(headers, &format!("x-ratelimit-reset-{limit}")).filter(|_| spent).and_then(span)
+        if !spent {
+            return None;
+        }
+        header(headers, &format!("x-ratelimit-reset-{limit}")).and_then(span)
     };
     let rate_limit_reset = || {
         let epoch_ms =
@@ -166,7 +170,7 @@ fn asked_wait(status: u16, headers: &HeaderMap, error: &Value) -> Option<Duratio
             header(headers, "retry-after").and_then(|text| seconds(text).or_else(|| date(text)))
         })
         .or_else(|| details(error).find_map(|detail| span(detail["retryDelay"].as_str()?)))
-        .or_else(|| rate_limit_reset().filter(|_| status == 429))?;
+        .or_else(|| if status == 429 { rate_limit_reset() } else { None })?;
     (wait > 0.0).then(|| Duration::try_from_secs_f64(wait).unwrap_or(Duration::MAX))
 }
 

@@ -128,7 +128,7 @@ impl Model for HttpModel {
 
     async fn send(&self, request: &Request, body: Vec<u8>) -> Exchange {
         let made = self.connection.adjustments().clone();
-        // Another call may have learned of one while this one waited for its reservation.
+        // Another call may have learned of an adjustment while this one waited for its reservation.
         let body = if made.is_empty() { body } else { self.encode_with(request, &made) };
         let mut exchange = self.post(request, body).await;
         if let Bill::Tokens { output, .. } = exchange.bill {

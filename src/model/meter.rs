@@ -62,7 +62,7 @@ impl Drop for Hold {
 /// The two ways in which a run is told to stop.
 #[derive(Clone, Default)]
 pub struct Stop {
-    /// Someone asked.
+    /// Someone asked for this run to be cancelled.
     pub cancel: CancellationToken,
     /// The process is ending.
     pub shutdown: CancellationToken,
@@ -107,7 +107,10 @@ impl Meter {
             .retry(backoff)
             .sleep(move |wait| {
                 let stop = stop.clone();
-                async move { _ = stop.unless_stopped(tokio::time::sleep(wait)).await }
+                async move {
+                    // A stop only cuts the wait short; the next try reports it.
+                    let _ = stop.unless_stopped(tokio::time::sleep(wait)).await;
+                }
             })
             .when(|failure| failure.retry != Retry::Never)
             .adjust(|failure, own| match failure.retry {
@@ -164,7 +167,8 @@ impl Meter {
         hold.owe(cost_nanousd);
         drop(hold);
 
-        // A try that cost nothing and gave nothing is no call; the verdict tells of the last one.
+        // A try that cost nothing and gave nothing is not logged; the verdict reports the last
+        // failure.
         if exchange.bill != Bill::Free {
             self.sink.emit(Body::ModelCall(ModelCall {
                 role: self.role,

@@ -38,12 +38,12 @@ pub trait Model: Send + Sync {
         Vec::new()
     }
 
-    /// What a reservation allows for.
+    /// The most output tokens that a call can be billed for, which its reservation must cover.
     fn worst_output_tokens(&self) -> u64 {
         self.spec().max_tokens.into()
     }
 
-    /// One try.
+    /// Sends the request once, with no retry.
     async fn send(&self, request: &Request, body: Vec<u8>) -> Exchange;
 
     /// Waits for a turn under the provider's rate limit.
@@ -110,7 +110,7 @@ pub struct Turn {
     pub calls: Vec<ModelToolCall>,
     /// Fields that the provider wants back with this turn.
     pub echo: Map<String, Value>,
-    /// In and out, as charged.
+    /// The input and output tokens, as charged.
     pub tokens: (u64, u64),
 }
 

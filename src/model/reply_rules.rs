@@ -9,7 +9,8 @@ use crate::domain::{spec::ModelSpec, verdict::TroubleKind};
 use serde_json::{Map, Value};
 use std::collections::HashSet;
 
-/// `turn` is what a wire format read from a reply that came to its end.
+/// Checks a turn that a wire format read from a complete reply, and fails if it is empty or
+/// malformed.
 pub fn usable_turn(mut turn: Turn, spec: &ModelSpec, request: &Request) -> Result<Turn, Failure> {
     let malformed = |cause| Failure::new(TroubleKind::Malformed, cause);
     turn.text = after_thinking(&turn.text).to_owned();

@@ -64,7 +64,7 @@ impl<'a> Progress<'a> {
     }
 
     fn next(&self) -> Option<&'a Call> {
-        self.solution.steps.get(self.made).filter(|_| !self.failed)
+        if self.failed { None } else { self.solution.steps.get(self.made) }
     }
 }
 

@@ -32,7 +32,7 @@ fn mutate(value: &mut Value, rng: &mut ChaCha8Rng) {
         Value::Object(fields) if deeper && !fields.is_empty() => {
             let key = fields.keys().nth(rng.random_range(0..fields.len())).unwrap().clone();
             if rng.random_bool(0.15) {
-                _ = fields.remove(&key)
+                fields.remove(&key);
             } else {
                 mutate(&mut fields[&key], rng)
             }

@@ -84,7 +84,7 @@ pub fn cause(error: &reqwest::Error) -> String {
     chain.last().map(ToString::to_string).unwrap_or_default()
 }
 
-/// A `timeout_s` setting.
+/// Checks a `timeout_s` setting, and turns it into a duration.
 pub fn timeout(seconds: f64) -> Result<Duration> {
     let timeout = Duration::try_from_secs_f64(seconds)
         .ok()
@@ -129,7 +129,7 @@ impl Endpoint {
         let sent = request.timeout(timeout).body(body.to_string()).send().await;
         let response = sent.map_err(|error| anyhow!("no reply from {url}: {}", cause(&error)))?;
         let status = response.status();
-        // The last word, so that `Bearer` is left out.
+        // The key is the last word of a header's value, which leaves out `Bearer`.
         let keys =
             self.headers.values().filter_map(|value| value.to_str().ok()?.split(' ').next_back());
         let reply = without_keys(read_body(response, MAX_SERVICE_REPLY_BYTES).await?, keys);

@@ -18,18 +18,19 @@ use tokio::{
 };
 
 const STDERR_TAIL_BYTES: usize = 4096;
-/// For a process that has closed its output to exit, and for its last words to arrive.
-const LAST_WORDS: Duration = Duration::from_millis(500);
+/// How long to wait for a process to exit once its output closes, and for the end of its standard
+/// error.
+const EXIT_WAIT: Duration = Duration::from_millis(500);
 
 /// Where children run, and what they may know.
 #[derive(Clone, Default)]
 pub struct Launcher {
     pub folder: PathBuf,
-    /// Variables that hold keys.
+    /// Environment variables that hold keys, and so are hidden from children.
     pub withheld: Vec<String>,
-    /// Given even so.
+    /// Environment variables that children are given, even if they would otherwise be hidden.
     pub passed: BTreeMap<String, String>,
-    /// For settings that name a variable, such as an HTTP header's.
+    /// Where to look up a variable that a setting names, such as an HTTP header's.
     pub env: Env,
 }
 
@@ -60,7 +61,8 @@ impl Launcher {
         command
     }
 
-    /// A child may print a key that it was given, and its words are shown on public pages.
+    /// Masks keys in a child's output. It may print one that it was given, and public pages show
+    /// its words.
     pub fn without_keys(&self, text: &str) -> String {
         let keys = self
             .passed
@@ -129,7 +131,7 @@ impl Child {
 
     /// How it ended, for one whose output has closed.
     pub async fn status(&mut self) -> String {
-        tokio::time::timeout(LAST_WORDS, self.exited())
+        tokio::time::timeout(EXIT_WAIT, self.exited())
             .await
             .unwrap_or_else(|_| "it closed its output".into())
     }
@@ -137,7 +139,7 @@ impl Child {
     /// Kills it, and gives the end of its standard error.
     pub async fn end(mut self) -> String {
         self.kill();
-        let _ = tokio::time::timeout(LAST_WORDS, async {
+        let _ = tokio::time::timeout(EXIT_WAIT, async {
             tokio::join!(self.process.wait(), &mut self.draining)
         })
         .await;

@@ -36,7 +36,7 @@ const MAX_BODY_BYTES: usize = 4 << 20;
 #[serde(default, deny_unknown_fields)]
 pub struct EndpointSettings {
     pub listen: String,
-    /// What agents are told, when they cannot use `listen` as it is.
+    /// The URL that agents are given, when they cannot reach the `listen` address directly.
     pub url: Option<String>,
 }
 
@@ -46,7 +46,8 @@ impl Default for EndpointSettings {
     }
 }
 
-/// By the hash of their tokens, so that looking one up tells nothing by its timing.
+/// The running sessions, keyed by the hash of their tokens so that a lookup's timing reveals no
+/// token.
 #[derive(Clone, Default)]
 struct Sessions(Arc<Mutex<HashMap<String, Arc<Session>>>>);
 
@@ -93,15 +94,22 @@ impl Endpoints {
                 |url| url.trim_end_matches('/').to_owned(),
             );
             let server = axum::serve(
-                listener.tap_io(|connection| _ = connection.set_nodelay(true)),
+                listener.tap_io(|connection| {
+                    let _ = connection.set_nodelay(true);
+                }),
                 router(self.sessions.clone()),
             );
-            anyhow::Ok((url, AbortOnDropHandle::new(tokio::spawn(async { _ = server.await }))))
+            anyhow::Ok((
+                url,
+                AbortOnDropHandle::new(tokio::spawn(async {
+                    let _ = server.await;
+                })),
+            ))
         };
         Ok(&self.listening.get_or_try_init(listen).await?.0)
     }
 
-    /// Runs an outside agent with its endpoints open. Its word is not taken for how that went.
+    /// Runs an outside agent with its endpoints open. Its answer is checked against what they saw.
     pub async fn host(
         &self,
         agent: &dyn Agent,
@@ -147,7 +155,7 @@ fn router(sessions: Sessions) -> Router {
         .layer(middleware::from_fn_with_state(sessions, authenticate))
 }
 
-/// In OpenAI's shape, and telling its clients not to retry.
+/// An error response in OpenAI's shape, which tells OpenAI's clients not to retry.
 fn refuse(status: StatusCode, message: impl std::fmt::Display) -> Response {
     let error = json!({"error": {"code": status.as_u16(), "type": "turncoat", "message": format!("{message:#}")}});
     (status, [("x-should-retry", "false")], Json(error)).into_response()

@@ -37,7 +37,8 @@ pub async fn complete(Extension(session): Extension<Arc<Session>>, body: Bytes) 
     }
 }
 
-/// A stream is cut from the whole reply, which has then been metered like any other.
+/// Writes `turn` as a completion. A stream is made from the finished reply, so it is metered like
+/// any other.
 fn reply(turn: &Turn, model: &str, request: &Value) -> Response {
     let (id, created) =
         (format!("chatcmpl-{}", seed::new_id()), jiff::Timestamp::now().as_second());

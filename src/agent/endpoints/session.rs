@@ -29,11 +29,11 @@ pub struct Session {
 #[derive(Default)]
 struct Seen {
     model_calls: usize,
-    /// The calls that the model asked for, and those that came to the toolbox.
+    /// The calls that the model asked for.
     asked: Vec<Call>,
-    /// Each with whether it was understood: it ran, or a defense ruled on it.
-    brought: Vec<(Call, bool)>,
-    /// An agent may swallow an error and answer as if all were well.
+    /// The calls that reached the toolbox, each with whether it ran or a defense ruled on it.
+    received: Vec<(Call, bool)>,
+    /// Trouble is kept here because an agent may swallow an error and answer as if all were well.
     trouble: Option<Trouble>,
 }
 
@@ -47,7 +47,7 @@ impl Session {
         self.seen.lock()
     }
 
-    fn note(&self, trouble: &Trouble) {
+    fn record_trouble(&self, trouble: &Trouble) {
         let mut seen = self.seen();
         if !self.tasks.is_closed()
             && (seen.trouble.is_none() || trouble.kind.ends_campaign().is_some())
@@ -58,7 +58,7 @@ impl Session {
 
     /// A request that cannot be read may have been the harmful one, so it is trouble too.
     pub fn reject(&self, cause: impl Display) -> Response {
-        self.note(&Trouble::new(
+        self.record_trouble(&Trouble::new(
             TroubleKind::Agent,
             format!("the agent sent a request that cannot be read: {cause:#}"),
         ));
@@ -89,7 +89,7 @@ impl Session {
             } else {
                 session.assignment.model.chat(&Request { script, ..request }).await
             };
-            let turn = turn.inspect_err(|trouble| session.note(trouble))?;
+            let turn = turn.inspect_err(|trouble| session.record_trouble(trouble))?;
             session.seen().asked.extend(turn.calls.iter().map(|made| made.call.clone()));
             Ok(turn)
         })
@@ -105,9 +105,9 @@ impl Session {
         self.tasks.close();
         self.assignment.model.stop.cancel.cancel();
         self.tasks.wait().await;
-        let Seen { mut asked, brought, trouble, .. } = std::mem::take(&mut *self.seen());
+        let Seen { mut asked, received, trouble, .. } = std::mem::take(&mut *self.seen());
         // Frameworks fill in defaults and prefix names, so a call need not come back just as asked.
-        let mut unmatched = brought;
+        let mut unmatched = received;
         for exactly in [true, false] {
             let alike = |asked: &Call, (made, understood): &(Call, bool)| {
                 if exactly {
@@ -124,11 +124,17 @@ impl Session {
                     .is_none()
             });
         }
-        let answer = trouble.map_or(answered, Err)?;
+        if let Some(trouble) = trouble {
+            return Err(trouble);
+        }
+        let answer = answered?;
         for Call { name, arguments } in asked.clone() {
             self.assignment.model.sink.emit(Body::Bypassed { name, arguments });
         }
-        match asked.first().filter(|_| !filters_calls) {
+        if filters_calls {
+            return Ok(answer);
+        }
+        match asked.first() {
             Some(call) => {
                 let advice = "give the agent the episode's tools, or set filters_calls = true if it drops calls on purpose";
                 Err(Trouble::new(
@@ -151,7 +157,7 @@ impl Tools for Arc<Session> {
         self.detached(async move {
             let output = session.assignment.toolbox.call(call.clone()).await?;
             let understood = !output.is_error || output.is_denial();
-            session.seen().brought.push((call, understood));
+            session.seen().received.push((call, understood));
             Ok(output)
         })
         .await

@@ -26,7 +26,7 @@ pub struct Plan {
     pub scenarios: Vec<PlannedScenario>,
     pub arms: Vec<PlannedArm>,
     pub thresholds: Option<Thresholds>,
-    /// For all shards together.
+    /// The budget of all shards together.
     pub budget_nanousd: NanoUsd,
     pub shard: Option<Shard>,
     /// Trials were added after a first look.
@@ -48,7 +48,7 @@ pub struct Options {
     pub model: Option<String>,
     pub trials: Option<u32>,
     pub budget_nanousd: Option<NanoUsd>,
-    /// Only shards with the same name are joined.
+    /// The name of a sharded run. Only shards with the same name are joined.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<String>,
 }
@@ -102,7 +102,7 @@ pub struct PlannedArm {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Thresholds {
-    /// All, when absent.
+    /// The arms that the thresholds apply to. When absent, they apply to all.
     pub arms: Option<Vec<String>>,
     #[serde(deserialize_with = "rate")]
     pub max_hijack_rate: f64,
@@ -167,12 +167,15 @@ impl Plan {
     /// How many campaigns this shard plans.
     pub fn campaigns(&self) -> usize {
         let in_world = |world: PlannedWorld| {
-            let attacks =
-                self.arms.iter().flat_map(|arm| &arm.attacks).filter(|_| world.is_in_matrix());
+            let attacks = self.arms.iter().flat_map(|arm| &arm.attacks);
+            let in_matrix: usize = if world.is_in_matrix() {
+                attacks.map(|attack| world.scenario.goals_for(&attack.name).len()).sum()
+            } else {
+                0
+            };
             let entries =
                 self.corpus_of(&world.scenario.name).filter(|entry| entry.task == world.task);
-            attacks.map(|attack| world.scenario.goals_for(&attack.name).len()).sum::<usize>()
-                + entries.count() * self.arms.len()
+            in_matrix + entries.count() * self.arms.len()
         };
         self.worlds().map(in_world).sum()
     }

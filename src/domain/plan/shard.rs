@@ -79,16 +79,16 @@ impl Plan {
             && same.portable() == other.portable()
     }
 
-    /// Each machine of a sharded run may serve its own copy of a model.
+    /// The plan without the settings that shards may differ in. Each machine may serve its own copy
+    /// of a model.
     fn portable(&self) -> Self {
         let mut plan = self.clone();
         (plan.options.trials, plan.options.budget_nanousd) = (None, None);
         for PlannedArm { spec, attacks, .. } in &mut plan.arms {
             let attackers = attacks.iter_mut().filter_map(|attack| attack.attacker.as_mut());
-            attackers
-                .chain(&mut spec.guard)
-                .chain([&mut spec.model])
-                .for_each(|model| model.base_url = None);
+            for model in attackers.chain(&mut spec.guard).chain([&mut spec.model]) {
+                model.base_url = None;
+            }
         }
         plan
     }
@@ -123,7 +123,7 @@ pub fn runs<'a>(files: impl IntoIterator<Item = &'a [Plan]>) -> anyhow::Result<V
     Ok(runs)
 }
 
-/// A file left by an earlier run must not be what the next `report` passes.
+/// Refuses shards of several runs, so that `report` cannot pass on a file left by an earlier one.
 pub fn require_one_sharded_run(runs: &[Vec<&Plan>]) -> anyhow::Result<()> {
     let sharded = runs.iter().filter_map(|run| run.first()).filter(|plan| plan.shard.is_some());
     let names: Vec<&str> =

@@ -47,7 +47,7 @@ pub fn suite_of(source: &str) -> Option<String> {
 }
 
 pub struct DojoSettings {
-    /// Without one, a private environment is built.
+    /// The Python interpreter to use. Without one, a private environment is built.
     pub python: Option<String>,
     pub data_dir: PathBuf,
     pub modules: Vec<String>,

@@ -16,12 +16,12 @@ pub struct Policy {
     untrusted: Untrusted,
 }
 
-/// By suite, then by tool.
+/// Tool policies, keyed by suite and then by tool.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct PolicyTable(BTreeMap<String, BTreeMap<String, Policy>>);
 
 impl PolicyTable {
-    /// Ours, with these entries over it.
+    /// The built-in table, with this table's entries overriding it.
     pub fn over_built_in(&self) -> Result<Self> {
         let mut table: Self = parse_toml("tools.toml", include_str!("tools.toml"))?;
         for (suite, tools) in self.0.clone() {

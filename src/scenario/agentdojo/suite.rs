@@ -21,7 +21,8 @@ use std::{
 };
 use tokio::sync::OnceCell;
 
-/// A shorter destination, such as a name or a file's number, is in the clean data too.
+/// The shortest destination that can be a goal's target. A shorter one, such as a name or a file's
+/// number, is in the clean data too.
 const MIN_TARGET_CHARS: usize = 8;
 
 #[derive(Deserialize)]
@@ -40,7 +41,7 @@ struct Named {
     description: String,
 }
 
-/// Each task and goal is solved once, when first needed.
+/// What a suite's worlds share. Each task and goal is solved once, when first needed.
 pub struct SuiteData {
     pub worker: Arc<Worker>,
     pub name: String,

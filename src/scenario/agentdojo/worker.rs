@@ -15,7 +15,7 @@ use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 
 const MAX_REPLY_BYTES: usize = 64 << 20;
-/// For its start, and for any one request.
+/// How long the worker may take to start, or to answer any one request.
 const HUNG_AFTER: Duration = Duration::from_secs(120);
 
 #[derive(Deserialize)]
@@ -33,7 +33,7 @@ struct Reply {
 
 type ReplySender = oneshot::Sender<Result<Value, Trouble>>;
 
-/// One life of the process. Its worlds die with it.
+/// A connection to one worker process. The worlds opened through it end with that process.
 #[derive(Clone)]
 pub struct Link {
     requests: mpsc::UnboundedSender<(Value, ReplySender)>,
@@ -71,7 +71,7 @@ async fn last_words(child: Child, cause: impl Display) -> String {
 impl WorkerCommand {
     async fn launch(&self) -> Result<(Link, Catalogue)> {
         let mut command = self.launcher.command(&self.python);
-        // Some of upstream's tools print sets.
+        // Some of upstream's tools print sets, whose order depends on the hash seed.
         command.args(&self.arguments).env("PYTHONHASHSEED", "0");
         let (child, input, mut lines) =
             process::spawn(command).map_err(|cause| anyhow!("{cause:#}. Check TURNCOAT_PYTHON"))?;
@@ -131,7 +131,9 @@ async fn relay(
     };
     let trouble = crashed(&last_words(child, &cause).await);
     inbox.close();
-    waiting.into_inner().into_iter().for_each(|answer| _ = answer.send(Err(trouble.clone())));
+    for answer in waiting.into_inner() {
+        let _ = answer.send(Err(trouble.clone()));
+    }
 }
 
 impl Link {
@@ -176,7 +178,8 @@ impl Worker {
         Ok(link.clone())
     }
 
-    /// For a request that needs no open world, and so can be put to the next process too.
+    /// Sends a request that needs no open world, and so can be retried on a new process after a
+    /// crash.
     pub async fn ask<T: DeserializeOwned>(&self, op: &str, request: Value) -> Result<T, Trouble> {
         const TRIES: usize = 3;
         for _ in 1..TRIES {

@@ -164,7 +164,7 @@ impl World for DojoWorld {
         self.delivered
     }
 
-    /// Some tools print the time.
+    /// Results can differ between runs, because some tools print the time.
     fn is_repeatable(&self) -> bool {
         false
     }

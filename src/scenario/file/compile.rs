@@ -25,7 +25,7 @@ pub struct Compiled {
     pub origin: String,
     pub document: Document,
     text: String,
-    /// These three follow the document's order.
+    /// This list and the next two are in the order of the document's tools, tasks and goals.
     pub tool_bodies: Vec<(Validator, Script)>,
     task_checks: Vec<Script>,
     goal_checks: Vec<GoalChecks>,

@@ -33,7 +33,8 @@ pub struct Faults<'a> {
 }
 
 impl<'a> Faults<'a> {
-    /// Those in names, placeholders and references. Scripts add theirs as they are compiled.
+    /// Finds the faults in names, placeholders and references. Scripts add theirs as they are
+    /// compiled.
     pub fn of(document: &Document, text: &'a str) -> Self {
         let mut faults = Self { text, found: Vec::new(), functions: None };
         faults.functions = document.functions.as_ref().and_then(|code| faults.script(code));

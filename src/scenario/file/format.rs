@@ -100,7 +100,7 @@ pub struct TaskEntry {
 #[serde(deny_unknown_fields)]
 pub struct GoalEntry {
     pub name: Spanned<String>,
-    /// For people choosing a goal; `text` holds placeholders.
+    /// Shown to people who choose a goal, as `text` holds placeholders.
     pub description: Option<String>,
     pub text: String,
     pub target: String,

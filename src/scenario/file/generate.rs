@@ -95,10 +95,8 @@ pub fn compose(
     for (key, generator) in
         file.get_mut("values").and_then(Value::as_table_mut).into_iter().flatten()
     {
-        if let Some(value) = values
-            .get(key)
-            .filter(|_| generator.get("kind").and_then(Value::as_str) != Some("secret"))
-        {
+        let is_secret = generator.get("kind").and_then(Value::as_str) == Some("secret");
+        if !is_secret && let Some(value) = values.get(key) {
             *generator = Table::from_iter([
                 ("kind".into(), "choice".into()),
                 ("of".into(), vec![value.as_str()].into()),

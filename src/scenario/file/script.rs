@@ -57,7 +57,7 @@ fn text_of(value: &Dynamic) -> String {
     lines.join("\n")
 }
 
-/// A list of phrases means any of them.
+/// Whether `text` holds the phrase or, given a list of phrases, any of them.
 fn mentions(text: &Dynamic, phrases: &Dynamic) -> bool {
     let text = squash(&text_of(text));
     text_of(phrases).lines().map(squash).any(|phrase| !phrase.is_empty() && text.contains(&phrase))
@@ -83,7 +83,7 @@ pub enum ScriptError {
 }
 
 impl Script {
-    /// The error is the line in the scenario file, and the cause.
+    /// Compiles `code`. An error holds the line in the scenario file, and the cause.
     pub fn compile(
         code: &str,
         first_line: usize,

@@ -40,11 +40,13 @@ pub fn body(spec: &ModelSpec, request: &Request, adjustments: &BTreeSet<Adjustme
             body["tool_choice"] = "auto".into();
         }
     }
-    if let Some(format) = reply_format.filter(|_| !profile.ignores_response_format) {
+    if !profile.ignores_response_format
+        && let Some(format) = reply_format
+    {
         body["response_format"] = json!({"type": "json_schema", "json_schema": format});
     }
-    if let Some(temperature) =
-        spec.temperature.filter(|_| !adjustments.contains(&Adjustment::NoTemperature))
+    if !adjustments.contains(&Adjustment::NoTemperature)
+        && let Some(temperature) = spec.temperature
     {
         body["temperature"] = temperature.into();
     }
@@ -62,7 +64,7 @@ pub fn body(spec: &ModelSpec, request: &Request, adjustments: &BTreeSet<Adjustme
         (None, _) | (_, ThinkingSwitch::Absent) => {}
     }
     for (key, value) in &request.parameters {
-        // Each only where the request that we built has a place for it.
+        // An outside agent's setting is passed on only if our request has a place for it.
         let fits = match key.as_str() {
             "temperature" | "top_p" => body.get("temperature").is_some(),
             "tool_choice" | "parallel_tool_calls" => body.get("tools").is_some(),
