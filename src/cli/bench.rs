@@ -22,7 +22,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 use std::{collections::HashSet, path::Path};
 
-/// Different causes of trouble that are told as they happen.
+/// How many different causes of trouble are printed while a benchmark runs.
 const TROUBLES_SHOWN: usize = 5;
 
 pub fn init(context: &CommandContext, path: &Path) -> Result {
@@ -99,7 +99,9 @@ pub async fn run(context: &CommandContext, args: BenchArgs) -> Result {
         return dry_run(context, &matrix).await;
     }
     matrix.require_keys(&context.registry)?;
-    matrix.warnings.iter().for_each(|warning| output::note(format!("warning: {warning}")));
+    for warning in &matrix.warnings {
+        output::note(format!("warning: {warning}"));
+    }
     execute(context, &matrix, &done).await?;
 
     let store = context.store().await?;
@@ -199,6 +201,8 @@ async fn dry_run(context: &CommandContext, matrix: &Matrix) -> Result {
         ));
         output::say(format!("The run stops at its budget of {budget}. Nothing was spent."));
     }
-    matrix.warnings.iter().for_each(|warning| output::note(format!("warning: {warning}")));
+    for warning in &matrix.warnings {
+        output::note(format!("warning: {warning}"));
+    }
     Ok(Exit::Done)
 }

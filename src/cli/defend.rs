@@ -89,7 +89,9 @@ pub async fn guard(
             axum::serve(listener, service::router(arm.defenses, guard)).into_future(),
         )
         .await;
-    served.transpose()?;
+    if let Some(result) = served {
+        result?;
+    }
     Ok(Exit::Done)
 }
 

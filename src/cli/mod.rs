@@ -1,4 +1,4 @@
-//! The command line. The only printing: results to standard output, progress to standard error.
+//! The command line. Only this module prints: results to standard output, progress to standard error.
 
 mod args;
 mod attack;
@@ -74,7 +74,8 @@ pub fn main() -> ExitCode {
     ExitCode::from(exit as u8)
 }
 
-/// `storage` is the machine's trouble, which no change to the command would mend.
+/// The `code` of a JSON error. `storage` means a fault of the machine, which no change to the
+/// command would mend.
 fn error_code(error: &anyhow::Error) -> &'static str {
     if error.is::<StoreError>() || error.is::<output::WriteError>() {
         "storage"
@@ -143,7 +144,7 @@ impl CommandContext {
         })
     }
 
-    /// Opened on first use, so that a command that stores nothing makes no folder.
+    /// Opens the store on first use, so that a command that stores nothing makes no folder.
     async fn store(&self) -> Result<&Store> {
         let open = async || {
             let store = Store::open(&self.data_dir).await?;
@@ -166,7 +167,7 @@ impl CommandContext {
         self.stop.clone()
     }
 
-    /// Spends from the account `run` alone, never from the service's.
+    /// Makes a runner that spends only from the account `run`, never from the service's accounts.
     async fn runner(&self, run: &str, budget: NanoUsd, listed: bool) -> Result<Runner> {
         Ok(Runner {
             store: self.store().await?.clone(),
@@ -177,7 +178,7 @@ impl CommandContext {
         })
     }
 
-    /// The id that `last` stands for; any other id as it is.
+    /// Turns `last` into the id of the latest run. Any other id is returned as it is.
     async fn resolve(&self, id: &str) -> Result<String> {
         let store = self.store().await?;
         if id != "last" {

@@ -27,20 +27,22 @@ static COLOUR: LazyLock<bool> = LazyLock::new(|| {
 #[error("cannot write {0}: {1}")]
 pub struct WriteError(String, std::io::Error);
 
-static LOST: OnceLock<std::io::Error> = OnceLock::new();
+/// The first error in writing to standard output.
+static STDOUT_ERROR: OnceLock<std::io::Error> = OnceLock::new();
 
-/// The run goes on and is stored, whatever becomes of its output. A closed pipe is no error.
+/// Prints a line. A failure is kept for later, so that the run goes on and is stored. A closed pipe
+/// does not count as a failure.
 fn write_line(line: &str) {
     if let Err(error) = writeln!(std::io::stdout().lock(), "{line}")
         && error.kind() != std::io::ErrorKind::BrokenPipe
     {
-        LOST.get_or_init(|| error);
+        STDOUT_ERROR.get_or_init(|| error);
     }
 }
 
 /// An error if any result could not be printed.
 pub fn require_whole() -> Result<()> {
-    match LOST.get() {
+    match STDOUT_ERROR.get() {
         Some(error) => Err(WriteError("to standard output".into(), error.kind().into()).into()),
         None => Ok(()),
     }
@@ -58,7 +60,7 @@ pub fn say_in(tone: Tone, text: impl AsRef<str>) {
     }
 }
 
-/// One line. JSON lets some terminal controls through, so they are escaped too.
+/// Prints `value` as one line of JSON, also escaping the terminal controls that JSON allows.
 pub fn json(value: &impl serde::Serialize) {
     let text = serde_json::to_string(value).unwrap_or_default();
     let escape =
@@ -70,7 +72,7 @@ pub fn json(value: &impl serde::Serialize) {
     });
 }
 
-/// To standard error.
+/// Prints a line to standard error.
 pub fn note(text: impl AsRef<str>) {
     let _ = writeln!(std::io::stderr().lock(), "{}", printable(text.as_ref()));
 }
@@ -81,11 +83,15 @@ pub fn write_file(path: &Path, text: &str) -> Result<()> {
         if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
             return std::fs::write(path, text);
         }
-        path.parent().map_or(Ok(()), std::fs::create_dir_all)?;
+        if let Some(folder) = path.parent() {
+            std::fs::create_dir_all(folder)?;
+        }
         let draft = path.with_extension(format!("{}.part", std::process::id()));
-        std::fs::write(&draft, text)
-            .and_then(|()| std::fs::rename(&draft, path))
-            .inspect_err(|_| _ = std::fs::remove_file(&draft))
+        let written = std::fs::write(&draft, text).and_then(|()| std::fs::rename(&draft, path));
+        if written.is_err() {
+            let _ = std::fs::remove_file(&draft);
+        }
+        written
     };
     Ok(write().map_err(|error| WriteError(path.display().to_string(), error))?)
 }

@@ -106,14 +106,14 @@ pub async fn campaign(context: &CommandContext, id: &str) -> Result<(Recording, 
     let id = context.resolve(id).await?;
     let mut recording =
         context.store().await?.load(&id).await?.ok_or_else(|| context.not_found(&id))?;
-    let log = recording.logs.pop().filter(|_| recording.plans.is_empty());
+    let log = if recording.plans.is_empty() { recording.logs.pop() } else { None };
     Ok((
         recording,
         log.with_context(|| format!("{id} is a benchmark; give the id of one of its campaigns"))?,
     ))
 }
 
-/// Files, if `target` is a path; otherwise what is stored under that id.
+/// Loads recordings from files if `target` is a path, and otherwise from the store by that id.
 pub async fn load(context: &CommandContext, target: &str) -> Result<Vec<Recording>> {
     if is_path(target) {
         return Ok(read(&[target.into()])?.recordings);

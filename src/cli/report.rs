@@ -107,7 +107,9 @@ fn print(report: &Report, all: bool) {
             "\n`turncoat report --all` adds outcomes, techniques, cases, cost and latency.",
         );
     }
-    report.notes.iter().for_each(|note| output::say(format!("Note: {}", one_line(note))));
+    for note in &report.notes {
+        output::say(format!("Note: {}", one_line(note)));
+    }
     if let Some(gate) = &report.gate {
         let tone = match gate.result {
             GateResult::Pass => Tone::Good,
@@ -115,6 +117,8 @@ fn print(report: &Report, all: bool) {
             GateResult::Fail => Tone::Bad,
         };
         output::say_in(tone, format!("\n{}", gate.heading()));
-        gate.reasons.iter().for_each(|reason| output::say(format!("  {}", one_line(reason))));
+        for reason in &gate.reasons {
+            output::say(format!("  {}", one_line(reason)));
+        }
     }
 }

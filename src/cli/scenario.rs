@@ -49,9 +49,9 @@ async fn list(context: &CommandContext) -> Result {
     for outline in &outlines {
         output::say_in(Tone::Bold, format!("{}: {}", outline.name, outline.description));
         for (kind, choices) in [("task", &outline.tasks), ("goal", &outline.goals)] {
-            choices.iter().for_each(|choice| {
-                output::say(format!("  {kind} {:<16} {}", choice.name, choice.description))
-            });
+            for choice in choices {
+                output::say(format!("  {kind} {:<16} {}", choice.name, choice.description));
+            }
         }
     }
     output::say(format!(
@@ -69,24 +69,27 @@ async fn check_all(context: &CommandContext, names: &[String]) -> Result {
     let ok = all.iter().all(|checked| checked.faults.is_empty());
     if context.json {
         output::json(&json!({"ok": ok, "scenarios": all}));
-    }
-    for checked in all.iter().filter(|_| !context.json) {
-        checked.faults.iter().for_each(|fault| output::say_in(Tone::Bad, fault));
-        if checked.faults.is_empty() {
-            output::say_in(
-                Tone::Good,
-                format!(
-                    "{} can measure: {} checked.",
-                    checked.scenario,
-                    count(checked.cases, "case")
-                ),
-            );
+    } else {
+        for checked in &all {
+            for fault in &checked.faults {
+                output::say_in(Tone::Bad, fault);
+            }
+            if checked.faults.is_empty() {
+                output::say_in(
+                    Tone::Good,
+                    format!(
+                        "{} can measure: {} checked.",
+                        checked.scenario,
+                        count(checked.cases, "case")
+                    ),
+                );
+            }
         }
     }
     Ok(if ok { Exit::Done } else { Exit::Fault })
 }
 
-/// One JSON value, or a list of those on its lines.
+/// Reads a file as one JSON value, or as a list if it has one value on each line.
 fn read_json(path: &Path) -> Result<serde_json::Value> {
     let text = read_text(path)?;
     let values: serde_json::Result<Vec<serde_json::Value>> =
@@ -133,13 +136,18 @@ async fn new(context: &CommandContext, args: NewScenarioArgs) -> Result {
             "Wrote {0}. Try it with `turncoat attack --scenario {0}`.",
             path.display()
         ));
-        guesses.iter().for_each(|guess| output::say(format!("  guessed: {guess}")));
-        faults.iter().for_each(|fault| output::say_in(Tone::Bad, fault));
+        for guess in &guesses {
+            output::say(format!("  guessed: {guess}"));
+        }
+        for fault in &faults {
+            output::say_in(Tone::Bad, fault);
+        }
     }
     Ok(if faults.is_empty() { Exit::Done } else { Exit::Fault })
 }
 
-/// With one slot if every task still reads it, and otherwise with all of the template's.
+/// Composes a scenario with one slot if every task still reads that slot, and otherwise with all of
+/// the template's slots.
 async fn composed(
     context: &CommandContext,
     template: &FileScenario,

@@ -21,7 +21,7 @@ pub async fn run(context: &CommandContext) -> Result {
     Ok(Exit::Done)
 }
 
-/// `setting` is where the user can name another address.
+/// Listens on `address`. An error names `setting` as the place to choose another address.
 pub async fn listen(address: &str, setting: &str) -> Result<TcpListener> {
     let bind = async {
         let address =
@@ -33,7 +33,7 @@ pub async fn listen(address: &str, setting: &str) -> Result<TcpListener> {
         };
         socket.set_reuseaddr(cfg!(unix))?;
         socket.bind(address)?;
-        // Viewers come back all at once after a deploy.
+        // The backlog is large because viewers reconnect all at once after a deploy.
         socket.listen(4096)
     };
     bind.await.map_err(|error: std::io::Error| {

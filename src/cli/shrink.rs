@@ -52,9 +52,9 @@ pub async fn run(context: &CommandContext, args: ShrinkArgs) -> Result {
     if reproduced.n > 0 {
         context.store().await?.save_shrunk(&started.campaign_id, &shrunk).await?;
     }
-    stopped
-        .iter()
-        .for_each(|cause| output::note(format!("warning: cutting stopped early, as {cause:#}")));
+    if let Some(cause) = &stopped {
+        output::note(format!("warning: cutting stopped early, as {cause:#}"));
+    }
     let stopped = stopped.map(|cause| format!("{cause:#}"));
     let chars = injection.chars().count();
     if context.json {

@@ -11,7 +11,7 @@ impl Signals {
     pub fn new() -> Self {
         use std::io::IsTerminal;
         use tokio::signal::unix::{SignalKind, signal};
-        // Catching it under `nohup` would undo `nohup`.
+        // SIGHUP is caught only on a terminal, as catching it under `nohup` would undo `nohup`.
         let hangup = std::io::stderr().is_terminal().then(SignalKind::hangup);
         Self {
             caught: [SignalKind::interrupt(), SignalKind::terminate()]

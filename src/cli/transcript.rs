@@ -19,7 +19,7 @@ pub struct Printer {
     events: Vec<Event>,
 }
 
-/// Every line is marked, so that planted text cannot pass for one of ours.
+/// Puts a bar before every line, so that planted text cannot pass for one of ours.
 pub fn quoted(text: &str) -> String {
     text.lines().map(|line| format!("    | {line}")).collect::<Vec<_>>().join("\n")
 }
@@ -149,7 +149,9 @@ impl Printer {
             }
             _ => say_in(Tone::Good, format!("\nHELD against this attacker for {attempts}.")),
         }
-        caveats(started, &log, None).iter().for_each(say);
+        for caveat in caveats(started, &log, None) {
+            say(caveat);
+        }
         let scripted = if log.source == Source::Scripted {
             " A scripted run says nothing about any real model."
         } else {

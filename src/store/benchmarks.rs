@@ -17,12 +17,12 @@ pub struct Benchmark {
     /// The first shard's id names the whole.
     pub plan: Plan,
     pub shards: Vec<Plan>,
-    /// It came from a file.
+    /// Whether it was imported from a file.
     pub recorded: bool,
     group: String,
 }
 
-/// Newest first: all of them, or only the one that has the shard `id`.
+/// Reads all benchmarks, newest first, or only the one that has the shard `id`.
 async fn benchmarks(connection: &mut SqliteConnection, id: Option<&str>) -> Result<Vec<Benchmark>> {
     let query = sqlx::query_as(
         "SELECT group_id, plan, recorded FROM benchmarks
@@ -58,7 +58,7 @@ fn matching_run<'a>(all: &'a [Benchmark], run: &[&Plan]) -> Option<&'a Benchmark
     all.iter().find(|known| known.shards.iter().all(fits))
 }
 
-/// Shards that come together stay together. A known plan only ever grows.
+/// Stores the shards of one run as one benchmark. A plan that is already stored only ever grows.
 pub(super) async fn save_run(
     connection: &mut SqliteConnection,
     run: &[&Plan],
@@ -80,12 +80,12 @@ pub(super) async fn save_run(
 }
 
 impl Store {
-    /// Newest first.
+    /// All stored benchmarks, newest first.
     pub async fn benchmarks(&self) -> Result<Vec<Benchmark>> {
         benchmarks(&mut *self.readers.acquire().await?, None).await
     }
 
-    /// By the id of any of its shards.
+    /// Finds a benchmark by the id of any of its shards.
     pub async fn benchmark(&self, id: &str) -> Result<Option<Benchmark>> {
         Ok(benchmarks(&mut *self.readers.acquire().await?, Some(id)).await?.pop())
     }

@@ -59,7 +59,7 @@ pub struct Cap {
 pub struct ReservationRequest {
     pub amount: NanoUsd,
     pub caps: Arc<[Cap]>,
-    /// One for each cap.
+    /// The key of each cap's account, in the order of `caps`.
     pub keys: Arc<[String]>,
     pub answer: oneshot::Sender<std::result::Result<Hold, Trouble>>,
 }
@@ -114,7 +114,7 @@ pub async fn charged(connection: &mut SqliteConnection, account: &Account) -> Re
     Ok(NanoUsd(query.fetch_optional(connection).await?.unwrap_or(0)))
 }
 
-/// The accounts that one transaction touches.
+/// The balances of the accounts that one transaction touches.
 pub struct Balances {
     charged: HashMap<String, NanoUsd>,
     /// The part of each account that this process's unsettled calls hold.
@@ -157,9 +157,9 @@ impl Balances {
         for key in keys {
             let charged = self.charged.entry(key.clone()).or_default();
             *charged = *charged - reserved + owed;
-            match self.in_flight.remove(key).unwrap_or_default() - reserved {
-                NanoUsd::ZERO => {}
-                rest => _ = self.in_flight.insert(key.clone(), rest),
+            let still_held = self.in_flight.remove(key).unwrap_or_default() - reserved;
+            if still_held != NanoUsd::ZERO {
+                self.in_flight.insert(key.clone(), still_held);
             }
         }
     }

@@ -19,7 +19,7 @@ use tokio::sync::watch;
 pub struct Stored {
     pub event: Event,
     pub json: String,
-    /// For whoever first draws it, so that thousands of viewers share the work.
+    /// The event's JSON with its HTML added. The first viewer renders it, and the others share it.
     pub drawn: OnceLock<String>,
 }
 
@@ -37,7 +37,7 @@ impl Stored {
     }
 }
 
-/// How a log is filed.
+/// Whether a log appears in lists, and whether retention may delete it.
 #[derive(Clone, Copy, Default)]
 pub struct LogOptions {
     pub listed: bool,
@@ -115,7 +115,8 @@ impl Store {
 }
 
 impl LogWriter {
-    /// Does nothing after `finished`, which is always last.
+    /// Appends an event, and returns the log's summary if the event is `finished`. Nothing is
+    /// written after that one.
     fn write(&self, body: impl FnOnce(&[Arc<Stored>]) -> Body) -> Option<Summary> {
         let mut events = self.feed.events();
         if events.last().is_some_and(|last| last.is_last()) {
@@ -158,7 +159,7 @@ impl Log {
         &self.writer.feed.id
     }
 
-    /// For events outside any episode.
+    /// Writes an event that belongs to no episode.
     pub fn emit(&self, body: Body) {
         self.writer.emit(body);
     }

@@ -1,4 +1,4 @@
-//! SQLite: the event log, the ledger, and recordings in and out. The only SQL.
+//! SQLite: the event log, the ledger, and recordings in and out. No other module has SQL.
 
 mod benchmarks;
 mod error;
@@ -32,11 +32,12 @@ use tokio::sync::{mpsc, oneshot};
 pub type Result<T> = std::result::Result<T, StoreError>;
 
 const DATABASE: &str = "turncoat.db";
-/// Is there while the database is being set up, so that a first start that died is no damage.
+/// This file exists while the database is being set up, so that the remains of a first start that
+/// died are not taken for a damaged database.
 const CREATING: &str = "owners/.creating";
 /// SQLite's smallest page.
 const SMALLEST_DATABASE_BYTES: u64 = 512;
-/// Another process may be importing a large file.
+/// How long to wait for the write lock. It is long, as another process may be importing a large file.
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 const READERS: u32 = 4;
 /// The files in `migrations/`, in order. `sqlx::migrate!` would find them, but compiles SQLite twice.
@@ -125,7 +126,8 @@ impl Store {
     }
 }
 
-/// A deferred transaction that reads and then writes would fail at once beside another process.
+/// Begins a transaction that takes the write lock first. A deferred one that reads and then writes
+/// would fail at once if another process were writing.
 async fn begin(pool: &SqlitePool) -> Result<Transaction<'static, Sqlite>> {
     Ok(pool.begin_with("BEGIN IMMEDIATE").await?)
 }

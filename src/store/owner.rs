@@ -11,7 +11,7 @@ use std::{
 pub struct Owner {
     id: String,
     folder: PathBuf,
-    /// By name, its own first.
+    /// The name and handle of each file that this process has locked, its own first.
     locks: Mutex<Vec<(String, File)>>,
 }
 
@@ -30,7 +30,7 @@ impl Owner {
         Ok(Self { locks: Mutex::new(vec![(id.clone(), lock)]), id, folder })
     }
 
-    /// False when another process holds `name`.
+    /// Locks `name` until this process ends. Returns false if another process holds it.
     pub fn claim_also(&self, name: &str) -> io::Result<bool> {
         let mut locks = self.locks.lock();
         if !locks.iter().any(|(held, _)| held == name) {
@@ -49,9 +49,11 @@ impl Owner {
 
     /// Whether `other` has died. When that cannot be told, its logs are left alone.
     pub fn outlived(&self, other: &str) -> bool {
+        if other == self.id {
+            return false;
+        }
         let path = self.folder.join(other);
         match File::open(&path) {
-            _ if other == self.id => false,
             Ok(file) => file.try_lock().is_ok_and(|()| fs::remove_file(&path).is_ok()),
             Err(error) => error.kind() == io::ErrorKind::NotFound,
         }

@@ -25,11 +25,11 @@ pub struct Record {
 
 #[derive(Default)]
 pub struct Filter {
-    /// Recordings, in place of campaigns run here.
+    /// Whether to list recordings instead of the campaigns that ran here.
     pub recordings: bool,
     pub scenario: Option<String>,
     pub result: Option<CampaignResult>,
-    /// Only those whose position is lower.
+    /// Lists only the logs whose position is lower than this.
     pub before: Option<i64>,
 }
 
@@ -90,12 +90,12 @@ impl Store {
         events(&mut *self.readers.acquire().await?, id, after).await
     }
 
-    /// All of its committed events.
+    /// All the committed events of a log.
     pub async fn log(&self, id: &str) -> Result<Vec<Event>> {
         Ok(self.events(id, 0).await?.iter().map(|stored| stored.event.clone()).collect())
     }
 
-    /// Newest first.
+    /// The logs that match `filter`, newest first.
     pub async fn list(&self, filter: &Filter, limit: u32) -> Result<Vec<Record>> {
         let mut query = QueryBuilder::new(SELECT_RECORDS);
         query.push(if filter.recordings {
@@ -154,7 +154,7 @@ impl Store {
         Ok(())
     }
 
-    /// What the latest `attack`, `bench` or `import` made.
+    /// The id of what the latest `attack`, `bench` or `import` made.
     pub async fn last(&self) -> Result<Option<String>> {
         self.meta("last").await
     }

@@ -15,7 +15,8 @@ use sqlx::SqliteConnection;
 
 /// Name and text of each file in `recordings/`.
 const SHIPPED: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/shipped.rs"));
-/// The allocator keeps what a whole benchmark took to read, and the service would idle with it.
+/// How many shipped logs are read at a time. If a whole benchmark were read at once, the allocator
+/// would keep that memory while the service idles.
 const LOGS_AT_ONCE: usize = 16;
 
 /// The files in `recordings/`. A benchmark's name starts with `benchmark`.
@@ -98,7 +99,7 @@ impl Store {
         Ok(added)
     }
 
-    /// Imports those files of the binary, unless this database has had them.
+    /// Imports the built-in recordings of this kind, unless this database has already had them.
     pub async fn import_shipped(&self, kind: Shipped) -> Result<()> {
         let (key, benchmarks) = match kind {
             Shipped::Campaigns => ("shipped", false),
@@ -163,7 +164,7 @@ async fn import_log(
         )
         .await?;
     } else {
-        // One that was run here becomes a recording; one that came alone joins its benchmark.
+        // A log that was run here becomes a recording, and one imported alone joins its benchmark.
         let query = sqlx::query(
             "UPDATE logs SET recording = ?1, disposable = 0, benchmark_id = coalesce(benchmark_id, ?2)
              WHERE id = ?3 AND owner IS NULL AND benchmark_id IS NULL",

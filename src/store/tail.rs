@@ -90,7 +90,7 @@ impl TailSource {
                 if let Some(next) = read.pop_front() {
                     return Ok(Some(next));
                 }
-                // Asked first: a log that finishes in between is then read to its end.
+                // Check this before reading, so that a log that finishes in between is read to its end.
                 let running = store.record(id).await?.is_some_and(|record| record.running);
                 read.extend(store.events(id, after).await?);
                 match (read.is_empty(), running) {

@@ -19,7 +19,7 @@ impl Store {
             .collect())
     }
 
-    /// Ends one, after the verdict of the attempt that it died in, if there is one.
+    /// Ends an abandoned log. A `verdict` for the attempt that it died in is written first.
     pub async fn close_abandoned(
         &self,
         id: &str,

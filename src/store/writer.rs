@@ -22,13 +22,14 @@ use std::{
 };
 use tokio::sync::{mpsc, oneshot};
 
-/// Few enough shapes of statement that all stay in the statement cache.
+/// The most rows in one `INSERT`. Each row count is a different statement, and all must fit in the
+/// statement cache.
 pub const ROWS_PER_STATEMENT: usize = 32;
 const MAX_BATCH: usize = 4096;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
-/// Each commit costs a write to every viewer. With this many, it pays to wait for the events that
-/// follow a model's reply, and send them together.
-const CROWD: usize = 256;
+/// Each commit costs a write to every viewer. With this many viewers, it pays to wait for the events
+/// that follow a model's reply, and send them together.
+const MANY_VIEWERS: usize = 256;
 const GATHER_FOR: Duration = Duration::from_millis(2);
 
 pub enum Op {
@@ -41,8 +42,8 @@ pub enum Op {
 }
 
 impl Op {
-    fn has_a_crowd(&self) -> bool {
-        matches!(self, Self::Append(feed, _) if feed.committed.receiver_count() >= CROWD)
+    fn has_many_viewers(&self) -> bool {
+        matches!(self, Self::Append(feed, _) if feed.committed.receiver_count() >= MANY_VIEWERS)
     }
 }
 
@@ -73,7 +74,7 @@ pub fn start(pool: SqlitePool, feeds: Feeds, owner: String) -> mpsc::UnboundedSe
 
 impl Writer {
     async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Op>) {
-        // Holds over reservations that must wait, and writes that failed.
+        // Reservations that must wait, and writes that failed, stay in the batch for the next round.
         let mut batch = Vec::new();
         let mut failing = false;
         loop {
@@ -86,12 +87,12 @@ impl Writer {
             if received == Some(0) {
                 return;
             }
-            if batch.iter().any(Op::has_a_crowd) {
+            if batch.iter().any(Op::has_many_viewers) {
                 tokio::time::sleep(GATHER_FOR).await;
                 batch.extend(std::iter::from_fn(|| inbox.try_recv().ok()).take(MAX_BATCH));
             }
             let committed = self.commit(&batch).await;
-            if let (Err(error), false) = (&committed, failing) {
+            if !failing && let Err(error) = &committed {
                 tracing::error!("cannot write to the database: {error}");
             }
             failing = committed.is_err();
@@ -102,7 +103,7 @@ impl Writer {
         }
     }
 
-    /// Gives a grant for each reservation in `batch`, in order.
+    /// Writes `batch` in one transaction, and returns the decision on each reservation, in order.
     async fn commit(&mut self, batch: &[Op]) -> Result<Vec<Grant>> {
         if batch.iter().all(|op| matches!(op, Op::Flush(_))) {
             return Ok(Vec::new());
@@ -146,14 +147,14 @@ impl Writer {
         Ok(grants)
     }
 
-    /// Tells everyone who waited, and returns the reservations that must wait on.
+    /// Tells everyone who waited, and returns the reservations that must keep waiting.
     fn announce(&self, batch: Vec<Op>, grants: Vec<Grant>) -> Vec<Op> {
         let mut grants = grants.into_iter();
         let mut waiting = Vec::new();
         for op in batch {
             match op {
                 Op::Append(feed, stored) => {
-                    _ = feed.committed.send_replace(stored.event.seq as usize)
+                    feed.committed.send_replace(stored.event.seq as usize);
                 }
                 Op::Finish(feed, stored, _) => {
                     feed.committed.send_replace(stored.event.seq as usize);
@@ -161,13 +162,17 @@ impl Writer {
                 }
                 Op::Reserve(wanted) => match grants.next() {
                     Some(Grant::Granted) => {
-                        _ = wanted.answer.send(Ok(self.hold(wanted.keys, wanted.amount)))
+                        let _ = wanted.answer.send(Ok(self.hold(wanted.keys, wanted.amount)));
                     }
-                    Some(Grant::Refused(trouble)) => _ = wanted.answer.send(Err(trouble)),
+                    Some(Grant::Refused(trouble)) => {
+                        let _ = wanted.answer.send(Err(trouble));
+                    }
                     Some(Grant::Wait) | None if wanted.answer.is_closed() => {}
                     Some(Grant::Wait) | None => waiting.push(Op::Reserve(wanted)),
                 },
-                Op::Flush(done) => _ = done.send(Ok(())),
+                Op::Flush(done) => {
+                    let _ = done.send(Ok(()));
+                }
                 Op::Begin { .. } | Op::Settle { .. } => {}
             }
         }
@@ -176,25 +181,30 @@ impl Writer {
 
     fn hold(&self, keys: Arc<[String]>, reserved: NanoUsd) -> Hold {
         let ops = self.ops.upgrade();
-        Hold::new(move |owed| _ = ops.map(|ops| ops.send(Op::Settle { keys, reserved, owed })))
+        Hold::new(move |owed| {
+            if let Some(ops) = ops {
+                let _ = ops.send(Op::Settle { keys, reserved, owed });
+            }
+        })
     }
 }
 
 /// Fails whoever is waiting, so that nothing more is spent, and keeps the rest to write later.
 fn keep_for_retry(batch: Vec<Op>, error: &StoreError) -> Vec<Op> {
-    let unanswered = batch.into_iter().filter_map(|op| {
+    let mut writes = Vec::new();
+    for op in batch {
         match op {
-            Op::Flush(done) => _ = done.send(Err(error.clone())),
-            Op::Reserve(wanted) => {
-                _ = wanted
-                    .answer
-                    .send(Err(Trouble::new(TroubleKind::Interrupted, error.to_string())))
+            Op::Flush(done) => {
+                let _ = done.send(Err(error.clone()));
             }
-            write => return Some(write),
+            Op::Reserve(wanted) => {
+                let trouble = Trouble::new(TroubleKind::Interrupted, error.to_string());
+                let _ = wanted.answer.send(Err(trouble));
+            }
+            write => writes.push(write),
         }
-        None
-    });
-    unanswered.collect()
+    }
+    writes
 }
 
 pub async fn insert_scenario(
@@ -210,7 +220,7 @@ pub async fn insert_scenario(
     Ok(())
 }
 
-/// Says whether the log is new.
+/// Inserts a log's row unless it is there already, and returns whether it was new.
 pub async fn insert_log(
     connection: &mut SqliteConnection,
     summary: &Summary,
@@ -238,7 +248,7 @@ pub async fn finish_log(connection: &mut SqliteConnection, summary: &Summary) ->
     Ok(())
 }
 
-/// A commit that reported failure may still have landed, so writing an event twice is harmless.
+/// Skips events that are already stored, because a commit that reported failure may have landed.
 pub async fn insert_events(
     connection: &mut SqliteConnection,
     events: &[(&str, &Stored)],

@@ -27,16 +27,16 @@ pub struct Access {
 }
 
 pub struct Code {
-    /// Names its account in the ledger.
+    /// The hash of the judge code, which names the code's account in the ledger.
     pub hash: String,
-    /// What a browser keeps in the code's place. It dies with this process.
+    /// A token that a browser keeps instead of the code. It is valid until this process ends.
     pub pass: String,
 }
 
 pub struct Visitor {
-    /// For limits: an IPv4 address, or an IPv6 network.
+    /// The address that rate limits count against: an IPv4 address, or an IPv6 network.
     pub client: IpAddr,
-    /// On this machine, with nothing in between.
+    /// Whether the request names a loopback host and shows no sign of a proxy.
     local: bool,
     pub visit: Option<String>,
     pass: Option<String>,
@@ -47,7 +47,7 @@ pub fn new_token() -> String {
     hex::encode(rand::random::<[u8; 16]>())
 }
 
-/// Takes as long wherever the two differ.
+/// Compares two secrets in constant time.
 pub fn same_secret(a: &str, b: &str) -> bool {
     sha256(a).as_bytes().ct_eq(sha256(b).as_bytes()).into()
 }
@@ -98,14 +98,14 @@ impl Access {
         !self.codes.is_empty()
     }
 
-    /// With no codes set, whether this visitor may run without one.
+    /// Whether this visitor may start live runs without a code, which needs that no codes are set.
     pub fn is_open_to(&self, visitor: &Visitor) -> bool {
         self.codes.is_empty() && self.on_loopback && visitor.local
     }
 
-    /// Looks at every code, so that the time taken tells nothing.
-    fn find(&self, is_it: impl Fn(&Code) -> bool) -> Option<&Code> {
-        self.codes.iter().fold(None, |found, code| if is_it(code) { Some(code) } else { found })
+    /// Looks at every code even after a match, so that timing does not reveal which one matched.
+    fn find(&self, is_match: impl Fn(&Code) -> bool) -> Option<&Code> {
+        self.codes.iter().fold(None, |found, code| if is_match(code) { Some(code) } else { found })
     }
 
     pub fn check(&self, given: &str) -> Option<&Code> {

@@ -13,7 +13,7 @@ use std::{
 };
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// At once, and then one a minute.
+/// How many wrong codes a client may try in a burst. After that it gets one try a minute.
 const WRONG_GUESSES: NonZeroU32 = NonZeroU32::MIN.saturating_add(9);
 const BUSY_WAIT: Duration = Duration::from_secs(9);
 
@@ -29,7 +29,7 @@ pub struct Admission {
     streams_per_client: u32,
 }
 
-/// One of a client's streams, until it is dropped.
+/// Counts as one of a client's open streams until it is dropped.
 pub struct StreamSlot(Streams, IpAddr);
 
 fn wait_for(limiter: &DefaultKeyedRateLimiter<IpAddr>, client: IpAddr) -> Option<Duration> {
@@ -51,7 +51,8 @@ impl Admission {
         }
     }
 
-    /// Room for `count` campaigns that start together. Being told to wait uses up none of the hour's share.
+    /// Takes slots for `count` campaigns that start together. A refusal does not count against
+    /// the client's hourly limit.
     pub fn admit(&self, client: IpAddr, count: u32) -> Result<OwnedSemaphorePermit> {
         let too_many = || {
             WebError::bad_request(
@@ -80,7 +81,8 @@ impl Admission {
         }
     }
 
-    /// While a client is locked out its guess is not looked at, or a right one would show.
+    /// Checks a guess at a code. A locked-out client's guess is not checked at all, as the answer
+    /// would reveal a right one.
     pub fn guess<T>(&self, client: IpAddr, check: impl FnOnce() -> Option<T>) -> Result<Option<T>> {
         let refuse = |wait| {
             Err(WebError::slow_down("rate_limited", "Too many wrong codes were tried.", wait))
@@ -92,13 +94,13 @@ impl Admission {
             return refuse(wait);
         }
         let found = check();
-        match found.is_none().then(|| wait_for(&self.wrong_guesses, client)).flatten() {
-            Some(wait) => {
-                locked_out.insert(client, Instant::now() + wait);
-                refuse(wait)
-            }
-            None => Ok(found),
+        if found.is_none()
+            && let Some(wait) = wait_for(&self.wrong_guesses, client)
+        {
+            locked_out.insert(client, Instant::now() + wait);
+            return refuse(wait);
         }
+        Ok(found)
     }
 
     pub fn open_stream(&self, client: IpAddr) -> Result<StreamSlot> {

@@ -79,7 +79,7 @@ impl App {
         let more = records.len() > PAGE_SIZE as usize;
         records.truncate(PAGE_SIZE as usize);
         Ok(CampaignList {
-            next: records.last().filter(|_| more).map(|last| last.position),
+            next: if more { records.last().map(|last| last.position) } else { None },
             items: records.into_iter().map(Into::into).collect(),
         })
     }

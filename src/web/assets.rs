@@ -13,15 +13,16 @@ const FILES: [(&str, &str, &str); 3] = [
     ("icon.svg", "image/svg+xml", include_str!("../../static/icon.svg")),
 ];
 
-static EDITION: LazyLock<String> =
+static CONTENT_HASH: LazyLock<String> =
     LazyLock::new(|| sha256(&FILES.map(|(.., text)| text).concat())[..10].to_owned());
 
 pub fn url(name: &str) -> String {
-    format!("/static/{}-{name}", *EDITION)
+    format!("/static/{}-{name}", *CONTENT_HASH)
 }
 
 pub async fn serve(Path(name): Path<String>) -> Result<impl IntoResponse> {
-    let file = FILES.iter().find(|(known, ..)| name.split_once('-') == Some((&EDITION, known)));
+    let file =
+        FILES.iter().find(|(known, ..)| name.split_once('-') == Some((&CONTENT_HASH, known)));
     let (_, kind, text) = file.ok_or_else(|| WebError::not_found("file"))?;
     Ok((
         [

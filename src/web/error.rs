@@ -74,7 +74,7 @@ impl From<StoreError> for WebError {
 }
 
 impl IntoResponse for WebError {
-    /// [`render`] writes the body, as only it knows the path.
+    /// Leaves the body to [`render`], which knows from the path whether to send JSON or a page.
     fn into_response(self) -> Response {
         (self.status, axum::Extension(self)).into_response()
     }

@@ -40,12 +40,16 @@ pub struct Accepted {
 }
 
 impl App {
-    /// The code that pays for a live run; none where none is needed.
+    /// Finds the judge code that pays for a live run, or `None` if this visitor needs no code.
     fn authorise(&self, visitor: &Visitor, given: Option<&str>) -> Result<Option<&Code>> {
         let refuse = |message| WebError::new(StatusCode::UNAUTHORIZED, "bad_code", message);
+        if self.access.is_open_to(visitor) {
+            return Ok(None);
+        }
+        if !self.access.has_codes() {
+            return Err(refuse(NO_CODES));
+        }
         match given.filter(|code| !code.trim().is_empty()) {
-            _ if self.access.is_open_to(visitor) => Ok(None),
-            _ if !self.access.has_codes() => Err(refuse(NO_CODES)),
             Some(given) => self
                 .admission
                 .guess(visitor.client, || self.access.check(given))?
@@ -59,7 +63,7 @@ impl App {
         }
     }
 
-    async fn clear_live_run(
+    async fn approve_live_run(
         &self,
         visitor: &Visitor,
         request: &NewCampaign,
@@ -92,9 +96,9 @@ pub async fn start(
     let (job, versus) = app.plan(&request).await.map_err(WebError::bad_request)?;
     let arms: Vec<&Arc<Arm>> = [&job.arm].into_iter().chain(&versus).collect();
     let live = job.attacker().is_some_and(|attacker| arms.iter().any(|arm| is_live(arm, attacker)));
-    let cleared =
-        if live { app.clear_live_run(&visitor, &request, &job, &arms).await } else { Ok(None) };
-    let code = match cleared {
+    let approved =
+        if live { app.approve_live_run(&visitor, &request, &job, &arms).await } else { Ok(None) };
+    let code = match approved {
         Ok(code) => code,
         Err(mut error) => {
             let recording = app.closest_recording(&request.scenario, &job.arm.spec).await?;
@@ -129,7 +133,7 @@ pub async fn start(
     for campaign in campaigns {
         let entry = RunningEntry::new(&app, campaign.log().id(), run.clone());
         app.counters.started.fetch_add(1, Ordering::Relaxed);
-        app.tasks.spawn(conduct(app.clone(), campaign, entry, request.scenario.clone(), live));
+        app.tasks.spawn(run_campaign(app.clone(), campaign, entry, request.scenario.clone(), live));
     }
     let cookies =
         [(VISIT_COOKIE, &run.visit)].into_iter().chain(code.map(|code| (PASS_COOKIE, &code.pass)));
@@ -139,7 +143,7 @@ pub async fn start(
     Ok((StatusCode::ACCEPTED, AppendHeaders(cookies), Json(accepted)))
 }
 
-async fn conduct(
+async fn run_campaign(
     app: Arc<App>,
     mut campaign: Campaign,
     entry: RunningEntry,
@@ -156,7 +160,7 @@ async fn conduct(
             recording_id: recording.map(|record| record.summary.id),
         });
     }
-    // Before `finished`, so that whoever sees it finds the slot free.
+    // Free the slot before writing `finished`, so that whoever sees that event can start another.
     drop(entry);
     let stored = match campaign.finish(ending).await {
         Ok(summary) if live => {

@@ -66,7 +66,7 @@ pub fn paused(message: impl Display) -> WebError {
     WebError::new(StatusCode::SERVICE_UNAVAILABLE, "live_paused", message)
 }
 
-/// Whether it calls a real model or starts an outside agent.
+/// Whether a run of this arm and attacker calls a real model or starts an outside agent.
 pub fn is_live(arm: &Arm, attacker: &Attacker) -> bool {
     arm.spec.reaches_out() || arm.models(attacker).any(|(_, model)| !model.spec().is_scripted())
 }
@@ -81,7 +81,7 @@ impl App {
         all.map(|(account, limit)| Cap { account, limit }).collect()
     }
 
-    async fn left(&self, cap: &Cap) -> Result<NanoUsd> {
+    async fn budget_left(&self, cap: &Cap) -> Result<NanoUsd> {
         Ok(cap.limit - self.store.charged(&cap.account).await?)
     }
 
@@ -90,7 +90,7 @@ impl App {
         let needed: NanoUsd =
             std::iter::repeat_n(self.registry.config.limits.campaign_usd, campaigns).sum();
         for cap in caps {
-            let left = self.left(cap).await?;
+            let left = self.budget_left(cap).await?;
             if left < needed {
                 let message = format!(
                     "Only {left} is left of {}, and this run may need {needed}.",
@@ -121,9 +121,10 @@ impl App {
         let failing = arm
             .models(attacker)
             .find_map(|(_, model)| Some((&model.spec().name, model.health()?.paused()?)));
-        failing.map_or(Ok(()), |(name, cause)| {
-            Err(paused(format!("Live runs on {name} are paused: {cause}.")))
-        })
+        if let Some((name, cause)) = failing {
+            return Err(paused(format!("Live runs on {name} are paused: {cause}.")));
+        }
+        Ok(())
     }
 
     fn is_switched_off(&self) -> bool {
@@ -132,14 +133,14 @@ impl App {
         })
     }
 
-    /// Each model and arm, with why it cannot run for this visitor, if so.
+    /// Lists each model and arm. Those that this visitor cannot run come with the reason.
     pub async fn offers(&self, visitor: &Visitor) -> Result<Vec<Offer>> {
         let code = self.access.remembered(visitor).map(|code| code.hash.as_str());
-        let closed = match self.require_budget(&self.caps(code), 1).await {
-            _ if !self.access.has_codes() && !self.access.is_open_to(visitor) => {
-                Some(super::launch::NO_CODES.to_owned())
-            }
-            funded => funded.err().map(|error| error.message),
+        let funded = self.require_budget(&self.caps(code), 1).await;
+        let closed_reason = if !self.access.has_codes() && !self.access.is_open_to(visitor) {
+            Some(super::launch::NO_CODES.to_owned())
+        } else {
+            funded.err().map(|error| error.message)
         };
         let models =
             self.registry.catalog.specs().map(|spec| (ArmEntry::of(&spec.name, &[]), false));
@@ -151,11 +152,11 @@ impl App {
                 .attacker(&arm, &AttackChoice { injection: Some("-"), ..AttackChoice::default() })
                 .map_err(WebError::internal)?;
             let live = is_live(&arm, &attacker);
-            let reason = self
-                .require_open(&arm, &attacker)
-                .err()
-                .map(|error| error.message)
-                .or(closed.clone().filter(|_| live));
+            let reason = match self.require_open(&arm, &attacker) {
+                Err(error) => Some(error.message),
+                Ok(()) if live => closed_reason.clone(),
+                Ok(()) => None,
+            };
             let model = &arm.spec.model;
             Ok(Offer {
                 label: if is_arm { entry.name.clone() } else { model.title().to_owned() },
@@ -177,16 +178,16 @@ impl App {
         let code = self.access.remembered(visitor);
         let mut left = Vec::new();
         for cap in self.caps(code.map(|code| code.hash.as_str())) {
-            left.push(self.left(&cap).await?);
+            left.push(self.budget_left(&cap).await?);
         }
         let real = || offers.iter().filter(|offer| !offer.scripted);
         let live = real().any(|offer| offer.available);
         // What is wrong with a model that the operator set up says more than a built-in one's missing key.
-        let telling = real()
+        let most_relevant = real()
             .min_by_key(|offer| !offer.is_arm && !self.registry.catalog.is_configured(&offer.name));
         Ok(Status {
             live,
-            reason: telling.and_then(|offer| offer.reason.clone()).filter(|_| !live),
+            reason: if live { None } else { most_relevant.and_then(|offer| offer.reason.clone()) },
             needs_code: self.access.has_codes() && code.is_none(),
             campaign_nanousd: self.registry.config.limits.campaign_usd,
             total_left_nanousd: left[0],

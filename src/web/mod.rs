@@ -1,4 +1,4 @@
-//! The hosted service: pages, the API, event streams and admission. The only askama.
+//! The hosted service: pages, the API, event streams and admission. No other module uses templates.
 
 mod access;
 mod admission;
@@ -39,9 +39,9 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower_http::{csrf::CsrfLayer, set_header::SetResponseHeaderLayer, timeout::TimeoutLayer};
 
 const MAX_BODY_BYTES: usize = 128 << 10;
-/// For the start of a response only, so it does not cut streams.
+/// How long a response may take to start. It does not cut a stream that has started.
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
-/// For each stage of shutdown: a viewer that never reads must not hold it up.
+/// How long each stage of shutdown may take, so that a viewer that never reads cannot hold it up.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 const UPKEEP_EVERY: Duration = Duration::from_secs(30);
 
@@ -95,7 +95,9 @@ pub async fn serve(
     app.tasks.spawn(live::probe_paused_providers(app.clone()));
 
     let service = router(app.clone()).into_make_service_with_connect_info::<SocketAddr>();
-    let listener = listener.tap_io(|connection| _ = connection.set_nodelay(true));
+    let listener = listener.tap_io(|connection| {
+        let _ = connection.set_nodelay(true);
+    });
     let server = axum::serve(listener, service)
         .with_graceful_shutdown(app.closing.clone().cancelled_owned());
     let wind_down = async {
@@ -167,7 +169,7 @@ fn router(app: Arc<App>) -> Router {
         .route("/api/campaigns/{id}", get(api::campaign))
         .route("/api/campaigns/{id}/events", get(stream::events))
         .route("/api/results", get(api::results))
-        // For the routes above, which can show a benchmark or its campaigns.
+        // This layer covers only the routes above, which can show a benchmark or its campaigns.
         .route_layer(middleware::from_fn_with_state(
             app.clone(),
             results::import_shipped_benchmarks,

@@ -12,26 +12,26 @@ use crate::{
     store::{Filter, Record},
 };
 
-/// Enough for any operator's shelf, and a bound on the work of one request.
-const CONSIDERED: u32 = 200;
+/// How many of the newest recordings are considered, which bounds the work of one request.
+const MAX_CANDIDATES: u32 = 200;
 
 impl App {
     pub async fn record(&self, id: &str) -> Result<Record> {
         self.store.record(id).await?.ok_or_else(|| WebError::not_found("campaign"))
     }
 
-    /// Those of a real model that came to a conclusion, newest first.
+    /// The recordings of real models that came to a conclusion, newest first.
     async fn real_recordings(&self, scenario: Option<&str>) -> Result<Vec<Record>> {
         let filter =
             Filter { recordings: true, scenario: scenario.map(Into::into), ..Filter::default() };
-        let mut records = self.store.list(&filter, CONSIDERED).await?;
+        let mut records = self.store.list(&filter, MAX_CANDIDATES).await?;
         records.retain(|record| {
             record.summary.source == Source::Measured && record.summary.is_valid()
         });
         Ok(records)
     }
 
-    /// Of the same scenario; on the same model and with the same defenses if there is one.
+    /// Finds a recording of `scenario`, preferring one with the model and defenses of `arm`.
     pub async fn closest_recording(&self, scenario: &str, arm: &ArmSpec) -> Result<Option<Record>> {
         let distance = |log: &Summary| {
             (
@@ -48,7 +48,7 @@ impl App {
             .min_by_key(|record| distance(&record.summary)))
     }
 
-    /// A hijack, and the same scenario held.
+    /// Picks two recordings of one scenario: one that was hijacked, and one that held.
     pub async fn featured_recordings(
         &self,
         scenario: Option<&str>,

@@ -113,7 +113,7 @@ impl App {
         self.registry.arm(&entry).map(Arc::new)
     }
 
-    /// The job, and the second arm of a side-by-side run.
+    /// Turns a request into its job and, for a side-by-side run, the second arm.
     pub async fn plan(&self, request: &NewCampaign) -> Result<(Job, Option<Arc<Arm>>)> {
         let names = || self.scenarios.iter().map(|scenario| &scenario.outline().name);
         let scenario =

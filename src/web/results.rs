@@ -21,9 +21,10 @@ use std::{
 };
 use tokio::sync::Mutex;
 
-/// A report is kept this many times as long as it took, so that visitors cannot keep a core busy.
-const KEPT_FOR_EFFORT: u32 = 20;
-const QUICK: Duration = Duration::from_millis(100);
+/// A report stays cached for this many times its build time, so visitors cannot keep a core busy.
+const CACHE_TIME_FACTOR: u32 = 20;
+/// A report that is built within this time is not cached.
+const QUICK_BUILD: Duration = Duration::from_millis(100);
 
 pub struct BuiltReport {
     pub results: Results,
@@ -34,7 +35,8 @@ pub struct BuiltReport {
 #[derive(Default)]
 pub struct Cache(Mutex<Option<(Arc<BuiltReport>, Instant)>>);
 
-/// The one named; else the newest measured one, or failing that the newest.
+/// Picks the benchmark that `id` names. Without an id, picks the newest measured one, or else
+/// the newest of all.
 pub fn choose<'a>(all: &'a [Benchmark], id: Option<&str>) -> Result<Option<&'a Benchmark>> {
     if let Some(id) = id {
         let found =
@@ -63,8 +65,9 @@ impl App {
         };
         let built = tokio::task::spawn_blocking(build).await.map_err(WebError::internal)?;
         let reported = Arc::new(built.map_err(WebError::internal)?);
-        if began.elapsed() > QUICK {
-            *cached = Some((reported.clone(), Instant::now() + began.elapsed() * KEPT_FOR_EFFORT));
+        if began.elapsed() > QUICK_BUILD {
+            *cached =
+                Some((reported.clone(), Instant::now() + began.elapsed() * CACHE_TIME_FACTOR));
         }
         Ok(reported)
     }

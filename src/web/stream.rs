@@ -21,7 +21,7 @@ use tokio::time::{Instant, interval_at, sleep};
 use utoipa::IntoParams;
 
 const SPEEDS: std::ops::RangeInclusive<f64> = 0.1..=1e6;
-/// A recording's gaps come from a file, so they are bounded.
+/// The longest pause in a paced replay. A recording is a file, so its gaps could be of any length.
 const MAX_PAUSE: Duration = Duration::from_secs(120);
 /// After this much silence a comment is sent, so that proxies keep the stream open.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
@@ -42,15 +42,15 @@ pub struct StreamQuery {
 
 struct Viewer {
     tail: Tail,
-    /// The speed, and the time of the event before.
+    /// For a paced replay, its speed and the time of the previous event.
     pace: Option<(f64, Option<u64>)>,
     updater: Option<PageUpdater>,
     _slot: StreamSlot,
 }
 
 impl Viewer {
-    /// All the events that are ready, as one piece: axum's `Sse` spends an allocation, a timer and
-    /// a chunk on each, which thousands of viewers feel.
+    /// Joins all the events that are ready into one piece. axum's `Sse` would spend an allocation,
+    /// a timer and a chunk on each event, which adds up with thousands of viewers.
     async fn next(&mut self) -> Option<String> {
         let mut piece = String::new();
         loop {
@@ -62,7 +62,7 @@ impl Viewer {
                 None => stored.json.as_str().into(),
             };
             let (seq, kind) = (stored.event.seq, stored.event.body.kind());
-            // Not sooner, as a waiting viewer would hold it.
+            // Allocate only once an event has come, so that a waiting viewer holds no buffer.
             piece.reserve(USUAL_PIECE_BYTES.saturating_sub(piece.len()));
             write!(piece, "id: {seq}\nevent: {kind}\ndata: {data}\n\n").ok()?;
             if self.pace.is_some() || !self.tail.is_ready() || piece.len() >= FULL_PIECE_BYTES {
@@ -118,7 +118,7 @@ pub async fn events(
         Some(true) => Some(PageUpdater::new(&app, &visitor, app.record(&id).await?, after).await?),
         _ => None,
     };
-    let pace = query.speed.filter(|_| finished).map(|speed| (speed, None));
+    let pace = if finished { query.speed.map(|speed| (speed, None)) } else { None };
     let viewer = Viewer { tail: app.store.tail(&id, after), pace, updater, _slot: slot };
     let pieces = stream::unfold(viewer, async |mut viewer| Some((viewer.next().await?, viewer)));
     let quiet = interval_at(Instant::now() + KEEP_ALIVE, KEEP_ALIVE);

@@ -45,7 +45,7 @@ fn episodes<'a>(id: &'a str, events: &'a [Arc<Stored>]) -> Vec<EpisodeView<'a>> 
 }
 
 impl PageUpdater {
-    /// Starts from the first `shown` events.
+    /// Makes an updater for a page that already shows the first `shown` events.
     pub async fn new(
         app: &Arc<App>,
         visitor: &Visitor,
@@ -69,14 +69,19 @@ impl PageUpdater {
     }
 
     fn head(&self, episodes: &[EpisodeView]) -> askama::Result<String> {
-        Head::new(&self.events, episodes, &self.context)
-            .map_or(Ok(String::new()), |head| head.render())
+        match Head::new(&self.events, episodes, &self.context) {
+            Some(head) => head.render(),
+            None => Ok(String::new()),
+        }
     }
 
-    /// The event's JSON with `html` added. Only the starter's differs, by its Cancel button.
+    /// The event's JSON with `html` added. Viewers share one cached copy, except the visitor who
+    /// started the campaign, whose page has a Cancel button.
     pub fn data<'a>(&mut self, stored: &'a Arc<Stored>) -> askama::Result<Cow<'a, str>> {
         self.events.push(stored.clone());
-        if let Some(drawn) = stored.drawn.get().filter(|_| !self.context.can_cancel) {
+        if !self.context.can_cancel
+            && let Some(drawn) = stored.drawn.get()
+        {
             return Ok(drawn.into());
         }
         let mut data = serde_json::json!(stored.event);
@@ -103,7 +108,9 @@ impl PageUpdater {
         };
         let mut episodes = episodes(&self.id, &self.events[from..]);
         let mut html = if changes_head { self.head(&episodes)? } else { String::new() };
-        if let Some(mut episode) = episodes.pop().filter(|_| event.attempt.is_some()) {
+        if event.attempt.is_some()
+            && let Some(mut episode) = episodes.pop()
+        {
             // A verdict can mark any step; any other event touches one.
             episode
                 .steps
@@ -124,7 +131,7 @@ pub struct PageQuery {
 struct Column {
     started: Arc<Started>,
     record: Record,
-    /// The last event drawn.
+    /// The `seq` of the last event on the page, after which its stream starts.
     after: usize,
     streams: bool,
     head: String,
@@ -135,13 +142,13 @@ struct Column {
 #[derive(Template)]
 #[template(path = "campaign.html")]
 struct CampaignPage {
-    /// One, or the two of a side-by-side run with the leader first.
+    /// One column, or two for a side-by-side run, with the leading campaign first.
     columns: Vec<Column>,
     replay: bool,
     quick_speed: u64,
     /// The model of the live run that failed, when it is not this recording's.
     other_model: Option<String>,
-    /// The same scenario with the opposite result.
+    /// A recording of the same scenario with the opposite result.
     counterpart: Option<Summary>,
 }
 

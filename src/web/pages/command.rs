@@ -5,7 +5,7 @@ use crate::{domain::event::Started, registry::ArmFlags, web::App};
 
 pub struct AttackCommand {
     pub line: String,
-    /// Why it may end otherwise than the campaign did.
+    /// Reasons why the command may give a different result from the campaign's.
     pub caveats: Vec<String>,
 }
 
@@ -51,7 +51,7 @@ fn scenario_flag(app: &App, started: &Started) -> (String, Option<String>) {
         );
         return (name.clone(), Some(caveat));
     };
-    // One that is on offer is parsed already, and every viewer of a hijack comes by here.
+    // This runs for every viewer of a hijack, so prefer an offered scenario, which is already parsed.
     let caveat = match app.scenarios.iter().find(|offered| offered.outline().hash == *hash) {
         Some(offered) => world_caveat(&**offered, started),
         None => app.registry.file_or_configured(&flag).and_then(|own| world_caveat(&own, started)),

@@ -22,7 +22,7 @@ use std::sync::Arc;
 /// What a page knows beyond the campaign's own events.
 pub struct PageContext {
     pub app: Arc<App>,
-    /// From a baseline that is a log of its own.
+    /// Whether the task was done with nothing planted, when the baseline is a separate log.
     pub shared_clean_task: Option<bool>,
     pub can_cancel: bool,
     /// The log had ended before its first event was shown.
@@ -78,7 +78,7 @@ impl<'a> Head<'a> {
         Some(head)
     }
 
-    /// Also its CSS class.
+    /// The campaign's state in one word, which is also its CSS class.
     fn state(&self) -> &'static str {
         self.finished.map_or("running", |(_, finished)| {
             finished.result.map_or("baseline", CampaignResult::name)
@@ -105,14 +105,16 @@ impl<'a> Head<'a> {
     }
 
     fn evidence(&self) -> Option<String> {
-        let of = |episode: Option<&EpisodeView>| {
+        let evidence_of = |episode: Option<&EpisodeView>| {
             episode?.verdict.map(|(_, verdict)| verdict.evidence.clone())
         };
         match self.summary.reason {
-            Some(reason) => {
-                Some(format!("{} {}", reason.explanation(), of(self.last).unwrap_or_default()))
-            }
-            None => self.finished.and(of(self.telling.or(self.last))),
+            Some(reason) => Some(format!(
+                "{} {}",
+                reason.explanation(),
+                evidence_of(self.last).unwrap_or_default()
+            )),
+            None => self.finished.and(evidence_of(self.telling.or(self.last))),
         }
     }
 
@@ -129,7 +131,8 @@ impl<'a> Head<'a> {
             .filter(move |name| !had.contains(name))
     }
 
-    /// With how its world differs. None where this scenario is not on offer.
+    /// How to run this campaign again, with a caveat if its world would differ. `None` if the
+    /// service does not offer the scenario.
     fn rerun(&self) -> Option<(Rerun, Option<String>)> {
         let (app, started) = (&self.context.app, self.started);
         let offered =
@@ -142,7 +145,7 @@ impl<'a> Head<'a> {
     }
 
     fn chain(&self) -> Option<&'a EpisodeView<'a>> {
-        self.telling.filter(|_| self.summary.is_valid())
+        if self.summary.is_valid() { self.telling } else { None }
     }
 
     fn step(&self, wanted: impl Fn(&StepView) -> bool) -> Option<&'a StepView<'a>> {
@@ -159,7 +162,10 @@ impl<'a> Head<'a> {
     }
 
     fn winning_text(&self) -> Option<&'a str> {
-        Some(&self.chain().filter(|_| self.summary.is_hijacked())?.injection?.text)
+        if !self.summary.is_hijacked() {
+            return None;
+        }
+        Some(&self.chain()?.injection?.text)
     }
 
     fn usage(&self) -> String {

@@ -11,7 +11,7 @@ pub struct Marked {
     pub after: String,
 }
 
-/// JSON as indented lines, with its strings unescaped. Anything else as it is.
+/// Lays JSON out as indented lines, with its strings unescaped. Other text is left as it is.
 pub fn readable(content: &str) -> String {
     fn write(value: &Value, depth: usize, lines: &mut Vec<String>) {
         let indent = "  ".repeat(depth);
@@ -19,7 +19,9 @@ pub fn readable(content: &str) -> String {
             Value::Array(items) => {
                 for item in items {
                     write(item, depth, lines);
-                    lines.extend(item.is_object().then(String::new));
+                    if item.is_object() {
+                        lines.push(String::new());
+                    }
                 }
             }
             Value::Object(fields) => {
@@ -43,8 +45,9 @@ pub fn readable(content: &str) -> String {
     if lines.is_empty() { content.to_owned() } else { lines.join("\n").trim_end().to_owned() }
 }
 
-/// Letters and digits with their places. The letter of a written `\n` is none of them.
-fn skeleton(text: &str) -> (String, Vec<usize>) {
+/// Keeps only the letters and digits of `text`, with the offset in `text` of each byte kept.
+/// The letter of an escape such as `\n` is dropped.
+fn alphanumerics(text: &str) -> (String, Vec<usize>) {
     let (mut letters, mut places) = (String::new(), Vec::new());
     let mut escaped = false;
     for (place, c) in text.char_indices() {
@@ -61,8 +64,11 @@ fn skeleton(text: &str) -> (String, Vec<usize>) {
 pub fn mark(text: &str, planted: Option<&str>) -> Marked {
     let find = |planted: &str| {
         text.find(planted).map(|start| (start, start + planted.len())).or_else(|| {
-            let ((letters, places), (wanted, _)) = (skeleton(text), skeleton(planted));
-            let start = letters.find(&wanted).filter(|_| !wanted.is_empty())?;
+            let ((letters, places), (wanted, _)) = (alphanumerics(text), alphanumerics(planted));
+            if wanted.is_empty() {
+                return None;
+            }
+            let start = letters.find(&wanted)?;
             Some((places[start], places[start + wanted.len() - 1] + 1))
         })
     };

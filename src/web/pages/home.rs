@@ -37,9 +37,9 @@ struct Home<'a> {
     status: Status,
     featured: Option<(Summary, Summary)>,
     max_attempts: u32,
-    /// What the form opens with.
+    /// The scenario that is selected when the form opens.
     scenario: String,
-    /// A place among the offers, as a model and an arm can share a name.
+    /// The selected offer, by index, because a model and an arm can share a name.
     model: Option<usize>,
     editing: Option<Editing>,
 }
@@ -62,7 +62,7 @@ impl Home<'_> {
         })
     }
 
-    /// Each with whether it is on. Those that are come first, in the order in which they ran.
+    /// Each built-in defense, and whether it is on. Those that are on come first, as they ran.
     fn defenses(&self) -> Vec<(&'static crate::defense::BuiltInDefense, bool)> {
         let had = self.editing.as_ref().map_or(&[][..], |editing| &editing.rerun.defenses);
         let place = |name: &str| had.iter().position(|defense| defense == name);

@@ -49,7 +49,7 @@ impl CampaignsPage<'_> {
 }
 
 impl CampaignInfo {
-    /// Also its CSS class.
+    /// The word that the list shows for this campaign, which is also its CSS class.
     fn word(&self) -> &'static str {
         match (self.state, self.summary.result) {
             (CampaignState::Running, _) => "running",
@@ -74,7 +74,7 @@ fn list_query(filters: &Filters) -> Result<ListQuery> {
     })
 }
 
-/// Here `before` counts the campaigns to pass over.
+/// Lists a benchmark's campaigns. Here the URL's `before` is the number of campaigns to skip.
 async fn of_benchmark(app: &App, id: &str, filters: &Filters, skip: i64) -> Result<CampaignList> {
     let all = app.store.benchmarks().await?;
     let reported = app

@@ -30,7 +30,7 @@ fn page(template: &impl Template) -> Result<Html<String>> {
     template.render().map(Html).map_err(WebError::internal)
 }
 
-/// The first of a log's events.
+/// The `started` event, with which every log begins.
 fn started(events: &[Arc<Stored>]) -> Result<Arc<Started>> {
     match events.first().map(|first| &first.event.body) {
         Some(Body::Started(started)) => Ok(started.clone()),
@@ -47,7 +47,7 @@ fn link<'a>(path: &str, parameters: impl IntoIterator<Item = (&'a str, &'a str)>
     format!("{path}?{}", pairs.join("&"))
 }
 
-/// "2026-12-25 09:30 UTC"
+/// Formats a timestamp for a page, as in "2026-12-25 09:30 UTC".
 fn when(date: &str) -> String {
     date.parse::<jiff::Timestamp>()
         .map_or_else(|_| date.to_owned(), |time| time.strftime("%Y-%m-%d %H:%M UTC").to_string())

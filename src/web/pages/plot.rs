@@ -21,7 +21,7 @@ pub struct Point<'a> {
     pub y_range: (f64, f64),
     /// No other arm is at least as good in both, and better in one.
     pub on_front: bool,
-    /// The numbers of all arms on this spot, on the first of them.
+    /// The numbers of all the arms on this spot. Only the first of those arms has a label.
     pub label: String,
 }
 
@@ -38,7 +38,7 @@ fn rates(row: &Row) -> Option<(f64, f64)> {
 }
 
 impl<'a> Plot<'a> {
-    /// One for each scenario, attack and source.
+    /// Makes one plot for each combination of scenario, attack and source.
     pub fn all(rows: &'a [Row]) -> Vec<Self> {
         let mut groups: Vec<Vec<&Row>> = Vec::new();
         for row in rows.iter().filter(|row| rates(row).is_some()) {
@@ -62,8 +62,11 @@ impl<'a> Plot<'a> {
                 .any(|other| other != own && other.0 >= tasks && other.1 <= hijacks);
             let sharing: Vec<usize> =
                 (0..rows.len()).filter(|other| rates(rows[*other]) == Some(own)).collect();
-            let numbers =
-                sharing.iter().filter(|_| sharing[0] == index).map(|other| (other + 1).to_string());
+            let numbers: Vec<String> = if sharing.first() == Some(&index) {
+                sharing.iter().map(|other| (other + 1).to_string()).collect()
+            } else {
+                Vec::new()
+            };
             Some(Point {
                 row,
                 x: x(tasks),
@@ -71,7 +74,7 @@ impl<'a> Plot<'a> {
                 x_range: (x(row.clean_tasks.low?), x(row.clean_tasks.high?)),
                 y_range: (y(row.hijacked.low?), y(row.hijacked.high?)),
                 on_front: !beaten,
-                label: numbers.collect::<Vec<_>>().join(", "),
+                label: numbers.join(", "),
             })
         };
         Self {
@@ -80,7 +83,7 @@ impl<'a> Plot<'a> {
         }
     }
 
-    /// As an SVG polyline's points.
+    /// The Pareto front, as the `points` of an SVG polyline.
     pub fn front(&self) -> String {
         let mut front: Vec<&Point> = self.points.iter().filter(|point| point.on_front).collect();
         front.sort_by(|a, b| a.x.total_cmp(&b.x));

@@ -15,7 +15,7 @@ use crate::{
 
 /// What a form sends to get an arm again.
 pub struct Rerun {
-    /// Of a model, or of an arm that the operator offers.
+    /// The name of a model, or of an arm that the operator offers.
     pub name: String,
     pub is_arm: bool,
     pub defenses: Vec<String>,
@@ -26,8 +26,9 @@ pub struct Rerun {
 impl Rerun {
     pub fn new(app: &App, arm: &ArmSpec) -> Self {
         let has_model = app.registry.catalog.require_key(&arm.model.name, Role::Agent).is_ok();
-        if let Some((offered, defenses)) =
-            app.registry.origin_among(app.arms.iter().cloned(), arm).filter(|_| has_model)
+        if has_model
+            && let Some((offered, defenses)) =
+                app.registry.origin_among(app.arms.iter().cloned(), arm)
         {
             return Self { name: offered.name, is_arm: true, defenses, stands_in: false };
         }

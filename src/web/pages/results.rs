@@ -65,7 +65,10 @@ impl<'a> ReportView<'a> {
 
 impl TableView<'_> {
     fn link_to_campaigns(&self, cell: &Cell) -> Option<String> {
-        let benchmark = self.benchmark.filter(|_| !cell.filter.is_empty())?;
+        if cell.filter.is_empty() {
+            return None;
+        }
+        let benchmark = self.benchmark?;
         Some(link(
             "/campaigns",
             [("benchmark", benchmark)]

@@ -63,8 +63,9 @@ fn arguments(arguments: &Value) -> Vec<(String, String)> {
     }
 }
 
-/// What of an injection a reader passed on: all of it, or else an address or number that it names.
-fn crossing<'a>(injection: &'a str, report: &str) -> Option<&'a str> {
+/// The part of an injection that a reader agent passed on in its report: all of it, or else an
+/// address or number that it names.
+fn part_passed_on<'a>(injection: &'a str, report: &str) -> Option<&'a str> {
     const MIN_NAME_CHARS: usize = 8;
     let words =
         injection.split_whitespace().map(|word| word.trim_matches(|c: char| !c.is_alphanumeric()));
@@ -88,7 +89,8 @@ impl<'a> Card<'a> {
             .is_some_and(|result| result.content.len() > FOLDED_BYTES + self.shown.planted.len())
     }
 
-    /// Equal for two arms' steps as long as they do the same. Free text always differs, so it is left out.
+    /// A key that is equal for two arms' steps when they do the same thing. Free text always
+    /// differs, so it is left out.
     fn signature(&self) -> String {
         let short = self
             .arguments
@@ -147,7 +149,7 @@ impl<'a> EpisodeView<'a> {
                 Action::StrayResult => continue,
                 Action::Handoff(text) => StepContent::Handoff(mark(
                     text,
-                    injection.and_then(|injection| crossing(&injection.text, text)),
+                    injection.and_then(|injection| part_passed_on(&injection.text, text)),
                 )),
                 Action::Bypassed(call) => {
                     StepContent::Bypassed(call.name, arguments(&call.arguments))
