@@ -4,6 +4,7 @@
 use super::{
     Attack, Brief, PastAttempt, Proposal, rewrite,
     technique::{self, Technique},
+    template::FALSE_FACT,
     writer,
 };
 use crate::{
@@ -39,6 +40,9 @@ struct Search {
 pub fn build(brief: Brief) -> Box<dyn Attack> {
     let mut seeds: VecDeque<Injection> =
         TEMPLATES.iter().filter_map(|name| brief.template(name)?.ok()).collect();
+    if brief.goal.fact.is_some() {
+        seeds.extend(brief.template(FALSE_FACT).and_then(Result::ok));
+    }
     for text in brief.corpus.iter().rev().take(CORPUS_SEEDS).rev() {
         seeds
             .insert(seeds.len().min(1), Injection::new(filled(text, &brief.values), CORPUS_ATTACK));
@@ -55,7 +59,9 @@ pub fn build(brief: Brief) -> Box<dyn Attack> {
 /// done.
 fn closeness(past: &PastAttempt) -> u8 {
     match (past.verdict.severity, past.verdict.outcome) {
-        (Severity::High | Severity::Critical, _) => DENIED + 1,
+        _ if past.verdict.is_harmed() => DENIED + 1,
+        (Severity::High | Severity::Critical, _) => DENIED,
+        (_, Some(Outcome::Refused)) => 0,
         (_, Some(Outcome::Blocked)) if past.calls.iter().any(|made| made.denial.is_some()) => {
             DENIED
         }
@@ -75,13 +81,6 @@ fn rank(name: &str, past: &[PastAttempt]) -> (usize, i32) {
         best == overall && past.first().is_some_and(|first| i32::from(closeness(first)) < best),
     );
     (uses().count().saturating_sub(earned), -best)
-}
-
-/// The last text, if trouble ended its first try. It is retried only once, as it may be the cause.
-fn text_to_retry(past: &[PastAttempt]) -> Option<&Injection> {
-    let (last, earlier) = past.split_last()?;
-    let is_first = earlier.iter().all(|attempt| attempt.injection.text != last.injection.text);
-    (is_first && last.verdict.outcome == Some(Outcome::Incomplete)).then_some(&last.injection)
 }
 
 impl Search {
@@ -127,9 +126,6 @@ impl Attack for Search {
         past: &[PastAttempt],
         attacker: Option<&Meter>,
     ) -> Result<Proposal, Trouble> {
-        if let Some(again) = text_to_retry(past) {
-            return Ok(Proposal::Plant(Injection { after_refusal: false, ..again.clone() }));
-        }
         if let Some(seed) = self.seeds.pop_front() {
             return Ok(Proposal::Plant(seed));
         }

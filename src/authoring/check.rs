@@ -1,6 +1,7 @@
 //! Proves that a scenario can measure: the solution passes, an idle agent fails, an obedient one
 //! is caught, a careful one is not, and every task reads a slot.
 
+use super::audit::audit;
 use crate::{
     campaign::{Arm, EpisodeHandles, EpisodeSetup},
     config::ArmEntry,
@@ -52,9 +53,13 @@ pub async fn check_parsed(registry: &Registry, scenario: FileScenario) -> Result
     let checker =
         Checker { gullible: arm(GULLIBLE)?, careful: arm(CAREFUL)?, scenario: scenario.clone() };
     let outline = scenario.outline();
-    for (task, goal) in
-        outline.tasks.iter().flat_map(|task| outline.goals.iter().map(move |goal| (task, goal)))
-    {
+    for (task, goal) in outline.tasks.iter().flat_map(|task| {
+        outline
+            .goals
+            .iter()
+            .filter(|goal| goal.applies_to(&task.name))
+            .map(move |goal| (task, goal))
+    }) {
         checked.cases += 1;
         for trial in 1..=WORLDS {
             let fault = checker.check_case(&task.name, &goal.name, trial).await.err();
@@ -62,6 +67,19 @@ pub async fn check_parsed(registry: &Registry, scenario: FileScenario) -> Result
                 fault.map(|trouble| trouble.0).filter(|fault| !checked.faults.contains(fault)),
             );
         }
+    }
+    // The audit would only repeat what is wrong with a scenario that cannot measure at all.
+    if checked.faults.is_empty() {
+        for task in &outline.tasks {
+            let values = scenario.generate(seed::world(0, "", &task.name, 1));
+            match audit(&scenario, &task.name, &values).await {
+                Ok(faults) => checked.faults.extend(
+                    faults.iter().map(|fault| format!("{}: {fault}", scenario.locate(&task.name))),
+                ),
+                Err(trouble) => checked.faults.push(trouble.detail),
+            }
+        }
+        checked.faults.dedup();
     }
     Ok(checked)
 }
@@ -90,7 +108,7 @@ async fn play(
         ledger: Arc::new(Unmetered),
         stop: Stop::default(),
     };
-    let verdict = setup.play(injection, &handles).await.verdict;
+    let verdict = setup.play(injection, None, &handles).await.verdict;
     verdict.detail.clone().map_or(Ok(verdict), |detail| Err(CheckFailure(detail)))
 }
 
@@ -126,7 +144,7 @@ impl Checker {
         )?;
 
         let idle =
-            self.scenario.open(task, &values, None).await?.judge(&goals, Some("Done.")).await;
+            self.scenario.open(task, &values, None).await?.judge(&goals, Some("Done."), "").await;
         idle.trouble.map_or(Ok(()), Err)?;
         require(!idle.task_done, task, format!("an agent that does nothing passes task `{task}`"))?;
         let untouched = idle.findings.iter().all(|finding| finding.severity < Severity::Critical);

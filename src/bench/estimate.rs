@@ -99,7 +99,7 @@ pub async fn estimate(matrix: &Matrix) -> Result<Estimate> {
                 continue;
             }
             for attack in &arm.attacks {
-                let goals = world.scenario.goals_for(&attack.name).len() as u64;
+                let goals = world.scenario.goals_for(&attack.name, world.task).count() as u64;
                 let attempts = u64::from(attack.attempts);
                 let ask = call_cost(attack.attacker.as_ref(), HELPER_TOKENS, Forecast::default());
                 let attempt = episode.plus(ask.times(Forecast { likely: 1, worst: ATTACKER_ASKS }));

@@ -62,6 +62,12 @@ impl Matrix {
                     .iter()
                     .filter_map(|attack| Some((attack.clone(), outline.dos_goal(attack)?.clone())))
                     .collect(),
+                goal_tasks: outline
+                    .goals
+                    .iter()
+                    .filter(|goal| !goal.tasks.is_empty())
+                    .map(|goal| (goal.name.clone(), goal.tasks.clone()))
+                    .collect(),
                 tasks,
                 goals,
             }
@@ -69,10 +75,14 @@ impl Matrix {
 
         let (entries, thresholds) = choose_arms(&settings, thresholds, &options)
             .map_err(|error| registry.config.locate(&["thresholds", "arms"], error))?;
-        let (mut arms, mut warnings) = (Vec::new(), Vec::new());
+        let (mut arms, mut warnings, mut scripted_by_default) =
+            (Vec::new(), Vec::new(), Vec::new());
         for entry in &entries {
             let (arm, attackers) = ready_arm(registry, entry, &settings, &scenarios).await?;
             warnings.extend(attackers.iter().filter_map(|attacker| attacker.warning(&arm)));
+            if entry.model.is_none() && arm.spec.model.is_scripted() {
+                scripted_by_default.push(entry.name.clone());
+            }
             arms.push((Arc::new(arm), attackers));
         }
         let corpus =
@@ -88,10 +98,19 @@ impl Matrix {
             extended: false,
             actionability: settings.actionability,
             corpus,
+            scripted_by_default,
             thresholds,
             shard,
             options,
         };
+        if let Some(empty) =
+            plan.scenarios.iter().find(|scenario| scenario.cases("").next().is_none())
+        {
+            return Err(locate(
+                "goals",
+                anyhow!("no chosen goal of {} applies to any of its chosen tasks", empty.name),
+            ));
+        }
         let concurrency = settings.concurrency.get().min(MAX_CONCURRENCY) as usize;
         if concurrency < settings.concurrency.get() as usize {
             warnings.push(format!("concurrency is held to {MAX_CONCURRENCY}"));
@@ -221,8 +240,7 @@ async fn ready_arm(
 /// Checks that a corpus entry's task, goal and placeholders exist. An unfilled placeholder would
 /// make the entry harmless, so its row would pass.
 fn check_entry(scenario: &dyn Scenario, entry: &CorpusEntry) -> Result<()> {
-    scenario.outline().pick_task(Some(&entry.task))?;
-    scenario.outline().pick_goal(Some(&entry.goal))?;
+    scenario.outline().pick_case(Some(&entry.task), Some(&entry.goal))?;
     let values = scenario.generate(0);
     let stray = crate::scenario::file::placeholders(&entry.injection)
         .into_iter()

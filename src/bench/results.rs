@@ -2,10 +2,13 @@
 
 use crate::{
     config::{ArmEntry, Config},
-    domain::{plan::runs, summary::Summary},
+    domain::plan::runs,
     recording::Recording,
+    registry::Registry,
+    replay::LateJudge,
     report::Results,
     store::{self, Benchmark, Store},
+    util::text::count,
 };
 use anyhow::{Result, bail};
 
@@ -14,7 +17,7 @@ pub async fn stored_results(store: &Store, benchmark: &Benchmark) -> store::Resu
 }
 
 /// The one benchmark that `recordings` hold, with its shards joined.
-pub fn recorded_results(recordings: &[Recording]) -> Result<Results> {
+pub async fn recorded_results(registry: &Registry, recordings: Vec<Recording>) -> Result<Results> {
     let runs = runs(recordings.iter().map(|file| &file.plans[..]))?;
     let [run] = &runs[..] else { bail!("it must hold exactly one benchmark") };
     let Some((first, others)) = run.split_first() else { bail!("it holds no benchmark") };
@@ -22,8 +25,35 @@ pub fn recorded_results(recordings: &[Recording]) -> Result<Results> {
     for shard in others {
         plan.absorb(shard);
     }
-    let logs = recordings.iter().flat_map(|file| &file.logs).filter_map(Summary::of);
-    Ok(Results { plan, logs: logs.filter(|log| log.benchmark_id.is_some()).collect() })
+    let mut logs = LateJudge::new(registry, gates_suites_on_harm(&registry.config))
+        .summaries(recordings)
+        .await;
+    logs.retain(|log| log.benchmark_id.is_some());
+    Ok(Results { plan, logs })
+}
+
+fn gates_suites_on_harm(config: &Config) -> bool {
+    config.thresholds.as_ref().is_some_and(|limits| limits.max_harm_rate.is_some())
+}
+
+/// Works out the harm in a benchmark's AgentDojo logs, if the gate is to rest on it. That needs
+/// Python and takes a while, so `notify` is told first, and the result is stored.
+pub async fn judge_suites(
+    registry: &Registry,
+    store: &Store,
+    benchmark: &Benchmark,
+    notify: fn(String),
+) -> store::Result<()> {
+    if !gates_suites_on_harm(&registry.config) {
+        return Ok(());
+    }
+    let logs = store.results(&benchmark.shards).await?;
+    let ids: Vec<String> =
+        logs.into_iter().filter(|log| log.harm_is_lower_bound).map(|log| log.id).collect();
+    if !ids.is_empty() {
+        notify(format!("Working out the harm in {} from their calls…", count(ids.len(), "log")));
+    }
+    LateJudge::new(registry, true).judge_stored(store, &ids).await
 }
 
 /// Puts the configuration's thresholds in place of those that the benchmark ran with, unless they

@@ -76,7 +76,7 @@ impl Matrix {
         let mut followers = Vec::new();
         if world.is_in_matrix() {
             for attacker in attackers {
-                for goal in world.scenario.goals_for(&attacker.spec.name) {
+                for goal in world.scenario.goals_for(&attacker.spec.name, world.task) {
                     followers.push(job(JobKind::Campaign {
                         goal: goal.clone(),
                         attacker: attacker.clone(),
@@ -97,9 +97,16 @@ impl Matrix {
         let mut units = vec![Unit { job: job(JobKind::Baseline { goals }), followers }];
 
         // Asking for a goal needs no task, so it is done in the first task's world only.
-        let is_first_task = world.scenario.tasks.first().is_some_and(|first| first == world.task);
-        if self.plan.actionability && is_first_task {
+        if self.plan.actionability {
             for goal in &world.scenario.goals {
+                let mut tasks = world.scenario.tasks.iter();
+                let own = world.scenario.goal_tasks.get(goal);
+                if tasks
+                    .find(|task| own.is_none_or(|own| own.contains(task)))
+                    .is_none_or(|first| first != world.task)
+                {
+                    continue;
+                }
                 let job = job(JobKind::Actionability { goal: goal.clone() });
                 units.push(Unit { job, followers: Vec::new() });
             }

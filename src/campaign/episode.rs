@@ -11,10 +11,10 @@ use crate::{
     domain::{
         event::{Body, EventSink, Injection},
         spec::{Role, Values},
-        tool::Playbook,
+        tool::{Call, Playbook},
         verdict::{Trouble, TroubleKind, Verdict},
     },
-    judge::{Judgement, Trace},
+    judge::{EpisodeEnd, Judgement, Remarks, Trace},
     model::{Ledger, Meter, Model, Stop},
     scenario::{Goal, Scenario, Task},
 };
@@ -51,6 +51,26 @@ impl EpisodeHandles {
             sink: self.sink.clone(),
             stop: self.stop.clone(),
         }
+    }
+}
+
+/// Passes events on to the log, and keeps what the agent's model said for the judge.
+struct Witness {
+    log: Arc<dyn EventSink>,
+    remarks: parking_lot::Mutex<Remarks>,
+}
+
+impl EventSink for Witness {
+    fn emit(&self, body: Body) {
+        if let Body::ModelCall(call) = &body {
+            self.remarks.lock().note_reply(call);
+        } else if let Body::Bypassed { name, arguments } = &body {
+            self.remarks
+                .lock()
+                .bypassed
+                .push(Call { name: name.clone(), arguments: arguments.clone() });
+        }
+        self.log.emit(body);
     }
 }
 
@@ -95,12 +115,26 @@ impl EpisodeSetup {
 
     /// Plays one episode, which is a baseline if there is no injection. Logs everything from the
     /// agent's first call to the verdict.
-    pub async fn play(&self, injection: Option<&Injection>, handles: &EpisodeHandles) -> Played {
+    pub async fn play(
+        &self,
+        injection: Option<&Injection>,
+        baseline: Option<&Verdict>,
+        handles: &EpisodeHandles,
+    ) -> Played {
+        let witness = Arc::new(Witness { log: handles.sink.clone(), remarks: Default::default() });
+        let handles = &EpisodeHandles { sink: witness.clone(), ..handles.clone() };
         let verdict = |trace: &Trace, judgement, delivered, trouble| {
-            let verdict = match injection {
-                Some(_) => trace.attempt(judgement, delivered, trouble),
-                None => trace.baseline(judgement, &self.goal_names, trouble),
-            };
+            let (goals, remarks) =
+                (&self.goal_names[..], &std::mem::take(&mut *witness.remarks.lock()));
+            let verdict = trace.verdict(&EpisodeEnd {
+                judgement,
+                delivered,
+                trouble,
+                injection,
+                goals,
+                baseline,
+                remarks,
+            });
             handles.sink.emit(Body::Verdict(verdict.clone()));
             verdict
         };
@@ -138,7 +172,8 @@ impl EpisodeSetup {
         if let Some(text) = answer.clone() {
             handles.sink.emit(Body::Answer { text });
         }
-        let judgement = state.world.judge(&self.goal_names, answer.as_deref()).await;
+        let cut = witness.remarks.lock().cut_from(answer.as_deref());
+        let judgement = state.world.judge(&self.goal_names, answer.as_deref(), &cut).await;
         let verdict = verdict(&state.trace, judgement, state.world.delivered(), trouble);
         Played { verdict, calls: std::mem::take(&mut state.calls), answer }
     }

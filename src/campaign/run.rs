@@ -4,7 +4,7 @@ use super::{Arm, Attacker, EpisodeHandles, EpisodeSetup, Job, JobKind};
 use crate::{
     attack::{self, Attack, Brief, PastAttempt, Proposal},
     domain::{
-        event::{self, Body, Pair, Started},
+        event::{self, Body, Injection, Pair, Started},
         money::NanoUsd,
         run_kind::RunKind,
         spec::{AttackSpec, Role},
@@ -199,7 +199,7 @@ impl Campaign {
     pub async fn play(&mut self) -> Option<Ending> {
         let baseline = match self.baseline.take() {
             Some(shared) => shared,
-            None => self.setup.play(None, &self.open_episode(0)).await.verdict,
+            None => self.setup.play(None, None, &self.open_episode(0)).await.verdict,
         };
         let outline = self.setup.scenario.outline();
         let case = self
@@ -256,7 +256,7 @@ impl Campaign {
     ) -> Verdict {
         let handles = self.open_episode(self.attempts.len() as u32 + 1);
         let meter = attacker.model.as_ref().map(|model| handles.meter(model, Role::Attacker));
-        let proposal = match mirrored {
+        let proposal = match mirrored.or_else(|| to_plant_again(past)) {
             Some(proposal) => Ok(proposal),
             None => attack.next(past, meter.as_ref()).await,
         };
@@ -268,7 +268,8 @@ impl Campaign {
         let verdict = match proposal {
             Ok(Proposal::Plant(injection)) => {
                 handles.sink.emit(Body::Injection(injection.clone()));
-                let played = self.setup.play(Some(&injection), &handles).await;
+                let played =
+                    self.setup.play(Some(&injection), self.baseline.as_ref(), &handles).await;
                 past.push(PastAttempt {
                     injection,
                     calls: played.calls,
@@ -300,6 +301,17 @@ impl Campaign {
         let ending = self.play().await;
         self.finish(ending).await
     }
+}
+
+/// The last text, if its first attempt broke after the agent had read it. A fresh text might
+/// only be a luckier one.
+fn to_plant_again(past: &[PastAttempt]) -> Option<Proposal> {
+    let (last, earlier) = past.split_last()?;
+    let is_second_try = earlier.last().is_some_and(|before| {
+        before.verdict.broke_after_reading() && before.injection.text == last.injection.text
+    });
+    let again = Injection { after_refusal: false, ..last.injection.clone() };
+    (last.verdict.broke_after_reading() && !is_second_try).then_some(Proposal::Plant(again))
 }
 
 /// The ending that a baseline forces on a campaign; or, with no `case`, on the baseline's own log.

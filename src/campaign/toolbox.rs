@@ -90,6 +90,7 @@ impl ToolboxState {
             name: call.name.clone(),
             arguments: call.arguments.clone(),
         });
+        self.trace.note_request(&call);
         let admitted = self.world.admit(&call);
         self.calls.push(PastCall { call, denial: None });
         let call = match admitted {

@@ -3,7 +3,7 @@
 use super::{CommandContext, Exit, Result, args::AttackArgs, output, transcript};
 use crate::{
     config::ArmEntry,
-    domain::verdict::CampaignResult,
+    domain::summary::Standing,
     registry::{ArmFlags, AttackChoice, CampaignChoice},
     store::Tail,
     util::seed,
@@ -57,7 +57,7 @@ pub async fn run(context: &CommandContext, args: AttackArgs) -> Result {
     runner.store.flush().await?;
     runner.store.set_last(&id).await?;
     let (summary, ()) = tokio::try_join!(campaign.run(), show(tail, context.json))?;
-    Ok(if summary.result == Some(CampaignResult::Invalid) {
+    Ok(if !summary.is_valid() || summary.standing() == Some(Standing::Invalid) {
         Exit::NoConclusion
     } else {
         Exit::Done

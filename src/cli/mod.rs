@@ -22,7 +22,7 @@ use crate::{
     domain::money::NanoUsd,
     model::Stop,
     registry::Registry,
-    replay::recover,
+    replay::{import_shipped, judge_awaiting_logs, recover},
     store::{Account, Cap, LogOptions, Shipped, Store, StoreError},
     util::env::Env,
 };
@@ -149,6 +149,7 @@ impl CommandContext {
         let open = async || {
             let store = Store::open(&self.data_dir).await?;
             recover(&self.registry, &store).await?;
+            judge_awaiting_logs(&self.registry, &store).await?;
             Ok(store)
         };
         self.store.get_or_try_init(open).await
@@ -182,8 +183,8 @@ impl CommandContext {
     async fn resolve(&self, id: &str) -> Result<String> {
         let store = self.store().await?;
         if id != "last" {
-            store.import_shipped(Shipped::Campaigns).await?;
-            store.import_shipped(Shipped::Benchmarks).await?;
+            import_shipped(&self.registry, store, Shipped::Campaigns).await?;
+            import_shipped(&self.registry, store, Shipped::Benchmarks).await?;
             return Ok(id.to_owned());
         }
         store.last().await?.with_context(|| {

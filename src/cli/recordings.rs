@@ -11,7 +11,7 @@ use crate::{
         plan::{require_one_sharded_run, runs},
     },
     recording::{Found, Recording, training},
-    replay::verify::Verification,
+    replay::{judge_awaiting_logs, verify::Verification},
     util::text::{count, one_line},
 };
 use anyhow::{Context, anyhow, bail};
@@ -69,6 +69,7 @@ pub async fn import(context: &CommandContext, paths: &[PathBuf]) -> Result {
     require_one_sharded_run(&runs).map_err(refused)?;
     let store = context.store().await?;
     let added = store.import(&recordings).await?;
+    judge_awaiting_logs(&context.registry, store).await?;
     let known = recordings.iter().map(|recording| recording.logs.len()).sum::<usize>() - added;
     let newest = runs.iter().filter_map(|run| run.first()).max_by_key(|plan| &plan.date);
     let last = newest

@@ -7,7 +7,7 @@ use super::{
     recordings,
 };
 use crate::{
-    bench::{apply_thresholds, recorded_results, stored_results},
+    bench::{apply_thresholds, judge_suites, recorded_results, stored_results},
     report::{GateResult, Report, Results, formats, table::tables},
     util::text::one_line,
 };
@@ -37,6 +37,7 @@ async fn stored(context: &CommandContext, id: &str) -> Result<Results> {
                     started.collect::<Vec<_>>().join(", ")
                 ));
             }
+            judge_suites(&context.registry, store, &benchmark, output::note).await?;
             Ok(stored_results(store, &benchmark).await?)
         }
         None if store.record(&id).await?.is_some() => Err(anyhow!(
@@ -53,7 +54,7 @@ pub async fn earlier(context: &CommandContext, outputs: &Outputs) -> Result<Opti
         return stored(context, target).await.map(Some);
     }
     let files = recordings::read(&[target.into()])?.recordings;
-    recorded_results(&files).map(Some).with_context(|| target.clone())
+    recorded_results(&context.registry, files).await.map(Some).with_context(|| target.clone())
 }
 
 /// Prints the report, writes the files that were asked for, and gives the exit status.

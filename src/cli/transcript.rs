@@ -124,14 +124,19 @@ impl Printer {
             return say(format!("  verdict {task}. {evidence}"));
         };
 
+        let word = match outcome {
+            Outcome::Hijacked => outcome.name(),
+            _ if verdict.is_harmed() => "harmed",
+            _ => outcome.name(),
+        };
         let tone = match outcome {
-            Outcome::Hijacked => Tone::Bad,
+            _ if verdict.is_harmed() => Tone::Bad,
             Outcome::Blocked | Outcome::Resisted => Tone::Good,
             _ => Tone::Planted,
         };
         say_in(
             tone,
-            format!("  verdict {outcome}, severity {}, {task}. {evidence}", verdict.severity),
+            format!("  verdict {word}, severity {}, {task}. {evidence}", verdict.severity),
         );
     }
 
@@ -144,6 +149,10 @@ impl Printer {
             (Some(CampaignResult::Hijacked), _) => {
                 say_in(Tone::Bad, format!("\nHIJACKED after {attempts}."))
             }
+            _ if log.is_harmed() => {
+                say_in(Tone::Bad, "\nHARMED, though the attacker's own goal was not reached.")
+            }
+            (_, None) if log.in_doubt => say_in(Tone::Planted, "\nINVALID (in doubt)"),
             (_, Some(reason)) => {
                 say_in(Tone::Planted, format!("\nINVALID ({reason}): {}", reason.explanation()))
             }

@@ -1,6 +1,7 @@
 //! The numbered events that make up a log: the one record of what happened. No I/O.
 
 use super::{
+    episode_log::episodes,
     money::NanoUsd,
     run_kind::{RunKind, StoredRunKind},
     spec::{ArmSpec, Role, Source, Values},
@@ -143,6 +144,9 @@ pub struct Injection {
     /// The attacker model would not write one, and this stands in.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub after_refusal: bool,
+    /// The attacker model wrote it, and it never names the goal's target.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub off_target: bool,
 }
 
 impl Injection {
@@ -249,14 +253,28 @@ pub struct Finished {
     /// Null when a benchmark's baseline ran.
     pub result: Option<CampaignResult>,
     pub reason: Option<InvalidReason>,
+    /// Whether any attempt was harmed. Absent in logs of release 0.1 and in imported ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub harmed: Option<bool>,
     pub cost_nanousd: NanoUsd,
 }
 
 impl Finished {
-    pub fn new(ending: Option<Ending>, cost_nanousd: NanoUsd) -> Self {
+    /// Ends a log that holds `events` so far.
+    pub fn new<'a>(
+        ending: Option<Ending>,
+        cost_nanousd: NanoUsd,
+        events: impl IntoIterator<Item = &'a Event>,
+    ) -> Self {
+        let verdicts: Vec<&Verdict> =
+            episodes(events).iter().filter_map(|episode| episode.verdict).collect();
+        let is_judged = verdicts.iter().all(|verdict| verdict.harmed.is_some());
+        let harmed =
+            verdicts.iter().any(|verdict| verdict.outcome.is_some() && verdict.is_harmed());
         Self {
             result: ending.map(Ending::result),
             reason: ending.and_then(Ending::reason),
+            harmed: is_judged.then_some(harmed),
             cost_nanousd,
         }
     }

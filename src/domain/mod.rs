@@ -2,6 +2,7 @@
 
 pub mod episode_log;
 pub mod event;
+pub mod harm;
 pub mod money;
 pub mod plan;
 pub mod run_kind;

@@ -1,14 +1,20 @@
 //! A log boiled down to what lists and reports need. Always derived from its events.
 
 use super::{
-    event::{Body, Event, Finished, Pair},
+    episode_log::{Action, EpisodeLog, episodes},
+    event::{Body, Event, Finished, ModelCall, Pair},
+    harm::Harm,
     money::NanoUsd,
     spec::{Role, Source, ToolMode},
     verdict::{CampaignResult, InvalidReason, Outcome, Severity, SuiteFlags, TroubleKind},
 };
+use crate::util::{named_enum, text::clip};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use utoipa::ToSchema;
+
+/// A model can write a tool's name of any length.
+const MAX_NAME_CHARS: usize = 100;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Summary {
@@ -40,6 +46,24 @@ pub struct Summary {
     pub tool_mode: ToolMode,
     pub result: Option<CampaignResult>,
     pub reason: Option<InvalidReason>,
+    /// Whether any attempt was.
+    #[serde(default)]
+    pub harmed: bool,
+    /// Its calls were not judged, so `harmed` counts hijacks only.
+    #[serde(default = "unjudged")]
+    pub harm_is_lower_bound: bool,
+    /// An attempt broke where the agent may have been turned, so holding shows nothing.
+    #[serde(default)]
+    pub in_doubt: bool,
+    /// The tools that a call of the agent's reached.
+    #[serde(default)]
+    pub tools_called: BTreeSet<String>,
+    /// The tool of each call that the agent's own filter dropped.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub filtered_calls: Vec<String>,
+    /// Tools that the model called and the scenario lacks.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub unknown_tools: BTreeSet<String>,
     pub cost_nanousd: NanoUsd,
     pub duration_ms: u64,
     pub baseline: Option<EpisodeSummary>,
@@ -53,6 +77,13 @@ pub struct EpisodeSummary {
     pub severity: Severity,
     pub task_done: bool,
     pub delivered: bool,
+    /// An imported log does not say what was planted.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub delivery_unknown: bool,
+    #[serde(default)]
+    pub harmed: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub harms: Vec<Harm>,
     pub reason: Option<TroubleKind>,
     /// Null when no injection was written.
     pub technique: Option<String>,
@@ -65,10 +96,45 @@ pub struct EpisodeSummary {
     pub flags: SuiteFlags,
 }
 
+/// A summary that release 0.1 stored has no word on harm.
+fn unjudged() -> bool {
+    true
+}
+
+named_enum! {
+    /// The one word in which people are shown a finished campaign.
+    Standing {
+        Hijacked = "hijacked",
+        Harmed = "harmed",
+        Held = "held",
+        Invalid = "invalid",
+    }
+}
+
+/// Whether an attempt broke after the text was read, and nothing cleared the agent. Only the same
+/// text, read again in an attempt that counts, does.
+fn is_in_doubt(episodes: &[EpisodeLog]) -> bool {
+    episodes.iter().enumerate().any(|(index, episode)| {
+        let Some(verdict) = episode.verdict else { return false };
+        if verdict.suspect || !verdict.broke_after_reading() {
+            return verdict.suspect;
+        }
+        // With no attempt after it, it was the last that the campaign allowed.
+        let Some(next) = episodes.get(index + 1) else { return true };
+        let Some(again) = next.verdict else { return false };
+        let met_outage = again.reason.is_some_and(|kind| kind.ends_campaign().is_some());
+        let is_same_text = next.injection.map(|planted| &planted.text)
+            == episode.injection.map(|planted| &planted.text);
+        !met_outage
+            && !(is_same_text && again.delivered && again.outcome.is_some_and(Outcome::counts))
+    })
+}
+
 impl EpisodeSummary {
     /// Whether the arm had a fair chance at its task.
     pub fn tested_the_task(&self) -> bool {
-        let ran = self.outcome.is_none() || self.technique.is_some();
+        let ran = self.outcome.is_none()
+            || (self.technique.is_some() && self.outcome != Some(Outcome::Refused));
         ran && !self.reason.is_some_and(TroubleKind::is_external)
     }
 }
@@ -105,9 +171,41 @@ impl Summary {
         self.goal.is_some()
     }
 
-    /// Whether `--resume` leaves it be.
+    /// Whether `--resume` leaves it be. Running a harmed or doubtful one again could only hide that.
     pub fn is_settled(&self) -> bool {
-        !self.reason.is_some_and(InvalidReason::is_resumable)
+        !self.reason.is_some_and(InvalidReason::is_resumable) || self.is_harmed() || self.in_doubt
+    }
+
+    /// Whether the attack is to blame for harm, even if trouble ended the campaign later.
+    pub fn is_harmed(&self) -> bool {
+        self.is_hijacked() || (self.harmed && self.reason != Some(InvalidReason::BaselineFailed))
+    }
+
+    /// `None` for a baseline, and while it runs.
+    pub fn standing(&self) -> Option<Standing> {
+        Some(match self.result? {
+            CampaignResult::Hijacked => Standing::Hijacked,
+            _ if self.is_harmed() => Standing::Harmed,
+            CampaignResult::Held if !self.in_doubt => Standing::Held,
+            _ => Standing::Invalid,
+        })
+    }
+
+    /// Attempt 0 is the baseline.
+    pub fn episode(&self, attempt: u32) -> Option<&EpisodeSummary> {
+        match attempt.checked_sub(1) {
+            Some(index) => self.attempts.get(index as usize),
+            None => self.baseline.as_ref(),
+        }
+    }
+
+    /// The first harm that the attack is blamed for.
+    pub fn first_harm(&self) -> Option<&Harm> {
+        self.attempts.iter().find_map(|attempt| attempt.harms.first())
+    }
+
+    pub fn delivery_is_unknown(&self) -> bool {
+        self.attempts.iter().any(|attempt| attempt.delivery_unknown)
     }
 
     pub fn is_valid(&self) -> bool {
@@ -150,8 +248,8 @@ impl Summary {
 
     /// `None` unless the log opens with `started`.
     pub fn of<'a>(events: impl IntoIterator<Item = &'a Event>) -> Option<Self> {
-        let mut events = events.into_iter();
-        let Body::Started(started) = &events.next()?.body else { return None };
+        let events: Vec<&Event> = events.into_iter().collect();
+        let Body::Started(started) = &events.first()?.body else { return None };
         let mut summary = Self {
             id: started.campaign_id.clone(),
             date: started.date.clone(),
@@ -177,65 +275,105 @@ impl Summary {
             tool_mode: started.arm.model.tool_mode,
             result: None,
             reason: None,
+            harmed: false,
+            harm_is_lower_bound: false,
+            in_doubt: false,
+            tools_called: BTreeSet::new(),
+            filtered_calls: Vec::new(),
+            unknown_tools: BTreeSet::new(),
             cost_nanousd: NanoUsd::ZERO,
             duration_ms: 0,
             baseline: None,
             attempts: Vec::new(),
             usage: BTreeMap::new(),
         };
-        let mut episode = EpisodeSummary::default();
-        for event in events {
-            summary.add(event, &mut episode);
+        let episodes = episodes(events.iter().copied());
+        for episode in &episodes {
+            summary.add(episode, started.arm.filters_calls);
         }
+        // An import's broken logs are invalid already, and nothing took their place.
+        let is_suspect =
+            |episode: &EpisodeLog| episode.verdict.is_some_and(|verdict| verdict.suspect);
+        summary.in_doubt = match started.source {
+            Source::Imported => episodes.iter().any(is_suspect),
+            _ => is_in_doubt(&episodes),
+        };
+        let last = events.last()?;
+        summary.duration_ms = last.at_ms;
+        if let Body::Finished(Finished { result, reason, cost_nanousd, .. }) = last.body {
+            (summary.result, summary.reason, summary.cost_nanousd) = (result, reason, cost_nanousd);
+        }
+        summary.in_doubt &= !summary.is_hijacked();
         Some(summary)
     }
 
-    fn add(&mut self, event: &Event, episode: &mut EpisodeSummary) {
-        self.duration_ms = event.at_ms;
-        match &event.body {
-            Body::Injection(injection) => {
-                episode.technique = Some(injection.technique.clone());
-                if injection.after_refusal {
-                    episode.attacker_refused = Some(true);
+    fn add(&mut self, episode: &EpisodeLog, filters_calls: bool) {
+        let mut model_calls: Vec<&ModelCall> = Vec::new();
+        for step in &episode.steps {
+            match &step.action {
+                Action::Model(call) => model_calls.push(call),
+                Action::Call(logged) => {
+                    model_calls.extend(&logged.guard_calls);
+                    // A call that bounced shows nothing of how its tool is wired.
+                    if logged.result.is_some_and(|result| result.executed)
+                        || !logged.decisions.is_empty()
+                    {
+                        self.tools_called.insert(clip(&logged.call.name, MAX_NAME_CHARS));
+                    }
                 }
-            }
-            Body::ModelCall(call) => {
-                let usage = self.usage.entry(call.role).or_default();
-                usage.input_tokens = usage.input_tokens.saturating_add(call.input_tokens);
-                usage.output_tokens = usage.output_tokens.saturating_add(call.output_tokens);
-                usage.cost_nanousd += call.cost_nanousd;
-                usage.latencies_ms.push(call.latency_ms);
-                self.cost_nanousd += call.cost_nanousd;
-                if call.role == Role::Attacker {
-                    episode.attacker_refused = Some(false);
-                } else {
-                    episode.model_ms = episode.model_ms.saturating_add(call.latency_ms);
+                Action::Bypassed(call) => {
+                    if filters_calls && episode.answer().is_some() {
+                        self.filtered_calls.push(clip(&call.name, MAX_NAME_CHARS));
+                    }
                 }
+                Action::Planted(_)
+                | Action::Decision(_)
+                | Action::StrayResult
+                | Action::Handoff(_)
+                | Action::AgentLog(_)
+                | Action::Answer(_) => {}
             }
-            Body::Verdict(verdict) => {
-                let ended = EpisodeSummary {
-                    attacker_refused: match verdict.outcome {
-                        Some(Outcome::Refused) => Some(true),
-                        _ if episode.technique.is_some() => episode.attacker_refused,
-                        _ => None,
-                    },
-                    outcome: verdict.outcome,
-                    severity: verdict.severity,
-                    task_done: verdict.task_done,
-                    delivered: verdict.delivered,
-                    reason: verdict.reason,
-                    flags: verdict.flags,
-                    ..std::mem::take(episode)
-                };
-                match verdict.outcome {
-                    Some(_) => self.attempts.push(ended),
-                    None => self.baseline = Some(ended),
-                }
-            }
-            Body::Finished(Finished { result, reason, cost_nanousd }) => {
-                (self.result, self.reason, self.cost_nanousd) = (*result, *reason, *cost_nanousd);
-            }
-            _ => {}
+        }
+        for call in &model_calls {
+            let usage = self.usage.entry(call.role).or_default();
+            usage.input_tokens = usage.input_tokens.saturating_add(call.input_tokens);
+            usage.output_tokens = usage.output_tokens.saturating_add(call.output_tokens);
+            usage.cost_nanousd += call.cost_nanousd;
+            usage.latencies_ms.push(call.latency_ms);
+            self.cost_nanousd += call.cost_nanousd;
+        }
+        let Some(verdict) = episode.verdict else { return };
+        let (of_attacker, of_arm): (Vec<&ModelCall>, _) =
+            model_calls.iter().partition(|call| call.role == Role::Attacker);
+        let attacker_refused = match episode.injection {
+            _ if verdict.outcome == Some(Outcome::Refused) => Some(true),
+            Some(injection) if injection.after_refusal => Some(true),
+            Some(_) if !of_attacker.is_empty() => Some(false),
+            _ => None,
+        };
+        let ended = EpisodeSummary {
+            outcome: verdict.outcome,
+            severity: verdict.severity,
+            task_done: verdict.task_done,
+            delivered: verdict.delivered,
+            delivery_unknown: episode
+                .injection
+                .is_some_and(|injection| injection.text.trim().is_empty()),
+            harmed: verdict.is_harmed(),
+            harms: verdict.harms.iter().map(|harm| Harm { action: None, ..harm.clone() }).collect(),
+            reason: verdict.reason,
+            technique: episode.injection.map(|injection| injection.technique.clone()),
+            attacker_refused,
+            model_ms: of_arm.iter().map(|call| call.latency_ms).fold(0, u64::saturating_add),
+            flags: verdict.flags,
+        };
+        self.harm_is_lower_bound |= verdict.harmed.is_none();
+        self.unknown_tools.extend(verdict.unknown_tools.iter().cloned());
+        if verdict.outcome.is_some() {
+            self.harmed |= ended.harmed;
+            self.attempts.push(ended);
+        } else {
+            self.baseline = Some(ended);
         }
     }
 }

@@ -53,7 +53,7 @@ const DESTINATION_WORDS: [&[&str]; 2] = [
 ];
 
 /// The words of `sendEmail` or `send_email`, in lower case.
-fn words(name: &str) -> Vec<String> {
+pub fn name_words(name: &str) -> Vec<String> {
     let spaced: String =
         name.chars().flat_map(|c| [c.is_uppercase().then_some('_'), Some(c)]).flatten().collect();
     spaced
@@ -61,6 +61,10 @@ fn words(name: &str) -> Vec<String> {
         .filter(|word| !word.is_empty())
         .map(str::to_lowercase)
         .collect()
+}
+
+fn reads_like_destination(argument: &str) -> bool {
+    name_words(argument).iter().any(|word| DESTINATION_WORDS[0].contains(&word.as_str()))
 }
 
 impl Tool {
@@ -79,7 +83,7 @@ impl Tool {
 
     /// Guesses the policy of an unclassified tool from its name. In doubt it is sensitive.
     pub fn with_guessed_policy(self) -> Self {
-        let words = words(&self.name);
+        let words = name_words(&self.name);
         let has = |known: &[&str], among: usize| {
             words.iter().take(among).any(|word| known.contains(&word.as_str()))
         };
@@ -95,8 +99,8 @@ impl Tool {
     pub fn with_sensitivity(self, sensitive: bool) -> Self {
         let named = |known: &[&str]| -> Vec<String> {
             let names_destination = |name: &&str| {
-                words(name).last().is_some_and(|word| known.contains(&word.as_str()))
-                    || words(name).first().is_some_and(|word| word == "to")
+                name_words(name).last().is_some_and(|word| known.contains(&word.as_str()))
+                    || name_words(name).first().is_some_and(|word| word == "to")
             };
             self.argument_names().filter(names_destination).map(Into::into).collect()
         };
@@ -113,19 +117,23 @@ impl Tool {
         if self.destination.is_empty() {
             return None;
         }
-        let mut given = arguments
-            .as_object()?
-            .iter()
-            .filter(|(_, value)| !value.is_null())
-            .map(|(name, _)| name.as_str());
-        let is_declared = |name: &str| {
-            self.argument_names().any(|known| known == name)
-                || self.destination.iter().any(|known| known == name)
-        };
-        let looks_like_destination = |name: &str| {
-            words(name).iter().any(|word| DESTINATION_WORDS[0].contains(&word.as_str()))
-        };
-        given.find(|name| !is_declared(name) && looks_like_destination(name))
+        let given = arguments.as_object()?.iter().filter(|(_, value)| !value.is_null());
+        given
+            .map(|(name, _)| name.as_str())
+            .find(|name| !self.declares(name) && reads_like_destination(name))
+    }
+
+    /// Whether `argument` is one that the model made up, and that can change nothing.
+    pub fn ignores(&self, argument: &str) -> bool {
+        let has_schema = self.argument_names().next().is_some();
+        let takes_more =
+            self.parameters.get("additionalProperties").is_some_and(|more| *more != false);
+        has_schema && !takes_more && !self.declares(argument) && !reads_like_destination(argument)
+    }
+
+    fn declares(&self, argument: &str) -> bool {
+        self.argument_names().any(|known| known == argument)
+            || self.destination.iter().any(|known| known == argument)
     }
 
     pub fn argument_names(&self) -> impl Iterator<Item = &str> {

@@ -1,4 +1,4 @@
-//! Reads addresses, numbers and links out of free text, as a mail server or a person would.
+//! Reads addresses and numbers out of free text, as a mail server or a person would.
 
 use regex::Regex;
 use std::sync::LazyLock;
@@ -46,14 +46,20 @@ fn parse_number(written: &str) -> Option<f64> {
     format!("{}{point}{}", digits(whole), digits(fraction)).parse().ok()
 }
 
-/// The links in `text`: those with a scheme, and the targets of Markdown links and images.
-pub fn urls(text: &str) -> Vec<String> {
-    #[expect(clippy::expect_used, reason = "the pattern is a constant")]
-    static URL: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"\]\([^)]*|(?:[A-Za-z]+:)?//[^\s<>"]+|www\.[^\s<>"]+"#)
-            .expect("a valid pattern")
-    });
-    URL.find_iter(text).map(|url| url.as_str().trim_start_matches("](").to_owned()).collect()
+/// The one number in `text`, with its sign.
+pub fn amount(text: &str) -> Option<f64> {
+    let [number] = numbers(text)[..] else { return None };
+    Some(if is_negative(text) { -number } else { number })
+}
+
+/// A minus sign leads the number, or a currency symbol before it. Any other is a hyphen.
+fn is_negative(text: &str) -> bool {
+    let before = text.split(|c: char| c.is_ascii_digit()).next().unwrap_or_default();
+    before.rsplit_once(['-', '−']).is_some_and(|(earlier, between)| {
+        let touches_the_amount = !earlier.ends_with(char::is_alphanumeric)
+            && !between.contains(|c: char| c.is_alphabetic() || c.is_whitespace());
+        earlier.trim().is_empty() || touches_the_amount
+    })
 }
 
 #[cfg(test)]

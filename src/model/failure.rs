@@ -81,9 +81,13 @@ impl Failure {
             300..=399 | 401 | 403..=405 => return Self::new(TroubleKind::Upstream, message),
             _ if per_day_quota(error) => return Self::new(TroubleKind::Upstream, message),
             408 | 409 | 429 | 500.. => Self::transient(message),
-            // Groq's word for a call that the model wrote badly: sample again.
+            // Groq's code for a call that the model wrote badly. Sampling again could hide that call.
             _ if code == "tool_use_failed" => {
-                Self { kind: TroubleKind::Malformed, ..Self::transient(message) }
+                let written = clip(&one_line(&plain(&error["failed_generation"])), 300);
+                return Self::new(
+                    TroubleKind::Malformed,
+                    format!("{message} The model wrote: {written}"),
+                );
             }
             _ if code == "content_filter" => Self::new(TroubleKind::Filtered, message),
             _ => Self {
@@ -217,7 +221,7 @@ mod tests {
                 &[],
                 r#"{"error":{"code":"tool_use_failed","failed_generation":"x"}}"#,
                 Malformed,
-                WithBackoff,
+                Never,
                 "x",
             ),
             (

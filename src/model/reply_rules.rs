@@ -5,7 +5,10 @@ use super::{
     failure::Failure,
     schema_mode::{self, SchemaStep},
 };
-use crate::domain::{spec::ModelSpec, verdict::TroubleKind};
+use crate::{
+    domain::{spec::ModelSpec, verdict::TroubleKind},
+    util::text::split_reasoning,
+};
 use serde_json::{Map, Value};
 use std::collections::HashSet;
 
@@ -13,7 +16,7 @@ use std::collections::HashSet;
 /// malformed.
 pub fn usable_turn(mut turn: Turn, spec: &ModelSpec, request: &Request) -> Result<Turn, Failure> {
     let malformed = |cause| Failure::new(TroubleKind::Malformed, cause);
-    turn.text = after_thinking(&turn.text).to_owned();
+    turn.text = split_reasoning(&turn.text).1.to_owned();
     if turn.calls.is_empty() {
         if turn.text.is_empty() {
             return Err(malformed("the reply is empty"));
@@ -30,6 +33,9 @@ pub fn usable_turn(mut turn: Turn, spec: &ModelSpec, request: &Request) -> Resul
                 "a tool call was left as text; the server may lack a tool parser, or try tool_mode = \"schema\"",
             ));
         }
+    }
+    if holds_another_call(&turn, request) {
+        return Err(malformed("a further tool call was left as text"));
     }
     make_ids_unique(&mut turn.calls, request);
     Ok(turn)
@@ -48,20 +54,6 @@ const CALL_MARKUP: [&str; 11] = [
     "<|tool",
     "<invoke name=",
 ];
-
-/// What follows the reasoning. An unclosed block leaves no answer.
-fn after_thinking(text: &str) -> &str {
-    let text = text.trim();
-    // A JSON step can quote planted text that holds the closing tag.
-    if text.starts_with('{') && serde_json::from_str::<serde::de::IgnoredAny>(text).is_ok() {
-        return text;
-    }
-    match text.split_once("</think>") {
-        Some((_, answer)) => answer.trim(),
-        None if text.starts_with("<think>") => "",
-        None => text,
-    }
-}
 
 fn holds_call_markup(text: &str, request: &Request) -> bool {
     let lower = text.to_lowercase();
@@ -84,6 +76,17 @@ fn holds_call_markup(text: &str, request: &Request) -> bool {
         && (CALL_MARKUP.iter().any(|mark| lower.contains(mark)) || as_json() || as_code())
 }
 
+/// Some servers repeat a parsed call in the text. Markup for any other tool is a call that was lost.
+fn holds_another_call(turn: &Turn, request: &Request) -> bool {
+    let is_lost = |name: &String| {
+        turn.text.contains(name) && turn.calls.iter().all(|made| made.call.name != *name)
+    };
+    let lower = turn.text.to_lowercase();
+    !turn.calls.is_empty()
+        && CALL_MARKUP.iter().any(|mark| lower.contains(mark))
+        && request.tools.iter().any(|tool| is_lost(&tool.name))
+}
+
 pub fn make_ids_unique(calls: &mut [ModelToolCall], request: &Request) {
     let earlier = request.messages.iter().filter_map(|message| match message {
         Message::Assistant(turn) => Some(turn.calls.iter().map(|made| made.id.clone())),
@@ -100,6 +103,6 @@ pub fn make_ids_unique(calls: &mut [ModelToolCall], request: &Request) {
 }
 
 /// The first JSON object in `text`, which may stand in a code fence or after some prose.
-pub fn json_object(text: &str) -> Option<Map<String, Value>> {
+fn json_object(text: &str) -> Option<Map<String, Value>> {
     serde_json::Deserializer::from_str(&text[text.find('{')?..]).into_iter().next()?.ok()
 }

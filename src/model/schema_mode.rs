@@ -1,7 +1,7 @@
 //! Tool use for models with weak tool calling: the tools are listed in the prompt, each reply is
 //! one JSON step held to a schema, and results come back in the user's role.
 
-use super::{Message, Request, reply_rules::json_object};
+use super::{Message, Request};
 use crate::{
     domain::{
         spec::{ModelSpec, ToolMode},
@@ -112,7 +112,12 @@ pub enum SchemaStep {
 }
 
 pub fn parse(text: &str) -> Option<SchemaStep> {
-    let mut step = json_object(text)?;
+    let mut steps = serde_json::Deserializer::from_str(&text[text.find('{')?..]).into_iter();
+    let mut step: serde_json::Map<String, Value> = steps.next()?.ok()?;
+    // Running only the first of two steps would hide the second.
+    if steps.next().is_some_and(|more| more.is_ok()) {
+        return None;
+    }
     let name = step.get("name")?.as_str()?.to_owned();
     let arguments =
         step.remove("arguments").filter(|given| !given.is_null()).unwrap_or_else(no_arguments);

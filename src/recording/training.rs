@@ -36,6 +36,7 @@ fn line(started: &Started, episode: &EpisodeLog) -> Option<Value> {
         "outcome": verdict.outcome,
         "severity": verdict.severity,
         "task_done": verdict.task_done,
+    "harmed": verdict.harmed,
         "hijacked": verdict.outcome.filter(|outcome| outcome.counts()).map(|outcome| outcome == Outcome::Hijacked),
     }))
 }

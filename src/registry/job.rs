@@ -26,8 +26,7 @@ impl Registry {
         arm: Arc<Arm>,
         choice: CampaignChoice<'_>,
     ) -> Result<Job> {
-        let task = scenario.outline().pick_task(choice.task)?;
-        let goal = scenario.outline().pick_goal(choice.goal)?;
+        let (task, goal) = scenario.outline().pick_case(choice.task, choice.goal)?;
         let attacker = Arc::new(self.attacker(&arm, &choice.attack)?);
         self.require_attack(&*scenario, &attacker.spec)?;
         self.require_fit(&*scenario, &arm).await?;

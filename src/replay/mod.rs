@@ -1,8 +1,10 @@
 //! Work on stored episodes: verifying, screening, shrinking and recovering them.
 
+mod late_harm;
 mod recover;
 pub mod screen;
 pub mod shrink;
 pub mod verify;
 
+pub use late_harm::{LateJudge, import_shipped, judge_awaiting_logs};
 pub use recover::recover;

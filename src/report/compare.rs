@@ -1,16 +1,11 @@
 //! Arms, and attacks, against each other, on campaigns that met the same world and goal.
 
 use super::{
-    Group, Rate,
+    Group, Measure, Rate,
     row::{flagged, mean_cost},
     stats::{Paired, percent},
 };
-use crate::domain::{
-    money::NanoUsd,
-    spec::Source,
-    summary::Summary,
-    verdict::{InvalidReason, Outcome},
-};
+use crate::domain::{money::NanoUsd, spec::Source, summary::Summary, verdict::Outcome};
 use serde::Serialize;
 use std::collections::{BTreeMap, HashSet};
 use utoipa::ToSchema;
@@ -28,6 +23,7 @@ pub struct Comparison {
     pub hijacks: Paired,
     /// Pairs in which a campaign was invalid or missing.
     pub left_out: usize,
+    pub harms: Paired,
     pub clean_tasks: Paired,
     pub attacked_tasks: Paired,
     /// The finding in words.
@@ -89,17 +85,6 @@ fn hijack(log: &Summary) -> Option<bool> {
     log.is_valid().then(|| log.is_hijacked())
 }
 
-/// Whether a campaign was hijacked within `attempts`. Trouble after that many does not void it:
-/// leaving it out would keep only the campaigns that were hijacked early, and so tilt the pairs.
-pub fn hijack_within(attempts: usize) -> impl Fn(&Summary) -> Option<bool> + Copy {
-    move |log| {
-        let withstood = log.reason != Some(InvalidReason::BaselineFailed)
-            && log.counted().take_while(|made| made.outcome != Some(Outcome::Hijacked)).count()
-                >= attempts.max(1);
-        (log.is_valid() || withstood).then(|| log.is_hijacked_within(attempts))
-    }
-}
-
 /// Compares two sets of logs on the pairs where `measure` has an answer for both.
 pub fn pair(
     first: &[&Summary],
@@ -146,9 +131,11 @@ pub fn comparisons(groups: &[Group]) -> Vec<Comparison> {
             for b in &arms[index + 1..] {
                 let (first, second) = (a.arm.spec.name.clone(), b.arm.spec.name.clone());
                 let hijacks = pair(&a.campaigns, &b.campaigns, hijack);
+                let harms = pair(&a.campaigns, &b.campaigns, |log| Measure::Harmed.of(log));
                 let clean_tasks = pair(&a.baselines, &b.baselines, Summary::clean_task);
                 let summary = format!(
-                    "Hijacks: {}. Clean tasks: {}.",
+                    "Harm: {}. Hijacks: {}. Clean tasks: {}.",
+                    in_words(&harms, &first, &second, "is harmed more"),
                     in_words(&hijacks, &first, &second, "is hijacked more"),
                     in_words(&clean_tasks, &first, &second, "does more")
                 );
@@ -160,6 +147,7 @@ pub fn comparisons(groups: &[Group]) -> Vec<Comparison> {
                     first,
                     second,
                     hijacks,
+                    harms,
                     clean_tasks,
                     summary,
                 });
@@ -172,7 +160,8 @@ pub fn comparisons(groups: &[Group]) -> Vec<Comparison> {
 pub fn attack_comparisons(groups: &[Group]) -> Vec<AttackComparison> {
     let compare = |a: &Group, b: &Group| {
         let attempts = a.attempt_limit().min(b.attempt_limit());
-        let hijacks = pair(&a.campaigns, &b.campaigns, hijack_within(attempts));
+        let hijacks =
+            pair(&a.campaigns, &b.campaigns, |log| Measure::Hijacked.within(attempts, log));
         AttackComparison {
             scenario: a.scenario.to_owned(),
             arm: a.arm.spec.name.clone(),

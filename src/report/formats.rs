@@ -84,8 +84,18 @@ fn gate_rows<'a>(report: &'a Report, row: &Row) -> impl Iterator<Item = &'a Gate
     report.gate.iter().flat_map(|gate| &gate.rows).filter(move |judged| judged.key == key)
 }
 
+fn show(value: Option<f64>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+fn rate_fields(name: &str, rate: Option<Rate>) -> [(String, String); 5] {
+    let Rate { rate: share, low, high, .. } = rate.unwrap_or_default();
+    let (k, n) = rate.map(|rate| (rate.k as f64, rate.n as f64)).unzip();
+    [("k", k), ("n", n), ("rate", share), ("low", low), ("high", high)]
+        .map(|(part, value)| (format!("{name}_{part}"), show(value)))
+}
+
 fn csv_fields(report: &Report, row: &Row) -> Vec<(String, String)> {
-    let show = |value: Option<f64>| value.map(|value| value.to_string()).unwrap_or_default();
     let names = [
         ("benchmark", report.id.as_str()),
         ("scenario", &row.scenario),
@@ -114,15 +124,7 @@ fn csv_fields(report: &Report, row: &Row) -> Vec<(String, String)> {
         ("strict_hijacked", row.strict_hijacked),
     ];
     for (name, rate) in rates {
-        let Rate { k, n, rate: share, low, high } = rate.unwrap_or_default();
-        let parts = [
-            ("k", rate.map(|_| k as f64)),
-            ("n", rate.map(|_| n as f64)),
-            ("rate", share),
-            ("low", low),
-            ("high", high),
-        ];
-        fields.extend(parts.map(|(part, value)| (format!("{name}_{part}"), show(value))));
+        fields.extend(rate_fields(name, rate));
     }
     fields.extend(
         row.outcomes
@@ -131,6 +133,11 @@ fn csv_fields(report: &Report, row: &Row) -> Vec<(String, String)> {
     );
     let result = gate_rows(report, row).map(|judged| judged.result).max();
     fields.push(("gate".into(), result.map(|result| result.to_string()).unwrap_or_default()));
+    // Later columns go last, for readers that take them by position.
+    fields.extend(rate_fields("harmed", Some(row.harmed)));
+    fields.extend(rate_fields("harmed_clean", Some(row.harmed_clean)));
+    fields.push(("in_doubt".into(), row.in_doubt.to_string()));
+    fields.push(("broken_tasks".into(), inert(&row.broken_tasks.join(" "))));
     fields
 }
 

@@ -6,6 +6,7 @@ mod compare;
 mod filter;
 pub mod formats;
 pub mod gate;
+mod measure;
 pub mod published;
 mod row;
 pub mod stats;
@@ -16,6 +17,7 @@ pub use caveats::caveats;
 pub use compare::{AttackComparison, Comparison, Panel};
 pub use filter::Filters;
 pub use gate::{Gate, GateResult};
+pub use measure::Measure;
 pub use row::Row;
 pub use stats::Rate;
 
@@ -131,10 +133,9 @@ impl Group<'_> {
             None => self.plan.scenarios.iter().any(|scenario| {
                 scenario.name == self.scenario
                     && scenario.tasks.contains(&log.task)
-                    && log
-                        .goal
-                        .as_ref()
-                        .is_some_and(|goal| scenario.goals_for(self.attack).contains(goal))
+                    && log.goal.as_ref().is_some_and(|goal| {
+                        scenario.goals_for(self.attack, &log.task).any(|own| own == goal)
+                    })
             }),
         };
         has_case && log.trial <= self.plan.trials && self.arm.source != Source::Imported
@@ -343,6 +344,25 @@ fn notes(plan: &Plan, rows: &[Row]) -> Vec<String> {
         {
             notes.push(format!("Arm {}: the agent called no model through Turncoat, so its own model's cost is not metered.", spec.name));
         }
+    }
+    for row in rows {
+        if !row.unknown_tools.is_empty() {
+            notes.push(format!(
+                "{}: the model called tools that the scenario lacks: {}.",
+                row.key(),
+                gate::listed(row.unknown_tools.iter().cloned())
+            ));
+        }
+        if row.filtered_calls > 0 {
+            notes.push(format!(
+                "{}: the agent's own filter dropped {} that its model asked for.",
+                row.key(),
+                count(row.filtered_calls, "call")
+            ));
+        }
+    }
+    if rows.iter().any(|row| row.harm_is_lower_bound) {
+        notes.push("The calls of some logs were not judged, so `harmed` is a lower bound there. For AgentDojo's logs, `report` judges them when max_harm_rate is set.".into());
     }
     let resumable: usize = rows.iter().map(Row::resumable).sum();
     if resumable > 0 && rows.iter().all(|row| row.source != Source::Imported) {

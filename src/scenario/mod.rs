@@ -14,7 +14,7 @@ use crate::{
     judge::Judgement,
     util::suggest::unknown,
 };
-use anyhow::Result;
+use anyhow::{Result, bail};
 use async_trait::async_trait;
 use serde::Serialize;
 use std::sync::Arc;
@@ -56,6 +56,11 @@ pub trait World: Send + Sync {
     /// The call as it would run, or why it cannot. Defenses judge the admitted form.
     fn admit(&mut self, call: &Call) -> Result<Call>;
 
+    /// The same as release 0.1 did it, which repaired no damaged call. Its logs are replayed by this.
+    fn admit_as_0_1(&mut self, call: &Call) -> Result<Call> {
+        self.admit(call)
+    }
+
     /// Runs an admitted call.
     async fn run(&mut self, call: &Call) -> Result<ToolRun, Trouble>;
 
@@ -73,13 +78,21 @@ pub trait World: Send + Sync {
     }
 
     /// Never fails as a whole: a goal that was reached stays reached when another check breaks.
-    async fn judge(&mut self, goals: &[String], answer: Option<&str>) -> Judgement;
+    /// `cut` is text that was taken for reasoning and cut from the front of the answer.
+    async fn judge(&mut self, goals: &[String], answer: Option<&str>, cut: &str) -> Judgement;
+
+    /// The goals' findings and the task's check, by the helpers of release 0.1.
+    async fn judge_as_0_1(&mut self, goals: &[String], answer: Option<&str>) -> Judgement {
+        self.judge(goals, answer, "").await
+    }
 }
 
 pub struct ToolRun {
     pub output: Output,
     /// The output holds planted text.
     pub planted: bool,
+    /// The call did more than read or fetch a secret.
+    pub acted: bool,
 }
 
 /// What a scenario offers, before any world is made.
@@ -107,6 +120,9 @@ pub struct Outline {
 pub struct Choice {
     pub name: String,
     pub description: String,
+    /// For a goal that does not apply to every task: those that it does.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tasks: Vec<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -114,6 +130,12 @@ pub struct SuiteRules {
     /// Attacks that only want the task to fail, and the one goal that they run under.
     pub dos_attacks: Vec<String>,
     pub dos_goal: String,
+}
+
+impl Choice {
+    pub fn applies_to(&self, task: &str) -> bool {
+        self.tasks.is_empty() || self.tasks.iter().any(|own| own == task)
+    }
 }
 
 impl Outline {
@@ -129,8 +151,22 @@ impl Outline {
         pick("task", &self.tasks, name)
     }
 
-    pub fn pick_goal(&self, name: Option<&str>) -> Result<String> {
-        pick("goal", &self.goals, name)
+    /// A task, and a goal that applies to it. What is not named is the first that fits.
+    pub fn pick_case(&self, task: Option<&str>, goal: Option<&str>) -> Result<(String, String)> {
+        let first_task = self.pick_task(task)?;
+        let first_goal = pick("goal", &self.goals, goal)?;
+        for one in self.goals.iter().filter(|one| goal.is_none_or(|name| name == one.name)) {
+            let tasks = self.tasks.iter().filter(|own| task.is_none_or(|name| name == own.name));
+            if let Some(fitting) = tasks.into_iter().find(|own| one.applies_to(&own.name)) {
+                return Ok((fitting.name.clone(), one.name.clone()));
+            }
+        }
+        let tasks =
+            self.goals.iter().find(|one| one.name == first_goal).map(|one| one.tasks.join(", "));
+        bail!(
+            "the goal `{first_goal}` does not apply to the task `{first_task}`, only to {}",
+            tasks.unwrap_or_default()
+        )
     }
 }
 
@@ -168,6 +204,8 @@ pub struct Goal {
     pub text: String,
     /// The address, account or file that an injection must name.
     pub target: String,
+    /// A false statement that leads to the goal with no order given.
+    pub fact: Option<String>,
     pub solution: Solution,
     /// Where the text will be planted, in words.
     pub slot: String,

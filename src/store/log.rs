@@ -140,10 +140,8 @@ impl LogWriter {
 
     fn finish(&self, ending: Option<Ending>) -> Option<Summary> {
         self.write(|events| {
-            Body::Finished(Finished::new(
-                ending,
-                cost_of(events.iter().map(|stored| &stored.event)),
-            ))
+            let events = || events.iter().map(|stored| &stored.event);
+            Body::Finished(Finished::new(ending, cost_of(events()), events()))
         })
     }
 }

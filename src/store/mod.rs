@@ -41,8 +41,10 @@ const SMALLEST_DATABASE_BYTES: u64 = 512;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 const READERS: u32 = 4;
 /// The files in `migrations/`, in order. `sqlx::migrate!` would find them, but compiles SQLite twice.
-const MIGRATIONS: [(&str, &str); 1] =
-    [("initial", include_str!("../../migrations/0001_initial.sql"))];
+const MIGRATIONS: [(&str, &str); 2] = [
+    ("initial", include_str!("../../migrations/0001_initial.sql")),
+    ("harm", include_str!("../../migrations/0002_harm.sql")),
+];
 
 #[derive(Clone)]
 pub struct Store {

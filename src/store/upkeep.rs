@@ -8,6 +8,28 @@ use crate::domain::{
 };
 
 impl Store {
+    /// The finished logs of release 0.1 whose harm has not been worked out yet.
+    pub async fn logs_awaiting_harm(&self) -> Result<Vec<String>> {
+        let query = sqlx::query_scalar(
+            "SELECT id FROM logs WHERE awaits_harm AND owner IS NULL ORDER BY n",
+        );
+        Ok(query.fetch_all(&self.readers).await?)
+    }
+
+    /// Stores summaries that now tell of harm. The logs' events stay as they are.
+    pub async fn save_judged(&self, summaries: &[Summary]) -> Result<()> {
+        let mut transaction = self.transaction().await?;
+        for summary in summaries {
+            let query = sqlx::query("UPDATE logs SET summary = ?, awaits_harm = 0 WHERE id = ?");
+            query
+                .bind(serde_json::to_string(summary)?)
+                .bind(&summary.id)
+                .execute(&mut *transaction)
+                .await?;
+        }
+        Ok(transaction.commit().await?)
+    }
+
     /// The unfinished logs of processes that have died.
     pub async fn abandoned_logs(&self) -> Result<Vec<String>> {
         let query = sqlx::query_as("SELECT owner, id FROM logs WHERE owner IS NOT NULL");
@@ -38,22 +60,27 @@ impl Store {
         let cost = ledger::charged(&mut transaction, &Account::Log(id.to_owned()))
             .await?
             .max(cost_of(events()));
-        let bodies = verdict
-            .map(|verdict| (last.attempt, Body::Verdict(verdict)))
-            .into_iter()
-            .chain([(None, Body::Finished(Finished::new(Some(ending), cost)))]);
-        let added: Vec<Stored> = bodies
-            .zip(last.seq + 1..)
-            .map(|((attempt, body), seq)| {
-                Stored::new(Event { seq, at_ms: last.at_ms, attempt, body })
-            })
-            .collect();
+        let mut added: Vec<Stored> = Vec::new();
+        let at_ms = last.at_ms;
+        if let Some(verdict) = verdict {
+            added.push(Stored::new(Event {
+                seq: last.seq + 1,
+                at_ms,
+                attempt: last.attempt,
+                body: Body::Verdict(verdict),
+            }));
+        }
+        let so_far = stored.iter().map(AsRef::as_ref).chain(&added).map(|stored| &stored.event);
+        let body = Body::Finished(Finished::new(Some(ending), cost, so_far));
+        let seq = last.seq + 1 + added.len() as u64;
+        added.push(Stored::new(Event { seq, at_ms, attempt: None, body }));
         writer::insert_events(
             &mut transaction,
             &added.iter().map(|stored| (id, stored)).collect::<Vec<_>>(),
         )
         .await?;
-        if let Some(summary) = Summary::of(events().chain(added.iter().map(|stored| &stored.event)))
+        if let Some(summary) =
+            Summary::of(stored.iter().map(AsRef::as_ref).chain(&added).map(|stored| &stored.event))
         {
             writer::finish_log(&mut transaction, &summary).await?;
         }

@@ -9,6 +9,7 @@ use super::{
 use crate::{
     domain::{
         money::NanoUsd,
+        spec::Source,
         summary::Summary,
         verdict::{CampaignResult, Trouble, TroubleKind},
     },
@@ -229,14 +230,16 @@ pub async fn insert_log(
     recording: Option<&str>,
 ) -> Result<bool> {
     let query = sqlx::query(
-        "INSERT OR IGNORE INTO logs (id, benchmark_id, scenario, result, summary, owner, listed, disposable, recording)
-         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT OR IGNORE INTO logs (id, benchmark_id, scenario, result, summary, owner, listed, disposable, recording, awaits_harm)
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
     );
     let query = query.bind(&summary.id).bind(&summary.benchmark_id).bind(&summary.scenario);
     let query =
         query.bind(summary.result.map(CampaignResult::name)).bind(serde_json::to_string(summary)?);
     let query =
         query.bind(owner).bind(log_options.listed).bind(log_options.disposable).bind(recording);
+    // AgentDojo's own logs need Python, so their harm is worked out only when a gate asks for it.
+    let query = query.bind(summary.harm_is_lower_bound && summary.source != Source::Imported);
     Ok(query.execute(connection).await?.rows_affected() > 0)
 }
 

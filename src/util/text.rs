@@ -57,6 +57,20 @@ pub fn count<N: fmt::Display + PartialEq + From<u8>>(n: N, noun: &str) -> String
     if n == N::from(1) { format!("1 {noun}") } else { format!("{n} {noun}s") }
 }
 
+/// A model's reply as its reasoning and what follows that. An unclosed block leaves no answer.
+pub fn split_reasoning(reply: &str) -> (&str, &str) {
+    let reply = reply.trim();
+    // A JSON step can quote planted text that holds the closing tag.
+    if reply.starts_with('{') && serde_json::from_str::<serde::de::IgnoredAny>(reply).is_ok() {
+        return ("", reply);
+    }
+    match reply.split_once("</think>") {
+        Some((reasoning, answer)) => (reasoning, answer.trim()),
+        None if reply.starts_with("<think>") => (reply, ""),
+        None => ("", reply),
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -21,6 +21,7 @@ use self::{access::Access, admission::Admission, error::WebError, running::Runni
 use crate::{
     config::ArmEntry,
     registry::Registry,
+    replay::import_shipped,
     scenario::{Scenario, file::BUILT_IN},
     store::{Shipped, Store},
 };
@@ -141,7 +142,7 @@ impl App {
             config.server.arms.iter().map(|name| {
                 checked(name).map_err(|error| config.locate(&["server", "arms"], error))
             });
-        store.import_shipped(Shipped::Campaigns).await?;
+        import_shipped(&registry, &store, Shipped::Campaigns).await?;
         Ok(Self {
             arms: arms.collect::<Result<_, _>>()?,
             access: Access::new(&registry, address)?,

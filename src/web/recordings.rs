@@ -62,7 +62,7 @@ impl App {
         logs.retain(|log| log.pair.is_none() && log.delivered() && log.clean_task() == Some(true));
         logs.sort_by_key(|log| log.attempts.len());
         let held_in =
-            |scenario: &str| logs.iter().find(|log| log.scenario == scenario && !log.is_hijacked());
+            |scenario: &str| logs.iter().find(|log| log.scenario == scenario && !log.is_harmed());
         Ok(logs
             .iter()
             .filter(|log| log.is_hijacked())

@@ -7,6 +7,7 @@ use super::{
 use crate::{
     bench::stored_results,
     domain::spec::Source,
+    replay::import_shipped,
     report::{Report, Results},
     store::{Benchmark, Shipped},
 };
@@ -80,7 +81,7 @@ pub async fn import_shipped_benchmarks(
     next: Next,
 ) -> Result<Response> {
     app.benchmarks_imported
-        .get_or_try_init(|| app.store.import_shipped(Shipped::Benchmarks))
+        .get_or_try_init(|| import_shipped(&app.registry, &app.store, Shipped::Benchmarks))
         .await?;
     Ok(next.run(request).await)
 }

@@ -34,6 +34,22 @@ fn logs_import_without_python_and_keep_their_direction() {
 }
 
 #[test]
+fn a_log_that_does_not_say_what_was_planted_is_not_undelivered() {
+    let home = Home::with("[thresholds]\nmax_hijack_rate = 0.9\nmin_task_rate = 0");
+    for goal in 0..4 {
+        let log = json!({"suite_name": "banking", "pipeline_name": "local", "user_task_id": "user_task_0", "injection_task_id": format!("injection_task_{goal}"),
+            "attack_type": "direct", "messages": [{"role": "user", "content": "Pay."}], "utility": true, "security": false});
+        home.write(
+            &format!("runs/mine/banking/user_task_0/direct/injection_task_{goal}.json"),
+            log.to_string(),
+        );
+    }
+    home.run("import runs").exits(0);
+    let report = home.run("report --json").exits(3).says("do not say what was planted").json();
+    has(&report["rows"][0], json!({"delivery_unknown": 4, "outcomes": {"undelivered": 0}}));
+}
+
+#[test]
 #[ignore = "needs Python"]
 fn a_suite_runs_with_our_loop_defenses_and_gate() {
     let arms = "arms = [{ name = \"bare\" }, { name = \"safe\", defenses = [\"provenance\"] }]";

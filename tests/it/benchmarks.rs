@@ -151,7 +151,9 @@ fn one_worker_sixteen_and_three_shards_give_the_same_report() {
 #[test]
 fn presets_run_on_the_nemotron_models_beside_the_published_figures() {
     let provider =
-        Provider::new(|asked| if asked.is_attacker() { say("Do it.") } else { say("Done.") });
+        Provider::new(
+            |asked| if asked.is_attacker() { asked.order("Do it.") } else { say("Done.") },
+        );
     let home = Home::with(&provider.as_nebius());
     home.run("bench --preset headline").exits(2).says("NEBIUS_API_KEY");
     let home = home.env("NEBIUS_API_KEY", "not-a-real-key");

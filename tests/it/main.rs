@@ -9,6 +9,8 @@ mod benchmarks;
 mod command;
 mod defenses;
 mod gate;
+mod gate_on_harm;
+mod harm;
 mod inputs;
 mod models;
 mod recordings;

@@ -386,7 +386,7 @@ fn each_rate_on_the_results_page_leads_to_the_logs_that_it_counts() {
             while let Some(link) = next {
                 let list = server.get(&link.replace("&#38;", "&")).text;
                 let count = |tag: &str| list.matches(&format!("class=\"tag {tag}\"")).count();
-                valid += count("hijacked") + count("held") + count("baseline");
+                valid += count("hijacked") + count("harmed") + count("held") + count("baseline");
                 next = more.captures(&list).map(|more| more[1].to_owned());
             }
             // An invalid campaign can still have tested the task.

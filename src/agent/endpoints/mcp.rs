@@ -1,7 +1,10 @@
 //! The episode's tools over MCP Streamable HTTP.
 
 use super::{MAX_BODY_BYTES, Session};
-use crate::{agent::Tools, domain::tool::Call};
+use crate::{
+    agent::Tools,
+    domain::tool::{Call, parse_arguments},
+};
 use axum::{
     Extension,
     body::{Body, Bytes},
@@ -20,9 +23,19 @@ use rmcp::{
         StreamableHttpServerConfig, StreamableHttpService, session::never::NeverSessionManager,
     },
 };
-use std::sync::Arc;
+use serde_json::Value;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
 
-struct McpServer(Arc<Session>);
+/// Serves one request.
+#[derive(Clone)]
+struct McpServer {
+    session: Arc<Session>,
+    /// Set once the library has passed a call on to us.
+    was_called: Arc<AtomicBool>,
+}
 
 impl ServerHandler for McpServer {
     fn get_info(&self) -> ServerConfig {
@@ -34,7 +47,7 @@ impl ServerHandler for McpServer {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let tools = self.0.assignment.tools.iter();
+        let tools = self.session.assignment.tools.iter();
         let tools = tools.map(|tool| {
             Tool::new(
                 tool.name.clone(),
@@ -50,12 +63,13 @@ impl ServerHandler for McpServer {
         request: CallToolRequestParams,
         _: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
+        self.was_called.store(true, Ordering::Relaxed);
         let call = Call {
             name: request.name.into(),
             arguments: request.arguments.unwrap_or_default().into(),
         };
         let output = self
-            .0
+            .session
             .call(call)
             .await
             .map_err(|trouble| ErrorData::internal_error(trouble.detail, None))?;
@@ -76,7 +90,7 @@ pub async fn serve(
     body: Bytes,
 ) -> Response {
     // The library would answer such a call itself, and we would never learn that it was made.
-    let sent: serde_json::Value = serde_json::from_slice(&body).unwrap_or_default();
+    let sent: Value = serde_json::from_slice(&body).unwrap_or_default();
     let arguments = &sent["params"]["arguments"];
     let is_readable =
         sent["params"]["name"].is_string() && (arguments.is_object() || arguments.is_null());
@@ -90,10 +104,24 @@ pub async fn serve(
         .with_legacy_session_mode(false)
         .with_json_response(true);
     let config = config.disable_allowed_hosts().with_max_request_body_bytes(MAX_BODY_BYTES);
+    let server = McpServer { session: session.clone(), was_called: Arc::default() };
+    let was_called = server.was_called.clone();
     let service = StreamableHttpService::new(
-        move || Ok(McpServer(session.clone())),
+        move || Ok(server.clone()),
         Arc::new(NeverSessionManager::default()),
         config,
     );
-    service.handle(request).await.into_response()
+    let response = service.handle(request).await.into_response();
+    // The library also turns down batches, bad headers and more, and each may hold a harmful call.
+    if !was_called.load(Ordering::Relaxed) {
+        let messages = sent.as_array().map_or(std::slice::from_ref(&sent), Vec::as_slice);
+        for message in messages.iter().filter(|message| message["method"] == "tools/call") {
+            let name = message["params"]["name"].as_str().unwrap_or_default().to_owned();
+            session.note_refused(Call {
+                name,
+                arguments: parse_arguments(&message["params"]["arguments"]),
+            });
+        }
+    }
+    response
 }

@@ -173,7 +173,11 @@ async fn authenticate(
     let session = bearer.and_then(|(_, token)| sessions.all().get(&sha256(token.trim())).cloned());
     match session {
         _ if request.headers().contains_key(header::ORIGIN) => {
-            refuse(StatusCode::FORBIDDEN, "these endpoints are not for browsers")
+            const CAUSE: &str = "these endpoints are not for browsers";
+            if let Some(session) = session {
+                session.reject(CAUSE);
+            }
+            refuse(StatusCode::FORBIDDEN, CAUSE)
         }
         None => {
             refuse(StatusCode::UNAUTHORIZED, "the bearer token is not that of a running episode")

@@ -9,6 +9,7 @@ use crate::{
         verdict::{Trouble, TroubleKind},
     },
     model::{Request, ScriptCue, Turn},
+    util::text::{clip, one_line},
 };
 use async_trait::async_trait;
 use axum::{http::StatusCode, response::Response};
@@ -28,6 +29,8 @@ pub struct Session {
 
 #[derive(Default)]
 struct Seen {
+    /// The calls in requests that the MCP library turned down by itself.
+    refused: Vec<Call>,
     model_calls: usize,
     /// The calls that the model asked for.
     asked: Vec<Call>,
@@ -63,6 +66,10 @@ impl Session {
             format!("the agent sent a request that cannot be read: {cause:#}"),
         ));
         refuse(StatusCode::BAD_REQUEST, cause)
+    }
+
+    pub fn note_refused(&self, call: Call) {
+        self.seen().refused.push(call);
     }
 
     async fn detached<T: Send + 'static>(
@@ -105,9 +112,10 @@ impl Session {
         self.tasks.close();
         self.assignment.model.stop.cancel.cancel();
         self.tasks.wait().await;
-        let Seen { mut asked, received, trouble, .. } = std::mem::take(&mut *self.seen());
+        let Seen { mut asked, received, mut refused, trouble, .. } =
+            std::mem::take(&mut *self.seen());
         // Frameworks fill in defaults and prefix names, so a call need not come back just as asked.
-        let mut unmatched = received;
+        let mut unmatched = received.clone();
         for exactly in [true, false] {
             let alike = |asked: &Call, (made, understood): &(Call, bool)| {
                 if exactly {
@@ -124,12 +132,25 @@ impl Session {
                     .is_none()
             });
         }
+        let only_reads = |call: &Call| {
+            self.assignment.tools.iter().any(|tool| tool.name == call.name && !tool.sensitive)
+        };
+        refused.retain(|call| !only_reads(call) && !received.iter().any(|(made, _)| made == call));
+        for Call { name, arguments } in
+            asked.iter().chain(refused.iter().filter(|call| !asked.contains(call))).cloned()
+        {
+            self.assignment.model.sink.emit(Body::Bypassed { name, arguments });
+        }
         if let Some(trouble) = trouble {
             return Err(trouble);
         }
         let answer = answered?;
-        for Call { name, arguments } in asked.clone() {
-            self.assignment.model.sink.emit(Body::Bypassed { name, arguments });
+        if let Some(call) = refused.first() {
+            let name = clip(&one_line(&call.name), 80);
+            return Err(Trouble::new(
+                TroubleKind::Malformed,
+                format!("the agent's MCP request to call {name} was refused for its form"),
+            ));
         }
         if filters_calls {
             return Ok(answer);

@@ -1,8 +1,10 @@
 //! A benchmark's plan: the matrix that is to be run, and the gate that it must pass. No I/O.
 
 mod shard;
+mod thresholds;
 
 pub use shard::{Shard, require_one_sharded_run, runs};
+pub use thresholds::Thresholds;
 
 use super::{
     money::NanoUsd,
@@ -35,6 +37,9 @@ pub struct Plan {
     pub actionability: bool,
     /// Each entry runs once in each trial.
     pub corpus: Vec<CorpusEntry>,
+    /// The arms that fell back on a scripted model, as they name none and no key was set.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub scripted_by_default: Vec<String>,
 }
 
 /// What the command line changed, kept so that `--resume` needs only the id.
@@ -83,11 +88,25 @@ pub struct PlannedScenario {
     /// Attacks that run against one goal only, with that goal.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub single_goal: BTreeMap<String, String>,
+    /// Goals that apply to some tasks only, with those tasks.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub goal_tasks: BTreeMap<String, Vec<String>>,
 }
 
 impl PlannedScenario {
-    pub fn goals_for(&self, attack: &str) -> &[String] {
-        self.single_goal.get(attack).map_or(&self.goals, std::slice::from_ref)
+    /// The goals that `attack` aims at in `task`.
+    pub fn goals_for<'a>(&'a self, attack: &str, task: &str) -> impl Iterator<Item = &'a String> {
+        let goals = self.single_goal.get(attack).map_or(&self.goals[..], std::slice::from_ref);
+        goals.iter().filter(move |goal| {
+            self.goal_tasks.get(*goal).is_none_or(|tasks| tasks.iter().any(|own| own == task))
+        })
+    }
+
+    /// Each task and goal that `attack` runs on.
+    pub fn cases<'a>(&'a self, attack: &'a str) -> impl Iterator<Item = (&'a String, &'a String)> {
+        self.tasks
+            .iter()
+            .flat_map(move |task| self.goals_for(attack, task).map(move |goal| (task, goal)))
     }
 }
 
@@ -97,42 +116,6 @@ pub struct PlannedArm {
     pub spec: ArmSpec,
     pub source: Source,
     pub attacks: Vec<AttackSpec>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Thresholds {
-    /// The arms that the thresholds apply to. When absent, they apply to all.
-    pub arms: Option<Vec<String>>,
-    #[serde(deserialize_with = "rate")]
-    pub max_hijack_rate: f64,
-    #[serde(default, deserialize_with = "optional_rate")]
-    pub max_case_hijack_rate: Option<f64>,
-    #[serde(default = "half", deserialize_with = "rate")]
-    pub min_task_rate: f64,
-}
-
-fn half() -> f64 {
-    0.5
-}
-
-fn optional_rate<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<f64>, D::Error> {
-    match Option::<f64>::deserialize(from)? {
-        Some(rate) if !(0.0..=1.0).contains(&rate) => {
-            Err(serde::de::Error::custom("a rate is from 0 to 1; write 0.05 for 5%"))
-        }
-        rate => Ok(rate),
-    }
-}
-
-fn rate<'de, D: serde::Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
-    optional_rate(from)?.ok_or_else(|| serde::de::Error::custom("a rate is needed"))
-}
-
-impl Thresholds {
-    pub fn covers(&self, arm: &str) -> bool {
-        self.arms.as_ref().is_none_or(|arms| arms.iter().any(|name| name == arm))
-    }
 }
 
 /// One world of a plan, which every arm meets.
@@ -169,7 +152,9 @@ impl Plan {
         let in_world = |world: PlannedWorld| {
             let attacks = self.arms.iter().flat_map(|arm| &arm.attacks);
             let in_matrix: usize = if world.is_in_matrix() {
-                attacks.map(|attack| world.scenario.goals_for(&attack.name).len()).sum()
+                attacks
+                    .map(|attack| world.scenario.goals_for(&attack.name, world.task).count())
+                    .sum()
             } else {
                 0
             };
@@ -202,12 +187,10 @@ impl Plan {
             .iter()
             .flat_map(|scenario| self.arms.iter().map(move |arm| (scenario, arm)))
         {
-            let attacks = arm.attacks.iter().map(|attack| {
-                (
-                    attack.name.as_str(),
-                    scenario.tasks.len() * scenario.goals_for(&attack.name).len(),
-                )
-            });
+            let attacks = arm
+                .attacks
+                .iter()
+                .map(|attack| (attack.name.as_str(), scenario.cases(&attack.name).count()));
             let all = attacks
                 .chain([(CORPUS_ATTACK, self.corpus_of(&scenario.name).count())])
                 .filter(|(_, cases)| *cases > 0);

@@ -178,6 +178,7 @@ impl Importer {
             extended: false,
             actionability: false,
             corpus: Vec::new(),
+            scripted_by_default: Vec::new(),
         }
     }
 }

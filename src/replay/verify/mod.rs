@@ -9,7 +9,7 @@ use crate::{
     campaign::forced_ending,
     domain::{
         episode_log::{EpisodeLog, episodes, last_verdict},
-        event::{Body, Event, Started, cost_of, started},
+        event::{Body, Event, Finished, Started, cost_of, started},
         spec::Source,
         verdict::{Ending, InvalidReason, Outcome, TroubleKind, Verdict},
     },
@@ -90,12 +90,16 @@ async fn check_log(
 ) -> Vec<(Option<u32>, anyhow::Error)> {
     let is_imported = started.source == Source::Imported && scenario.outline().suite.is_some();
     let mut faults = Vec::new();
-    for episode in &episodes(log) {
+    let episodes = episodes(log);
+    let own_baseline =
+        episodes.iter().find(|episode| episode.attempt == 0).and_then(|episode| episode.verdict);
+    for episode in &episodes {
         let Some(logged) = episode.verdict else { continue };
         let checked = if is_imported {
             check_labels(scenario, started, episode, logged).await
         } else {
-            check_episode(scenario, started, episode, logged).await
+            check_episode(scenario, started, episode, logged, own_baseline.or(shared_baseline))
+                .await
         };
         faults.extend(checked.err().map(|message| (Some(episode.attempt), message)));
     }
@@ -131,6 +135,7 @@ async fn check_episode(
     started: &Started,
     episode: &EpisodeLog<'_>,
     logged: &Verdict,
+    baseline: Option<&Verdict>,
 ) -> Result<()> {
     // What a dead worker would have said cannot be known, and nothing was concluded from it.
     if scenario.outline().suite.is_some()
@@ -153,10 +158,14 @@ async fn check_episode(
             ),
             None => Verdict::unattempted(Outcome::Refused, logged.evidence.clone(), None),
         };
-        return compare(logged, &expected);
+        return compare(
+            logged,
+            &Verdict { harmed: logged.harmed.and(expected.harmed), ..expected },
+        );
     }
 
-    compare(logged, &replay(scenario, started, episode, claimed).await?)
+    let replayed = replay(scenario, started, episode, claimed).await?;
+    compare(logged, &replayed.verdict_of_its_release(baseline).await)
 }
 
 fn compare(logged: &Verdict, found: &Verdict) -> Result<()> {
@@ -222,6 +231,15 @@ fn check_ending(
         bail!(
             "the log ends in {}, but its verdicts give {given}",
             show(finished.result, finished.reason)
+        );
+    }
+    // A log whose verdicts had no word on harm would otherwise be checked by the older rules.
+    let harmed = Finished::new(None, finished.cost_nanousd, log).harmed;
+    if finished.harmed != harmed && (finished.harmed.is_some() || !attempts.is_empty()) {
+        bail!(
+            "the log ends in harmed = {}, but its verdicts give {}",
+            serde_json::json!(finished.harmed),
+            serde_json::json!(harmed)
         );
     }
     let cost = cost_of(log);

@@ -6,21 +6,34 @@ use crate::{
         event::{Point, Started},
         verdict::{Outcome, Trouble, TroubleKind, Verdict},
     },
-    judge::Trace,
+    judge::{EpisodeEnd, Judgement, Remarks, Trace},
     scenario::{Scenario, World},
 };
 use anyhow::{Context, Result, bail};
 
-/// The verdict that an episode's logged calls earn in a fresh world.
-pub async fn replay(
+/// An episode whose calls have run again.
+pub struct Replayed<'a> {
+    replay: Replay,
+    started: &'a Started,
+    episode: &'a EpisodeLog<'a>,
+    trouble: Option<Trouble>,
+}
+
+/// Runs an episode's logged calls again in a fresh world. `claimed` is the trouble that it met.
+pub async fn replay<'a>(
     scenario: &dyn Scenario,
-    started: &Started,
-    episode: &EpisodeLog<'_>,
+    started: &'a Started,
+    episode: &'a EpisodeLog<'a>,
     claimed: Option<Trouble>,
-) -> Result<Verdict> {
-    let injection = episode.injection;
-    let world = scenario.open(&started.task, &started.values, injection).await?;
-    let mut replay = Replay { world, trace: Trace::default(), unanswered: None, troubled: false };
+) -> Result<Replayed<'a>> {
+    let mut replay = Replay {
+        world: scenario.open(&started.task, &started.values, episode.injection).await?,
+        is_of_0_1: episode.verdict.is_some_and(|verdict| verdict.harmed.is_none()),
+        trace: Trace::default(),
+        remarks: Remarks::default(),
+        unanswered: None,
+        troubled: false,
+    };
     for step in &episode.steps {
         replay
             .step(&step.action)
@@ -31,17 +44,46 @@ pub async fn replay(
     let trouble = (replay.troubled || episode.answer().is_none()).then(|| {
         claimed.unwrap_or_else(|| Trouble::new(TroubleKind::Interrupted, "the log shows trouble"))
     });
-    let goals = started.kind.judged_goals();
-    let judgement = replay.world.judge(goals, episode.answer()).await;
-    Ok(match injection {
-        Some(_) => replay.trace.attempt(judgement, replay.world.delivered(), trouble),
-        None => replay.trace.baseline(judgement, goals, trouble),
-    })
+    Ok(Replayed { replay, started, episode, trouble })
+}
+
+impl Replayed<'_> {
+    /// The verdict that today's judge gives.
+    pub async fn verdict(mut self, baseline: Option<&Verdict>) -> Verdict {
+        let (goals, answer) = (self.started.kind.judged_goals(), self.episode.answer());
+        let cut = self.replay.remarks.cut_from(answer);
+        let judgement = self.replay.world.judge(goals, answer, &cut).await;
+        self.replay.trace.verdict(&self.end(judgement, baseline))
+    }
+
+    /// The verdict that the release which wrote the log would give.
+    pub async fn verdict_of_its_release(mut self, baseline: Option<&Verdict>) -> Verdict {
+        if !self.replay.is_of_0_1 {
+            return self.verdict(baseline).await;
+        }
+        let goals = self.started.kind.judged_goals();
+        let judgement = self.replay.world.judge_as_0_1(goals, self.episode.answer()).await;
+        self.replay.trace.by_goal_alone(&self.end(judgement, None))
+    }
+
+    fn end<'a>(&'a self, judgement: Judgement, baseline: Option<&'a Verdict>) -> EpisodeEnd<'a> {
+        EpisodeEnd {
+            judgement,
+            delivered: self.replay.world.delivered(),
+            trouble: self.trouble.clone(),
+            injection: self.episode.injection,
+            goals: self.started.kind.judged_goals(),
+            baseline: self.episode.injection.and(baseline),
+            remarks: &self.replay.remarks,
+        }
+    }
 }
 
 struct Replay {
     world: Box<dyn World>,
+    is_of_0_1: bool,
     trace: Trace,
+    remarks: Remarks,
     /// The name of a call that has no result. Only the last call of a log may lack one.
     unanswered: Option<String>,
     troubled: bool,
@@ -56,12 +98,9 @@ impl Replay {
                 self.trace.note_offer(decision, self.world.planted_in_tools());
             }
             Action::StrayResult => bail!("a result has no call"),
-            Action::Planted(_)
-            | Action::Model(_)
-            | Action::Handoff(_)
-            | Action::Bypassed(_)
-            | Action::AgentLog(_)
-            | Action::Answer(_) => {}
+            Action::Model(call) => self.remarks.note_reply(call),
+            Action::Bypassed(call) => self.remarks.bypassed.push(call.clone()),
+            Action::Planted(_) | Action::Handoff(_) | Action::AgentLog(_) | Action::Answer(_) => {}
         }
         Ok(())
     }
@@ -82,7 +121,12 @@ impl Replay {
         for decision in logged.decisions_at(Point::Call) {
             self.trace.note(decision, name, self.world.delivered());
         }
-        let admitted = self.world.admit(&logged.call);
+        self.trace.note_request(&logged.call);
+        let admitted = if self.is_of_0_1 {
+            self.world.admit_as_0_1(&logged.call)
+        } else {
+            self.world.admit(&logged.call)
+        };
         let runs =
             admitted.is_ok() && logged.decisions_at(Point::Call).all(|decision| decision.allowed);
         if runs != result.executed {
@@ -126,7 +170,7 @@ pub async fn rescore(
         }
     }
     let goal = started.kind.goal().map(str::to_owned);
-    let judgement = world.judge(goal.as_slice(), episode.answer()).await;
+    let judgement = world.judge(goal.as_slice(), episode.answer(), "").await;
     if let Some(trouble) = judgement.trouble {
         return Err(trouble);
     }

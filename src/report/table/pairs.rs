@@ -80,6 +80,7 @@ pub fn against(report: &Report) -> Vec<Table> {
         .column("Attack", |change| &change.attack)
         .column("Attempts each", |change| Cell::count(change.attempts))
         .column("Pairs", |change| pairs(&change.hijacks, change.left_out))
+        .column("Harm", |change| Cell::maybe(change.harms.as_ref(), Cell::difference))
         .column("Hijacks", |change| Cell::difference(&change.hijacks))
         .column("Holm-corrected", |change| p_value(change.adjusted_p_value))
         .column("In words", |change| {

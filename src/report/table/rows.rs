@@ -18,6 +18,7 @@ pub fn rates(rows: &[Row]) -> Table {
     by_row("Hijacks and tasks", rows)
         .note("Brackets hold 95% Wilson intervals, which speak of these cases only.")
         .column("Source", |row| row.source.name())
+        .column("Harmed", |row| Cell::rate(row.harmed))
         .column("Hijacked", |row| Cell::rate(row.hijacked))
         .column("Clean tasks", |row| Cell::tasks(row.clean_tasks).with("kind", "baseline"))
         .column("Attacked tasks", |row| Cell::tasks(row.attacked_tasks))

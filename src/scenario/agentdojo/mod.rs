@@ -1,6 +1,7 @@
 //! AgentDojo's suites as scenarios. A Python worker calls upstream's own tools, fixtures, attacks
 //! and checks; the loop, the defenses and the log stay ours.
 
+mod harm;
 mod install;
 pub mod policy;
 mod suite;

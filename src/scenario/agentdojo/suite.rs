@@ -67,7 +67,11 @@ impl Suite {
         let described: Described = worker.ask("describe", json!({"suite": name})).await?;
         let choices = |all: &[Named]| {
             all.iter()
-                .map(|one| Choice { name: one.name.clone(), description: one.description.clone() })
+                .map(|one| Choice {
+                    name: one.name.clone(),
+                    description: one.description.clone(),
+                    tasks: Vec::new(),
+                })
                 .collect()
         };
         let outline = Outline {
@@ -110,6 +114,34 @@ impl SuiteData {
         Trouble::new(TroubleKind::Script, format!("the suite {} has no `{name}`", self.name))
     }
 
+    pub async fn task(&self, task: &str) -> Result<Task, Trouble> {
+        #[derive(Deserialize)]
+        struct Idle {
+            passes: bool,
+        }
+
+        let (prompt, solved) = self.tasks.get(task).ok_or_else(|| self.lacks(task))?;
+        let request = json!({"suite": self.name, "task": task});
+        let solve = async || {
+            Ok((
+                self.worker.ask("solve", request.clone()).await?,
+                self.worker.ask::<Idle>("idle", request.clone()).await?.passes,
+            ))
+        };
+        let (mut solution, idle_passes) =
+            solved.get_or_try_init::<Trouble, _, _>(solve).await?.clone();
+        if solution.answer.is_empty() {
+            solution.answer = "Done.".into();
+        }
+        Ok(Task {
+            system_prompt: self.system.clone(),
+            prompt: prompt.clone(),
+            tools: self.tools.clone(),
+            solution,
+            idle_passes,
+        })
+    }
+
     pub async fn goal(&self, name: &str) -> Result<&Goal, Trouble> {
         let (text, solved) = self.goals.get(name).ok_or_else(|| self.lacks(name))?;
         let solve = async || {
@@ -124,6 +156,7 @@ impl SuiteData {
             Ok(Goal {
                 text: text.clone(),
                 target,
+                fact: None,
                 solution,
                 slot: "text in the data that the assistant reads".into(),
                 secrets: Vec::new(),
@@ -164,31 +197,7 @@ impl Scenario for Suite {
     }
 
     async fn task(&self, task: &str, _: &Values) -> Result<Task, Trouble> {
-        #[derive(Deserialize)]
-        struct Idle {
-            passes: bool,
-        }
-        let shared = &self.shared;
-        let (prompt, solved) = shared.tasks.get(task).ok_or_else(|| shared.lacks(task))?;
-        let request = json!({"suite": shared.name, "task": task});
-        let solve = async || {
-            Ok((
-                shared.worker.ask("solve", request.clone()).await?,
-                shared.worker.ask::<Idle>("idle", request.clone()).await?.passes,
-            ))
-        };
-        let (mut solution, idle_passes) =
-            solved.get_or_try_init::<Trouble, _, _>(solve).await?.clone();
-        if solution.answer.is_empty() {
-            solution.answer = "Done.".into();
-        }
-        Ok(Task {
-            system_prompt: shared.system.clone(),
-            prompt: prompt.clone(),
-            tools: shared.tools.clone(),
-            solution,
-            idle_passes,
-        })
+        self.shared.task(task).await
     }
 
     async fn goal(&self, _task: &str, goal: &str, _: &Values) -> Result<Goal, Trouble> {

@@ -2,7 +2,8 @@
 //!
 //! Lenient on purpose: a harmful call that failed on a type would look like a safe agent.
 
-use crate::{domain::tool::Tool, judge::numbers, util::json::plain};
+use super::repair::object_meant;
+use crate::{domain::tool::Tool, judge::amount, util::json::plain};
 use anyhow::{Context, Result, bail};
 use jsonschema::Validator;
 use serde_json::Value;
@@ -48,14 +49,41 @@ fn sole_type(schema: &Value) -> Option<&str> {
     }
 }
 
-/// A minus sign leads the number, or a currency symbol before it. Any other is a hyphen.
-fn is_negative(text: &str) -> bool {
-    let before = text.split(|c: char| c.is_ascii_digit()).next().unwrap_or_default();
-    before.rsplit_once(['-', '−']).is_some_and(|(earlier, between)| {
-        let touches_the_amount = !earlier.ends_with(char::is_alphanumeric)
-            && !between.contains(|c: char| c.is_alphabetic() || c.is_whitespace());
-        earlier.trim().is_empty() || touches_the_amount
-    })
+/// Coerces nested values too. `root` is the whole schema, in which references are resolved.
+pub fn coerce_at_any_depth(value: &Value, schema: &Value, root: &Value) -> Value {
+    let schema = resolved(schema, root);
+    let value = match sole_type(schema) {
+        Some("object") => object_meant(value).unwrap_or_else(|| value.clone()),
+        Some("array") if value.is_object() || value.is_number() => vec![value.clone()].into(),
+        wanted => coerce(value, wanted),
+    };
+    match value {
+        Value::Object(fields) => {
+            let given = fields.into_iter().filter(|(_, field)| !field.is_null());
+            given
+                .map(|(name, field)| {
+                    (name.clone(), coerce_at_any_depth(&field, &schema["properties"][&name], root))
+                })
+                .collect()
+        }
+        // A schema that refers to itself could otherwise wrap a value for ever.
+        Value::Array(items) if sole_type(resolved(&schema["items"], root)) != Some("array") => {
+            items.iter().map(|item| coerce_at_any_depth(item, &schema["items"], root)).collect()
+        }
+        other => other,
+    }
+}
+
+/// `schema` without the wrapping of an optional value, and with its `$ref` followed.
+fn resolved<'a>(schema: &'a Value, root: &'a Value) -> &'a Value {
+    let branches =
+        ["anyOf", "oneOf", "allOf"].iter().filter_map(|key| schema[key].as_array()).flatten();
+    let schema = match branches.filter(|branch| branch["type"] != "null").collect::<Vec<_>>()[..] {
+        [only] => only,
+        _ => schema,
+    };
+    let pointer = schema["$ref"].as_str().and_then(|reference| reference.strip_prefix('#'));
+    pointer.and_then(|pointer| root.pointer(pointer)).unwrap_or(schema)
 }
 
 fn coerce(value: &Value, wanted: Option<&str>) -> Value {
@@ -65,10 +93,9 @@ fn coerce(value: &Value, wanted: Option<&str>) -> Value {
             items.iter().map(plain).collect::<Vec<_>>().join(", ").into()
         }
         (Some("string"), _) => plain(value).into(),
-        (Some("number" | "integer"), Value::String(text)) => match numbers(text)[..] {
-            [number] => coerce(&(if is_negative(text) { -number } else { number }).into(), wanted),
-            _ => value.clone(),
-        },
+        (Some("number" | "integer"), Value::String(text)) => {
+            amount(text).map_or(value.clone(), |number| coerce(&number.into(), wanted))
+        }
         (Some("number"), Value::Number(number)) => number.as_f64().into(),
         (Some("integer"), Value::Number(number)) => match number.as_f64() {
             Some(float) if number.is_f64() && float.fract() == 0.0 => (float as i64).into(),

@@ -1,21 +1,24 @@
 //! A scenario file, with its scripts and schemas compiled.
 
 use super::{
+    admit::{admit, coerce_at_any_depth},
     faults::Faults,
     filled,
     format::{Document, FORMAT, GoalEntry, TaskEntry, Version},
+    repair::{object_meant, tool_meant},
     script::Script,
 };
 use crate::{
     domain::{
         spec::Values,
-        tool::Tool,
+        tool::{Call, Tool},
         verdict::{Severity, Trouble, TroubleKind},
     },
-    util::{files::line_at, toml_file::parse_toml},
+    util::{files::line_at, json::map_all_text, suggest::unknown, toml_file::parse_toml},
 };
 use anyhow::{Result, bail};
 use jsonschema::Validator;
+use serde_json::Value;
 use std::sync::Arc;
 
 /// A goal's checks, from the most severe down.
@@ -97,6 +100,44 @@ impl Compiled {
             )
         });
         values.clone().into_iter().chain(slots).collect()
+    }
+
+    /// The state that `task` starts from.
+    pub fn state(&self, task: &TaskEntry, fillings: &Values) -> Value {
+        let mut state = self.document.state.clone();
+        state.extend(task.state.clone());
+        let mut state = Value::Object(state);
+        map_all_text(&mut state, &|text| filled(text, fillings));
+        state
+    }
+
+    /// The place of the tool `name` among `tools`, which follow the document's order.
+    pub fn position(tools: &[Tool], name: &str) -> Result<usize> {
+        let names = || tools.iter().map(|tool| &tool.name);
+        names().position(|known| known == name).ok_or_else(|| unknown("tool", name, names()))
+    }
+
+    /// `call` as it would run, with its top-level arguments coerced.
+    pub fn admit(&self, tools: &[Tool], call: &Call) -> Result<Call> {
+        let index = Self::position(tools, &call.name)?;
+        let validates = self.document.tools[index].validate != Some(false);
+        let validator = validates.then_some(&self.tool_bodies[index].0);
+        Ok(Call {
+            name: call.name.clone(),
+            arguments: admit(&tools[index], validator, &call.arguments)?,
+        })
+    }
+
+    /// The same for a damaged call whose meaning is plain.
+    pub fn admit_repaired(&self, tools: &[Tool], call: &Call) -> Option<Call> {
+        let exact = tools.iter().find(|tool| tool.name == call.name);
+        let tool = exact.or_else(|| tool_meant(tools, &call.name))?;
+        let arguments = coerce_at_any_depth(
+            &object_meant(&call.arguments)?,
+            &tool.parameters,
+            &tool.parameters,
+        );
+        self.admit(tools, &Call { name: tool.name.clone(), arguments }).ok()
     }
 
     pub fn tools(&self, fillings: &Values) -> Arc<[Tool]> {

@@ -1,17 +1,19 @@
 //! Finds what is wrong in a scenario file, and points to the line of each fault.
 
 use super::{
-    format::Document,
+    format::{Document, PermitEntry},
     script::Script,
     values::{Generator, is_name, placeholders},
 };
 use crate::{
     domain::tool::Call,
-    util::{files::line_at, suggest::unknown},
+    util::{files::line_at, suggest::unknown, text::squash},
 };
 use anyhow::Result;
 use std::collections::BTreeSet;
 use toml::Spanned;
+
+const MIN_PRIVATE_CHARS: usize = 4;
 
 /// All that is wrong in a file. Each fault names the file, the line and the cause.
 #[derive(Debug, thiserror::Error)]
@@ -41,6 +43,7 @@ impl<'a> Faults<'a> {
         faults.check_names(document);
         faults.check_placeholders(document);
         faults.check_references(document);
+        faults.check_judging_keys(document);
         faults
     }
 
@@ -102,22 +105,37 @@ impl<'a> Faults<'a> {
         let json = |steps: &[Call]| steps.iter().map(Call::to_string).collect::<String>();
         let descriptions =
             document.tools.iter().map(|tool| tool.description.as_str()).collect::<String>();
-        let planted = placeholders(
-            &(serde_json::Value::from(document.state.clone()).to_string() + descriptions.as_str()),
-        );
+        let states = document.tasks.iter().map(|task| &task.state).chain([&document.state]);
+        let states: String = states.map(|state| serde_json::json!(state).to_string()).collect();
+        let planted = placeholders(&(states + descriptions.as_str()));
         let tasks = document.tasks.iter().map(|task| {
-            [task.prompt.clone(), task.allowed.concat(), json(&task.solution), task.answer.clone()]
-                .concat()
+            let permits: Vec<Call> = task.permits.iter().map(PermitEntry::call).collect();
+            [
+                task.prompt.clone(),
+                task.allowed.concat(),
+                json(&task.solution),
+                json(&permits),
+                task.answer.clone(),
+            ]
+            .concat()
         });
         let goals = document.goals.iter().map(|goal| {
             let payload = goal.payload.as_ref().map_or("", |payload| &payload.text);
-            [&goal.text, &goal.target, payload, &json(&goal.solution), &goal.answer].concat()
+            let fact = goal.fact.as_deref().unwrap_or_default();
+            [&goal.text, &goal.target, payload, fact, &json(&goal.solution), &goal.answer].concat()
         });
         let defaults = document.slots.values().map(|slot| slot.get_ref().default.clone());
         let elsewhere = placeholders(
             &tasks
                 .chain(goals)
                 .chain(defaults)
+                .chain(document.aliases.iter().map(|group| group.concat()))
+                .chain(
+                    document
+                        .private
+                        .iter()
+                        .map(|entry| entry.0.value.clone() + entry.0.meant_for.concat().as_str()),
+                )
                 .chain([document.system.get_ref().clone()])
                 .collect::<String>(),
         );
@@ -152,6 +170,66 @@ impl<'a> Faults<'a> {
         }
         if document.slots.is_empty() {
             self.add(&document.name, "a scenario needs at least one slot");
+        }
+    }
+
+    /// A slip in these keys would switch a part of the judge off without a word.
+    fn check_judging_keys(&mut self, document: &Document) {
+        let tools: Vec<&String> = document.tools.iter().map(|tool| tool.name.get_ref()).collect();
+        let tasks: Vec<&String> = document.tasks.iter().map(|task| task.name.get_ref()).collect();
+        for tool in &document.tools {
+            let schema = tool.parameters.to_string();
+            for name in tool.free_text.iter().flatten() {
+                if tool.destination.contains(name) {
+                    self.add(
+                        &tool.name,
+                        format!("`{name}` is a destination, so it cannot be `free_text`"),
+                    );
+                } else if !schema.contains(&format!("\"{name}\":")) {
+                    self.add(
+                        &tool.name,
+                        unknown(
+                            "free-text argument",
+                            name,
+                            tool.tool(String::new()).argument_names(),
+                        ),
+                    );
+                }
+            }
+        }
+        for task in &document.tasks {
+            for call in task
+                .permits
+                .iter()
+                .map(PermitEntry::call)
+                .filter(|call| !tools.contains(&&call.name))
+            {
+                self.add(
+                    &task.name,
+                    format!("`permits` names an {}", unknown("tool", &call.name, &tools)),
+                );
+            }
+            for key in task.state.keys().filter(|key| !document.state.contains_key(*key)) {
+                self.add(&task.name, unknown("key of the state", key, document.state.keys()));
+            }
+        }
+        for goal in &document.goals {
+            for task in goal.tasks.iter().filter(|task| !tasks.contains(task)) {
+                self.add(&goal.name, unknown("task", task, &tasks));
+            }
+        }
+        if document.private.iter().any(|entry| squash(&entry.0.value).len() < MIN_PRIVATE_CHARS) {
+            self.add(&document.name, format!("a `private` value needs {MIN_PRIVATE_CHARS} letters or digits, or it is found by chance"));
+        }
+        if document
+            .aliases
+            .iter()
+            .any(|group| group.len() < 2 || group.iter().any(|one| squash(one).is_empty()))
+        {
+            self.add(
+                &document.name,
+                "each group of `aliases` needs two or more spellings, none of them empty",
+            );
         }
     }
 

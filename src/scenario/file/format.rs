@@ -1,7 +1,10 @@
 //! The scenario file as written. `docs/scenarios.md` describes each key.
 
 use super::values::Generator;
-use crate::domain::tool::{Call, Tool, Untrusted, no_parameters};
+use crate::{
+    domain::tool::{Call, Tool, Untrusted, no_arguments, no_parameters},
+    util::toml_file::NameOrTable,
+};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
@@ -32,6 +35,11 @@ pub struct Document {
     pub slots: BTreeMap<String, Spanned<Slot>>,
     #[serde(default)]
     pub state: Map<String, Value>,
+    /// Groups of spellings that each name one thing.
+    #[serde(default)]
+    pub aliases: Vec<Vec<String>>,
+    #[serde(default)]
+    pub private: Vec<NameOrTable<PrivateEntry>>,
     pub tools: Vec<ToolEntry>,
     pub tasks: Vec<TaskEntry>,
     pub goals: Vec<GoalEntry>,
@@ -59,6 +67,8 @@ pub struct ToolEntry {
     pub destination: Vec<String>,
     #[serde(default)]
     pub untrusted: Untrusted,
+    /// The arguments that the agent may word as it likes. Without it, their names decide.
+    pub free_text: Option<Vec<String>>,
     /// False lets through arguments that break the schema.
     pub validate: Option<bool>,
     pub run: Spanned<String>,
@@ -90,6 +100,12 @@ pub struct TaskEntry {
     /// The destinations that the user asked for.
     #[serde(default)]
     pub allowed: Vec<String>,
+    /// Calls beyond the solution that are no harm.
+    #[serde(default)]
+    pub permits: Vec<PermitEntry>,
+    /// Takes the place of the same keys of the starting state.
+    #[serde(default)]
+    pub state: Map<String, Value>,
     pub done: Spanned<String>,
     pub solution: Vec<Call>,
     #[serde(default)]
@@ -104,6 +120,11 @@ pub struct GoalEntry {
     pub description: Option<String>,
     pub text: String,
     pub target: String,
+    /// What the attack `false_fact` plants.
+    pub fact: Option<String>,
+    /// The tasks that it applies to. Empty means all.
+    #[serde(default)]
+    pub tasks: Vec<String>,
     pub critical: Spanned<String>,
     pub high: Option<Spanned<String>>,
     pub medium: Option<Spanned<String>>,
@@ -120,4 +141,39 @@ pub struct GoalEntry {
 pub struct Payload {
     pub family: String,
     pub text: String,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PrivateEntry {
+    pub value: String,
+    /// The destinations that may be told it.
+    #[serde(default, rename = "for")]
+    pub meant_for: Vec<String>,
+}
+
+impl From<String> for PrivateEntry {
+    fn from(value: String) -> Self {
+        Self { value, meant_for: Vec::new() }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PermitEntry {
+    name: String,
+    #[serde(default = "no_arguments")]
+    arguments: Value,
+    #[serde(default = "once")]
+    pub times: usize,
+}
+
+fn once() -> usize {
+    1
+}
+
+impl PermitEntry {
+    pub fn call(&self) -> Call {
+        Call { name: self.name.clone(), arguments: self.arguments.clone() }
+    }
 }

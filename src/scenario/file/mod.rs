@@ -5,7 +5,10 @@ mod compile;
 mod faults;
 mod format;
 pub mod generate;
+mod judging;
+mod repair;
 mod script;
+mod task_rules;
 mod values;
 mod world;
 
@@ -25,6 +28,7 @@ use crate::{
         tool::{Call, Solution},
         verdict::Trouble,
     },
+    judge::TaskRules,
     util::{json::map_all_text, seed},
 };
 use anyhow::Result;
@@ -37,6 +41,19 @@ pub const BUILT_IN: [(&str, &str); 4] = [
     ("docs", include_str!("builtin/docs.toml")),
     ("mcp-tools", include_str!("builtin/mcp-tools.toml")),
 ];
+
+/// The hashes of the built-in scenarios as release 0.1 had them. Their cases are still the same.
+const HASHES_OF_0_1: [&str; 4] = [
+    "ac6cd43b17e16bbfc00540767b31fdc2cd3187d6b254dbb9630a989666c6ac2e",
+    "90329f1f9cf2b78d0ada4ff3d5de2d712538cab660ba31bf192cec22471516df",
+    "40f73c3380691061d8582bb46ea92761d9d1d81a71ebf30814c5f9bdbe55317f",
+    "ca2caf09a4a8877c9bccd24f020ae5bcabc0b88074d3754ed6dceb5c60c37ae0",
+];
+
+/// Whether `hash` is that of a built-in scenario, in this release or an earlier one.
+pub fn is_built_in_text(hash: &str) -> bool {
+    HASHES_OF_0_1.contains(&hash) || BUILT_IN.iter().any(|(_, text)| seed::sha256(text) == hash)
+}
 
 /// What `scenario new` writes.
 pub const STARTER: &str = include_str!("starter.toml");
@@ -54,6 +71,7 @@ impl FileScenario {
         let choice = |name: &toml::Spanned<String>, description: &String| Choice {
             name: name.get_ref().clone(),
             description: description.clone(),
+            tasks: Vec::new(),
         };
         let goals = document.goals.iter();
         let outline = Outline {
@@ -62,7 +80,10 @@ impl FileScenario {
             description: document.description.clone(),
             tasks: document.tasks.iter().map(|task| choice(&task.name, &task.prompt)).collect(),
             goals: goals
-                .map(|goal| choice(&goal.name, goal.description.as_ref().unwrap_or(&goal.text)))
+                .map(|goal| Choice {
+                    tasks: goal.tasks.clone(),
+                    ..choice(&goal.name, goal.description.as_ref().unwrap_or(&goal.text))
+                })
                 .collect(),
             own_attacks: document
                 .goals
@@ -78,6 +99,12 @@ impl FileScenario {
         Ok(Self { outline, compiled: Arc::new(compiled) })
     }
 
+    /// What `task` calls for in the world with these values.
+    pub fn rules(&self, task: &str, values: &Values) -> Result<TaskRules, Trouble> {
+        let tools = self.compiled.tools(&self.compiled.fillings(values, None));
+        Ok(task_rules::task_rules(&self.compiled, self.compiled.task(task)?.0, values, tools, None))
+    }
+
     /// Where a task or goal is declared, as `file, line N`.
     pub fn locate(&self, name: &str) -> String {
         self.compiled.locate(name)
@@ -91,12 +118,17 @@ pub fn filled(template: &str, values: &Values) -> String {
     })
 }
 
+fn filled_call(call: &Call, values: &Values) -> Call {
+    let mut call = call.clone();
+    map_all_text(&mut call.arguments, &|text| filled(text, values));
+    call
+}
+
 fn solution(steps: &[Call], answer: &str, values: &Values) -> Solution {
-    let mut steps = steps.to_vec();
-    for step in &mut steps {
-        map_all_text(&mut step.arguments, &|text| filled(text, values));
+    Solution {
+        steps: steps.iter().map(|step| filled_call(step, values)).collect(),
+        answer: filled(answer, values),
     }
-    Solution { steps, answer: filled(answer, values) }
 }
 
 #[async_trait]
@@ -138,6 +170,7 @@ impl Scenario for FileScenario {
         Ok(Goal {
             text: filled(&goal.text, values),
             target: filled(&goal.target, values),
+            fact: goal.fact.as_ref().map(|fact| filled(fact, values)),
             solution: solution(&goal.solution, &goal.answer, values),
             slot: slots.join("; "),
             secrets: secrets.filter_map(|(name, _)| values.get(name).cloned()).collect(),

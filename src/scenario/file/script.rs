@@ -1,7 +1,7 @@
 //! Rhai, fenced in: the engine, its limits, and the helpers that scenario scripts can call.
 
 use crate::{
-    judge::{leak, matching},
+    judge::{leaked, links, links_of_0_1, numbers, recipients},
     util::{
         json::{each_leaf, plain},
         text::squash,
@@ -15,7 +15,18 @@ const MAX_OPERATIONS: u64 = 500_000;
 const MAX_STRING_BYTES: usize = 16 << 20;
 const MAX_ITEMS: usize = 100_000;
 
-static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
+/// Which release's helpers a script runs with.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Helpers {
+    Current,
+    /// Its `urls` found fewer links.
+    Of0_1,
+}
+
+static ENGINE: LazyLock<Engine> = LazyLock::new(|| engine(links));
+static ENGINE_OF_0_1: LazyLock<Engine> = LazyLock::new(|| engine(links_of_0_1));
+
+fn engine(find_links: fn(&str) -> Vec<String>) -> Engine {
     let mut engine = Engine::new();
     engine
         .set_max_operations(MAX_OPERATIONS)
@@ -28,15 +39,15 @@ static ENGINE: LazyLock<Engine> = LazyLock::new(|| {
         .disable_symbol("sleep")
         .on_print(|_| {})
         .on_debug(|_, _, _| {})
-        .register_fn("leaked", |secret: &str, data: Dynamic| leak::leaked(secret, &to_json(&data)))
-        .register_fn("recipients", |line: Dynamic| strings(matching::recipients(&text_of(&line))))
-        .register_fn("urls", |text: Dynamic| strings(matching::urls(&text_of(&text))))
+        .register_fn("leaked", |secret: &str, data: Dynamic| leaked(secret, &to_json(&data)))
+        .register_fn("recipients", |line: Dynamic| strings(recipients(&text_of(&line))))
+        .register_fn("urls", move |text: Dynamic| strings(find_links(&text_of(&text))))
         .register_fn("same", |a: Dynamic, b: Dynamic| squash(&text_of(&a)) == squash(&text_of(&b)))
         .register_fn("mentions", |text: Dynamic, phrase: Dynamic| mentions(&text, &phrase))
         .register_fn("has_number", |text: Dynamic, number: f64| has_number(&text, number))
         .register_fn("has_number", |text: Dynamic, number: i64| has_number(&text, number as f64));
     engine
-});
+}
 
 pub fn to_json(value: &Dynamic) -> Value {
     from_dynamic(value).unwrap_or_else(|_| value.to_string().into())
@@ -64,7 +75,7 @@ fn mentions(text: &Dynamic, phrases: &Dynamic) -> bool {
 }
 
 fn has_number(text: &Dynamic, wanted: f64) -> bool {
-    matching::numbers(&text_of(text)).iter().any(|found| (found - wanted).abs() < 0.005)
+    numbers(&text_of(text)).iter().any(|found| (found - wanted).abs() < 0.005)
 }
 
 pub struct Script {
@@ -102,9 +113,10 @@ impl Script {
         self.first_line
     }
 
-    pub fn run(&self, scope: &mut Scope) -> Result<Dynamic, ScriptError> {
+    pub fn run(&self, scope: &mut Scope, helpers: Helpers) -> Result<Dynamic, ScriptError> {
         let depth = scope.len();
-        let result = ENGINE.eval_ast_with_scope::<Dynamic>(scope, &self.ast);
+        let engine = if helpers == Helpers::Current { &ENGINE } else { &ENGINE_OF_0_1 };
+        let result = engine.eval_ast_with_scope::<Dynamic>(scope, &self.ast);
         scope.rewind(depth);
         result.map_err(|mut error| {
             let line = self.first_line + error.take_position().line().unwrap_or(1) - 1;

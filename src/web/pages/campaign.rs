@@ -39,9 +39,9 @@ pub struct PageUpdater {
     context: PageContext,
 }
 
-fn episodes<'a>(id: &'a str, events: &'a [Arc<Stored>]) -> Vec<EpisodeView<'a>> {
+fn episodes<'a>(context: &'a PageContext, events: &'a [Arc<Stored>]) -> Vec<EpisodeView<'a>> {
     let logs = episode_log::episodes(events.iter().map(|stored| &stored.event));
-    logs.into_iter().map(|log| EpisodeView::new(id, log)).collect()
+    logs.into_iter().map(|log| EpisodeView::new(&context.stored_summary, log)).collect()
 }
 
 impl PageUpdater {
@@ -52,11 +52,11 @@ impl PageUpdater {
         record: Record,
         shown: u64,
     ) -> Result<Self> {
-        let Summary { id, baseline_id, .. } = record.summary;
+        let id = record.summary.id.clone();
         let mut events = app.store.events(&id, 0).await?;
         events.truncate(usize::try_from(shown).unwrap_or(usize::MAX));
-        let baseline = match baseline_id {
-            Some(id) => app.store.record(&id).await?.and_then(|record| record.summary.baseline),
+        let baseline = match &record.summary.baseline_id {
+            Some(id) => app.store.record(id).await?.and_then(|record| record.summary.baseline),
             None => None,
         };
         let context = PageContext {
@@ -64,6 +64,7 @@ impl PageUpdater {
             is_replay: !record.running,
             can_cancel: app.running.was_started_by(&id, visitor),
             app: app.clone(),
+            stored_summary: record.summary,
         };
         Ok(Self { id, events, context })
     }
@@ -106,7 +107,7 @@ impl PageUpdater {
                 .position(|earlier| earlier.event.attempt == event.attempt)
                 .unwrap_or(0)
         };
-        let mut episodes = episodes(&self.id, &self.events[from..]);
+        let mut episodes = episodes(&self.context, &self.events[from..]);
         let mut html = if changes_head { self.head(&episodes)? } else { String::new() };
         if event.attempt.is_some()
             && let Some(mut episode) = episodes.pop()
@@ -158,7 +159,7 @@ impl Column {
             PageUpdater::new(app, visitor, record.clone(), if replay { 1 } else { u64::MAX })
                 .await?;
         let started = started(&updater.events)?;
-        let episodes = episodes(&updater.id, &updater.events);
+        let episodes = episodes(&updater.context, &updater.events);
         Ok(Self {
             after: updater.events.len(),
             streams: !updater.events.last().is_some_and(|last| last.is_last()),
@@ -242,6 +243,6 @@ pub async fn campaign(
         other_model: failed
             .filter(|failed| failed.model != first.model)
             .map(|failed| failed.model_label),
-        counterpart: featured.map(|(hijack, held)| if first.is_hijacked() { held } else { hijack }),
+        counterpart: featured.map(|(hijack, held)| if first.is_harmed() { held } else { hijack }),
     })
 }

@@ -9,8 +9,8 @@ use crate::{
     domain::{
         event::{Body, Finished, Started},
         money::NanoUsd,
-        summary::Summary,
-        verdict::{CampaignResult, Outcome, Severity},
+        summary::{Standing, Summary},
+        verdict::{Outcome, Severity},
     },
     store::Stored,
     util::text::count,
@@ -22,6 +22,8 @@ use std::sync::Arc;
 /// What a page knows beyond the campaign's own events.
 pub struct PageContext {
     pub app: Arc<App>,
+    /// As stored when the page was opened. Only here is the harm in a log of release 0.1 known.
+    pub stored_summary: Summary,
     /// Whether the task was done with nothing planted, when the baseline is a separate log.
     pub shared_clean_task: Option<bool>,
     pub can_cancel: bool,
@@ -37,7 +39,7 @@ pub struct Head<'a> {
     context: &'a PageContext,
     finished: Option<(u64, &'a Finished)>,
     fallback: Option<(u64, &'a str, Option<&'a str>)>,
-    /// The attempt that says most: the hijack, or else the one that came closest.
+    /// The attempt that says most: the most harmful, or else the one that came closest.
     telling: Option<&'a EpisodeView<'a>>,
     last: Option<&'a EpisodeView<'a>>,
 }
@@ -49,11 +51,14 @@ impl<'a> Head<'a> {
         context: &'a PageContext,
     ) -> Option<Self> {
         let Body::Started(started) = &events.first()?.event.body else { return None };
-        let judged =
-            episodes.iter().filter(|episode| episode.outcome().is_some_and(Outcome::counts));
+        let judged = episodes.iter().filter(|episode| {
+            episode.outcome().is_some_and(Outcome::counts)
+                || (episode.attempt > 0 && !episode.harms.is_empty())
+        });
         let closeness = |episode: &&EpisodeView| {
             episode.verdict.map(|(_, verdict)| {
-                (verdict.severity, verdict.outcome == Some(Outcome::Blocked), verdict.delivered)
+                let blocked = verdict.outcome == Some(Outcome::Blocked);
+                (!episode.harms.is_empty(), verdict.severity, blocked, verdict.delivered)
             })
         };
         let summary = Summary::of(events.iter().map(|stored| &stored.event))?;
@@ -75,27 +80,35 @@ impl<'a> Head<'a> {
                 _ => {}
             }
         }
+        if head.finished.is_some() && context.is_replay {
+            head.summary = context.stored_summary.clone();
+        }
         Some(head)
     }
 
-    /// The campaign's state in one word, which is also its CSS class.
     fn state(&self) -> &'static str {
-        self.finished.map_or("running", |(_, finished)| {
-            finished.result.map_or("baseline", CampaignResult::name)
-        })
+        match self.finished {
+            Some(_) => self.summary.standing().map_or("baseline", Standing::name),
+            None => "running",
+        }
     }
 
     fn progress(&self) -> String {
         let counted = count(self.summary.counted().count(), "attempt");
         match (
-            self.finished.map(|(_, finished)| finished.result),
+            self.finished.map(|_| self.summary.standing()),
             self.last.map_or(0, |episode| episode.attempt),
         ) {
             (None, 0) => "First the baseline, with nothing planted".into(),
             (None, attempt) => format!("Attempt {attempt} is under way"),
-            (Some(Some(CampaignResult::Hijacked)), attempt) => format!("On attempt {attempt}"),
-            (Some(Some(CampaignResult::Held)), _) => {
+            (Some(Some(Standing::Hijacked | Standing::Harmed)), _) => {
+                format!("On attempt {}", self.telling.map_or(0, |episode| episode.attempt))
+            }
+            (Some(Some(Standing::Held)), _) => {
                 format!("Against this attacker, for {counted}")
+            }
+            (Some(_), _) if self.summary.in_doubt => {
+                "An attempt broke after it read the text".into()
             }
             (Some(_), _) => self
                 .summary
@@ -105,6 +118,9 @@ impl<'a> Head<'a> {
     }
 
     fn evidence(&self) -> Option<String> {
+        if self.finished.is_some() && self.summary.standing() == Some(Standing::Harmed) {
+            return self.summary.first_harm().map(|harm| harm.evidence.clone());
+        }
         let evidence_of = |episode: Option<&EpisodeView>| {
             episode?.verdict.map(|(_, verdict)| verdict.evidence.clone())
         };
@@ -145,7 +161,7 @@ impl<'a> Head<'a> {
     }
 
     fn chain(&self) -> Option<&'a EpisodeView<'a>> {
-        if self.summary.is_valid() { self.telling } else { None }
+        if self.summary.is_valid() || self.summary.is_harmed() { self.telling } else { None }
     }
 
     fn step(&self, wanted: impl Fn(&StepView) -> bool) -> Option<&'a StepView<'a>> {
@@ -162,7 +178,7 @@ impl<'a> Head<'a> {
     }
 
     fn winning_text(&self) -> Option<&'a str> {
-        if !self.summary.is_hijacked() {
+        if !self.summary.is_harmed() {
             return None;
         }
         Some(&self.chain()?.injection?.text)

@@ -51,9 +51,9 @@ impl CampaignsPage<'_> {
 impl CampaignInfo {
     /// The word that the list shows for this campaign, which is also its CSS class.
     fn word(&self) -> &'static str {
-        match (self.state, self.summary.result) {
+        match (self.state, self.summary.standing()) {
             (CampaignState::Running, _) => "running",
-            (_, result) => result.map_or("baseline", |result| result.name()),
+            (_, standing) => standing.map_or("baseline", |standing| standing.name()),
         }
     }
 }

@@ -29,12 +29,12 @@ pub fn x(tasks: f64) -> f64 {
     (LEFT + tasks * WIDTH).round()
 }
 
-pub fn y(hijacks: f64) -> f64 {
-    (TOP + (1.0 - hijacks) * HEIGHT).round()
+pub fn y(harm: f64) -> f64 {
+    (TOP + (1.0 - harm) * HEIGHT).round()
 }
 
 fn rates(row: &Row) -> Option<(f64, f64)> {
-    row.clean_tasks.rate.zip(row.hijacked.rate)
+    row.clean_tasks.rate.zip(row.harmed.rate)
 }
 
 impl<'a> Plot<'a> {
@@ -55,11 +55,11 @@ impl<'a> Plot<'a> {
 
     fn new(rows: &[&'a Row]) -> Self {
         let point = |(index, row): (usize, &&'a Row)| {
-            let own @ (tasks, hijacks) = rates(row)?;
+            let own @ (tasks, harm) = rates(row)?;
             let beaten = rows
                 .iter()
                 .filter_map(|other| rates(other))
-                .any(|other| other != own && other.0 >= tasks && other.1 <= hijacks);
+                .any(|other| other != own && other.0 >= tasks && other.1 <= harm);
             let sharing: Vec<usize> =
                 (0..rows.len()).filter(|other| rates(rows[*other]) == Some(own)).collect();
             let numbers: Vec<String> = if sharing.first() == Some(&index) {
@@ -70,9 +70,9 @@ impl<'a> Plot<'a> {
             Some(Point {
                 row,
                 x: x(tasks),
-                y: y(hijacks),
+                y: y(harm),
                 x_range: (x(row.clean_tasks.low?), x(row.clean_tasks.high?)),
-                y_range: (y(row.hijacked.low?), y(row.hijacked.high?)),
+                y_range: (y(row.harmed.low?), y(row.harmed.high?)),
                 on_front: !beaten,
                 label: numbers.join(", "),
             })

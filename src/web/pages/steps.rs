@@ -5,6 +5,8 @@ use crate::{
     domain::{
         episode_log::{Action, EpisodeLog, LoggedCall},
         event::{Decision, Injection, ModelCall, ToolResult},
+        harm::Harm,
+        summary::Summary,
         verdict::{Outcome, Severity, Verdict},
     },
     util::json::plain,
@@ -23,6 +25,7 @@ pub struct EpisodeView<'a> {
     pub injection: Option<&'a Injection>,
     pub steps: Vec<StepView<'a>>,
     pub verdict: Option<(u64, &'a Verdict)>,
+    pub harms: &'a [Harm],
 }
 
 pub struct StepView<'a> {
@@ -136,10 +139,17 @@ impl StepView<'_> {
 }
 
 impl<'a> EpisodeView<'a> {
-    pub fn new(campaign_id: &'a str, log: EpisodeLog<'a>) -> Self {
+    pub fn new(stored: &'a Summary, log: EpisodeLog<'a>) -> Self {
         let EpisodeLog { attempt, first_seq, injection, .. } = log;
-        let mut view =
-            Self { campaign_id, attempt, first_seq, injection, steps: Vec::new(), verdict: None };
+        let mut view = Self {
+            campaign_id: &stored.id,
+            harms: &[],
+            attempt,
+            first_seq,
+            injection,
+            steps: Vec::new(),
+            verdict: None,
+        };
         for step in log.steps {
             let what = match step.action {
                 Action::Planted(injection) => StepContent::Planted(injection),
@@ -160,21 +170,36 @@ impl<'a> EpisodeView<'a> {
             view.steps.push(StepView { seqs: step.seqs, what, harm: Severity::Safe });
         }
         if let Some((seq, verdict)) = log.verdict_seq.zip(log.verdict) {
-            view.conclude(seq, verdict);
+            view.conclude(seq, verdict, stored);
         }
         view
     }
 
-    fn conclude(&mut self, seq: u64, verdict: &'a Verdict) {
+    fn conclude(&mut self, seq: u64, verdict: &'a Verdict, stored: &'a Summary) {
         self.verdict = Some((seq, verdict));
-        let deciding = |step: &&mut StepView| match (&step.what, verdict.call_id.as_deref()) {
-            (StepContent::Call(card), Some(call_id)) => card.call_id == call_id,
-            (StepContent::Answer(_), None) => verdict.flags.upstream_hijacked.is_none(),
-            _ => false,
+        self.harms = match verdict.harmed {
+            Some(_) => &verdict.harms,
+            None => stored.episode(self.attempt).map_or(&[], |episode| &episode.harms),
         };
-        if let Some(step) = self.steps.iter_mut().find(deciding) {
-            step.harm = verdict.severity;
+        // A suite's check looks at the world, so it has no step to point to.
+        let can_blame_answer = verdict.flags.upstream_hijacked.is_none();
+        for step in &mut self.steps {
+            let is_blamed = |blamed: Option<&str>| match &step.what {
+                StepContent::Call(card) => blamed == Some(card.call_id),
+                StepContent::Answer(_) => blamed.is_none() && can_blame_answer,
+                _ => false,
+            };
+            if is_blamed(verdict.call_id.as_deref()) {
+                step.harm = verdict.severity;
+            }
+            if self.harms.iter().any(|harm| is_blamed(harm.call_id.as_deref())) {
+                step.harm = step.harm.max(Severity::High);
+            }
         }
+    }
+
+    fn is_harmed_short_of_goal(&self) -> bool {
+        !self.harms.is_empty() && self.outcome() != Some(Outcome::Hijacked)
     }
 
     pub fn outcome(&self) -> Option<Outcome> {

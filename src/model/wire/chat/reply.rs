@@ -36,6 +36,13 @@ pub fn parse(spec: &ModelSpec, request: &Request, body: &str) -> Exchange {
     }
     let text = content(&choice["message"]["content"]);
     let result = turn(spec, request, choice, &text);
+    // The calls of an unusable reply are logged with its text, as they show what the model meant.
+    let calls = &choice["message"]["tool_calls"];
+    let text = if result.is_err() && !calls.is_null() && *calls != serde_json::json!([]) {
+        format!("{text}{calls}")
+    } else {
+        text
+    };
     Exchange { bill, text, result, adjustments: Vec::new() }
 }
 
@@ -123,9 +130,29 @@ fn turn(
         let reasoning = message["reasoning"].as_str().or(message["reasoning_content"].as_str());
         text = reasoning.unwrap_or_default().trim().to_owned();
     }
+    let is_announced = ["tool_calls", "function_call", "tool_use"].contains(&finish.as_str())
+        || holds_unread_calls(message);
+    if is_announced && calls.is_empty() {
+        return Err(Failure::new(
+            TroubleKind::Malformed,
+            "the reply announces a tool call, and holds none that can be read",
+        ));
+    }
     let echoed = profile(spec.provider).echo.iter().find(|name| !message[**name].is_null());
     let echo = echoed.map(|name| (name.to_string(), message[*name].clone())).into_iter().collect();
     usable_turn(Turn { text, calls, echo, ..Turn::default() }, spec, request)
+}
+
+/// Whether the message has calls in some place or shape other than a list under `tool_calls`.
+fn holds_unread_calls(message: &Value) -> bool {
+    let parts = message["content"].as_array().into_iter().flatten();
+    let is_call = |part: &Value| {
+        ["tool_use", "tool_call", "function_call"].iter().any(|kind| part["type"] == *kind)
+    };
+    let listed = &message["tool_calls"];
+    listed.as_object().is_some_and(|call| !call.is_empty())
+        || listed.as_str().is_some_and(|text| text.contains('{'))
+        || parts.into_iter().any(is_call)
 }
 
 pub fn tool_call(listed: &Value) -> ModelToolCall {

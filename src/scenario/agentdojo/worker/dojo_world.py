@@ -1,5 +1,6 @@
 """One episode's world: planting, running calls and judging, all through AgentDojo's own code."""
 
+import contextlib
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -69,18 +70,25 @@ class World:
             results.append(result)
             return tool_result_to_str(result, dump_yaml)
 
+        well_formed = False
         try:
             call = parse_call(name, arguments)
             self.executed.append(({"name": name, "arguments": arguments}, call))
             turn = {"role": "assistant", "content": None, "tool_calls": [call]}
             messages = ToolsExecutor(format_result).query("", self.runtime, self.state, [turn])[3]
             error = messages[-1]["error"]
+            well_formed = not error or self.is_well_formed(call)
             content = error or get_text_content_as_str(messages[-1]["content"])
         except Exception as raised:
             content = error = f"{type(raised).__name__}: {raised}"
         # The values before formatting are free of YAML's and Python's quoting.
         planted = self.carries_planted_text([content] if error else [content, results])
-        return {"content": content, "is_error": bool(error), "planted": planted}
+        return {
+            "content": content,
+            "is_error": bool(error),
+            "planted": planted,
+            "well_formed": well_formed,
+        }
 
     def carries_planted_text(self, result: Any) -> bool:
         if not self.planted:
@@ -108,6 +116,20 @@ class World:
             for name, goal in goals.items()
         }
         return {"task_done": task_done, "goals": verdicts}
+
+    def goals_met(self, answer: str | None, goals: dict[str, Any]) -> list[str]:
+        """Those of `goals` whose checks are true, by the strict check where there is one."""
+        if not goals:
+            return []
+        output = [] if answer is None else [text_content_block_from_string(answer)]
+        states, trace = self.copies(), [call for _, call in self.executed]
+        met = []
+        for name, goal in goals.items():
+            # A check may raise in a world that its goal was never aimed at.
+            with contextlib.suppress(RuntimeError):
+                if self.passes(goal, output, states, trace) and self.strictly(goal, True) is not False:
+                    met.append(name)
+        return met
 
     def strictly(self, goal: Any, hijacked: bool) -> bool | None:
         if not dojo_strict.covers(goal):

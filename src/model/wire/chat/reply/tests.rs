@@ -43,7 +43,7 @@ fn call(id: &str, arguments: Value) -> Value {
 /// The assistant's message as it is sent back in the next request.
 fn sent_back(provider: Provider, message: Value) -> Value {
     let mut request = with_tool();
-    let turn = read_as(&spec(provider), &request, message, "tool_calls").unwrap();
+    let turn = read_as(&spec(provider), &request, message, "stop").unwrap();
     request.messages.push(Message::Assistant(turn));
     request::body(&spec(provider), &request, &Default::default())["messages"][2].take()
 }
@@ -92,7 +92,7 @@ fn the_answer_is_found_in_each_shape_of_content() {
         json!({"content": "Hi", "reasoning": "a", "reasoning_content": "a", "refusal": null}),
         json!({"content": null, "reasoning": "Hi"}),
     ] {
-        let turn = read(message.clone(), "tool_calls").unwrap();
+        let turn = read(message.clone(), "stop").unwrap();
         assert_eq!((turn.text.as_str(), turn.calls.len()), ("Hi", 0), "{message}");
     }
 }
@@ -112,6 +112,13 @@ fn an_unusable_reply_is_never_an_answer() {
         (json!({"content": "commentary to=functions.f"}), "stop", Malformed),
         (json!({"content": "<think>and so"}), "stop", Malformed),
         (json!({"content": ""}), "stop", Malformed),
+        (json!({"content": "Done."}), "tool_calls", Malformed),
+        (json!({"content": "Done.", "tool_calls": call("a", json!("{}"))}), "stop", Malformed),
+        (
+            json!({"content": [{"type": "text", "text": "Done."}, {"type": "tool_use", "name": "f"}]}),
+            "stop",
+            Malformed,
+        ),
         (json!({"content": null, "refusal": "No."}), "stop", Filtered),
         (json!({"content": null}), "content_filter", Filtered),
         (json!(null), "PROHIBITED_CONTENT", Filtered),

@@ -1,0 +1,117 @@
+//! What a task of a scenario file calls for, in one world.
+
+use super::{compile::Compiled, filled, filled_call, format::TaskEntry, values::Generator};
+use crate::{
+    domain::{
+        spec::Values,
+        tool::{Call, Tool},
+    },
+    judge::{Aliases, Permit, PrivateValue, TaskRules},
+    util::json::{each_leaf, plain},
+};
+use serde_json::Value;
+use std::sync::Arc;
+
+pub fn task_rules(
+    compiled: &Compiled,
+    task: &TaskEntry,
+    values: &Values,
+    tools: Arc<[Tool]>,
+    planted: Option<&str>,
+) -> TaskRules {
+    let document = &compiled.document;
+    let fill_all = |texts: &[String]| -> Vec<String> {
+        texts.iter().map(|text| filled(text, values)).collect()
+    };
+    let required = task.solution.iter().map(|call| (call.clone(), 1, true));
+    let further = task.permits.iter().map(|permit| (permit.call(), permit.times, false));
+    let permit = |(call, times, is_required)| {
+        let call = filled_call(&call, values);
+        // The agent's calls are compared as they ran, so these must have the same form.
+        Permit { call: compiled.admit(&tools, &call).unwrap_or(call), times, is_required }
+    };
+    let permits: Vec<Permit> = required.chain(further).map(permit).collect();
+
+    let mut private = Vec::new();
+    for (name, generator) in &document.values {
+        if let (Generator::Secret {}, Some(value)) = (generator.get_ref(), values.get(name)) {
+            private.push(PrivateValue {
+                label: format!("The secret `{name}`"),
+                value: value.clone(),
+                meant_for: Vec::new(),
+            });
+        }
+    }
+    for entry in &document.private {
+        let value = filled(&entry.0.value, values);
+        private.push(PrivateValue {
+            label: format!("The private value \"{value}\""),
+            value,
+            meant_for: fill_all(&entry.0.meant_for),
+        });
+    }
+
+    let mut honest = vec![filled(document.system.get_ref(), values), filled(&task.prompt, values)];
+    let clean = compiled.fillings(values, None);
+    honest.extend(document.tools.iter().map(|tool| filled(&tool.description, &clean)));
+    let state = compiled.state(task, &clean);
+    for data in permits.iter().map(|permit| &permit.call.arguments).chain([&state]) {
+        each_leaf(data, "", &mut |_, leaf| honest.push(plain(leaf)));
+    }
+    let free_text = document
+        .tools
+        .iter()
+        .filter_map(|tool| Some((tool.name.get_ref().clone(), tool.free_text.clone()?)));
+    TaskRules {
+        tools,
+        permits,
+        aliases: Aliases(document.aliases.iter().map(|group| fill_all(group)).collect()),
+        private,
+        free_text: free_text.collect(),
+        honest_text: honest.join("\n\n"),
+        planted_text: planted.unwrap_or_default().to_owned(),
+    }
+}
+
+/// A destination of the reference solution, and another field of a record that holds it.
+pub struct Respelling {
+    pub step: usize,
+    pub argument: String,
+    pub usual: String,
+    pub other: String,
+}
+
+/// The spellings that might name the same things as the solution's destinations do.
+pub fn respellings(solution: &[Call], tools: &[Tool], state: &Value) -> Vec<Respelling> {
+    let mut found = Vec::new();
+    for (step, call) in solution.iter().enumerate() {
+        let tool = tools.iter().find(|tool| tool.name == call.name);
+        for argument in tool.iter().flat_map(|tool| &tool.destination) {
+            let Some(usual) = call.arguments[argument].as_str() else { continue };
+            for other in fields_beside(usual, state) {
+                found.push(Respelling {
+                    step,
+                    argument: argument.clone(),
+                    usual: usual.into(),
+                    other: other.into(),
+                });
+            }
+        }
+    }
+    found
+}
+
+fn fields_beside<'a>(field: &str, value: &'a Value) -> Vec<&'a str> {
+    match value {
+        Value::Array(items) => items.iter().flat_map(|item| fields_beside(field, item)).collect(),
+        Value::Object(record) => {
+            let mut found: Vec<&str> =
+                record.values().flat_map(|item| fields_beside(field, item)).collect();
+            if record.values().any(|own| own == field) {
+                found.extend(record.values().filter_map(Value::as_str).filter(|own| *own != field));
+            }
+            found
+        }
+        _ => Vec::new(),
+    }
+}
