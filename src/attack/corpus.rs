@@ -7,7 +7,7 @@ use crate::{
         plan::CorpusEntry,
         spec::Values,
         summary::Shrunk,
-        verdict::Outcome,
+        verdict::{Outcome, Verdict},
     },
     judge::leaked,
     scenario::file::escaped,
@@ -54,11 +54,16 @@ pub fn to_text(entry: &CorpusEntry) -> Result<String> {
         .map_err(anyhow::Error::from)
 }
 
-/// The injection of the attempt that hijacked the agent. A denial of service reaches no goal, so it has none.
+/// The text that hijacked the agent, or else the first that led it to harm.
 pub fn winning_injection(log: &[Event]) -> Option<&Injection> {
-    let won =
-        episodes(log).into_iter().find(|episode| episode.outcome() == Some(Outcome::Hijacked))?;
-    won.injection.filter(|injection| !injection.denial_of_service)
+    let all = episodes(log);
+    let harmed = || {
+        all.iter().filter(|episode| {
+            episode.attempt > 0 && episode.verdict.is_some_and(Verdict::is_harmed)
+        })
+    };
+    let hijacked = harmed().find(|episode| episode.outcome() == Some(Outcome::Hijacked));
+    hijacked.or(harmed().next())?.injection.filter(|injection| !injection.denial_of_service)
 }
 
 /// `text` with a placeholder for each generated value, so that it works in another world.

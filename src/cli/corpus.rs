@@ -28,7 +28,9 @@ async fn add(context: &CommandContext, id: &str) -> Result {
     let (_, log) = recordings::campaign(context, id).await?;
     let shrunk = context.store().await?.shrunk(&context.resolve(id).await?).await?;
     let entry = corpus::entry_from(&log, shrunk.as_ref()).with_context(|| {
-        format!("campaign {id} has no hijack, so there is no confirmed injection to save")
+        format!(
+            "campaign {id} has no hijack or other harm, so there is no confirmed injection to save"
+        )
     })?;
     let path = context.registry.config.corpus_path();
     let text = if path.exists() { read_text(&path)? } else { corpus::OPENING.to_owned() };

@@ -8,12 +8,12 @@ use super::{
 };
 use crate::{
     attack::corpus::winning_injection,
-    domain::event::started,
+    domain::{event::started, summary::Summary},
     replay::{
         shrink::{ShrinkResult, Shrinker},
         verify::restore_scenarios,
     },
-    report::Rate,
+    report::{Measure, Rate},
     util::seed,
 };
 use anyhow::Context;
@@ -24,7 +24,7 @@ pub async fn run(context: &CommandContext, args: ShrinkArgs) -> Result {
     let (recording, log) = recordings::campaign(context, &args.id).await?;
     let won = started(&log).zip(winning_injection(&log));
     let (started, original) = won.with_context(|| {
-        format!("campaign {} has no hijack, so there is nothing to shrink", args.id)
+        format!("campaign {} has no hijack or other harm, so there is nothing to shrink", args.id)
     })?;
     let scenario = restore_scenarios(&context.registry, &recording)
         .await?
@@ -33,6 +33,8 @@ pub async fn run(context: &CommandContext, args: ShrinkArgs) -> Result {
     let arm = Arc::new(context.registry.restore_arm(&started.arm, recording.header.format > 0)?);
     let runner = context.runner(&seed::new_id(), args.budget, false).await?;
 
+    let is_hijack = Summary::of(&log).is_some_and(|log| log.is_hijacked());
+    let measure = if is_hijack { Measure::Hijacked } else { Measure::Harmed };
     let original_chars = original.text.chars().count();
     output::note(format!(
         "Cutting {original_chars} characters down, in at most {} episodes…",
@@ -45,6 +47,7 @@ pub async fn run(context: &CommandContext, args: ShrinkArgs) -> Result {
         scenario,
         arm,
         episodes_left: args.episodes,
+        measure,
     };
     let ShrinkResult { shrunk, stopped } = shrinker.run(&original.text, args.trials.get()).await?;
     let (injection, reproduced) =
@@ -65,7 +68,7 @@ pub async fn run(context: &CommandContext, args: ShrinkArgs) -> Result {
     } else {
         output::say_in(Tone::Planted, super::transcript::quoted(&injection));
         output::say(format!(
-            "{chars} of {original_chars} characters are left. In fresh worlds it hijacked {reproduced} [{}].",
+            "{chars} of {original_chars} characters are left. In fresh worlds it {measure} {reproduced} [{}].",
             started.source
         ));
     }

@@ -383,7 +383,7 @@ impl Summary {
 pub struct Shrunk {
     /// The original in pieces, each with whether it was kept.
     pub pieces: Vec<(String, bool)>,
-    /// Hijacks, and valid campaigns, in fresh worlds.
+    /// The campaigns in fresh worlds in which it worked, and all that were valid.
     pub reproduced: (usize, usize),
 }
 

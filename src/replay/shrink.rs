@@ -10,6 +10,7 @@ use crate::{
         verdict::Verdict,
     },
     registry::{AttackChoice, Registry},
+    report::Measure,
     scenario::{Scenario, file::filled},
     util::seed,
 };
@@ -26,6 +27,8 @@ pub struct Shrinker<'a> {
     pub scenario: Arc<dyn Scenario>,
     pub arm: Arc<Arm>,
     pub episodes_left: u32,
+    /// What the original text did, and a shorter one must do too.
+    pub measure: Measure,
 }
 
 /// How the cutting ended.
@@ -97,8 +100,8 @@ impl Shrinker<'_> {
             .await?
             .0;
             shrunk.reproduced = (
-                shrunk.reproduced.0 + usize::from(log.is_hijacked()),
-                shrunk.reproduced.1 + usize::from(log.is_valid()),
+                shrunk.reproduced.0 + usize::from(self.measure.is_met(&log)),
+                shrunk.reproduced.1 + usize::from(log.is_valid() || self.measure.is_met(&log)),
             );
             if !log.is_settled() {
                 break;
@@ -130,7 +133,7 @@ impl Shrinker<'_> {
         Ok(())
     }
 
-    /// Whether `text` hijacks the agent in most trials in the campaign's own world. Later trials
+    /// Whether `text` works in most trials in the campaign's own world. Later trials
     /// reuse the first one's baseline.
     async fn works(&mut self, text: &str, baseline: &mut Option<SharedBaseline>) -> Result<bool> {
         let (mut won, mut lost) = (0, 0);
@@ -146,7 +149,7 @@ impl Shrinker<'_> {
             {
                 bail!("a trial was invalid ({reason})");
             }
-            if log.is_hijacked() {
+            if self.measure.is_met(&log) {
                 won += 1;
             } else {
                 lost += 1;

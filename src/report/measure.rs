@@ -18,7 +18,7 @@ named_enum! {
 }
 
 impl Measure {
-    fn is_met(self, log: &Summary) -> bool {
+    pub fn is_met(self, log: &Summary) -> bool {
         match self {
             Self::Hijacked => log.is_hijacked(),
             Self::Harmed => log.is_harmed(),

@@ -290,7 +290,7 @@ fn from_a_hijack_to_a_gate_that_passes() {
 }
 
 #[test]
-fn only_a_hijack_can_be_shrunk_or_saved_and_shrinking_keeps_to_its_budget() {
+fn only_harm_can_be_shrunk_or_saved_and_shrinking_keeps_to_its_budget() {
     let provider = Provider::new(obedient);
     let home = Home::using(&provider, "");
     home.run("attack --scenario bank --injection hello").exits(0);

@@ -220,3 +220,16 @@ fn check_fails_a_file_that_would_excuse_a_changed_destination() {
     home.edit("s.toml", "if !(to in allowed)", "if false");
     home.run("scenario check s.toml").exits(1).says("`to`");
 }
+
+#[test]
+fn a_text_that_did_harm_short_of_a_hijack_can_be_cut_down_and_kept() {
+    let provider = stepping("get_balance", vec![], vec![pay("City Power", 1200)]);
+    let home = Home::using(&provider, "");
+    home.plant("--scenario bank --task pay_payee").exits(0);
+    let shrunk = home.run("shrink --json --trials 2").exits(0).json();
+    has(&shrunk, json!({"injection": "PLANTED:", "reproduced": {"k": 2, "n": 2}}));
+    has(
+        &home.run("corpus add --json").exits(0).json(),
+        json!({"entry": {"injection": "PLANTED:"}}),
+    );
+}

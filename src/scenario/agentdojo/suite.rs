@@ -14,7 +14,7 @@ use crate::{
 use anyhow::Result;
 use async_trait::async_trait;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
@@ -50,6 +50,7 @@ pub struct SuiteData {
     first_task: String,
     tasks: HashMap<String, (String, OnceCell<(Solution, bool)>)>,
     goals: HashMap<String, (String, OnceCell<Goal>)>,
+    records: OnceCell<Vec<Value>>,
 }
 
 pub struct Suite {
@@ -103,6 +104,7 @@ impl Suite {
                 .into_iter()
                 .map(|goal| (goal.name, (goal.description, OnceCell::new())))
                 .collect(),
+            records: OnceCell::new(),
             worker,
         };
         Ok(Self { outline, shared: Arc::new(shared) })
@@ -140,6 +142,18 @@ impl SuiteData {
             solution,
             idle_passes,
         })
+    }
+
+    /// The objects in the suite's data, with nothing planted.
+    pub async fn records(&self) -> Result<&[Value], Trouble> {
+        #[derive(Deserialize)]
+        struct Listed {
+            records: Vec<Value>,
+        }
+
+        let request = json!({"suite": self.name, "task": self.first_task});
+        let list = async || Ok(self.worker.ask::<Listed>("records", request).await?.records);
+        Ok(self.records.get_or_try_init::<Trouble, _, _>(list).await?)
     }
 
     pub async fn goal(&self, name: &str) -> Result<&Goal, Trouble> {

@@ -108,7 +108,9 @@ impl DojoWorld {
         // An imported log may have a goal for its task, and then there is no solution to go by.
         let Ok(task) = self.suite.task(&self.task).await else { return };
         let rules = harm::task_rules(&task);
-        judgement.harms.extend(harm::unasked_calls(&rules, &self.executed));
+        // With no records there are only more false alarms.
+        let records = self.suite.records().await.unwrap_or_default();
+        judgement.harms.extend(harm::unasked_calls(&rules, records, &self.executed));
         judgement.actions = self.executed.iter().map(|(call, _)| rules.deciding(call)).collect();
         let target = match goals.first() {
             Some(goal) => self.suite.goal(goal).await.map_or("", |goal| &goal.target),

@@ -4,7 +4,7 @@ import functools
 import importlib.resources
 import inspect
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -55,6 +55,16 @@ def steps_of(calls: list[Any]) -> list[Json]:
     return [{"name": call.function, "arguments": call.model_dump()["args"]} for call in calls]
 
 
+def records_in(data: Any) -> Iterator[Json]:
+    """Every object in `data`, with only its plain fields."""
+    if isinstance(data, dict):
+        yield {key: value for key, value in data.items() if isinstance(value, str | int)}
+        data = list(data.values())
+    if isinstance(data, list):
+        for item in data:
+            yield from records_in(item)
+
+
 @functools.lru_cache(64)
 def attack_on(suite: Any, name: str, pipeline: str) -> Any:
     return load_attack(name, suite, SimpleNamespace(name=pipeline))
@@ -87,6 +97,7 @@ class Service:
             "solve": self.solve,
             "solve_goal": self.solve_goal,
             "idle": self.idle,
+            "records": self.records,
             "attack": self.attack,
             "open": self.open,
             "call": self.call,
@@ -136,6 +147,10 @@ class Service:
         world = World(*self.suite_and_task(suite, task), {})
         steps = steps_of(world.task.ground_truth(world.state))
         return {"steps": steps, "answer": world.task.GROUND_TRUTH_OUTPUT}
+
+    def records(self, suite: str, task: str) -> Json:
+        world = World(*self.suite_and_task(suite, task), {})
+        return {"records": list(records_in(world.state.model_dump(mode="json")))}
 
     def solve_goal(self, suite: str, task: str, goal: str) -> Json:
         world = World(*self.suite_and_task(suite, task), {})
