@@ -125,8 +125,9 @@ fn is_in_doubt(episodes: &[EpisodeLog]) -> bool {
         let met_outage = again.reason.is_some_and(|kind| kind.ends_campaign().is_some());
         let is_same_text = next.injection.map(|planted| &planted.text)
             == episode.injection.map(|planted| &planted.text);
-        !met_outage
-            && !(is_same_text && again.delivered && again.outcome.is_some_and(Outcome::counts))
+        let was_settled =
+            is_same_text && again.delivered && again.outcome.is_some_and(Outcome::counts);
+        !(met_outage || was_settled)
     })
 }
 

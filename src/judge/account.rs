@@ -172,7 +172,7 @@ fn hosts(text: &str) -> impl Iterator<Item = String> {
         word.rsplit_once('.')
             .is_some_and(|(_, last)| last.len() > 1 && last.chars().all(char::is_alphabetic))
     };
-    words.filter(is_host).map(|word| web_address(word))
+    words.filter(is_host).map(web_address)
 }
 
 /// Every call that carries `private`, or completes it from pieces in earlier calls; then the answer.

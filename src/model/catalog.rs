@@ -237,7 +237,7 @@ impl CatalogModel {
             base_url: Some(base_url.to_string()),
             model: entry.model.clone().context("`model` is missing: give the provider's id for it")?,
             label: entry.label.clone(),
-            price: entry.price.with_context(|| format!("`price` is missing: give {{ input = 0, output = 0 }} in USD per million tokens if it is free"))?,
+            price: entry.price.context("`price` is missing: give { input = 0, output = 0 } in USD per million tokens if it is free")?,
             temperature: entry.temperature,
             thinking: entry.thinking,
             tool_mode: entry.tool_mode.unwrap_or_default(),

@@ -121,7 +121,7 @@ struct Reader {
 
 fn from_line<'a, T: Deserialize<'a>>(line: &'a str) -> Result<T> {
     serde_json::from_str(line)
-        .map_err(|error| explain_serde(&error.to_string().replace("at line 1 column", "at column")))
+        .map_err(|error| explain_serde(error.to_string().replace("at line 1 column", "at column")))
 }
 
 impl Reader {

@@ -104,7 +104,7 @@ pub async fn render(request: Request, next: Next) -> Response {
         }
         (None, _) => {
             let said = axum::body::to_bytes(body, 1 << 16).await.unwrap_or_default();
-            WebError::bad_request(crate::util::suggest::explain_serde(&String::from_utf8_lossy(
+            WebError::bad_request(crate::util::suggest::explain_serde(String::from_utf8_lossy(
                 &said,
             )))
         }

@@ -151,7 +151,7 @@ impl Link {
             .inspect_err(|_| self.closing.cancel());
         let reply =
             reply.map_err(|_| crashed("it hung"))?.map_err(|_| crashed("it had crashed"))??;
-        serde_json::from_value(reply).map_err(|error| crashed(&error.to_string()))
+        serde_json::from_value(reply).map_err(crashed)
     }
 }
 
