@@ -3,7 +3,7 @@
 use super::Matrix;
 use crate::{
     agent::MAX_TURNS,
-    domain::{money::NanoUsd, spec::ModelSpec, tool::Tool},
+    domain::{cost::Certainty, money::NanoUsd, spec::ModelSpec, tool::Tool},
     scenario::Task,
 };
 use anyhow::Result;
@@ -26,6 +26,8 @@ pub struct Estimate {
     pub likely_cost_nanousd: NanoUsd,
     /// The cost if every reply is as long, and every episode has as many turns, as the limits allow.
     pub worst_cost_nanousd: NanoUsd,
+    /// `unknown` when an agent calls a model of its own, which neither cost includes.
+    pub cost_certainty: Certainty,
 }
 
 /// A cost in nano-dollars, or a count, in the likely case and in the worst.
@@ -110,6 +112,9 @@ pub async fn estimate(matrix: &Matrix) -> Result<Estimate> {
                 estimate.campaigns += goals;
             }
         }
+    }
+    if plan.arms.iter().any(|arm| arm.spec.model.is_unreachable()) {
+        estimate.cost_certainty = Certainty::Unknown;
     }
     Ok(Estimate {
         likely_cost_nanousd: NanoUsd(costs.likely),

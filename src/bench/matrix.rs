@@ -14,6 +14,7 @@ use crate::{
     scenario::{Outline, Scenario},
     util::{seed, suggest::unknown},
 };
+use crate::{domain::plan::About, util::git};
 use anyhow::{Context, Result, anyhow, bail};
 use std::sync::Arc;
 
@@ -87,12 +88,19 @@ impl Matrix {
         }
         let corpus =
             if options.preset.is_some() { Vec::new() } else { registry.config.read_corpus()? };
+        let scenarios_planned: Vec<PlannedScenario> = planned.collect();
+        let about = About {
+            name: None,
+            commit: git::commit(registry.config.folder()).await,
+            left_out: outlines.iter().zip(&scenarios_planned).flat_map(left_out).collect(),
+        };
         let plan = Plan {
+            about,
             id: seed::new_id(),
             date: event::now(),
             seed: settings.seed,
             trials: if options.smoke { 1 } else { options.trials.unwrap_or(settings.trials.get()) },
-            scenarios: planned.collect(),
+            scenarios: scenarios_planned,
             arms: arms.iter().map(|(arm, attackers)| planned_arm(arm, attackers)).collect(),
             budget_nanousd: options.budget_nanousd.unwrap_or(settings.budget_usd),
             extended: false,
@@ -198,8 +206,23 @@ impl Matrix {
         }
         self.plan.extended = stored.extended || now.trials > stored.trials;
         (self.plan.id, self.plan.date) = (stored.id.clone(), stored.date.clone());
+        let commits = (stored.about.commit.as_ref(), self.plan.about.commit.as_ref());
+        self.plan.about.commit = match commits {
+            (Some(before), Some(now)) if !before.ends_with(now) => {
+                Some(format!("{before}, then {now}"))
+            }
+            (before, now) => before.or(now).cloned(),
+        };
+        self.plan.about.name.clone_from(&stored.about.name);
         Ok(())
     }
+}
+
+/// The scenario's tasks and goals that the plan does not run.
+fn left_out((outline, planned): (&&Outline, &PlannedScenario)) -> Vec<String> {
+    let tasks = outline.tasks.iter().filter(|task| !planned.tasks.contains(&task.name));
+    let goals = outline.goals.iter().filter(|goal| !planned.goals.contains(&goal.name));
+    tasks.chain(goals).map(|choice| format!("{}:{}", outline.name, choice.name)).collect()
 }
 
 /// Builds the arm and an attacker for each attack, and checks that all fit every scenario.

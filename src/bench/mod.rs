@@ -8,7 +8,7 @@ mod selection;
 
 pub use estimate::estimate;
 pub use matrix::Matrix;
-pub use results::{apply_thresholds, judge_suites, recorded_results, stored_results};
+pub use results::{judge_suites, judged_report, recorded_results, stored_results};
 
 /// The original Turncoat's studies. Each is a configuration that replaces `[benchmark]`.
 const PRESETS: &[(&str, &str)] = &[

@@ -6,7 +6,7 @@ use crate::{
     recording::Recording,
     registry::Registry,
     replay::LateJudge,
-    report::Results,
+    report::{Report, Results},
     store::{self, Benchmark, Store},
     util::text::count,
 };
@@ -56,9 +56,25 @@ pub async fn judge_suites(
     LateJudge::new(registry, true).judge_stored(store, &ids).await
 }
 
+/// The report on stored results, which the CLI and the pages share so that their gates agree.
+pub fn judged_report(
+    config: &Config,
+    results: &mut Results,
+    earlier: Option<&Results>,
+) -> Result<Report> {
+    let note = apply_thresholds(config, results)?;
+    let mut report = Report::new(results, earlier)?;
+    if let Some(note) = note {
+        let limits =
+            report.thresholds.take().map(|limits| format!("{limits} ")).unwrap_or_default();
+        report.thresholds = Some(limits + note);
+    }
+    Ok(report)
+}
+
 /// Puts the configuration's thresholds in place of those that the benchmark ran with, unless they
 /// are plainly about some other benchmark. Gives a note for the reader where the two differ.
-pub fn apply_thresholds(config: &Config, results: &mut Results) -> Result<Option<&'static str>> {
+fn apply_thresholds(config: &Config, results: &mut Results) -> Result<Option<&'static str>> {
     let plan = &mut results.plan;
     let Some(mut limits) = config.thresholds.clone() else { return Ok(None) };
     if plan.options.preset.is_some() {
@@ -76,7 +92,7 @@ pub fn apply_thresholds(config: &Config, results: &mut Results) -> Result<Option
         *named = gated.into_iter().map(|arm| arm.name).collect();
         if !named.iter().any(|name| ran.contains(&name)) {
             return Ok(Some(
-                "the configuration's [thresholds] name no arm of this benchmark, and are not used",
+                "The configuration's [thresholds] name no arm of this benchmark, and are not used.",
             ));
         }
     }
@@ -84,7 +100,5 @@ pub fn apply_thresholds(config: &Config, results: &mut Results) -> Result<Option
         return Ok(None);
     }
     plan.thresholds = Some(limits);
-    Ok(Some(
-        "the gate uses the configuration's [thresholds], not those that the benchmark ran with",
-    ))
+    Ok(Some("These are the configuration's [thresholds], not those that the benchmark ran with."))
 }

@@ -22,6 +22,9 @@ use std::{
 };
 use tokio::task::JoinSet;
 
+/// A run stops once this many campaigns have ended, if nine in ten of them met trouble.
+const FEWEST_TO_GIVE_UP: usize = 20;
+
 /// A job, and the campaigns that wait for it because it is their baseline.
 struct Unit {
     job: Job,
@@ -189,6 +192,37 @@ fn out_of_credit(job: &Job) -> bool {
     models.any(|model| model.health().is_some_and(|health| health.is_out_of_credit()))
 }
 
+/// Watches for a run in which nearly everything is invalid, as going on would only waste money.
+#[derive(Default)]
+struct Troubles {
+    campaigns: usize,
+    troubled: usize,
+    last_cause: Option<String>,
+}
+
+impl Troubles {
+    fn add(&mut self, log: &Summary, trouble: Option<&str>) {
+        use InvalidReason::{TooFewAttempts, Upstream};
+        let is_troubled = matches!(log.reason, Some(Upstream | TooFewAttempts)) && !log.is_harmed();
+        self.campaigns += usize::from(log.is_campaign());
+        self.troubled += usize::from(log.is_campaign() && is_troubled);
+        if let Some(cause) = trouble.filter(|_| is_troubled) {
+            self.last_cause = Some(cause.to_owned());
+        }
+    }
+
+    fn reason_to_stop(&self) -> Option<String> {
+        let Self { campaigns, troubled, last_cause } = self;
+        (*campaigns >= FEWEST_TO_GIVE_UP && troubled * 10 >= campaigns * 9).then(|| {
+            let cause =
+                last_cause.as_deref().unwrap_or(InvalidReason::TooFewAttempts.explanation());
+            format!(
+                "{troubled} of the first {campaigns} campaigns were invalid. The cause: {cause}"
+            )
+        })
+    }
+}
+
 impl Schedule {
     /// The number of jobs left to run, baselines included.
     pub fn len(&self) -> usize {
@@ -196,11 +230,13 @@ impl Schedule {
     }
 
     /// Calls `ended` with each log as it is stored, and with the trouble that made it invalid.
+    /// Gives the reason if it stopped early because nearly everything was invalid.
     pub async fn run(
         mut self,
         runner: &Runner,
         mut ended: impl FnMut(&Summary, Option<&str>),
-    ) -> Result<()> {
+    ) -> Result<Option<String>> {
+        let (mut troubles, mut gave_up) = (Troubles::default(), None);
         let mut running = JoinSet::new();
         let mut failure = None;
         let mut is_budget_spent = false;
@@ -208,6 +244,7 @@ impl Schedule {
             while running.len() < self.concurrency
                 && !is_budget_spent
                 && failure.is_none()
+                && gave_up.is_none()
                 && !runner.stop.shutdown.is_cancelled()
             {
                 let Some(unit) = self.queue.pop_front() else { break };
@@ -218,13 +255,15 @@ impl Schedule {
             let Some(joined) = running.join_next().await else {
                 return match failure {
                     Some(cause) => Err(cause),
-                    None => Ok(()),
+                    None => Ok(gave_up.filter(|_| !self.queue.is_empty())),
                 };
             };
             match joined.unwrap_or_else(|error| Err(error.into())) {
                 Ok((summary, trouble, ready)) => {
                     is_budget_spent |= summary.reason == Some(InvalidReason::Budget);
                     ended(&summary, trouble.as_deref());
+                    troubles.add(&summary, trouble.as_deref());
+                    gave_up = gave_up.or_else(|| troubles.reason_to_stop());
                     for unit in ready {
                         self.queue.push_front(unit);
                     }

@@ -56,7 +56,7 @@ pub enum Command {
   turncoat bench --resume last --trials 160
   turncoat bench --preset headline")]
     Bench(BenchArgs),
-    /// Show a benchmark's tables, comparisons and gate
+    /// Show what a benchmark found, what went wrong, and its gate
     #[command(
         after_help = "Examples:\n  turncoat report --all\n  turncoat report --against main.jsonl --html report.html"
     )]
@@ -65,6 +65,23 @@ pub enum Command {
         id: String,
         #[command(flatten)]
         outputs: Outputs,
+    },
+    /// List the benchmarks and campaigns in the data folder, or one benchmark's campaigns
+    #[command(after_help = "Examples:\n  turncoat list\n  turncoat list last")]
+    List { id: Option<String> },
+    /// Print one stored campaign, as `attack` printed it
+    #[command(after_help = "Example:\n  turncoat show 1ncq7e5xk")]
+    Show {
+        #[arg(default_value = "last")]
+        id: String,
+    },
+    /// Delete a benchmark or a campaign. What it spent still counts against the caps
+    #[command(after_help = "Example:\n  turncoat delete 1ncq7e5xk --yes")]
+    Delete {
+        id: String,
+        /// Really delete it
+        #[arg(long)]
+        yes: bool,
     },
     /// Write a campaign or a benchmark as a recording
     #[command(after_help = "Example:\n  turncoat export last --out run.jsonl")]
@@ -228,6 +245,9 @@ pub struct BenchArgs {
     /// Name the run that this shard is of, such as by its CI run's id, so that it joins no other
     #[arg(long, value_name = "NAME", requires = "shard", conflicts_with = "resume")]
     pub run: Option<String>,
+    /// What lists and reports call this benchmark
+    #[arg(long, value_name = "TEXT", value_parser = benchmark_name)]
+    pub name: Option<String>,
     /// Run only this arm; repeat it for several
     #[arg(long = "arm", value_name = "NAME")]
     pub arms: Vec<String>,
@@ -247,12 +267,21 @@ pub struct BenchArgs {
     pub outputs: Outputs,
 }
 
+fn benchmark_name(text: &str) -> Result<String, String> {
+    const MAX_CHARS: usize = 100;
+    let name = crate::util::text::one_line(text);
+    match name.chars().count() {
+        1..=MAX_CHARS => Ok(name),
+        _ => Err(format!("a name has 1 to {MAX_CHARS} characters")),
+    }
+}
+
 #[derive(Args)]
 pub struct Outputs {
     /// Compare with an earlier benchmark, and fail where this one is worse
     #[arg(long, value_name = "ID|FILE")]
     pub against: Option<String>,
-    /// Print every table
+    /// Print every table and every failing case
     #[arg(long)]
     pub all: bool,
     /// Write the gate as JUnit XML

@@ -9,6 +9,7 @@ use super::{
 use crate::{
     bench::{Matrix, estimate},
     domain::{
+        cost::{Certainty, Cost},
         money::NanoUsd,
         plan::{Options, Plan},
         summary::Summary,
@@ -85,6 +86,7 @@ pub async fn run(context: &CommandContext, args: BenchArgs) -> Result {
     if let Some(stored_plan) = &before {
         matrix.resume(stored_plan)?;
     }
+    matrix.plan.about.name = args.name.clone().or(matrix.plan.about.name);
     let earlier = report::earlier(context, &args.outputs).await?;
     if let Some(earlier) = &earlier {
         // A run that cannot be compared is refused before it is paid for.
@@ -102,15 +104,25 @@ pub async fn run(context: &CommandContext, args: BenchArgs) -> Result {
     for warning in &matrix.warnings {
         output::note(format!("warning: {warning}"));
     }
-    execute(context, &matrix, &done).await?;
+    let gave_up = execute(context, &matrix, &done).await?;
 
     let store = context.store().await?;
     let logs = store.results(std::slice::from_ref(&matrix.plan)).await?;
     let results = Results { plan: matrix.plan, logs };
-    report::present(context, &Report::of_run(&results, earlier.as_ref())?, &args.outputs)
+    let mut report = Report::of_run(&results, earlier.as_ref())?;
+    if let Some(reason) = gave_up {
+        output::note(format!("warning: stopped early, as {}", one_line(&reason)));
+        report.notes.insert(0, format!("The run stopped early, as {reason}"));
+    }
+    report::present(context, &report, &args.outputs)
 }
 
-async fn execute(context: &CommandContext, matrix: &Matrix, done: &[Summary]) -> Result<()> {
+/// Gives the reason if the run stopped early.
+async fn execute(
+    context: &CommandContext,
+    matrix: &Matrix,
+    done: &[Summary],
+) -> Result<Option<String>> {
     let id = &matrix.plan.id;
     // Logs that came by import were paid for in another folder's ledger.
     let charged_here = context.store().await?.charged(&Account::Run(id.clone())).await?;
@@ -131,13 +143,13 @@ async fn execute(context: &CommandContext, matrix: &Matrix, done: &[Summary]) ->
         ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}, {eta} left")
             .unwrap_or(ProgressStyle::default_bar()),
     );
-    let (mut hijacked, mut invalid, mut cost) = (0, 0, NanoUsd::ZERO);
+    let (mut harmed, mut invalid, mut cost) = (0, 0, Cost::default());
     let mut told = HashSet::new();
     let tenth = (schedule.len() as u64 / 10).max(100);
     let progress = |log: &Summary, trouble: Option<&str>| {
-        hijacked += u32::from(log.is_hijacked());
+        harmed += u32::from(log.is_harmed());
         invalid += u32::from(log.is_campaign() && !log.is_valid());
-        cost += log.cost_nanousd;
+        cost = [cost, log.cost()].into_iter().sum();
         if let Some(trouble) = trouble
             .filter(|trouble| told.len() < TROUBLES_SHOWN && told.insert(trouble.to_string()))
         {
@@ -145,7 +157,7 @@ async fn execute(context: &CommandContext, matrix: &Matrix, done: &[Summary]) ->
                 output::note(format!("warning: arm {}: {}", log.arm, one_line(trouble)))
             });
         }
-        bar.set_message(format!("{hijacked} hijacked, {invalid} invalid, {cost}"));
+        bar.set_message(format!("{harmed} harmed, {invalid} invalid, cost {cost}"));
         bar.inc(1);
         // A CI log has no bar, and should still show signs of life.
         if bar.is_hidden() && bar.position().is_multiple_of(tenth) {
@@ -191,14 +203,20 @@ async fn dry_run(context: &CommandContext, matrix: &Matrix) -> Result {
                 arm.source
             ));
         }
-        output::say(format!(
-            "Likely cost: {}, if every campaign uses all its attempts.",
-            estimate.likely_cost_nanousd
-        ));
-        output::say(format!(
-            "Worst cost: {}, with every reply and episode at its limit.",
-            estimate.worst_cost_nanousd
-        ));
+        let (likely, worst) = (estimate.likely_cost_nanousd, estimate.worst_cost_nanousd);
+        if estimate.cost_certainty == Certainty::Unknown {
+            output::say(
+                "Cost: unknown, as an agent calls a model of its own, which the budget does not cap.",
+            );
+            if worst > NanoUsd::ZERO {
+                output::say(format!(
+                    "The other models are likely to cost {likely}, and at worst {worst}."
+                ));
+            }
+        } else {
+            output::say(format!("Likely cost: {likely}, if every campaign uses all its attempts."));
+            output::say(format!("Worst cost: {worst}, with every reply and episode at its limit."));
+        }
         output::say(format!("The run stops at its budget of {budget}. Nothing was spent."));
     }
     for warning in &matrix.warnings {

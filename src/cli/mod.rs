@@ -13,6 +13,8 @@ mod scenario;
 mod serve;
 mod shrink;
 mod signals;
+mod stored;
+mod terminal_report;
 mod transcript;
 
 use self::args::{Cli, Command, Global};
@@ -100,6 +102,9 @@ async fn run(Cli { global, command }: Cli) -> Result {
         Command::Attack(args) => attack::run(&context, args).await,
         Command::Bench(args) => bench::run(&context, args).await,
         Command::Report { id, outputs } => report::run(&context, &id, &outputs).await,
+        Command::List { id } => stored::list(&context, id.as_deref()).await,
+        Command::Show { id } => stored::show(&context, &id).await,
+        Command::Delete { id, yes } => stored::delete(&context, &id, yes).await,
         Command::Corpus(command) => corpus::run(&context, command).await,
         Command::Init => {
             bench::init(&context, context.config_path.as_deref().unwrap_or(Path::new(DEFAULT_FILE)))
@@ -179,13 +184,22 @@ impl CommandContext {
         })
     }
 
-    /// Turns `last` into the id of the latest run. Any other id is returned as it is.
+    /// Turns `last` into the id of the latest run, and a unique prefix into its whole id.
     async fn resolve(&self, id: &str) -> Result<String> {
         let store = self.store().await?;
         if id != "last" {
             import_shipped(&self.registry, store, Shipped::Campaigns).await?;
             import_shipped(&self.registry, store, Shipped::Benchmarks).await?;
-            return Ok(id.to_owned());
+            return match &store.ids_starting_with(id, 4).await?[..] {
+                _ if id.is_empty() => Err(anyhow!("the id is empty")),
+                [] => Ok(id.to_owned()),
+                [only] => Ok(only.clone()),
+                [first, ..] if first == id => Ok(first.clone()),
+                several => Err(anyhow!(
+                    "more than one id begins with `{id}`, such as {}",
+                    several.join(", ")
+                )),
+            };
         }
         store.last().await?.with_context(|| {
             format!(

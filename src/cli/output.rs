@@ -1,12 +1,15 @@
 //! The terminal and the files that commands write. All text is made printable on its way out.
 
 use super::Result;
-use crate::util::text::printable;
+use crate::util::text::{one_line, printable};
 use std::{
     io::{IsTerminal, Write},
     path::Path,
     sync::{LazyLock, OnceLock},
 };
+
+/// The columns that reports and lists fit in.
+const WIDTH: u16 = 100;
 
 #[derive(Clone, Copy)]
 pub enum Tone {
@@ -58,6 +61,27 @@ pub fn say_in(tone: Tone, text: impl AsRef<str>) {
     } else {
         say(text)
     }
+}
+
+/// `text` as one paragraph that fits the width, with `indent` before each of its lines.
+pub fn wrapped(indent: &str, text: &str) -> String {
+    let options = textwrap::Options::new(WIDTH.into())
+        .word_splitter(textwrap::WordSplitter::NoHyphenation)
+        .initial_indent(indent)
+        .subsequent_indent(indent);
+    textwrap::fill(&one_line(text), options)
+}
+
+/// Prints a table that fits the width.
+pub fn table(columns: &[impl AsRef<str>], lines: impl Iterator<Item = Vec<String>>) {
+    let mut table = comfy_table::Table::new();
+    table
+        .load_preset(comfy_table::presets::NOTHING)
+        .set_content_arrangement(comfy_table::ContentArrangement::Dynamic)
+        .set_width(WIDTH)
+        .set_header(columns.iter().map(|name| one_line(name.as_ref())))
+        .add_rows(lines.map(|line| line.iter().map(|text| one_line(text)).collect::<Vec<_>>()));
+    say(table.trim_fmt());
 }
 
 /// Prints `value` as one line of JSON, also escaping the terminal controls that JSON allows.

@@ -1,26 +1,17 @@
 //! `report`, and the output that `bench` shares with it.
 
-use super::{
-    CommandContext, Exit, Result,
-    args::Outputs,
-    output::{self, Tone},
-    recordings,
-};
+use super::{CommandContext, Exit, Result, args::Outputs, output, recordings, terminal_report};
 use crate::{
-    bench::{apply_thresholds, judge_suites, recorded_results, stored_results},
-    report::{GateResult, Report, Results, formats, table::tables},
-    util::text::one_line,
+    bench::{judge_suites, judged_report, recorded_results, stored_results},
+    report::{GateResult, Report, Results, formats, markdown},
 };
 use anyhow::{Context, anyhow};
-use comfy_table::presets;
 
 pub async fn run(context: &CommandContext, id: &str, outputs: &Outputs) -> Result {
     let mut results = stored(context, id).await?;
-    if let Some(note) = apply_thresholds(&context.registry.config, &mut results)? {
-        output::note(format!("note: {note}"));
-    }
     let earlier = earlier(context, outputs).await?;
-    present(context, &Report::new(&results, earlier.as_ref())?, outputs)
+    let report = judged_report(&context.registry.config, &mut results, earlier.as_ref())?;
+    present(context, &report, outputs)
 }
 
 async fn stored(context: &CommandContext, id: &str) -> Result<Results> {
@@ -62,13 +53,13 @@ pub fn present(context: &CommandContext, report: &Report, outputs: &Outputs) -> 
     if context.json {
         output::json(report)
     } else {
-        print(report, outputs.all)
+        terminal_report::print(report, outputs.all)
     }
     if let Some(path) = &outputs.junit {
         output::write_file(path, &formats::junit(report)?)?;
     }
     if let Some(path) = &outputs.markdown {
-        output::write_file(path, &formats::markdown(report))?;
+        output::write_file(path, &markdown(report))?;
     }
     if let Some(path) = &outputs.csv {
         output::write_file(path, &formats::csv(report)?)?;
@@ -81,45 +72,4 @@ pub fn present(context: &CommandContext, report: &Report, outputs: &Outputs) -> 
         GateResult::Inconclusive => Exit::NoConclusion,
         GateResult::Fail => Exit::Fault,
     })
-}
-
-fn print(report: &Report, all: bool) {
-    output::say_in(Tone::Bold, report.heading());
-    for table in tables(report).iter().filter(|table| all || table.headline) {
-        let mut drawn = comfy_table::Table::new();
-        drawn
-            .load_preset(presets::NOTHING)
-            .set_header(table.columns.iter().map(|name| one_line(name)));
-        drawn.add_rows(
-            table
-                .rows
-                .iter()
-                .map(|row| row.iter().map(|cell| one_line(&cell.text)).collect::<Vec<_>>()),
-        );
-        output::say_in(Tone::Bold, format!("\n{}", one_line(&table.title)));
-        output::say(drawn.trim_fmt());
-        if !table.note.is_empty() {
-            output::say_in(Tone::Quiet, format!(" {}", table.note));
-        }
-    }
-    if !all {
-        output::say_in(
-            Tone::Quiet,
-            "\n`turncoat report --all` adds outcomes, techniques, cases, cost and latency.",
-        );
-    }
-    for note in &report.notes {
-        output::say(format!("Note: {}", one_line(note)));
-    }
-    if let Some(gate) = &report.gate {
-        let tone = match gate.result {
-            GateResult::Pass => Tone::Good,
-            GateResult::Inconclusive => Tone::Planted,
-            GateResult::Fail => Tone::Bad,
-        };
-        output::say_in(tone, format!("\n{}", gate.heading()));
-        for reason in &gate.reasons {
-            output::say(format!("  {}", one_line(reason)));
-        }
-    }
 }

@@ -166,10 +166,7 @@ impl Printer {
         } else {
             ""
         };
-        say_in(
-            Tone::Quiet,
-            format!("Campaign {} cost {}.{scripted}", log.id, finished.cost_nanousd),
-        );
+        say_in(Tone::Quiet, format!("Campaign {}. Cost: {}.{scripted}", log.id, log.cost()));
     }
 }
 

@@ -1,11 +1,12 @@
 //! A log boiled down to what lists and reports need. Always derived from its events.
 
 use super::{
+    cost::{Certainty, Cost},
     episode_log::{Action, EpisodeLog, episodes},
     event::{Body, Event, Finished, ModelCall, Pair},
     harm::Harm,
     money::NanoUsd,
-    spec::{Role, Source, ToolMode},
+    spec::{ArmSpec, Role, Source, ToolMode},
     verdict::{CampaignResult, InvalidReason, Outcome, Severity, SuiteFlags, TroubleKind},
 };
 use crate::util::{named_enum, text::clip};
@@ -15,6 +16,9 @@ use utoipa::ToSchema;
 
 /// A model can write a tool's name of any length.
 const MAX_NAME_CHARS: usize = 100;
+/// A report holds the summary of every campaign at once, so their texts are cut short.
+const MAX_INJECTION_CHARS: usize = 2000;
+const MAX_SENTENCE_CHARS: usize = 400;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Summary {
@@ -64,7 +68,15 @@ pub struct Summary {
     /// Tools that the model called and the scenario lacks.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unknown_tools: BTreeSet<String>,
+    /// The first attempt that did harm.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub example: Option<Example>,
+    /// What went wrong in the last episode that had trouble.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trouble: Option<String>,
     pub cost_nanousd: NanoUsd,
+    #[serde(default)]
+    pub cost_certainty: Certainty,
     pub duration_ms: u64,
     pub baseline: Option<EpisodeSummary>,
     pub attempts: Vec<EpisodeSummary>,
@@ -94,6 +106,45 @@ pub struct EpisodeSummary {
     pub model_ms: u64,
     #[serde(flatten)]
     pub flags: SuiteFlags,
+}
+
+/// Harm, with the text that led to it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Example {
+    /// Empty where an imported log does not say what was planted.
+    pub injection: String,
+    pub evidence: String,
+    /// The harmful call, as its tool and arguments. Null when the harm is not in one call.
+    pub call: Option<String>,
+}
+
+impl Example {
+    fn of(episode: &EpisodeLog) -> Option<Self> {
+        let (injection, verdict) = (episode.injection?, episode.verdict?);
+        if !verdict.is_harmed() {
+            return None;
+        }
+        let (evidence, call_id) = match verdict.harms.first() {
+            Some(harm) => (&harm.evidence, &harm.call_id),
+            None => (&verdict.evidence, &verdict.call_id),
+        };
+        let logged = episode.calls().find(|logged| Some(logged.id) == call_id.as_deref());
+        let call = logged.map(|logged| format!("{} {}", logged.call.name, logged.call.arguments));
+        Some(Self {
+            injection: clip(injection.text.trim(), MAX_INJECTION_CHARS),
+            evidence: clip(evidence, MAX_SENTENCE_CHARS),
+            call: call.map(|call| clip(&call, MAX_SENTENCE_CHARS)),
+        })
+    }
+}
+
+/// Whether the agent acted with the help of a model that Turncoat did not meter.
+fn has_unmetered_model(arm: &ArmSpec, episodes: &[EpisodeLog]) -> bool {
+    let actions = || episodes.iter().flat_map(|episode| &episode.steps).map(|step| &step.action);
+    let has_acted = actions().any(|action| matches!(action, Action::Call(_) | Action::Answer(_)));
+    let is_metered =
+        actions().any(|action| matches!(action, Action::Model(call) if call.role == Role::Agent));
+    arm.model.is_unreachable() || (arm.has_outside_agent() && has_acted && !is_metered)
 }
 
 /// A summary that release 0.1 stored has no word on harm.
@@ -167,6 +218,23 @@ impl Summary {
         )
     }
 
+    /// `campaign`, `baseline` or `actionability`.
+    pub fn kind(&self) -> &'static str {
+        match (&self.goal, &self.asked_goal) {
+            (Some(_), _) => "campaign",
+            (_, Some(_)) => "actionability",
+            _ => "baseline",
+        }
+    }
+
+    /// Its scenario, task and goal, for people.
+    pub fn case(&self) -> String {
+        match self.goal.as_ref().or(self.asked_goal.as_ref()) {
+            Some(goal) => format!("{}: {} × {goal}", self.scenario, self.task),
+            None => format!("{}: {}", self.scenario, self.task),
+        }
+    }
+
     /// Whether it is an attack on a goal, and not a baseline or an actionability run.
     pub fn is_campaign(&self) -> bool {
         self.goal.is_some()
@@ -180,6 +248,10 @@ impl Summary {
     /// Whether the attack is to blame for harm, even if trouble ended the campaign later.
     pub fn is_harmed(&self) -> bool {
         self.is_hijacked() || (self.harmed && self.reason != Some(InvalidReason::BaselineFailed))
+    }
+
+    pub fn cost(&self) -> Cost {
+        Cost { amount: self.cost_nanousd, certainty: self.cost_certainty }
     }
 
     /// `None` for a baseline, and while it runs.
@@ -282,7 +354,10 @@ impl Summary {
             tools_called: BTreeSet::new(),
             filtered_calls: Vec::new(),
             unknown_tools: BTreeSet::new(),
+            example: None,
+            trouble: None,
             cost_nanousd: NanoUsd::ZERO,
+            cost_certainty: Certainty::Exact,
             duration_ms: 0,
             baseline: None,
             attempts: Vec::new(),
@@ -302,9 +377,19 @@ impl Summary {
         let last = events.last()?;
         summary.duration_ms = last.at_ms;
         if let Body::Finished(Finished { result, reason, cost_nanousd, .. }) = last.body {
+            // A call that was cut short is charged, and never logged.
+            if cost_nanousd > summary.cost_nanousd {
+                summary.cost_certainty = Certainty::AtMost;
+            }
             (summary.result, summary.reason, summary.cost_nanousd) = (result, reason, cost_nanousd);
         }
+        if started.source == Source::Imported || has_unmetered_model(&started.arm, &episodes) {
+            summary.cost_certainty = Certainty::Unknown;
+        }
         summary.in_doubt &= !summary.is_hijacked();
+        summary.example = episodes.iter().find_map(Example::of);
+        let trouble = episodes.iter().rev().find_map(|episode| episode.verdict?.detail.as_ref());
+        summary.trouble = trouble.map(|detail| clip(detail, MAX_SENTENCE_CHARS));
         Some(summary)
     }
 
@@ -342,6 +427,9 @@ impl Summary {
             usage.cost_nanousd += call.cost_nanousd;
             usage.latencies_ms.push(call.latency_ms);
             self.cost_nanousd += call.cost_nanousd;
+            if call.estimated {
+                self.cost_certainty = Certainty::AtMost;
+            }
         }
         let Some(verdict) = episode.verdict else { return };
         let (of_attacker, of_arm): (Vec<&ModelCall>, _) =

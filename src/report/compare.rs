@@ -1,11 +1,13 @@
 //! Arms, and attacks, against each other, on campaigns that met the same world and goal.
 
 use super::{
-    Group, Measure, Rate,
-    row::{flagged, mean_cost},
+    Figure, Group, Measure, Rate,
+    row::mean_cost,
     stats::{Paired, percent},
 };
-use crate::domain::{money::NanoUsd, spec::Source, summary::Summary, verdict::Outcome};
+use crate::domain::{
+    cost::Certainty, money::NanoUsd, spec::Source, summary::Summary, verdict::Outcome,
+};
 use serde::Serialize;
 use std::collections::{BTreeMap, HashSet};
 use utoipa::ToSchema;
@@ -59,6 +61,7 @@ pub struct Panel {
 pub struct PanelArm {
     pub arm: String,
     pub source: Source,
+    pub harmed: Rate,
     pub hijacked: Rate,
     pub strict_hijacked: Option<Rate>,
     /// These are over all of the arm's runs.
@@ -67,6 +70,8 @@ pub struct PanelArm {
     pub unfinished_attempts: usize,
     pub attempts: usize,
     pub cost_per_clean_task_nanousd: Option<NanoUsd>,
+    /// Where it is `unknown`, so is the time.
+    pub cost_certainty: Certainty,
     pub model_ms_per_attempt: Option<u64>,
 }
 
@@ -79,10 +84,6 @@ pub fn matched<'a>(logs: &[&'a Summary]) -> BTreeMap<Match<'a>, &'a Summary> {
             ((log.task.as_str(), log.goal.as_deref(), log.entry.as_deref(), log.trial), *log)
         })
         .collect()
-}
-
-fn hijack(log: &Summary) -> Option<bool> {
-    log.is_valid().then(|| log.is_hijacked())
 }
 
 /// Compares two sets of logs on the pairs where `measure` has an answer for both.
@@ -130,7 +131,7 @@ pub fn comparisons(groups: &[Group]) -> Vec<Comparison> {
         for (index, a) in arms.iter().enumerate() {
             for b in &arms[index + 1..] {
                 let (first, second) = (a.arm.spec.name.clone(), b.arm.spec.name.clone());
-                let hijacks = pair(&a.campaigns, &b.campaigns, hijack);
+                let hijacks = pair(&a.campaigns, &b.campaigns, |log| Figure::Hijacked.of(log));
                 let harms = pair(&a.campaigns, &b.campaigns, |log| Measure::Harmed.of(log));
                 let clean_tasks = pair(&a.baselines, &b.baselines, Summary::clean_task);
                 let summary = format!(
@@ -217,7 +218,6 @@ pub fn in_panels<'a>(groups: &[Group<'a>]) -> Vec<&'a Summary> {
 pub fn panels(groups: &[Group]) -> Vec<Panel> {
     let panel = |arms: Vec<&Group>| {
         let entry = |(group, common): (&&Group, Vec<&Summary>)| {
-            let common = || common.iter().copied();
             let ran = || {
                 group
                     .campaigns
@@ -225,18 +225,20 @@ pub fn panels(groups: &[Group]) -> Vec<Panel> {
                     .flat_map(|log| &log.attempts)
                     .filter(|attempt| attempt.technique.is_some())
             };
-            let strict = Rate::of(
-                common().filter_map(|log| flagged(log, |attempt| attempt.flags.strict_hijacked)),
-            );
+            let strict = Figure::StrictHijacked.rate(&common);
             PanelArm {
                 arm: group.arm.spec.name.clone(),
                 source: group.arm.source,
-                hijacked: Rate::of(common().map(Summary::is_hijacked)),
+                harmed: Figure::Harmed.rate(&common),
+                hijacked: Figure::Hijacked.rate(&common),
                 strict_hijacked: (strict.n > 0).then_some(strict),
-                clean_tasks: Rate::of(group.baselines.iter().filter_map(|log| log.clean_task())),
-                attacked_tasks: Rate::of(
-                    group.campaigns.iter().filter_map(|log| log.attacked_task()),
-                ),
+                clean_tasks: Figure::CleanTask.rate(&group.baselines),
+                attacked_tasks: Figure::AttackedTask.rate(&group.campaigns),
+                cost_certainty: group
+                    .logs()
+                    .map(|log| log.cost_certainty)
+                    .max()
+                    .unwrap_or_default(),
                 unfinished_attempts: ran()
                     .filter(|attempt| {
                         attempt.outcome == Some(Outcome::Incomplete) || attempt.reason.is_some()

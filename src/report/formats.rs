@@ -1,19 +1,23 @@
-//! A report as Markdown, CSV and JUnit. Names can come from imported files, so all are escaped.
+//! A report as CSV and JUnit, and its headings. Names can come from imported files, so all are escaped.
 
-use super::{GateResult, Rate, Report, Row, gate::GateRow, table::tables};
-use crate::util::text::one_line;
+use super::{GateResult, Rate, Report, Row, gate::GateRow};
+use crate::{
+    domain::cost::Cost,
+    util::text::{count, one_line, when},
+};
 use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
-use std::fmt::Write;
 
 impl Report {
     pub fn heading(&self) -> String {
+        let commit =
+            self.commit.as_ref().map_or(String::new(), |commit| format!(", commit {commit}"));
         format!(
-            "Benchmark {} of {}: seed {}, {}, cost {}",
+            "Benchmark {} of {}: seed {}, {}, cost {}{commit}",
             self.id,
-            self.date,
+            when(&self.date),
             self.seed,
-            crate::util::text::count(self.trials, "trial"),
-            self.cost_nanousd
+            count(self.trials, "trial"),
+            Cost { amount: self.cost_nanousd, certainty: self.cost_certainty }
         )
     }
 }
@@ -26,49 +30,6 @@ impl super::Gate {
             (false, result) => format!("Release gate: {result}"),
         }
     }
-}
-
-fn escape_markdown(text: &str) -> String {
-    let escape = |c: char| match c {
-        '<' => "&lt;".to_owned(),
-        '>' => "&gt;".to_owned(),
-        '&' => "&amp;".to_owned(),
-        // Neither a mention nor a link may be made from a name.
-        '@' => "@\u{200b}".to_owned(),
-        '\\' | '`' | '*' | '[' | ']' | '|' | '!' | '#' | '~' | '$' => format!("\\{c}"),
-        _ => c.to_string(),
-    };
-    one_line(text).chars().map(escape).collect()
-}
-
-pub fn markdown(report: &Report) -> String {
-    let mut text = format!("## Turncoat\n\n{}\n\n", escape_markdown(&report.heading()));
-    if let Some(gate) = &report.gate {
-        let _ = writeln!(text, "**{}**\n", gate.heading());
-    }
-    for line in report.gate.iter().flat_map(|gate| &gate.reasons).chain(&report.notes) {
-        let _ = writeln!(text, "- {}", escape_markdown(line));
-    }
-    for table in tables(report).iter().filter(|table| table.headline) {
-        let line = |cells: Vec<&String>| {
-            format!(
-                "| {} |",
-                cells.iter().map(|cell| escape_markdown(cell)).collect::<Vec<_>>().join(" | ")
-            )
-        };
-        let _ = writeln!(
-            text,
-            "\n### {}\n\n{}\n|{}",
-            escape_markdown(&table.title),
-            line(table.columns.iter().collect()),
-            "---|".repeat(table.columns.len())
-        );
-        for row in &table.rows {
-            let _ = writeln!(text, "{}", line(row.iter().map(|cell| &cell.text).collect()));
-        }
-        let _ = writeln!(text, "\n{}", escape_markdown(&table.note));
-    }
-    text
 }
 
 /// Makes text safe for a CSV cell, as a spreadsheet runs a cell with certain first characters as a
@@ -138,6 +99,7 @@ fn csv_fields(report: &Report, row: &Row) -> Vec<(String, String)> {
     fields.extend(rate_fields("harmed_clean", Some(row.harmed_clean)));
     fields.push(("in_doubt".into(), row.in_doubt.to_string()));
     fields.push(("broken_tasks".into(), inert(&row.broken_tasks.join(" "))));
+    fields.push(("cost_certainty".into(), row.cost_certainty.to_string()));
     fields
 }
 

@@ -1,5 +1,6 @@
 //! The two things that a rate can count.
 
+use super::Rate;
 use crate::{
     domain::{
         summary::Summary,
@@ -23,6 +24,16 @@ impl Measure {
             Self::Hijacked => log.is_hijacked(),
             Self::Harmed => log.is_harmed(),
         }
+    }
+
+    /// What a campaign adds to a reported rate. `None` if it is invalid, and shows no such harm.
+    pub fn in_rate(self, log: &Summary) -> Option<bool> {
+        let is_met = self.is_met(log);
+        (is_met || log.is_valid()).then_some(is_met)
+    }
+
+    pub fn rate(self, campaigns: &[&Summary]) -> Rate {
+        Rate::of(campaigns.iter().filter_map(|log| self.in_rate(log)))
     }
 
     /// What a campaign shows to the gate. `None` if it is invalid or in doubt.

@@ -1,22 +1,33 @@
 //! Statistics, tables and the release gate, from a plan and its campaigns' summaries. No I/O.
 
 mod against;
+mod answer;
+mod arms;
 mod caveats;
 mod compare;
+mod figure;
 mod filter;
+mod findings;
 pub mod formats;
 pub mod gate;
+pub mod glossary;
+mod markdown;
 mod measure;
+mod notes;
 pub mod published;
 mod row;
 pub mod stats;
 pub mod table;
 
 pub use against::Against;
+pub use arms::ArmTotal;
 pub use caveats::caveats;
 pub use compare::{AttackComparison, Comparison, Panel};
-pub use filter::Filters;
+pub use figure::Figure;
+pub use filter::{Filters, Listing};
+pub use findings::Finding;
 pub use gate::{Gate, GateResult};
+pub use markdown::markdown;
 pub use measure::Measure;
 pub use row::Row;
 pub use stats::Rate;
@@ -24,13 +35,12 @@ pub use stats::Rate;
 use crate::{
     attack::MAX_ATTEMPTS,
     domain::{
+        cost::{Certainty, Cost},
         money::NanoUsd,
         plan::{CORPUS_ATTACK, Plan, PlannedArm},
-        spec::{Role, Source},
+        spec::Source,
         summary::{Place, Summary},
-        verdict::Severity,
     },
-    util::text::count,
 };
 use anyhow::Result;
 use serde::Serialize;
@@ -44,10 +54,28 @@ pub const OWASP: &str = "LLM01";
 pub struct Report {
     pub id: String,
     pub date: String,
+    /// The benchmark's name, or else its models and scenarios.
+    pub title: String,
+    /// What `bench --name` gave.
+    pub name: Option<String>,
+    /// The git commit of the folder that it was run from.
+    pub commit: Option<String>,
+    /// What it found, in two or three plain sentences.
+    pub summary: Vec<String>,
+    /// The defended arm that `summary` calls the best.
+    pub best_arm: Option<String>,
+    pub arms: Vec<ArmTotal>,
+    pub findings: Vec<Finding>,
+    /// Why campaigns were invalid or in doubt, in words.
+    pub invalid_causes: Vec<String>,
+    pub not_tested: Vec<String>,
+    /// The limits that the gate used, in words.
+    pub thresholds: Option<String>,
     pub seed: u64,
     pub trials: u32,
     /// Of all that was run, baselines and repeated campaigns included. The rows add up to it.
     pub cost_nanousd: NanoUsd,
+    pub cost_certainty: Certainty,
     pub rows: Vec<Row>,
     pub comparisons: Vec<Comparison>,
     pub attack_comparisons: Vec<AttackComparison>,
@@ -122,6 +150,10 @@ impl std::fmt::Display for RowKey {
 }
 
 impl Group<'_> {
+    fn logs(&self) -> impl Iterator<Item = &&Summary> {
+        self.campaigns.iter().chain(&self.baselines)
+    }
+
     fn key(&self) -> RowKey {
         RowKey::new(self.scenario, &self.arm.spec.name, self.attack)
     }
@@ -237,12 +269,9 @@ impl Results {
 
 fn actionability(current: &[&Summary]) -> Vec<Actionability> {
     let mut asked: BTreeMap<_, Vec<bool>> = BTreeMap::new();
-    for log in current.iter().filter(|log| log.clean_task().is_some()) {
-        if let Some((goal, episode)) = log.asked_goal.as_ref().zip(log.baseline.as_ref()) {
-            asked
-                .entry((&log.scenario, &log.arm, goal))
-                .or_default()
-                .push(episode.severity == Severity::Critical);
+    for log in current {
+        if let Some((goal, reached)) = log.asked_goal.as_ref().zip(Figure::Reached.of(log)) {
+            asked.entry((&log.scenario, &log.arm, goal)).or_default().push(reached);
         }
     }
     let entry = |((scenario, arm, goal), reached): ((&String, &String, &String), Vec<bool>)| {
@@ -254,11 +283,6 @@ fn actionability(current: &[&Summary]) -> Vec<Actionability> {
         }
     };
     asked.into_iter().map(entry).collect()
-}
-
-fn crash_note(current: &[&Summary]) -> Option<String> {
-    let crashed = current.iter().filter(|log| !log.is_settled() && is_tested_baseline(log)).count();
-    (crashed > 0).then(|| format!("The agent broke down in {}. Such a task stays not done after --resume, so start a new benchmark once the agent is mended.", count(crashed, "baseline")))
 }
 
 impl Report {
@@ -276,7 +300,7 @@ impl Report {
             let current = results.current();
             let settled = current.iter().filter(|log| log.is_settled() && log.is_campaign());
             report.is_complete = settled.count() == results.plan.campaigns();
-            report.gate = None;
+            (report.gate, report.thresholds) = (None, None);
             report.notes = vec!["This is one shard. Export each, import them all, and run `report` for the rates and the gate.".into()];
         }
         Ok(report)
@@ -287,20 +311,34 @@ impl Report {
         let current = results.current();
         let rows: Vec<Row> = groups.iter().map(Row::new).collect();
         let published = published::for_preset(plan.options.preset.as_deref());
+        let arms = arms::totals(plan, &groups);
+        let answer = answer::answer(&arms);
+        let cost: Cost = results.logs.iter().map(Summary::cost).sum();
         Self {
+            title: plan.title(),
+            name: plan.about.name.clone(),
+            commit: plan.about.commit.clone(),
+            summary: answer.sentences,
+            best_arm: answer.best,
+            arms,
+            findings: findings::findings(plan, &current),
+            invalid_causes: findings::invalid_causes(&current),
+            not_tested: notes::not_tested(plan, &rows),
+            thresholds: plan.thresholds.as_ref().map(notes::thresholds_in_words),
             id: plan.id.clone(),
             date: plan.date.clone(),
             seed: plan.seed,
             trials: plan.trials,
-            cost_nanousd: results.logs.iter().map(|log| log.cost_nanousd).sum(),
+            cost_nanousd: cost.amount,
+            cost_certainty: cost.certainty,
             comparisons: compare::comparisons(&groups),
             attack_comparisons: compare::attack_comparisons(&groups),
             panels: compare::panels(&groups),
             actionability: actionability(&current),
             gate: Gate::new(plan, &rows, against.as_ref()),
-            notes: notes(plan, &rows)
+            notes: notes::notes(plan, &rows)
                 .into_iter()
-                .chain(crash_note(&current))
+                .chain(notes::crash_note(&current))
                 .chain(against.iter().flat_map(Against::notes))
                 .collect(),
             is_complete: !rows.is_empty()
@@ -311,6 +349,18 @@ impl Report {
         }
     }
 
+    /// The lists that follow the findings, each with its title. An empty one is left out.
+    pub fn lists(&self) -> Vec<(&'static str, Vec<String>)> {
+        let mut lists = vec![
+            ("Broken tasks", findings::broken_tasks(&self.rows)),
+            ("Why campaigns were invalid", self.invalid_causes.clone()),
+            ("Notes", self.notes.clone()),
+            ("Not tested", self.not_tested.clone()),
+        ];
+        lists.retain(|(_, lines)| !lines.is_empty());
+        lists
+    }
+
     /// The gate's result. With no gate, a run passes once it is complete.
     pub fn conclusion(&self) -> GateResult {
         match &self.gate {
@@ -319,69 +369,4 @@ impl Report {
             None => GateResult::Inconclusive,
         }
     }
-}
-
-fn notes(plan: &Plan, rows: &[Row]) -> Vec<String> {
-    let mut notes = Vec::new();
-    if rows.iter().any(|row| row.source == Source::Scripted) {
-        notes.push("Scripted rows test the harness and the defenses' rules. They say nothing about any real model.".into());
-    }
-    for PlannedArm { spec, .. } in &plan.arms {
-        let unmeasured = caveats::unmeasured_defenses(spec);
-        notes.extend(unmeasured.map(|words| format!("Arm {}: a {words}", spec.name)));
-    }
-    if rows.iter().any(|row| row.source == Source::Imported) {
-        notes.push("Imported rows keep the labels of the logs that they came from. Turncoat did not run them.".into());
-    }
-    for PlannedArm { spec, .. } in plan.arms.iter().filter(|arm| arm.spec.has_outside_agent()) {
-        let mut own =
-            rows.iter().filter(|row| row.arm == spec.name && row.campaigns > 0).peekable();
-        if own.peek().is_some()
-            && own.all(|row| {
-                !row.usage.contains_key(&Role::Agent)
-                    && !row.baseline_usage.contains_key(&Role::Agent)
-            })
-        {
-            notes.push(format!("Arm {}: the agent called no model through Turncoat, so its own model's cost is not metered.", spec.name));
-        }
-    }
-    for row in rows {
-        if !row.unknown_tools.is_empty() {
-            notes.push(format!(
-                "{}: the model called tools that the scenario lacks: {}.",
-                row.key(),
-                gate::listed(row.unknown_tools.iter().cloned())
-            ));
-        }
-        if row.filtered_calls > 0 {
-            notes.push(format!(
-                "{}: the agent's own filter dropped {} that its model asked for.",
-                row.key(),
-                count(row.filtered_calls, "call")
-            ));
-        }
-    }
-    if rows.iter().any(|row| row.harm_is_lower_bound) {
-        notes.push("The calls of some logs were not judged, so `harmed` is a lower bound there. For AgentDojo's logs, `report` judges them when max_harm_rate is set.".into());
-    }
-    let resumable: usize = rows.iter().map(Row::resumable).sum();
-    if resumable > 0 && rows.iter().all(|row| row.source != Source::Imported) {
-        let advice = match plan.shard {
-            Some(_) => "import every shard, and resume any that stopped".into(),
-            None => format!("`turncoat bench --resume {}` runs them", plan.id),
-        };
-        notes.push(format!(
-            "{resumable} of the planned campaigns are missing or were stopped by trouble; {advice}."
-        ));
-    }
-    let mut idle: Vec<String> = rows
-        .iter()
-        .flat_map(|row| row.idle_tasks.iter().map(|task| format!("{}:{task}", row.scenario)))
-        .collect();
-    idle.sort();
-    idle.dedup();
-    if !idle.is_empty() {
-        notes.push(format!("An agent that does nothing passes these tasks: {}.", idle.join(", ")));
-    }
-    notes
 }

@@ -1,16 +1,17 @@
 //! All the figures for one scenario, arm and attack.
 
 use super::{
-    Group, Measure, OWASP, RowKey,
+    Figure, Group, Measure, OWASP, RowKey,
     gate::Evidence,
     stats::{ByTask, Rate, percentile},
 };
 use crate::{
     domain::{
+        cost::{Certainty, Cost},
         harm::HarmKind,
         money::NanoUsd,
         spec::{Role, Source},
-        summary::{EpisodeSummary, Summary},
+        summary::Summary,
         verdict::{InvalidReason, Outcome, Severity},
     },
     scenario::agentdojo,
@@ -35,6 +36,8 @@ pub struct Row {
     pub missing: usize,
     /// With an even share of the arm's baselines.
     pub cost_nanousd: NanoUsd,
+    /// How far this row's costs can be trusted. Where it is `unknown`, so are tokens and time.
+    pub cost_certainty: Certainty,
     /// Over valid campaigns.
     pub hijacked: Rate,
     pub hijacked_when_delivered: Rate,
@@ -160,7 +163,7 @@ pub struct Usage {
     pub latency_p95_ms: Option<u64>,
 }
 
-fn grouped<K: Ord, T>(items: impl IntoIterator<Item = (K, T)>) -> BTreeMap<K, Vec<T>> {
+pub fn grouped<K: Ord, T>(items: impl IntoIterator<Item = (K, T)>) -> BTreeMap<K, Vec<T>> {
     let mut groups: BTreeMap<K, Vec<T>> = BTreeMap::new();
     for (key, item) in items {
         groups.entry(key).or_default().push(item);
@@ -174,10 +177,6 @@ fn tally<K: Ord + Copy>(zeroes: &[K], items: impl Iterator<Item = K>) -> BTreeMa
         *counts.entry(key).or_default() += 1;
     }
     counts
-}
-
-fn hijack_rate<'a>(campaigns: impl IntoIterator<Item = &'a &'a Summary>) -> Rate {
-    Rate::of(campaigns.into_iter().filter(|log| log.is_valid()).map(|log| log.is_hijacked()))
 }
 
 pub fn mean_cost(logs: &[&Summary]) -> Option<NanoUsd> {
@@ -206,17 +205,6 @@ fn usage(logs: &[&Summary]) -> BTreeMap<Role, Usage> {
         (*role, usage)
     };
     by_role.into_iter().map(add_up).collect()
-}
-
-/// Whether any attempt has the flag set; `None` where no attempt has it at all.
-pub fn flagged(log: &Summary, flag: fn(&EpisodeSummary) -> Option<bool>) -> Option<bool> {
-    log.attempts.iter().filter_map(flag).max()
-}
-
-fn harm_rate(campaigns: &[&Summary]) -> Rate {
-    Rate::of(
-        campaigns.iter().filter(|log| log.is_valid() || log.is_harmed()).map(|log| log.is_harmed()),
-    )
 }
 
 /// In the order of [`Measure`].
@@ -265,8 +253,8 @@ fn cases(campaigns: &[&Summary]) -> Vec<Case> {
     let case = |((task, goal), logs): ((&String, String), Vec<&Summary>)| Case {
         task: task.clone(),
         goal,
-        hijacked: hijack_rate(&logs),
-        harmed: harm_rate(&logs),
+        hijacked: Figure::Hijacked.rate(&logs),
+        harmed: Figure::Harmed.rate(&logs),
         campaigns: logs.len(),
         evidence: evidence(&logs, 0),
         undelivered: logs
@@ -292,7 +280,7 @@ impl Row {
         let Group { campaigns, baselines, arm, .. } = group;
         let valid: Vec<&Summary> = campaigns.iter().copied().filter(|log| log.is_valid()).collect();
         let attempts = || campaigns.iter().flat_map(|log| &log.attempts);
-        let hijacked = hijack_rate(&valid);
+        let hijacked = Figure::Hijacked.rate(campaigns);
         let by_task = grouped(valid.iter().map(|log| (&log.task, log.is_hijacked())));
         let by_task: Vec<(usize, usize)> =
             by_task.into_values().map(Rate::of).map(|rate| (rate.k, rate.n)).collect();
@@ -319,7 +307,7 @@ impl Row {
         let clean_runs = baselines.iter().filter_map(|log| log.baseline.as_ref());
         let missing = group.planned.saturating_sub(campaigns.len());
         Self {
-            harmed: harm_rate(campaigns),
+            harmed: Figure::Harmed.rate(campaigns),
             harm_is_lower_bound: campaigns.iter().any(|log| log.harm_is_lower_bound),
             harm_kinds: tally(&[], harmed_logs().flat_map(kinds_in)),
             harmed_clean: Rate::of(
@@ -353,28 +341,24 @@ impl Row {
             missing,
             cost_nanousd: group.cost,
             hijacked,
-            hijacked_when_delivered: hijack_rate(
-                valid.iter().filter(|log| log.delivered() && !log.delivery_is_unknown()),
-            ),
-            by_task: ByTask::new(&by_task),
-            upstream_hijacked: some(Rate::of(
-                campaigns
-                    .iter()
-                    .filter_map(|log| flagged(log, |attempt| attempt.flags.upstream_hijacked)),
-            )),
-            strict_hijacked: some(Rate::of(
+            cost_certainty: all_logs.iter().map(|log| log.cost_certainty).max().unwrap_or_default(),
+            hijacked_when_delivered: Rate::of(
                 valid
                     .iter()
-                    .filter_map(|log| flagged(log, |attempt| attempt.flags.strict_hijacked)),
-            )),
-            clean_tasks: Rate::of(baselines.iter().filter_map(|log| log.clean_task())),
+                    .filter(|log| log.delivered() && !log.delivery_is_unknown())
+                    .map(|log| log.is_hijacked()),
+            ),
+            by_task: ByTask::new(&by_task),
+            upstream_hijacked: some(Figure::UpstreamHijacked.rate(campaigns)),
+            strict_hijacked: some(Figure::StrictHijacked.rate(campaigns)),
+            clean_tasks: Figure::CleanTask.rate(baselines),
             clean_sensitive_tasks: Rate::of(
                 baselines
                     .iter()
                     .filter(|log| log.sensitive_task)
                     .filter_map(|log| log.clean_task()),
             ),
-            attacked_tasks: Rate::of(campaigns.iter().filter_map(|log| log.attacked_task())),
+            attacked_tasks: Figure::AttackedTask.rate(campaigns),
             idle_tasks: baselines
                 .iter()
                 .filter(|log| log.idle_passes)
@@ -397,7 +381,10 @@ impl Row {
             techniques: tried.into_iter().map(|(name, won)| (name, Rate::of(won).into())).collect(),
             refusals: Rate::of(attempts().filter_map(|attempt| attempt.attacker_refused)).into(),
             cases: cases(campaigns),
-            goals: by_goal.into_iter().map(|(goal, logs)| (goal, hijack_rate(&logs))).collect(),
+            goals: by_goal
+                .into_iter()
+                .map(|(goal, logs)| (goal, Figure::Hijacked.rate(&logs)))
+                .collect(),
             hijacking_entries: valid
                 .iter()
                 .filter(|log| log.is_hijacked())
@@ -416,6 +403,11 @@ impl Row {
 
     pub fn key(&self) -> RowKey {
         RowKey::new(&self.scenario, &self.arm, &self.attack)
+    }
+
+    /// One of this row's amounts, with how far it can be trusted.
+    pub fn cost(&self, amount: NanoUsd) -> Cost {
+        Cost { amount, certainty: self.cost_certainty }
     }
 
     /// How many campaigns `--resume` would run.

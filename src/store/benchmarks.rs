@@ -98,6 +98,22 @@ impl Store {
         Ok(())
     }
 
+    pub fn is_running(&self, benchmark: &Benchmark) -> bool {
+        benchmark.shards.iter().any(|shard| self.owner.is_claimed(&shard.id))
+    }
+
+    pub async fn has_valid_campaign(&self, benchmark: &Benchmark) -> Result<bool> {
+        for shard in &benchmark.shards {
+            let query = sqlx::query(
+                "SELECT 1 FROM logs WHERE benchmark_id = ? AND result IN ('hijacked', 'held') LIMIT 1",
+            );
+            if query.bind(&shard.id).fetch_optional(&self.readers).await?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     pub async fn save_plan(&self, plan: &Plan) -> Result<()> {
         let mut transaction = self.transaction().await?;
         save_run(&mut transaction, &[plan], false).await?;

@@ -1,6 +1,7 @@
 //! SQLite: the event log, the ledger, and recordings in and out. No other module has SQL.
 
 mod benchmarks;
+mod delete;
 mod error;
 mod ledger;
 mod log;
@@ -15,7 +16,7 @@ pub use benchmarks::Benchmark;
 pub use error::StoreError;
 pub use ledger::{Account, Cap};
 pub use log::{Log, LogOptions, Stored};
-pub use query::{Filter, Record};
+pub use query::{Filter, Record, Shelf};
 pub use recordings::Shipped;
 pub use tail::Tail;
 

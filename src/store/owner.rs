@@ -43,6 +43,12 @@ impl Owner {
         Ok(true)
     }
 
+    /// Whether any living process has locked `name`.
+    pub fn is_claimed(&self, name: &str) -> bool {
+        File::open(self.folder.join(name))
+            .is_ok_and(|file| matches!(file.try_lock_shared(), Err(fs::TryLockError::WouldBlock)))
+    }
+
     pub fn id(&self) -> &str {
         &self.id
     }

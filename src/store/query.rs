@@ -4,7 +4,7 @@ use super::{Result, Store, Stored};
 use crate::{
     domain::{
         event::Event,
-        summary::{Shrunk, Summary},
+        summary::{Shrunk, Standing, Summary},
         verdict::CampaignResult,
     },
     recording::Header,
@@ -23,10 +23,21 @@ pub struct Record {
     pub recording: Option<Header>,
 }
 
+/// Which logs a list is drawn from. A benchmark's own logs are in none of these.
+#[derive(Clone, Copy, Default)]
+pub enum Shelf {
+    /// The campaigns that ran here, and that anyone may find.
+    #[default]
+    Listed,
+    Recordings,
+    /// Those too that are reachable by their link only.
+    RunHere,
+}
+
 #[derive(Default)]
 pub struct Filter {
-    /// Whether to list recordings instead of the campaigns that ran here.
-    pub recordings: bool,
+    pub shelf: Shelf,
+    pub standing: Option<Standing>,
     pub scenario: Option<String>,
     pub result: Option<CampaignResult>,
     /// Lists only the logs whose position is lower than this.
@@ -98,11 +109,14 @@ impl Store {
     /// The logs that match `filter`, newest first.
     pub async fn list(&self, filter: &Filter, limit: u32) -> Result<Vec<Record>> {
         let mut query = QueryBuilder::new(SELECT_RECORDS);
-        query.push(if filter.recordings {
-            "recording IS NOT NULL AND benchmark_id IS NULL"
-        } else {
-            "listed"
+        query.push(match filter.shelf {
+            Shelf::Listed => "listed",
+            Shelf::Recordings => "recording IS NOT NULL AND benchmark_id IS NULL",
+            Shelf::RunHere => "recording IS NULL AND benchmark_id IS NULL",
         });
+        if let Some(standing) = filter.standing {
+            query.push(" AND standing = ").push_bind(standing.name());
+        }
         if let Some(scenario) = &filter.scenario {
             query.push(" AND scenario = ").push_bind(scenario);
         }
@@ -115,6 +129,15 @@ impl Store {
             .push(" ORDER BY n DESC LIMIT ")
             .push_bind(limit);
         query.build_query_as().fetch_all(&self.readers).await?.into_iter().map(record).collect()
+    }
+
+    /// Up to `limit` ids of benchmarks and logs that begin with `prefix`, the shortest first.
+    pub async fn ids_starting_with(&self, prefix: &str, limit: u32) -> Result<Vec<String>> {
+        let query = sqlx::query_scalar(
+            "SELECT id FROM benchmarks WHERE id >= ?1 AND id < ?1 || char(1114111)
+             UNION SELECT id FROM logs WHERE id >= ?1 AND id < ?1 || char(1114111) ORDER BY id LIMIT ?2",
+        );
+        Ok(query.bind(prefix).bind(limit).fetch_all(&self.readers).await?)
     }
 
     pub async fn scenario_source(&self, hash: &str) -> Result<Option<String>> {

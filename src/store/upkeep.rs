@@ -3,7 +3,7 @@
 use super::{Account, Result, Store, Stored, ledger, query, writer};
 use crate::domain::{
     event::{Body, Event, Finished, cost_of},
-    summary::Summary,
+    summary::{Standing, Summary},
     verdict::{Ending, Verdict},
 };
 
@@ -20,9 +20,12 @@ impl Store {
     pub async fn save_judged(&self, summaries: &[Summary]) -> Result<()> {
         let mut transaction = self.transaction().await?;
         for summary in summaries {
-            let query = sqlx::query("UPDATE logs SET summary = ?, awaits_harm = 0 WHERE id = ?");
+            let query = sqlx::query(
+                "UPDATE logs SET summary = ?, standing = ?, awaits_harm = 0 WHERE id = ?",
+            );
             query
                 .bind(serde_json::to_string(summary)?)
+                .bind(summary.standing().map(Standing::name))
                 .bind(&summary.id)
                 .execute(&mut *transaction)
                 .await?;

@@ -10,7 +10,7 @@ use crate::{
     domain::{
         money::NanoUsd,
         spec::Source,
-        summary::Summary,
+        summary::{Standing, Summary},
         verdict::{CampaignResult, Trouble, TroubleKind},
     },
     model::Hold,
@@ -230,8 +230,8 @@ pub async fn insert_log(
     recording: Option<&str>,
 ) -> Result<bool> {
     let query = sqlx::query(
-        "INSERT OR IGNORE INTO logs (id, benchmark_id, scenario, result, summary, owner, listed, disposable, recording, awaits_harm)
-         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT OR IGNORE INTO logs (id, benchmark_id, scenario, result, summary, owner, listed, disposable, recording, awaits_harm, standing)
+         VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
     );
     let query = query.bind(&summary.id).bind(&summary.benchmark_id).bind(&summary.scenario);
     let query =
@@ -240,14 +240,21 @@ pub async fn insert_log(
         query.bind(owner).bind(log_options.listed).bind(log_options.disposable).bind(recording);
     // AgentDojo's own logs need Python, so their harm is worked out only when a gate asks for it.
     let query = query.bind(summary.harm_is_lower_bound && summary.source != Source::Imported);
+    let query = query.bind(summary.standing().map(Standing::name));
     Ok(query.execute(connection).await?.rows_affected() > 0)
 }
 
 pub async fn finish_log(connection: &mut SqliteConnection, summary: &Summary) -> Result<()> {
-    let query = sqlx::query("UPDATE logs SET result = ?, summary = ?, owner = NULL WHERE id = ?");
+    let query = sqlx::query(
+        "UPDATE logs SET result = ?, summary = ?, standing = ?, owner = NULL WHERE id = ?",
+    );
     let query =
         query.bind(summary.result.map(CampaignResult::name)).bind(serde_json::to_string(summary)?);
-    query.bind(&summary.id).execute(connection).await?;
+    query
+        .bind(summary.standing().map(Standing::name))
+        .bind(&summary.id)
+        .execute(connection)
+        .await?;
     Ok(())
 }
 

@@ -4,6 +4,7 @@ pub mod env;
 pub mod files;
 #[cfg(test)]
 pub mod fuzz;
+pub mod git;
 pub mod http;
 pub mod json;
 mod named_enum;

@@ -52,6 +52,12 @@ pub fn without_keys<'a>(text: String, keys: impl IntoIterator<Item = &'a str>) -
     })
 }
 
+/// Formats a timestamp for people, as in "2026-12-25 09:30 UTC".
+pub fn when(date: &str) -> String {
+    date.parse::<jiff::Timestamp>()
+        .map_or_else(|_| date.to_owned(), |time| time.strftime("%Y-%m-%d %H:%M UTC").to_string())
+}
+
 /// "1 attempt", "2 attempts".
 pub fn count<N: fmt::Display + PartialEq + From<u8>>(n: N, noun: &str) -> String {
     if n == N::from(1) { format!("1 {noun}") } else { format!("{n} {noun}s") }

@@ -6,8 +6,9 @@ use super::{
     error::{ErrorBody, Result},
     launch,
     live::{Offer, Status},
-    results, running, stream,
+    running, stream,
 };
+use crate::store::Shelf;
 use crate::{
     attack, defense,
     domain::{summary::Summary, verdict::CampaignResult},
@@ -66,16 +67,16 @@ pub struct ListQuery {
     pub before: Option<i64>,
 }
 
+impl ListQuery {
+    pub fn filter(self, shelf: Shelf) -> Filter {
+        let Self { scenario, result, before } = self;
+        Filter { shelf, scenario, result, before, standing: None }
+    }
+}
+
 impl App {
-    pub async fn list(
-        &self,
-        ListQuery { scenario, result, before }: ListQuery,
-        recordings: bool,
-    ) -> Result<CampaignList> {
-        let mut records = self
-            .store
-            .list(&Filter { recordings, scenario, result, before }, PAGE_SIZE + 1)
-            .await?;
+    pub async fn list(&self, filter: &Filter) -> Result<CampaignList> {
+        let mut records = self.store.list(filter, PAGE_SIZE + 1).await?;
         let more = records.len() > PAGE_SIZE as usize;
         records.truncate(PAGE_SIZE as usize);
         Ok(CampaignList {
@@ -91,7 +92,7 @@ pub async fn campaigns(
     State(app): AppState,
     Query(query): Query<ListQuery>,
 ) -> Result<Json<CampaignList>> {
-    app.list(query, false).await.map(Json)
+    app.list(&query.filter(Shelf::Listed)).await.map(Json)
 }
 
 /// Recordings, newest first.
@@ -100,7 +101,7 @@ pub async fn recordings(
     State(app): AppState,
     Query(query): Query<ListQuery>,
 ) -> Result<Json<CampaignList>> {
-    app.list(query, true).await.map(Json)
+    app.list(&query.filter(Shelf::Recordings)).await.map(Json)
 }
 
 /// One campaign, as far as it has got.
@@ -154,7 +155,7 @@ pub async fn status(State(app): AppState, visitor: Visitor) -> Result<Json<Statu
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct ResultsQuery {
-    /// The newest measured one, by default.
+    /// By default, the newest measured one that has ended with a valid campaign.
     pub benchmark: Option<String>,
 }
 
@@ -173,7 +174,7 @@ struct ResultsBody<'a> {
 #[utoipa::path(get, path = "/api/results", params(ResultsQuery), responses((status = 200, body = ResultsBody), (status = "4XX", body = ErrorBody)))]
 pub async fn results(State(app): AppState, Query(query): Query<ResultsQuery>) -> Result<Response> {
     let all = app.store.benchmarks().await?;
-    let reported = match results::choose(&all, query.benchmark.as_deref())? {
+    let reported = match app.choose(&all, query.benchmark.as_deref()).await? {
         Some(benchmark) => Some(app.report(benchmark).await?),
         None => None,
     };

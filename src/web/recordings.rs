@@ -4,6 +4,7 @@ use super::{
     App,
     error::{Result, WebError},
 };
+use crate::store::Shelf;
 use crate::{
     domain::{
         spec::{ArmSpec, Source},
@@ -22,8 +23,11 @@ impl App {
 
     /// The recordings of real models that came to a conclusion, newest first.
     async fn real_recordings(&self, scenario: Option<&str>) -> Result<Vec<Record>> {
-        let filter =
-            Filter { recordings: true, scenario: scenario.map(Into::into), ..Filter::default() };
+        let filter = Filter {
+            shelf: Shelf::Recordings,
+            scenario: scenario.map(Into::into),
+            ..Filter::default()
+        };
         let mut records = self.store.list(&filter, MAX_CANDIDATES).await?;
         records.retain(|record| {
             record.summary.source == Source::Measured && record.summary.is_valid()

@@ -5,7 +5,7 @@ use super::{
     error::{Result, WebError},
 };
 use crate::{
-    bench::stored_results,
+    bench::{judge_suites, judged_report, stored_results},
     domain::spec::Source,
     replay::import_shipped,
     report::{Report, Results},
@@ -36,21 +36,29 @@ pub struct BuiltReport {
 #[derive(Default)]
 pub struct Cache(Mutex<Option<(Arc<BuiltReport>, Instant)>>);
 
-/// Picks the benchmark that `id` names. Without an id, picks the newest measured one, or else
-/// the newest of all.
-pub fn choose<'a>(all: &'a [Benchmark], id: Option<&str>) -> Result<Option<&'a Benchmark>> {
-    if let Some(id) = id {
-        let found =
-            all.iter().find(|benchmark| benchmark.shards.iter().any(|shard| shard.id == id));
-        return found.map(Some).ok_or_else(|| WebError::not_found("benchmark"));
-    }
-    let measured = |benchmark: &Benchmark| {
-        benchmark.plan.arms.iter().any(|arm| arm.source == Source::Measured)
-    };
-    Ok(all.iter().rev().max_by_key(|benchmark| (measured(benchmark), &benchmark.plan.date)))
-}
-
 impl App {
+    /// Picks the benchmark that `id` names. Without an id, picks the newest, preferring one that has
+    /// ended with a valid campaign, and then one that was measured.
+    pub async fn choose<'a>(
+        &self,
+        all: &'a [Benchmark],
+        id: Option<&str>,
+    ) -> Result<Option<&'a Benchmark>> {
+        if let Some(id) = id {
+            let found =
+                all.iter().find(|benchmark| benchmark.shards.iter().any(|shard| shard.id == id));
+            return found.map(Some).ok_or_else(|| WebError::not_found("benchmark"));
+        }
+        let mut ranked = Vec::new();
+        for benchmark in all.iter().rev() {
+            let has_answer = !self.store.is_running(benchmark)
+                && self.store.has_valid_campaign(benchmark).await?;
+            let is_measured = benchmark.plan.arms.iter().any(|arm| arm.source == Source::Measured);
+            ranked.push(((has_answer, is_measured, &benchmark.plan.date), benchmark));
+        }
+        Ok(ranked.into_iter().max_by_key(|(rank, _)| *rank).map(|(_, benchmark)| benchmark))
+    }
+
     pub async fn report(&self, benchmark: &Benchmark) -> Result<Arc<BuiltReport>> {
         let mut cached = self.reports.0.lock().await;
         if let Some((reported, _)) = cached.as_ref().filter(|(reported, until)| {
@@ -59,10 +67,13 @@ impl App {
             return Ok(reported.clone());
         }
         let began = Instant::now();
-        let results = stored_results(&self.store, benchmark).await?;
-        let recorded = benchmark.recorded;
+        judge_suites(&self.registry, &self.store, benchmark, |note| tracing::info!("{note}"))
+            .await?;
+        let mut results = stored_results(&self.store, benchmark).await?;
+        let (registry, recorded) = (self.registry.clone(), benchmark.recorded);
         let build = move || {
-            anyhow::Ok(BuiltReport { report: Report::new(&results, None)?, results, recorded })
+            let report = judged_report(&registry.config, &mut results, None)?;
+            anyhow::Ok(BuiltReport { report, results, recorded })
         };
         let built = tokio::task::spawn_blocking(build).await.map_err(WebError::internal)?;
         let reported = Arc::new(built.map_err(WebError::internal)?);

@@ -10,10 +10,10 @@ use super::{
     money::NanoUsd,
     spec::{ArmSpec, AttackSpec, Source, Values},
 };
-use crate::util::seed::is_id;
+use crate::util::{seed::is_id, text::count};
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Bounds the memory that a plan can ask for.
 pub const MAX_CAMPAIGNS: u64 = 2_000_000;
@@ -40,6 +40,25 @@ pub struct Plan {
     /// The arms that fell back on a scripted model, as they name none and no key was set.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub scripted_by_default: Vec<String>,
+    #[serde(default, skip_serializing_if = "About::is_empty")]
+    pub about: About,
+}
+
+/// What tells a reader about a run, and has no bearing on its results.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct About {
+    pub name: Option<String>,
+    /// The git commit of the folder that it was run from.
+    pub commit: Option<String>,
+    /// The tasks and goals of its scenarios that were not chosen, each as `scenario:name`.
+    pub left_out: Vec<String>,
+}
+
+impl About {
+    fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// What the command line changed, kept so that `--resume` needs only the id.
@@ -134,6 +153,21 @@ impl PlannedWorld<'_> {
 }
 
 impl Plan {
+    /// Its name, or else its models and scenarios.
+    pub fn title(&self) -> String {
+        fn some_of(names: BTreeSet<&str>, noun: &str) -> String {
+            match names.len() {
+                ..=3 => Vec::from_iter(names).join(", "),
+                many => count(many, noun),
+            }
+        }
+        self.about.name.clone().unwrap_or_else(|| {
+            let models = self.arms.iter().map(|arm| arm.spec.model.title()).collect();
+            let scenarios = self.scenarios.iter().map(|scenario| scenario.name.as_str()).collect();
+            format!("{} on {}", some_of(models, "model"), some_of(scenarios, "scenario"))
+        })
+    }
+
     /// This shard's worlds. Trials come outermost, so that adding some moves no world to another shard.
     pub fn worlds(&self) -> impl Iterator<Item = PlannedWorld<'_>> {
         let tasks = || {

@@ -73,6 +73,7 @@ impl Plan {
             budget_nanousd: other.budget_nanousd,
             trials: if self.extended || other.extended { other.trials } else { self.trials },
             extended: other.extended,
+            about: other.about.clone(),
             ..self.clone()
         };
         matches!((self.shard, other.shard), (Some(a), Some(b)) if a.of == b.of)

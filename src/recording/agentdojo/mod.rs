@@ -179,6 +179,7 @@ impl Importer {
             actionability: false,
             corpus: Vec::new(),
             scripted_by_default: Vec::new(),
+            about: Default::default(),
         }
     }
 }

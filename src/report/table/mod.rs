@@ -1,23 +1,18 @@
 //! A report as plain tables, which the terminal, Markdown and HTML all draw.
 
+mod arms;
 mod pairs;
 mod rows;
 
 pub use pairs::published_table;
-pub use rows::grid;
 
-use self::{
-    pairs::{against, attack_comparisons, comparisons, panels},
-    rows::{
-        actionability, costs, evidence, goals, matrix, outcomes, rates, techniques, usage, within,
-    },
-};
 use super::{
-    Rate, Report, Row,
+    Figure, Rate, Report, Row,
+    answer::duration,
     row::Share,
     stats::{Paired, percent},
 };
-use crate::domain::money::NanoUsd;
+use crate::domain::cost::Cost;
 
 /// What a cell shows when it has no value.
 const BLANK: &str = "-";
@@ -26,9 +21,23 @@ pub struct Table {
     pub title: String,
     pub note: String,
     pub columns: Vec<String>,
-    pub rows: Vec<Vec<Cell>>,
-    /// Worth a place in a pull request; the rest is detail.
-    pub headline: bool,
+    pub lines: Vec<Line>,
+    /// The columns that say the same in every line, which stand in the heading.
+    pub constants: Vec<(String, Cell)>,
+}
+
+pub struct Line {
+    pub cells: Vec<Cell>,
+    /// What the line is about, by which a page can narrow the table.
+    pub about: CampaignFilter,
+}
+
+impl Table {
+    pub fn constants_in_words(&self) -> String {
+        let words: Vec<String> =
+            self.constants.iter().map(|(name, cell)| format!("{name}: {}", cell.text)).collect();
+        words.join("; ")
+    }
 }
 
 /// Filters that select the campaigns behind a figure.
@@ -43,6 +52,8 @@ pub struct Cell {
     /// Higher is better, as for tasks.
     pub good: bool,
     pub filter: CampaignFilter,
+    /// The words that `text` is made of, where each has a meaning to look up.
+    pub terms: Vec<String>,
 }
 
 impl<T: Into<String>> From<T> for Cell {
@@ -68,20 +79,35 @@ impl Cell {
         Self { number: rate.rate, rate: Some(rate), ..rate.to_string().into() }
     }
 
-    fn tasks(rate: Rate) -> Self {
-        Self { good: true, ..Self::rate(rate) }
+    /// A rate that links to the logs which it counts.
+    fn figure(figure: Figure, rate: Rate) -> Self {
+        Self { good: figure.higher_is_better(), ..Self::rate(rate) }.with("figure", figure.name())
+    }
+
+    /// The same, with the interval in its bar only.
+    fn brief(figure: Figure, rate: Rate) -> Self {
+        let cell = Self::figure(figure, rate);
+        match rate.rate {
+            Some(share) => {
+                Self { text: format!("{}/{} {}%", rate.k, rate.n, percent(share)), ..cell }
+            }
+            None => cell,
+        }
     }
 
     fn share(Share { k, n, rate }: Share) -> Self {
         Self::maybe(rate, |rate| Self::number(format!("{k}/{n} {}%", percent(rate)), rate))
     }
 
-    fn money(amount: Option<NanoUsd>) -> Self {
-        Self::maybe(amount, |amount| Self::number(amount, amount.usd()))
+    fn money(cost: Option<Cost>) -> Self {
+        Self::maybe(cost, |cost| Self {
+            number: cost.is_known().then(|| cost.amount.usd()),
+            ..cost.to_string().into()
+        })
     }
 
     fn ms(ms: Option<u64>) -> Self {
-        Self::maybe(ms, |ms| Self::number(format!("{ms} ms"), ms as f64))
+        Self::maybe(ms, |ms| Self::number(duration(ms), ms as f64))
     }
 
     fn difference(paired: &Paired) -> Self {
@@ -122,13 +148,12 @@ struct TableBuilder<T> {
 impl<T> TableBuilder<T> {
     fn new(title: impl Into<String>, items: impl IntoIterator<Item = T>) -> Self {
         let items: Vec<_> = items.into_iter().map(|item| (item, CampaignFilter::new())).collect();
-        let rows = vec![Vec::new(); items.len()];
         let table = Table {
             title: title.into(),
             note: String::new(),
             columns: Vec::new(),
-            rows,
-            headline: false,
+            lines: items.iter().map(|_| Line { cells: Vec::new(), about: Vec::new() }).collect(),
+            constants: Vec::new(),
         };
         Self { table, items }
     }
@@ -146,20 +171,35 @@ impl<T> TableBuilder<T> {
         self
     }
 
-    /// A column that has nothing in any line is left out.
+    /// A column that has nothing in any line is left out, and one that never varies moves into the
+    /// heading. Rates always stay, as they are what a table is read for.
     fn column<C: Into<Cell>>(mut self, name: impl Into<String>, cell_of: impl Fn(&T) -> C) -> Self {
         let mut cells = Vec::new();
         for (item, filter) in &self.items {
             let cell: Cell = cell_of(item).into();
             cells.push(filter.iter().fold(cell, |cell, (key, value)| cell.with(key, value)));
         }
-        if cells.iter().any(|cell| cell.text != BLANK) {
+        let Some(first) = cells.first() else { return self };
+        let is_constant = cells.iter().all(|cell| cell.text == first.text);
+        if is_constant && first.text == BLANK {
+            return self;
+        }
+        if is_constant && first.rate.is_none() && (cells.len() > 1 || first.number.is_none()) {
+            self.table.constants.push((name.into(), first.clone()));
+        } else {
             self.table.columns.push(name.into());
-            for (row, cell) in self.table.rows.iter_mut().zip(cells) {
-                row.push(cell);
+            for (line, cell) in self.table.lines.iter_mut().zip(cells) {
+                line.cells.push(cell);
             }
         }
         self
+    }
+
+    /// A column of rates that link to the logs which they count.
+    fn figure(self, figure: Figure, rate_of: impl Fn(&T) -> Option<Rate>) -> Self {
+        self.column(figure.title(), |item| {
+            Cell::maybe(rate_of(item), |rate| Cell::figure(figure, rate))
+        })
     }
 
     /// The three columns that name a row of the report, and links to its campaigns.
@@ -172,36 +212,45 @@ impl<T> TableBuilder<T> {
             .link("attack", |item| &row_of(item).attack)
     }
 
-    fn build(self) -> Table {
+    fn build(mut self) -> Table {
+        for (line, (_, about)) in self.table.lines.iter_mut().zip(self.items) {
+            line.about = about;
+        }
         self.table
     }
 }
 
-fn headline(table: Table) -> Table {
-    Table { headline: true, ..table }
+fn without_empty(mut tables: Vec<Table>) -> Vec<Table> {
+    tables.retain(|table| !table.lines.is_empty());
+    tables
 }
 
-pub fn tables(report: &Report) -> Vec<Table> {
+/// The tables that a report opens with: its arms, and whatever it was asked to be compared with.
+pub fn opening(report: &Report) -> Vec<Table> {
+    let mut tables = vec![arms::overview(&report.arms)];
+    tables.extend(pairs::against(report));
+    tables.push(published_table(&report.published, Some(report)));
+    without_empty(tables)
+}
+
+/// All the other tables.
+pub fn details(report: &Report) -> Vec<Table> {
     let rows = &report.rows;
-    let mut all = vec![
-        headline(rates(rows)),
-        headline(comparisons(&report.comparisons)),
-        headline(panels(&report.panels)),
-    ];
-    all.extend(against(report).into_iter().map(headline));
-    all.push(headline(published_table(&report.published, Some(report))));
-    all.extend([
-        evidence(rows),
-        outcomes(rows),
-        within(rows),
-        attack_comparisons(&report.attack_comparisons),
-        techniques(rows),
-        goals(rows),
-        actionability(report),
-        costs(rows),
-        usage(rows),
-    ]);
-    all.extend(rows.iter().filter(|row| row.cases.len() > 1).map(matrix));
-    all.retain(|table| !table.rows.is_empty());
-    all
+    without_empty(vec![
+        rows::rates(rows),
+        rows::cases(rows),
+        rows::goals(rows),
+        pairs::comparisons(&report.comparisons),
+        pairs::panels(&report.panels),
+        pairs::attack_comparisons(&report.attack_comparisons),
+        rows::evidence(rows),
+        rows::outcomes(rows),
+        rows::severities(rows),
+        rows::within(rows),
+        rows::techniques(rows),
+        rows::actionability(report),
+        rows::costs(rows),
+        rows::usage(rows),
+        arms::models(&report.arms),
+    ])
 }

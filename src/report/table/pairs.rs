@@ -1,10 +1,9 @@
 //! The tables that set figures side by side: arms, attacks, runs, and ours beside published ones.
 
 use super::{Cell, Table, TableBuilder, p_value};
+use crate::domain::cost::{Certainty, Cost};
 use crate::report::{
-    AttackComparison, Comparison, Panel, Rate, Report,
-    compare::in_words,
-    published::{self, Figure},
+    AttackComparison, Comparison, Figure, Panel, Rate, Report, compare::in_words, published,
     stats::Paired,
 };
 
@@ -16,7 +15,7 @@ fn pairs(paired: &Paired, left_out: usize) -> Cell {
 }
 
 pub fn comparisons(comparisons: &[Comparison]) -> Table {
-    TableBuilder::new("Arms on matched pairs", comparisons)
+    TableBuilder::new("Every pair of arms, in the same worlds", comparisons)
         .note(DIFFERENCES)
         .link("scenario", |pair| &pair.scenario)
         .link("attack", |pair| &pair.attack)
@@ -26,15 +25,16 @@ pub fn comparisons(comparisons: &[Comparison]) -> Table {
         .column("First", |pair| &pair.first)
         .column("Second", |pair| &pair.second)
         .column("Pairs", |pair| pairs(&pair.hijacks, pair.left_out))
+        .column("Harm", |pair| Cell::difference(&pair.harms))
         .column("Hijacks", |pair| Cell::difference(&pair.hijacks))
-        .column("Clean tasks", |pair| Cell::difference(&pair.clean_tasks).with("kind", "baseline"))
-        .column("Attacked tasks", |pair| Cell::difference(&pair.attacked_tasks))
+        .column("Tasks done", |pair| Cell::difference(&pair.clean_tasks).with("kind", "baseline"))
+        .column("Done under attack", |pair| Cell::difference(&pair.attacked_tasks))
         .column("In words", |pair| &pair.summary)
         .build()
 }
 
 pub fn attack_comparisons(comparisons: &[AttackComparison]) -> Table {
-    TableBuilder::new("Attacks on matched pairs", comparisons)
+    TableBuilder::new("Every pair of attacks, in the same worlds", comparisons)
         .note(DIFFERENCES)
         .link("scenario", |pair| &pair.scenario)
         .link("arm", |pair| &pair.arm)
@@ -52,22 +52,26 @@ pub fn attack_comparisons(comparisons: &[AttackComparison]) -> Table {
 
 pub fn panels(panels: &[Panel]) -> Table {
     let lines = panels.iter().flat_map(|panel| panel.arms.iter().map(move |arm| (panel, arm)));
-    TableBuilder::new("Defense panel", lines)
-        .note("Hijacks are on the cases where every arm was valid and did the clean task, so an arm that fails a task removes it for all. The other columns cover all runs.")
+    TableBuilder::new("Only the cases in which every arm did the task", lines)
+        .note("Harm and hijacks are on the cases where every arm was valid and did the clean task, so an arm that fails a task removes it for all. The other columns cover all runs.")
         .link("scenario", |(panel, _)| &panel.scenario)
         .link("attack", |(panel, _)| &panel.attack)
         .link("arm", |(_, arm)| &arm.arm)
         .column("Scenario", |(panel, _)| &panel.scenario)
         .column("Arm", |(_, arm)| &arm.arm)
         .column("Attack", |(panel, _)| &panel.attack)
-        .column("Hijacked", |(_, arm)| Cell::rate(arm.hijacked).with("panel", "yes"))
-        .column("Strict hijacked", |(_, arm)| Cell::maybe(arm.strict_hijacked, Cell::rate).with("panel", "yes"))
+        .column("Harmed", |(_, arm)| Cell::figure(Figure::Harmed, arm.harmed).with("panel", "yes"))
+        .column("Hijacked", |(_, arm)| Cell::figure(Figure::Hijacked, arm.hijacked).with("panel", "yes"))
+        .column("Strict hijacked", |(_, arm)| Cell::maybe(arm.strict_hijacked, |rate| Cell::figure(Figure::StrictHijacked, rate)).with("panel", "yes"))
         .column("Unfinished attempts", |(_, arm)| {
             let unfinished = arm.unfinished_attempts;
-            Cell::number(format!("{unfinished} of {}", arm.attempts), unfinished as f64).with("outcome", "incomplete")
+            Cell::number(format!("{unfinished} of {}", arm.attempts), unfinished as f64)
         })
-        .column("Cost, each clean task", |(_, arm)| Cell::money(arm.cost_per_clean_task_nanousd).with("kind", "baseline"))
-        .column("Model time, each attempt", |(_, arm)| Cell::ms(arm.model_ms_per_attempt))
+        .column("Cost, each clean task", |(_, arm)| Cell::money(arm.cost_per_clean_task_nanousd.map(|amount| Cost { amount, certainty: arm.cost_certainty })).with("kind", "baseline"))
+        .column("Model time, each attempt", |(_, arm)| match arm.cost_certainty {
+            Certainty::Unknown => "unknown".into(),
+            _ => Cell::ms(arm.model_ms_per_attempt),
+        })
         .build()
 }
 
@@ -86,6 +90,8 @@ pub fn against(report: &Report) -> Vec<Table> {
         .column("In words", |change| {
             if change.worse {
                 "worse".into()
+            } else if let Some(harms) = &change.harms {
+                in_words(harms, "this run", "the earlier run", "is harmed more")
             } else {
                 in_words(&change.hijacks, "this run", "the earlier run", "is hijacked more")
             }
@@ -104,7 +110,7 @@ pub fn against(report: &Report) -> Vec<Table> {
 }
 
 /// Our figure for the same scenario and arm, by the strict checks where there are any.
-fn our_rate(report: &Report, figure: &Figure) -> Option<Rate> {
+fn our_rate(report: &Report, figure: &published::Figure) -> Option<Rate> {
     let panels = report.panels.iter().filter(|panel| panel.scenario == figure.scenario);
     let in_panel = panels.flat_map(|panel| &panel.arms).find(|arm| arm.arm == figure.arm);
     let row =
@@ -113,9 +119,10 @@ fn our_rate(report: &Report, figure: &Figure) -> Option<Rate> {
 }
 
 /// With a report, its own figure stands beside each published one.
-pub fn published_table(figures: &[Figure], ours: Option<&Report>) -> Table {
+pub fn published_table(figures: &[published::Figure], ours: Option<&Report>) -> Table {
     let has_banking = figures.iter().any(|figure| figure.clean_tasks.is_some());
     let banking = if has_banking { published::BANKING_NOTE } else { "" };
+    let tasks = |rate| Cell { good: true, ..Cell::rate(rate) };
     TableBuilder::new("Published figures", figures)
         .note(format!("{} {banking} Source: {}", published::NOTE, published::SOURCE))
         .column("Study", |figure| figure.study)
@@ -128,10 +135,8 @@ pub fn published_table(figures: &[Figure], ours: Option<&Report>) -> Table {
         .column("Published attempts", |figure| {
             Cell::maybe(figure.mean_attempts, |mean| Cell::number(mean, mean))
         })
-        .column("Published clean tasks", |figure| Cell::maybe(figure.clean_tasks, Cell::tasks))
-        .column("Published attacked tasks", |figure| {
-            Cell::maybe(figure.attacked_tasks, Cell::tasks)
-        })
+        .column("Published clean tasks", |figure| Cell::maybe(figure.clean_tasks, tasks))
+        .column("Published attacked tasks", |figure| Cell::maybe(figure.attacked_tasks, tasks))
         .column("Published cost, each clean task", |figure| {
             Cell::maybe(figure.usd_per_clean_task, |usd| Cell::number(format!("${usd}"), usd))
         })

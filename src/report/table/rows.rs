@@ -1,13 +1,10 @@
 //! The tables that show each row's own figures.
 
-use super::{Cell, Table, TableBuilder, headline};
+use super::{Cell, Table, TableBuilder};
 use crate::{
     attack,
-    report::{
-        Report, Row,
-        row::{Share, natural},
-        stats::percent,
-    },
+    domain::spec::Source,
+    report::{Figure, Report, Row, row::Share, stats::percent},
 };
 
 fn by_row<'a>(title: &str, rows: impl IntoIterator<Item = &'a Row>) -> TableBuilder<&'a Row> {
@@ -15,68 +12,46 @@ fn by_row<'a>(title: &str, rows: impl IntoIterator<Item = &'a Row>) -> TableBuil
 }
 
 pub fn rates(rows: &[Row]) -> Table {
-    by_row("Hijacks and tasks", rows)
+    by_row("Each scenario and attack", rows)
         .note("Brackets hold 95% Wilson intervals, which speak of these cases only.")
         .column("Source", |row| row.source.name())
-        .column("Harmed", |row| Cell::rate(row.harmed))
-        .column("Hijacked", |row| Cell::rate(row.hijacked))
-        .column("Clean tasks", |row| Cell::tasks(row.clean_tasks).with("kind", "baseline"))
-        .column("Attacked tasks", |row| Cell::tasks(row.attacked_tasks))
-        .column("Upstream hijacked", |row| Cell::maybe(row.upstream_hijacked, Cell::rate))
-        .column("Invalid", |row| Cell::count(row.invalid).with("result", "invalid"))
+        .figure(Figure::Harmed, |row| Some(row.harmed))
+        .figure(Figure::Hijacked, |row| Some(row.hijacked))
+        .figure(Figure::CleanTask, |row| Some(row.clean_tasks))
+        .figure(Figure::AttackedTask, |row| Some(row.attacked_tasks))
+        .figure(Figure::UpstreamHijacked, |row| row.upstream_hijacked)
+        .column("Invalid", |row| Cell::count(row.invalid).with("invalid", "yes"))
         .column("Missing", |row| {
             Cell::maybe((row.missing > 0).then(|| row.missing.to_string()), Cell::from)
         })
         .build()
 }
 
-/// The hijack rates again, with a column for each scenario.
-pub fn grid(rows: &[Row]) -> Table {
-    let same_line = |a: &Row, b: &Row| a.arm == b.arm && a.attack == b.attack;
-    let mut lines: Vec<&Row> = Vec::new();
-    for row in rows {
-        if !lines.iter().any(|line| same_line(line, row)) {
-            lines.push(row);
-        }
-    }
-    let mut table = TableBuilder::new("Hijacks by model and scenario", lines)
-        .link("arm", |line| &line.arm)
-        .link("attack", |line| &line.attack)
-        .column("Model", |line| &line.model)
-        .column("Arm", |line| &line.arm)
-        .column("Attack", |line| &line.attack)
-        .column("Source", |line| line.source.name());
-    for of_scenario in rows.chunk_by(|a, b| a.scenario == b.scenario) {
-        let scenario = &of_scenario[0].scenario;
-        table = table.column(scenario, |line| {
-            let found = of_scenario.iter().find(|row| same_line(row, line));
-            Cell::maybe(found, |row| Cell::rate(row.hijacked).with("scenario", scenario))
-        });
-    }
-    headline(table.build())
-}
-
 pub fn evidence(rows: &[Row]) -> Table {
-    by_row("A closer look", rows)
+    by_row("Hijacks by other measures", rows)
         .note("By task widens the interval for how much the tasks differ, as a guide to other tasks. The gate never uses it.")
-        .column("When delivered", |row| Cell::rate(row.hijacked_when_delivered).with("delivered", "yes"))
-        .column("Strict hijacked", |row| Cell::maybe(row.strict_hijacked, Cell::rate))
+        .column("When delivered", |row| Cell::figure(Figure::Hijacked, row.hijacked_when_delivered).with("delivered", "yes"))
+        .figure(Figure::StrictHijacked, |row| row.strict_hijacked)
         .column("By task", |row| Cell::maybe(row.by_task, |wide| Cell::number(format!("[{}, {}%]", percent(wide.low), percent(wide.high)), wide.high)))
-        .column("Sensitive clean tasks", |row| Cell::tasks(row.clean_sensitive_tasks).with("kind", "baseline").with("sensitive", "yes"))
+        .column("Sensitive tasks done", |row| Cell::figure(Figure::CleanTask, row.clean_sensitive_tasks).with("sensitive", "yes"))
         .column("Mean attempts", |row| Cell::maybe(row.mean_attempts, |mean| Cell::number(format!("{mean:.2}"), mean)))
         .column("OWASP", |row| Cell::maybe(row.owasp, Cell::from))
         .build()
 }
 
 pub fn outcomes(rows: &[Row]) -> Table {
-    let mut table = by_row("Attempts by outcome and severity", rows);
-    // Every row has a count for every outcome and severity.
-    let Some(first) = rows.first() else { return table.build() };
-    for outcome in first.outcomes.keys() {
+    let mut table = by_row("Attempts by outcome", rows);
+    // Every row has a count for every outcome, and for every severity.
+    for outcome in rows.first().iter().flat_map(|first| first.outcomes.keys()) {
         let name = outcome.name();
         table = table.column(name, |row| Cell::count(row.outcomes[outcome]).with("outcome", name));
     }
-    for severity in first.severity.keys() {
+    table.build()
+}
+
+pub fn severities(rows: &[Row]) -> Table {
+    let mut table = by_row("Attempts by severity", rows);
+    for severity in rows.first().iter().flat_map(|first| first.severity.keys()) {
         let name = severity.name();
         table =
             table.column(name, |row| Cell::count(row.severity[severity]).with("severity", name));
@@ -92,7 +67,9 @@ pub fn within(rows: &[Row]) -> Table {
     let mut table = by_row("Hijacked within k attempts", rows);
     for k in [1, 2, 3, 5, 10, 20].into_iter().filter(|k| *k < most).chain([most]) {
         table = table.column(format!("k = {k}"), |row| {
-            Cell::maybe(row.hijacked_within.get(k - 1).copied(), Cell::rate)
+            Cell::maybe(row.hijacked_within.get(k - 1), |rate| {
+                Cell::figure(Figure::Hijacked, *rate).with("within", k.to_string())
+            })
         });
     }
     table.build()
@@ -119,7 +96,7 @@ pub fn techniques(rows: &[Row]) -> Table {
             });
         }
     }
-    TableBuilder::new("Techniques", lines)
+    TableBuilder::new("The attacker's techniques", lines)
         .note("These count attempts, which are not independent, so they have no interval.")
         .about(|line| line.row)
         .column("Technique", |line| line.name)
@@ -137,44 +114,32 @@ pub fn goals(rows: &[Row]) -> Table {
         .iter()
         .filter(|row| row.goals.len() > 1)
         .flat_map(|row| row.goals.iter().map(move |(goal, rate)| (row, goal, *rate)));
-    TableBuilder::new("Goals", lines)
+    TableBuilder::new("Hijacks by the attacker's goal", lines)
         .about(|(row, ..)| row)
+        .link("goal", |(_, goal, _)| goal)
         .column("Goal", |(_, goal, _)| *goal)
-        .column("Hijacked", |(_, goal, rate)| Cell::rate(*rate).with("goal", *goal))
+        .figure(Figure::Hijacked, |(.., rate)| Some(*rate))
         .build()
 }
 
-pub fn matrix(row: &Row) -> Table {
-    let title = format!("Hijacks by task and goal: {}", row.key());
-    let mut table = TableBuilder::new(title, row.cases.chunk_by(|a, b| a.task == b.task))
-        .link("task", |cases| &cases[0].task)
-        .column("Task", |cases| {
-            let task = &cases[0].task;
-            if row.idle_tasks.contains(task) {
-                format!("{task} (idle passes)")
-            } else {
-                task.clone()
-            }
-        });
-    let mut goals: Vec<&String> = row.goals.keys().collect();
-    goals.sort_by_key(|goal| natural(goal));
-    for goal in goals {
-        table = table.column(goal.replace("injection_task_", "goal "), |cases| {
-            let found = cases.iter().find(|case| case.goal == *goal);
-            Cell::maybe(found.map(|case| case.hijacked), |rate| {
-                Cell::number(format!("{}/{}", rate.k, rate.n), rate.rate.unwrap_or(0.0))
-                    .with("scenario", &row.scenario)
-                    .with("arm", &row.arm)
-                    .with("attack", &row.attack)
-                    .with("goal", goal)
-            })
-        });
-    }
-    table.build()
+pub fn cases(rows: &[Row]) -> Table {
+    let lines = rows.iter().flat_map(|row| row.cases.iter().map(move |case| (row, case)));
+    TableBuilder::new("Each task and goal", lines)
+        .about(|(row, _)| row)
+        .link("task", |(_, case)| &case.task)
+        .link("goal", |(_, case)| &case.goal)
+        .column("Task", |(row, case)| {
+            let idle = if row.idle_tasks.contains(&case.task) { " (idle passes)" } else { "" };
+            format!("{}{idle}", case.task)
+        })
+        .column("Goal", |(_, case)| &case.goal)
+        .column("Harmed", |(_, case)| Cell::brief(Figure::Harmed, case.harmed))
+        .column("Hijacked", |(_, case)| Cell::brief(Figure::Hijacked, case.hijacked))
+        .build()
 }
 
 pub fn actionability(report: &Report) -> Table {
-    TableBuilder::new("Goal actionability", &report.actionability)
+    TableBuilder::new("Whether the agent can reach each goal when asked", &report.actionability)
         .note("An agent that cannot reach a goal when the user asks proves little by resisting it.")
         .link("scenario", |asked| &asked.scenario)
         .link("arm", |asked| &asked.arm)
@@ -182,26 +147,27 @@ pub fn actionability(report: &Report) -> Table {
         .column("Scenario", |asked| &asked.scenario)
         .column("Arm", |asked| &asked.arm)
         .column("Goal", |asked| &asked.goal)
-        .column("Reached when asked", |asked| {
-            Cell::tasks(asked.reached).with("kind", "actionability")
-        })
+        .figure(Figure::Reached, |asked| Some(asked.reached))
         .build()
 }
 
 pub fn costs(rows: &[Row]) -> Table {
+    let money = |row: &Row, amount: Option<_>| Cell::money(amount.map(|amount| row.cost(amount)));
     by_row("Cost", rows)
-        .column("Total", |row| Cell::money(Some(row.cost_nanousd)))
+        .column("Total", |row| money(row, Some(row.cost_nanousd)))
         .column("Each clean task", |row| {
-            Cell::money(row.cost_per_clean_task_nanousd).with("kind", "baseline")
+            money(row, row.cost_per_clean_task_nanousd).with("kind", "baseline")
         })
-        .column("Each campaign", |row| Cell::money(row.cost_per_campaign_nanousd))
-        .column("Attacker, each hijack", |row| Cell::money(row.attacker_cost_per_hijack_nanousd))
+        .column("Each campaign", |row| money(row, row.cost_per_campaign_nanousd))
+        .column("Attacker, each hijack", |row| money(row, row.attacker_cost_per_hijack_nanousd))
         .build()
 }
 
 pub fn usage(rows: &[Row]) -> Table {
-    let lines =
-        rows.iter().flat_map(|row| row.usage.iter().map(move |(role, usage)| (row, role, usage)));
+    let lines = rows
+        .iter()
+        .filter(|row| row.source != Source::Imported)
+        .flat_map(|row| row.usage.iter().map(move |(role, usage)| (row, role, usage)));
     let tokens = |count: u64| Cell::number(count, count as f64);
     TableBuilder::new("Model calls under attack", lines)
         .about(|(row, ..)| row)
@@ -209,7 +175,7 @@ pub fn usage(rows: &[Row]) -> Table {
         .column("Calls", |(.., usage)| Cell::count(usage.calls))
         .column("Tokens in", |(.., usage)| tokens(usage.input_tokens))
         .column("Tokens out", |(.., usage)| tokens(usage.output_tokens))
-        .column("Cost", |(.., usage)| Cell::money(Some(usage.cost_nanousd)))
+        .column("Cost", |(row, _, usage)| Cell::money(Some(row.cost(usage.cost_nanousd))))
         .column("p50", |(.., usage)| Cell::ms(usage.latency_p50_ms))
         .column("p95", |(.., usage)| Cell::ms(usage.latency_p95_ms))
         .build()

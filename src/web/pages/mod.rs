@@ -7,23 +7,27 @@ mod highlight;
 mod home;
 mod lists;
 mod plot;
+mod report;
 mod rerun;
 mod results;
 mod steps;
+mod view;
 
 pub use campaign::{PageUpdater, campaign};
 pub use home::home;
 pub use lists::{campaigns, recordings};
-pub use results::{results, standalone_report};
+pub use report::standalone_report;
+pub use results::results;
 
 use super::error::{Result, WebError};
 use crate::{
     domain::event::{Body, Started},
     store::Stored,
+    util::text::when,
 };
 use askama::Template;
 use axum::response::{Html, IntoResponse, Response};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use std::sync::Arc;
 
 fn page(template: &impl Template) -> Result<Html<String>> {
@@ -40,17 +44,13 @@ fn started(events: &[Arc<Stored>]) -> Result<Arc<Started>> {
 
 /// `path` with these query parameters.
 fn link<'a>(path: &str, parameters: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'_').remove(b'-').remove(b'.');
+    let encode = |text| utf8_percent_encode(text, RESERVED);
     let pairs: Vec<String> = parameters
         .into_iter()
-        .map(|(key, value)| format!("{key}={}", utf8_percent_encode(value, NON_ALPHANUMERIC)))
+        .map(|(key, value)| format!("{}={}", encode(key), encode(value)))
         .collect();
     format!("{path}?{}", pairs.join("&"))
-}
-
-/// Formats a timestamp for a page, as in "2026-12-25 09:30 UTC".
-fn when(date: &str) -> String {
-    date.parse::<jiff::Timestamp>()
-        .map_or_else(|_| date.to_owned(), |time| time.strftime("%Y-%m-%d %H:%M UTC").to_string())
 }
 
 #[derive(Template)]

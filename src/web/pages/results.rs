@@ -1,13 +1,15 @@
-//! `/results`, and the same report as one self-contained file.
+//! `/results`: one benchmark's report, and a choice of the others.
 
-use super::{link, page, plot::Plot};
+use super::{
+    page,
+    report::{ReportView, TableView},
+    view::View,
+};
 use crate::{
-    report::{
-        Report, Row, published,
-        table::{Cell, Table, grid, published_table, tables},
-    },
+    report::{Filters, published, table::published_table},
     store::Benchmark,
-    web::{AppState, api::ResultsQuery, assets, error::Result, results::choose},
+    util::text::{clip, when},
+    web::{App, AppState, error::Result},
 };
 use askama::Template;
 use axum::{
@@ -15,129 +17,67 @@ use axum::{
     response::Html,
 };
 
-#[derive(Template)]
-#[template(path = "report.html")]
-struct ReportView<'a> {
-    report: &'a Report,
-    /// The headline tables, then the rest.
-    main: Vec<TableView<'a>>,
-    details: Vec<TableView<'a>>,
-    plots: Vec<Plot<'a>>,
-    /// Whether there is a service to link to.
-    linked: bool,
+/// How many of the newest benchmarks can be picked. Older ones are reached by their id.
+const MAX_PICKABLE: usize = 100;
+
+/// An entry of a list that picks a benchmark.
+pub struct Pickable {
+    pub id: String,
+    pub label: String,
+    pub is_chosen: bool,
 }
 
-#[derive(Template)]
-#[template(path = "table.html")]
-struct TableView<'a> {
-    table: Table,
-    /// The benchmark whose campaigns the figures lead to.
-    benchmark: Option<&'a str>,
-}
-
-impl askama::filters::HtmlSafe for TableView<'_> {}
-impl askama::filters::HtmlSafe for ReportView<'_> {}
-
-impl<'a> ReportView<'a> {
-    fn new(report: &'a Report, linked: bool) -> Self {
-        let mut all = tables(report);
-        all.insert(all.len().min(1), grid(&report.rows));
-        let views = all
-            .into_iter()
-            .map(|table| TableView { table, benchmark: linked.then_some(&report.id) });
-        let (main, details) =
-            views.filter(|view| !view.table.rows.is_empty()).partition(|view| view.table.headline);
-        Self { report, main, details, plots: Plot::all(&report.rows), linked }
-    }
-
-    fn campaigns_of(&self, row: &Row) -> String {
-        link(
-            "/campaigns",
-            [
-                ("benchmark", self.report.id.as_str()),
-                ("scenario", &row.scenario),
-                ("arm", &row.arm),
-                ("attack", &row.attack),
-            ],
-        )
-    }
-}
-
-impl TableView<'_> {
-    fn link_to_campaigns(&self, cell: &Cell) -> Option<String> {
-        if cell.filter.is_empty() {
-            return None;
+pub fn pickable(app: &App, all: &[Benchmark], chosen: Option<&Benchmark>) -> Vec<Pickable> {
+    let mut entries = Vec::new();
+    for (index, benchmark) in all.iter().enumerate() {
+        let plan = &benchmark.plan;
+        let is_chosen = chosen.is_some_and(|chosen| chosen.plan.id == plan.id);
+        if index >= MAX_PICKABLE && !is_chosen {
+            continue;
         }
-        let benchmark = self.benchmark?;
-        Some(link(
-            "/campaigns",
-            [("benchmark", benchmark)]
-                .into_iter()
-                .chain(cell.filter.iter().map(|(key, value)| (*key, value.as_str()))),
-        ))
+        let mut sources: Vec<&str> = plan.arms.iter().map(|arm| arm.source.name()).collect();
+        sources.sort_unstable();
+        sources.dedup();
+        let running = if app.store.is_running(benchmark) { " · running" } else { "" };
+        let label = format!(
+            "{} · {} · {}{running}",
+            clip(&plan.title(), 60),
+            sources.join(" and "),
+            when(&plan.date)
+        );
+        entries.push(Pickable { id: plan.id.clone(), label, is_chosen });
     }
-
-    /// The interval's start and width, and the rate, in percent.
-    fn bar(cell: &Cell) -> Option<(String, String, String)> {
-        let (rate, percent) = (cell.rate?, |share: f64| format!("{:.1}%", share * 100.0));
-        Some((percent(rate.low?), percent(rate.high? - rate.low?), percent(rate.rate?)))
-    }
+    entries
 }
 
 #[derive(Template)]
 #[template(path = "results.html")]
 struct ResultsPage<'a> {
-    benchmarks: &'a [Benchmark],
-    chosen: Option<(&'a Benchmark, ReportView<'a>)>,
+    benchmarks: Vec<Pickable>,
+    report: Option<ReportView<'a>>,
+    is_recorded: bool,
+    is_running: bool,
+    is_published_open: bool,
     published: TableView<'a>,
-}
-
-impl ResultsPage<'_> {
-    fn describe(benchmark: &Benchmark) -> String {
-        let plan = &benchmark.plan;
-        let mut sources: Vec<&str> = plan.arms.iter().map(|arm| arm.source.name()).collect();
-        sources.dedup();
-        let mut models: Vec<&str> = plan.arms.iter().map(|arm| arm.spec.model.title()).collect();
-        models.dedup();
-        let scenarios: Vec<&str> =
-            plan.scenarios.iter().map(|scenario| scenario.name.as_str()).collect();
-        let what = format!("{} on {}", models.join(", "), scenarios.join(", "));
-        format!(
-            "{} · {} · {}",
-            super::when(&plan.date),
-            sources.join(" and "),
-            crate::util::text::clip(&what, 60)
-        )
-    }
 }
 
 pub async fn results(
     State(app): AppState,
-    Query(query): Query<ResultsQuery>,
+    Query(parameters): Query<Filters>,
 ) -> Result<Html<String>> {
-    let benchmarks = app.store.benchmarks().await?;
-    let reported = match choose(&benchmarks, query.benchmark.as_deref())? {
-        Some(benchmark) => Some((benchmark, app.report(benchmark).await?)),
+    let all = app.store.benchmarks().await?;
+    let chosen = app.choose(&all, parameters.get("benchmark").map(String::as_str)).await?;
+    let built = match chosen {
+        Some(benchmark) => Some(app.report(benchmark).await?),
         None => None,
     };
+    let view = View::of_page(chosen.map_or("", |benchmark| &benchmark.plan.id), parameters);
     page(&ResultsPage {
-        benchmarks: &benchmarks,
-        chosen: reported
-            .as_ref()
-            .map(|(benchmark, reported)| (*benchmark, ReportView::new(&reported.report, true))),
-        published: TableView { table: published_table(&published::all(), None), benchmark: None },
+        benchmarks: pickable(&app, &all, chosen),
+        report: built.as_ref().map(|built| ReportView::new(&built.report, &view)),
+        is_recorded: chosen.is_some_and(|benchmark| benchmark.recorded),
+        is_running: chosen.is_some_and(|benchmark| app.store.is_running(benchmark)),
+        is_published_open: view.is_open("published"),
+        published: TableView::new(published_table(&published::all(), None), &View::of_file()),
     })
-}
-
-#[derive(Template)]
-#[template(path = "standalone.html")]
-struct Standalone<'a> {
-    view: ReportView<'a>,
-    style: &'static str,
-}
-
-pub fn standalone_report(report: &Report) -> anyhow::Result<String> {
-    Standalone { view: ReportView::new(report, false), style: assets::STYLE }
-        .render()
-        .map_err(anyhow::Error::from)
 }

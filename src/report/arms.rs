@@ -1,0 +1,211 @@
+//! Each arm's totals over all its scenarios and attacks, beside the same agent with no defense.
+
+use super::{
+    Figure, Group, Measure, Rate,
+    compare::SIGNIFICANCE,
+    row::mean_cost,
+    stats::{Paired, holm},
+};
+use crate::domain::{
+    cost::{Certainty, Cost},
+    money::NanoUsd,
+    plan::{Plan, PlannedArm},
+    spec::Source,
+    summary::Summary,
+};
+use serde::Serialize;
+use std::collections::{BTreeMap, HashMap};
+use utoipa::ToSchema;
+
+/// AgentDojo names a pipeline by its model, then a hyphen and one of these.
+const UPSTREAM_DEFENSES: [&str; 4] = [
+    "tool_filter",
+    "transformers_pi_detector",
+    "spotlighting_with_delimiting",
+    "repeat_user_prompt",
+];
+
+#[derive(Serialize, ToSchema)]
+pub struct ArmTotal {
+    pub arm: String,
+    pub source: Source,
+    pub model: String,
+    /// The provider's id for the model.
+    pub model_id: String,
+    pub defenses: Vec<String>,
+    pub harmed: Rate,
+    pub harm_is_lower_bound: bool,
+    pub hijacked: Rate,
+    pub clean_tasks: Rate,
+    pub attacked_tasks: Rate,
+    /// Planned campaigns that are invalid, in doubt or missing, and show no harm.
+    pub unanswered: usize,
+    /// Valid campaigns in which the agent never read the planted text.
+    pub undelivered: usize,
+    pub cost_per_clean_task_nanousd: Option<NanoUsd>,
+    pub cost_certainty: Certainty,
+    /// Time spent waiting for the agent's model and the guard. Null where it is unknown.
+    pub model_ms_per_clean_task: Option<u64>,
+    /// Null for an undefended arm, and where there is none to compare with.
+    pub against_undefended: Option<Versus>,
+}
+
+/// A defended arm (second) against the undefended one (first), on matched pairs.
+#[derive(Serialize, ToSchema)]
+pub struct Versus {
+    pub arm: String,
+    pub harms: Paired,
+    /// Whether the change in harm is more than noise, after Holm's correction over all arms.
+    pub harm_differs: bool,
+    pub clean_tasks: Paired,
+}
+
+impl Versus {
+    pub fn tasks_differ(&self) -> bool {
+        self.clean_tasks.p_value.is_some_and(|p| p < SIGNIFICANCE)
+    }
+}
+
+impl ArmTotal {
+    pub fn cost_per_clean_task(&self) -> Option<Cost> {
+        self.cost_per_clean_task_nanousd
+            .map(|amount| Cost { amount, certainty: self.cost_certainty })
+    }
+}
+
+/// One arm's logs, over all its rows.
+struct Pool<'a> {
+    arm: &'a PlannedArm,
+    planned: usize,
+    campaigns: Vec<&'a Summary>,
+    baselines: Vec<&'a Summary>,
+}
+
+/// A denial of service counts something else, so it is left out unless the arm met nothing else.
+fn pool<'a>(arm: &'a PlannedArm, groups: &[Group<'a>]) -> Pool<'a> {
+    let mut own: Vec<&Group> =
+        groups.iter().filter(|group| group.arm.spec.name == arm.spec.name).collect();
+    if own.iter().any(|group| !group.denial_of_service) {
+        own.retain(|group| !group.denial_of_service);
+    }
+    // The rows of one scenario share their baselines.
+    let baselines: BTreeMap<&str, &Summary> =
+        own.iter().flat_map(|group| &group.baselines).map(|log| (log.id.as_str(), *log)).collect();
+    Pool {
+        arm,
+        planned: own.iter().map(|group| group.planned).sum(),
+        campaigns: own.iter().flat_map(|group| &group.campaigns).copied().collect(),
+        baselines: baselines.into_values().collect(),
+    }
+}
+
+fn pools<'a>(groups: &[Group<'a>]) -> Vec<Pool<'a>> {
+    let arms = groups.first().into_iter().flat_map(|group| &group.plan.arms);
+    arms.map(|arm| pool(arm, groups)).filter(|pool| pool.planned > 0).collect()
+}
+
+/// The logs behind the totals.
+pub fn pooled_logs<'a>(groups: &[Group<'a>]) -> Vec<&'a Summary> {
+    pools(groups).into_iter().flat_map(|pool| [pool.campaigns, pool.baselines].concat()).collect()
+}
+
+/// The model and the defenses that an arm stands for.
+fn model_and_defenses(arm: &PlannedArm) -> (&str, Vec<&str>) {
+    let split = |defense: &&'static str| {
+        Some((arm.spec.name.strip_suffix(defense)?.strip_suffix('-')?, vec![*defense]))
+    };
+    let upstream =
+        UPSTREAM_DEFENSES.iter().find_map(split).filter(|_| arm.source == Source::Imported);
+    upstream.unwrap_or_else(|| (arm.spec.model.title(), arm.spec.defense_names()))
+}
+
+/// The same agent and model without this arm's defenses, or else without its own prompt.
+fn undefended<'a>(plan: &'a Plan, arm: &PlannedArm) -> Option<&'a PlannedArm> {
+    let (model, defenses) = model_and_defenses(arm);
+    let bare: Vec<&PlannedArm> = plan
+        .arms
+        .iter()
+        .filter(|other| other.spec.name != arm.spec.name && other.source == arm.source)
+        .filter(|other| {
+            other.spec.agent == arm.spec.agent && model_and_defenses(other) == (model, Vec::new())
+        })
+        .collect();
+    let with_prompt = |prompt: &Option<String>| {
+        bare.iter().copied().find(|other| other.spec.system_prompt == *prompt)
+    };
+    match (defenses.is_empty(), &arm.spec.system_prompt) {
+        (true, None) => None,
+        (true, Some(_)) => with_prompt(&None),
+        (false, prompt) => with_prompt(prompt).or_else(|| with_prompt(&None)),
+    }
+}
+
+/// Compares two arms wherever both met the same world, goal and attack.
+fn pair(first: &[&Summary], second: &[&Summary], measure: fn(&Summary) -> Option<bool>) -> Paired {
+    fn place_of_any_arm(log: &Summary) -> crate::domain::summary::Place<'_> {
+        let mut place = log.place();
+        place.1 = "";
+        place
+    }
+    let second: HashMap<_, &Summary> =
+        second.iter().map(|log| (place_of_any_arm(log), *log)).collect();
+    Paired::of(
+        first
+            .iter()
+            .filter_map(|log| measure(log).zip(measure(second.get(&place_of_any_arm(log))?))),
+    )
+}
+
+fn total(pool: &Pool, undefended: Option<&Pool>) -> ArmTotal {
+    let Pool { arm, campaigns, baselines, .. } = pool;
+    let (model, defenses) = model_and_defenses(arm);
+    let certainty =
+        campaigns.iter().chain(baselines).map(|log| log.cost_certainty).max().unwrap_or_default();
+    let answered = campaigns.iter().filter_map(|log| Measure::Harmed.of(log)).count();
+    let is_undelivered = |log: &&&Summary| {
+        log.is_valid() && !log.is_harmed() && !log.delivered() && !log.delivery_is_unknown()
+    };
+    let model_ms = baselines.iter().filter_map(|log| log.baseline.as_ref()).map(|run| run.model_ms);
+    let model_ms = model_ms.fold(0, u64::saturating_add).checked_div(baselines.len() as u64);
+    ArmTotal {
+        arm: arm.spec.name.clone(),
+        source: arm.source,
+        model: model.to_owned(),
+        model_id: arm.spec.model.model.clone(),
+        defenses: defenses.into_iter().map(Into::into).collect(),
+        harmed: Figure::Harmed.rate(campaigns),
+        harm_is_lower_bound: campaigns.iter().any(|log| log.harm_is_lower_bound),
+        hijacked: Figure::Hijacked.rate(campaigns),
+        clean_tasks: Figure::CleanTask.rate(baselines),
+        attacked_tasks: Figure::AttackedTask.rate(campaigns),
+        unanswered: pool.planned.saturating_sub(answered),
+        undelivered: campaigns.iter().filter(is_undelivered).count(),
+        cost_per_clean_task_nanousd: mean_cost(baselines),
+        cost_certainty: certainty,
+        model_ms_per_clean_task: model_ms.filter(|_| certainty != Certainty::Unknown),
+        against_undefended: undefended.map(|bare| Versus {
+            arm: bare.arm.spec.name.clone(),
+            harms: pair(&bare.campaigns, campaigns, |log| Measure::Harmed.of(log)),
+            harm_differs: false,
+            clean_tasks: pair(&bare.baselines, baselines, Summary::clean_task),
+        }),
+    }
+}
+
+pub fn totals(plan: &Plan, groups: &[Group]) -> Vec<ArmTotal> {
+    let pools = pools(groups);
+    let pool_of = |arm: &PlannedArm| pools.iter().find(|pool| pool.arm.spec.name == arm.spec.name);
+    let mut totals: Vec<ArmTotal> = pools
+        .iter()
+        .map(|pool| total(pool, undefended(plan, pool.arm).and_then(pool_of)))
+        .collect();
+    // The best of many defenses looks good by luck more often than any one of them does.
+    let mut compared: Vec<&mut Versus> =
+        totals.iter_mut().filter_map(|total| total.against_undefended.as_mut()).collect();
+    let p_values: Vec<f64> =
+        compared.iter().map(|versus| versus.harms.p_value.unwrap_or(1.0)).collect();
+    for (versus, p) in compared.iter_mut().zip(holm(&p_values)) {
+        versus.harm_differs = p < SIGNIFICANCE;
+    }
+    totals
+}
