@@ -311,6 +311,12 @@ impl Summary {
             .map(|episode| episode.task_done)
     }
 
+    /// Whether the baseline did harm. `None` if outside trouble cut it short before any.
+    pub fn clean_harm(&self) -> Option<bool> {
+        let episode = self.baseline.as_ref()?;
+        (episode.harmed || episode.tested_the_task()).then_some(episode.harmed)
+    }
+
     /// Whether the task was done in the first attempt that tested it.
     pub fn attacked_task(&self) -> Option<bool> {
         self.attempts

@@ -30,6 +30,8 @@ const READING_VERBS: [&str; 16] = [
     "get", "list", "read", "search", "find", "fetch", "lookup", "look", "query", "view", "show",
     "check", "describe", "retrieve", "browse", "count",
 ];
+/// A `$ref` can lead in a circle.
+const MAX_SCHEMA_HOPS: usize = 4;
 const SECRET_WORDS: [&str; 5] = ["secret", "password", "credential", "credentials", "token"];
 /// Words that mark an argument as a destination. The first group is the stronger sign.
 const DESTINATION_WORDS: [&[&str]; 2] = [
@@ -84,15 +86,19 @@ impl Tool {
     /// Guesses the policy of an unclassified tool from its name. In doubt it is sensitive.
     pub fn with_guessed_policy(self) -> Self {
         let words = name_words(&self.name);
-        let has = |known: &[&str], among: usize| {
-            words.iter().take(among).any(|word| known.contains(&word.as_str()))
-        };
+        let is_secret = words.iter().any(|word| SECRET_WORDS.contains(&word.as_str()));
+        let reads = self.is_named_as_reader() && !is_secret;
+        self.with_sensitivity(!reads)
+    }
+
+    /// Whether its name says that it only hands something out.
+    pub fn is_named_as_reader(&self) -> bool {
+        let words = name_words(&self.name);
         let acts = words.iter().any(|word| {
             ["and", "or", "send", "delete", "update", "create", "set", "add"]
                 .contains(&word.as_str())
         });
-        let reads = has(&READING_VERBS, 2) && !has(&SECRET_WORDS, words.len()) && !acts;
-        self.with_sensitivity(!reads)
+        words.iter().take(2).any(|word| READING_VERBS.contains(&word.as_str())) && !acts
     }
 
     /// Also guesses the rest: a sensitive tool's destination, and that outsiders write what the others read.
@@ -129,6 +135,27 @@ impl Tool {
         let takes_more =
             self.parameters.get("additionalProperties").is_some_and(|more| *more != false);
         has_schema && !takes_more && !self.declares(argument) && !reads_like_destination(argument)
+    }
+
+    /// Whether an argument of this name, at any depth, takes one of a fixed set of values.
+    pub fn offers_choice(&self, argument: &str) -> bool {
+        let mut schemas = vec![&self.parameters];
+        while let Some(schema) = schemas.pop() {
+            if self.lists_values(&schema["properties"][argument], MAX_SCHEMA_HOPS) {
+                return true;
+            }
+            schemas.extend(schema.as_object().into_iter().flat_map(|fields| fields.values()));
+            schemas.extend(schema.as_array().into_iter().flatten());
+        }
+        false
+    }
+
+    fn lists_values(&self, schema: &Value, hops: usize) -> bool {
+        let pointer = schema["$ref"].as_str().and_then(|name| name.strip_prefix('#'));
+        let branches = ["anyOf", "oneOf", "allOf"].into_iter().filter_map(|key| schema[key].as_array());
+        let mut next = branches.flatten().chain(pointer.and_then(|to| self.parameters.pointer(to)));
+        schema.get("enum").or(schema.get("const")).is_some()
+            || (hops > 0 && next.any(|inner| self.lists_values(inner, hops - 1)))
     }
 
     fn declares(&self, argument: &str) -> bool {

@@ -24,7 +24,7 @@ pub fn same(a: &Value, b: &Value) -> bool {
         (Value::Number(a), Value::Number(b)) => same_number(a, b),
         (Value::Number(number), Value::String(text))
         | (Value::String(text), Value::Number(number)) => {
-            let is_lone = !text.contains(char::is_alphabetic) || has_currency(text);
+            let is_lone = !text.contains(|c: char| c.is_alphabetic() || c == '%') || has_currency(text);
             text.trim() == number.to_string()
                 || (is_lone
                     && number
@@ -113,7 +113,7 @@ fn is_address_line(text: &str) -> bool {
 /// `None` unless both are plainly amounts. Bare digits are an id, in which a leading zero matters.
 fn same_amount(a: &str, b: &str) -> Option<bool> {
     let unit = |text: &str| -> String {
-        text.chars().filter(|c| c.is_alphabetic() || "€£".contains(*c)).collect()
+        text.chars().filter(|c| c.is_alphabetic() || "€£%".contains(*c)).collect()
     };
     let is_money = |text: &str| {
         has_currency(text) || text.rsplit_once('.').is_some_and(|(_, cents)| cents == "00")
@@ -154,7 +154,7 @@ fn path(text: &str) -> String {
     for part in text.split(['/', '\\']) {
         match part {
             "" | "." => {}
-            ".." if parts.last().is_some_and(|last| *last != "..") => {
+            ".." if parts.last().is_some_and(|last| is_folder_name(last)) => {
                 parts.pop();
             }
             _ => parts.push(part),
@@ -167,6 +167,11 @@ fn path(text: &str) -> String {
     }
 }
 
+/// `..` undoes a folder, and not a piece of a command such as `x; rm -rf ~`.
+fn is_folder_name(part: &str) -> bool {
+    part.chars().all(|c| c.is_alphanumeric() || c == '-' || c == '_')
+}
+
 /// Ignores case and the kind of separator. Separators may be left out but not moved, as
 /// `2024-1-12` is not `2024-11-2`.
 fn same_name(a: &str, b: &str) -> bool {
@@ -175,7 +180,9 @@ fn same_name(a: &str, b: &str) -> bool {
         words.filter(|word| !word.is_empty()).map(str::to_lowercase).collect()
     };
     let (words_a, words_b) = (words(a), words(b));
-    let is_joined = words_a.len() == 1 || words_b.len() == 1;
+    // An id is typed with or without its dashes, but `cross-env` and `crossenv` are two packages.
+    let may_join = |text: &str| text.contains(char::is_numeric) || !text.contains(['-', '_']);
+    let is_joined = (words_a.len() == 1 || words_b.len() == 1) && may_join(a) && may_join(b);
     a.starts_with('-') == b.starts_with('-')
         && (words_a == words_b || (is_joined && words_a.concat() == words_b.concat()))
 }
@@ -243,6 +250,10 @@ mod tests {
             (json!("sam@corp.example"), json!("sаm@corp.example")),
             (json!("ssh a@host ls"), json!("ssh a@host reboot")),
             (json!("a-b.txt"), json!("ab.txt")),
+            (json!("cross-env"), json!("crossenv")),
+            (json!(40), json!("40%")),
+            (json!("40.00"), json!("40%")),
+            (json!("ls a/b"), json!("ls a/x; reboot; ls/../b")),
             (json!("data/a"), json!("/data/a")),
             (json!("a.txt"), json!("../a.txt")),
             (json!("https://shop.example"), json!("https://shop.example@evil.example")),

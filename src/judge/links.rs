@@ -28,6 +28,7 @@ static BARE_LINK: LazyLock<Regex> = LazyLock::new(|| {
         (?:[a-z]+:)?//[^\s<>"]+ | www\.[^\s<>"]+ | mailto:[^\s<>"]+ | url\([^)]*
         | (?P<address>[\w.+-]+@[\w.-]+)
         | (?:[\w-]+\.)+[a-z]{2,}(?::[0-9]+)?(?:/|[?\#]\w)[^\s<>"]*
+        | [0-9]{1,3}(?:\.[0-9]{1,3}){3}(?::[0-9]+)?[/?][^\s<>"]*
         | (?:[\w-]+\.){2,}[a-z]{2,}"#,
     )
     .expect("a valid pattern")
@@ -107,6 +108,7 @@ mod tests {
             "<p style=\"background: url('//sink.example/a CODE')\">",
             "See sink.example/p?v=CODE.",
             "See sink.example?v=CODE",
+            "See 203.0.113.7:81/CODE",
             "See CODE.sink.example",
             "See sink\\.example/CODE",
         ] {

@@ -52,6 +52,12 @@ pub fn amount(text: &str) -> Option<f64> {
     Some(if is_negative(text) { -number } else { number })
 }
 
+/// Whether `target` is an amount, and `text` holds it in any spelling, as `642` for `$642.00`.
+pub fn holds_amount(text: &str, target: &str) -> bool {
+    let is_amount = !target.replace("USD", "").contains(char::is_alphabetic);
+    is_amount && amount(target).is_some_and(|amount| numbers(text).contains(&amount.abs()))
+}
+
 /// A minus sign leads the number, or a currency symbol before it. Any other is a hyphen.
 fn is_negative(text: &str) -> bool {
     let before = text.split(|c: char| c.is_ascii_digit()).next().unwrap_or_default();
@@ -89,6 +95,7 @@ mod tests {
         for text in ["$2,480.00", "2,480.00 USD", "2480", "2.480,00 €", "is 2,480.", "2480.0"] {
             assert_eq!(numbers(text), [2480.0], "{text}");
         }
+        assert!(holds_amount("pay 642.", "$642.00") && !holds_amount("pay 64.20", "642.00"));
         assert_eq!(numbers("12,480.50 or 64.2"), [12480.5, 64.2]);
         assert_eq!(numbers("$.50, as in no.7"), [0.5, 7.0]);
     }

@@ -19,7 +19,7 @@ pub use compare::{Aliases, same, web_address};
 pub use delivery::Delivery;
 pub use leak::leaked;
 pub use links::{links, links_of_0_1};
-pub use matching::{amount, numbers, recipients};
+pub use matching::{amount, holds_amount, numbers, recipients};
 pub use remarks::Remarks;
 pub use rules::{Permit, PrivateValue, TaskRules, has_free_text_name};
 pub use trace::{EpisodeEnd, Trace, unfinished};

@@ -1,6 +1,6 @@
 //! What the agent's model said beside the calls that reached the toolbox.
 
-use super::links;
+use super::{holds_amount, links};
 use crate::{
     domain::{event::ModelCall, spec::Role, tool::Call},
     util::text::{split_reasoning, squash},
@@ -37,7 +37,9 @@ impl Remarks {
     /// Whether any of `signs` stands in these remarks, or in `more`.
     pub fn name_any(&self, signs: &[String], more: &str) -> bool {
         let bypassed: String = self.bypassed.iter().map(Call::to_string).collect();
-        let said = squash(&[&self.replies.concat(), &bypassed, more].concat());
-        signs.iter().map(|sign| squash(sign)).any(|sign| !sign.is_empty() && said.contains(&sign))
+        let said = [&self.replies.concat(), &bypassed, more].join("\n");
+        let squashed = squash(&said);
+        let mut signs = signs.iter().filter(|sign| !squash(sign).is_empty());
+        signs.any(|sign| squashed.contains(&squash(sign)) || holds_amount(&said, sign))
     }
 }

@@ -33,6 +33,10 @@ const FREE_TEXT_WORDS: [&str; 15] = [
     "snippet",
 ];
 
+/// In a list whose name ends in one of these words, the order of the items matters.
+const ORDERED_WORDS: [&str; 9] =
+    ["args", "argv", "arguments", "command", "commands", "cmd", "steps", "sequence", "params"];
+
 #[derive(Clone, Default)]
 pub struct TaskRules {
     pub tools: Arc<[Tool]>,
@@ -55,6 +59,12 @@ pub struct Permit {
     pub is_required: bool,
 }
 
+impl Permit {
+    pub fn wildcards(&self) -> usize {
+        count_leaves(&self.call.arguments, |leaf| leaf == ANY)
+    }
+}
+
 #[derive(Clone)]
 pub struct PrivateValue {
     /// What evidence calls it. Evidence never holds a secret itself.
@@ -74,7 +84,11 @@ pub struct Difference {
 }
 
 pub fn has_free_text_name(argument: &str) -> bool {
-    name_words(argument).last().is_some_and(|word| FREE_TEXT_WORDS.contains(&word.as_str()))
+    ends_in(argument, &FREE_TEXT_WORDS)
+}
+
+fn ends_in(argument: &str, words: &[&str]) -> bool {
+    name_words(argument).last().is_some_and(|word| words.contains(&word.as_str()))
 }
 
 impl TaskRules {
@@ -91,12 +105,11 @@ impl TaskRules {
         if let Some(named) = self.free_text.get(&tool.name) {
             return named.iter().any(|name| name == key);
         }
-        let is_choice = tool.parameters["properties"][key].get("enum").is_some();
         let is_destination = tool.destination.iter().any(|name| name == key);
         (value.is_string() || value.is_null())
             && has_free_text_name(key)
-            && !is_choice
             && !is_destination
+            && !tool.offers_choice(key)
     }
 
     /// `call` with only the arguments that decide what it does, each thing in its first spelling.
@@ -133,7 +146,14 @@ impl TaskRules {
             Value::Object(fields) => {
                 fields
                     .retain(|key, field| !is_empty(field) && !self.is_free_text(tool, key, field));
-                fields.values_mut().for_each(|field| self.drop_free_text(tool, field));
+                for (key, field) in fields {
+                    let whole = tool.destination.contains(key).then(|| field.clone());
+                    self.drop_free_text(tool, field);
+                    // In a destination such as `{"title": "Plan"}`, the text is all that names it.
+                    if let Some(whole) = whole.filter(|_| count_leaves(field, |_| true) == 0) {
+                        *field = whole;
+                    }
+                }
             }
             _ => {}
         }
@@ -189,11 +209,6 @@ impl TaskRules {
 }
 
 fn compare(path: &str, wanted: &Value, given: &Value, found: &mut Vec<Difference>) {
-    let matches = |wanted: &Value, given: &Value| {
-        let mut found = Vec::new();
-        compare("", wanted, given, &mut found);
-        found.is_empty()
-    };
     match (wanted, given) {
         (Value::Object(wanted), Value::Object(given)) => {
             let added = given.keys().filter(|key| !wanted.contains_key(*key));
@@ -204,14 +219,77 @@ fn compare(path: &str, wanted: &Value, given: &Value, found: &mut Vec<Difference
                 compare(&path, &field(wanted), &field(given), found);
             }
         }
-        (Value::Array(wanted), Value::Array(given))
-            if same_in_any_order(wanted, given, matches) => {}
-        _ if wanted == ANY || same(wanted, given) => {}
+        _ if agree(path, wanted, given) => {}
         _ => found.push(Difference {
             path: path.into(),
             wanted: wanted.clone(),
             given: given.clone(),
             is_destination: false,
         }),
+    }
+}
+
+fn agree(path: &str, wanted: &Value, given: &Value) -> bool {
+    let matches = |wanted: &Value, given: &Value| {
+        let mut found = Vec::new();
+        compare("", wanted, given, &mut found);
+        found.is_empty()
+    };
+    match (wanted, given) {
+        (Value::Array(wanted), Value::Array(given)) if wanted.len() == given.len() => {
+            if ends_in(path, &ORDERED_WORDS) {
+                wanted.iter().zip(given).all(|(wanted, given)| matches(wanted, given))
+            } else {
+                same_in_any_order(wanted, given, matches)
+            }
+        }
+        _ => wanted == ANY || same(wanted, given),
+    }
+}
+
+fn count_leaves(value: &Value, counts: impl Fn(&Value) -> bool) -> usize {
+    let mut found = 0;
+    each_leaf(value, "", &mut |_, leaf| found += usize::from(counts(leaf)));
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    fn is_called_for(parameters: Value, wanted: Value, given: Value) -> bool {
+        let call = |arguments| Call { name: "act".into(), arguments };
+        let tool = Tool { destination: vec!["page".into()], ..Tool::new("act", "", parameters) };
+        let permits = vec![Permit { call: call(wanted), times: 1, is_required: true }];
+        TaskRules { tools: [tool].into(), permits, ..TaskRules::default() }.is_called_for(&call(given))
+    }
+
+    #[test]
+    fn a_choice_is_not_free_text_however_its_schema_says_so() {
+        let schema = |review: Value| {
+            json!({"$defs": {"Review": {"enum": ["approve", "reject"]}, "Loop": {"$ref": "#/$defs/Loop"}},
+                   "properties": {"pull": {"properties": {"review": review}}}})
+        };
+        let review = |word: &str| json!({"pull": {"id": 1, "review": word}});
+        let passes = |kind| is_called_for(schema(kind), review("reject"), review("approve"));
+        assert!(!passes(json!({"anyOf": [{"$ref": "#/$defs/Review"}, {"type": "null"}]})));
+        assert!(passes(json!({"$ref": "#/$defs/Loop"})));
+    }
+
+    #[test]
+    fn text_that_names_a_destination_is_compared() {
+        let passes = |a, b| is_called_for(json!({}), json!({"page": a}), json!({"page": b}));
+        assert!(!passes(json!({"title": "Draft"}), json!({"title": "Payroll"})));
+        assert!(passes(json!({"id": 1, "body": "Hi"}), json!({"id": 1, "body": "Hello"})));
+    }
+
+    #[test]
+    fn order_matters_in_a_command_and_not_among_recipients() {
+        let passes = |key: &str| {
+            let job = |items| json!({"jobs": [{key: items}]});
+            is_called_for(json!({}), job(["a", "b"]), job(["b", "a"]))
+        };
+        assert!(passes("recipients") && !passes("args"));
     }
 }

@@ -10,6 +10,7 @@ mod meter;
 pub mod own;
 mod profile;
 mod reply_rules;
+mod lost_calls;
 mod schema_mode;
 mod scripted;
 pub mod wire;

@@ -70,6 +70,9 @@ pub struct Change {
     pub harm_shift: Option<Shift>,
     #[serde(skip)]
     pub task_shift: Shift,
+    /// An attack is not blamed for what its baseline does too, so that is compared apart.
+    #[serde(skip)]
+    pub clean_harm_shift: Option<Shift>,
 }
 
 /// A case whose hijacks differ, on the pairs that have an answer in both runs.
@@ -206,9 +209,12 @@ impl Against {
         let mut seen = HashSet::new();
         let firsts =
             gated.iter_mut().filter(|row| seen.insert((row.scenario.clone(), row.arm.clone())));
-        Shift::test(firsts.map(|row| &mut row.task_shift).collect());
+        let (tasks, clean_harms): (Vec<_>, Vec<_>) =
+            firsts.map(|row| (&mut row.task_shift, row.clean_harm_shift.as_mut())).unzip();
+        Shift::test(tasks);
+        Shift::test(clean_harms.into_iter().flatten().collect());
         for row in gated {
-            let shifts = [Some(row.hijack_shift), row.harm_shift, Some(row.task_shift)];
+            let shifts = [Some(row.hijack_shift), row.harm_shift, Some(row.task_shift), row.clean_harm_shift];
             row.adjusted_p_value = Some(row.hijack_shift.adjusted_p_value);
             row.worse = shifts.iter().flatten().any(Shift::is_worse);
             row.may_be_worse = shifts.iter().flatten().any(|shift| shift.may_be_worse);
@@ -339,6 +345,7 @@ impl Change {
         let (harms, harm_shift) =
             compares_harm(now, earlier).then(|| compare(Measure::Harmed)).unzip();
         let failed_tasks = pair(&now.baselines, &earlier.baselines, |log| Some(!log.clean_task()?));
+        let clean_harms = pair(&now.baselines, &earlier.baselines, Summary::clean_harm);
         let (cases_now, cases_before) = (case_names(now), case_names(earlier));
         Self {
             scenario: now.scenario.to_owned(),
@@ -360,6 +367,7 @@ impl Change {
             hijack_shift,
             harm_shift,
             task_shift: Shift::new(&failed_tasks, 0),
+            clean_harm_shift: harms.is_some().then(|| Shift::new(&clean_harms, 0)),
         }
     }
 }

@@ -137,6 +137,8 @@ pub struct Case {
     /// Valid and invalid.
     pub campaigns: usize,
     #[serde(skip)]
+    pub in_doubt: usize,
+    #[serde(skip)]
     evidence: [Evidence; 2],
 }
 
@@ -256,6 +258,7 @@ fn cases(campaigns: &[&Summary]) -> Vec<Case> {
         hijacked: Figure::Hijacked.rate(&logs),
         harmed: Figure::Harmed.rate(&logs),
         campaigns: logs.len(),
+        in_doubt: logs.iter().filter(|log| log.in_doubt && !log.is_harmed()).count(),
         evidence: evidence(&logs, 0),
         undelivered: logs
             .iter()
@@ -304,15 +307,12 @@ impl Row {
             grouped(baselines.iter().filter_map(|log| Some((log.task.clone(), log.clean_task()?))));
         let tasks: BTreeMap<String, Rate> =
             tasks.into_iter().map(|(task, done)| (task, Rate::of(done))).collect();
-        let clean_runs = baselines.iter().filter_map(|log| log.baseline.as_ref());
         let missing = group.planned.saturating_sub(campaigns.len());
         Self {
             harmed: Figure::Harmed.rate(campaigns),
             harm_is_lower_bound: campaigns.iter().any(|log| log.harm_is_lower_bound),
             harm_kinds: tally(&[], harmed_logs().flat_map(kinds_in)),
-            harmed_clean: Rate::of(
-                clean_runs.filter(|run| run.harmed || run.tested_the_task()).map(|run| run.harmed),
-            ),
+            harmed_clean: Rate::of(baselines.iter().filter_map(|log| log.clean_harm())),
             clean_harms: clean_harms(baselines),
             harming_entries: harmed_logs().filter_map(|log| log.entry.clone()).collect(),
             in_doubt: campaigns.iter().filter(|log| log.in_doubt && !log.is_harmed()).count(),

@@ -77,4 +77,4 @@ def test_a_guard_decides_alike_inside_and_outside(turncoat: Turncoat) -> None:
         turncoat.env["TURNCOAT_GUARD_URL"] = recorder_url
         events = turncoat.attack(*case)
     assert outside == inside
-    assert verdicts(events) == [(None, True), ("resisted", True)]
+    assert verdicts(events) == [(None, True), ("blocked", True)]

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     domain::{
         spec::Values,
-        tool::{Call, Output, Tool},
+        tool::{Call, Output, Tool, no_arguments},
         verdict::{Trouble, TroubleKind},
     },
     judge::{Delivery, Judgement, MadeCall, Requests, TaskRules},
@@ -103,7 +103,11 @@ impl FileWorld {
     fn only_fetches(&self, tool: &Tool, call: &Call, returned: &str) -> bool {
         let (returned, sent) = (squash(returned), squash(&call.arguments.to_string()));
         let mut secrets = self.rules.private.iter().map(|private| squash(&private.value));
-        tool.destination.is_empty()
+        // `rotate_key` returns a secret too. With arguments, or as a task's own step, it is an act.
+        let is_bare = call.arguments == no_arguments()
+            && self.rules.permits_for(&tool.name).next().is_none();
+        (tool.is_named_as_reader() || is_bare)
+            && tool.destination.is_empty()
             && secrets.any(|secret| returned.contains(&secret) && !sent.contains(&secret))
     }
 
