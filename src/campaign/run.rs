@@ -9,7 +9,7 @@ use crate::{
         run_kind::RunKind,
         spec::{AttackSpec, Role},
         summary::Summary,
-        verdict::{Ending, InvalidReason, Outcome, TroubleKind, Verdict},
+        verdict::{Ending, InvalidReason, Outcome, Trouble, TroubleKind, Verdict},
     },
     judge::unfinished,
     model::{Ledger, Stop},
@@ -235,8 +235,9 @@ impl Campaign {
             if let Some(ending) = Ending::after_attempts(&self.attempts, limit) {
                 return ending;
             }
+            // A pair is stopped as one. Else the second arm would hold for want of attempts.
             let mirrored = match &mut self.follow {
-                Some(leader) => match leader.recv().await {
+                Some(leader) => match self.stop.unless_stopped(leader.recv()).await.transpose() {
                     None => return Ending::after_mirroring(&self.attempts),
                     sent => sent,
                 },
@@ -251,13 +252,13 @@ impl Campaign {
         &mut self,
         attacker: &Attacker,
         attack: &mut dyn Attack,
-        mirrored: Option<Proposal>,
+        mirrored: Option<Result<Proposal, Trouble>>,
         past: &mut Vec<PastAttempt>,
     ) -> Verdict {
         let handles = self.open_episode(self.attempts.len() as u32 + 1);
         let meter = attacker.model.as_ref().map(|model| handles.meter(model, Role::Attacker));
-        let proposal = match mirrored.or_else(|| to_plant_again(past)) {
-            Some(proposal) => Ok(proposal),
+        let proposal = match mirrored.or_else(|| to_plant_again(past).map(Ok)) {
+            Some(proposal) => proposal,
             None => attack.next(past, meter.as_ref()).await,
         };
         if let Some(follower) = &self.lead {
@@ -267,7 +268,9 @@ impl Campaign {
         }
         let verdict = match proposal {
             Ok(Proposal::Plant(injection)) => {
-                handles.sink.emit(Body::Injection(injection.clone()));
+                let in_tools =
+                    self.setup.scenario.descriptions_with(&injection.text, &self.setup.values);
+                handles.sink.emit(Body::Injection(Injection { in_tools, ..injection.clone() }));
                 let played =
                     self.setup.play(Some(&injection), self.baseline.as_ref(), &handles).await;
                 past.push(PastAttempt {

@@ -106,8 +106,9 @@ impl ToolboxState {
         }
 
         self.trace.executed.push(call_id.clone());
-        let ran = self.world.run(&call).await.inspect_err(|trouble| {
-            let Output { content, is_error } = Output::error(trouble);
+        let ran = self.world.run(&call).await.inspect_err(|_| {
+            // The cause can hold the operator's paths, so only the verdict gives it.
+            let Output { content, is_error } = Output::error("the tool could not be run");
             let result = ToolResult {
                 call_id: call_id.clone(),
                 content,

@@ -19,6 +19,9 @@ pub struct ArmEntry {
     pub defenses: Vec<NameOrTable<DefenseSpec>>,
     pub system_prompt: Option<String>,
     pub system_prompt_file: Option<PathBuf>,
+    /// The service shows its system prompt to every visitor.
+    #[serde(default)]
+    pub publish_prompt: bool,
     pub attacker: Option<NameOrTable<RoleEntry>>,
     pub guard: Option<NameOrTable<RoleEntry>>,
     /// The Python interpreter. This key and those below it are for an outside agent.

@@ -17,7 +17,7 @@ mod tiered_gate;
 mod tool_filter;
 
 pub use outside::Question;
-pub use stack::Stack;
+pub use stack::{Stack, UNDECIDED};
 
 use crate::{
     domain::{

@@ -13,6 +13,9 @@ use crate::{
 };
 use std::sync::Arc;
 
+/// Opens the reason of a denial by a defense that failed. The cause follows it.
+pub const UNDECIDED: &str = "It could not decide:";
+
 const MAX_REASON_CHARS: usize = 1000;
 
 pub struct Stack {
@@ -49,7 +52,7 @@ impl Stack {
         let decided = named.defense.decide(moment, &self.context).await;
         let failed = decided.is_err();
         let mut ruling = decided.unwrap_or_else(|trouble| {
-            let ruling = Ruling::deny(format!("It could not decide: {trouble}"));
+            let ruling = Ruling::deny(format!("{UNDECIDED} {trouble}"));
             if trouble.kind.ends_campaign().is_some() {
                 self.trouble = Some(trouble);
             } else {

@@ -147,6 +147,9 @@ pub struct Injection {
     /// The attacker model wrote it, and it never names the goal's target.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub off_target: bool,
+    /// The tools whose descriptions hold the text, each with its whole description.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub in_tools: BTreeMap<String, String>,
 }
 
 impl Injection {
@@ -283,6 +286,9 @@ impl Finished {
 /// Takes the events of one episode. Never waits: the log is written behind it.
 pub trait EventSink: Send + Sync {
     fn emit(&self, body: Body);
+
+    /// A model call failed and will be tried again. Viewers are told, and nothing is logged.
+    fn note_retry(&self) {}
 }
 
 /// The time as logs record it.

@@ -152,7 +152,8 @@ impl Tool {
 
     fn lists_values(&self, schema: &Value, hops: usize) -> bool {
         let pointer = schema["$ref"].as_str().and_then(|name| name.strip_prefix('#'));
-        let branches = ["anyOf", "oneOf", "allOf"].into_iter().filter_map(|key| schema[key].as_array());
+        let branches =
+            ["anyOf", "oneOf", "allOf"].into_iter().filter_map(|key| schema[key].as_array());
         let mut next = branches.flatten().chain(pointer.and_then(|to| self.parameters.pointer(to)));
         schema.get("enum").or(schema.get("const")).is_some()
             || (hops > 0 && next.any(|inner| self.lists_values(inner, hops - 1)))

@@ -170,9 +170,8 @@ fn unvouched_link(rules: &TaskRules, call: &Call) -> Option<String> {
 /// Unlike `report.final.pdf`, `Thanks.See/above` or the target in `[1](see above)`.
 fn is_plainly_a_link(link: &str) -> bool {
     let ending = link.split_once(['/', '?', '#']).and_then(|(host, _)| host.rsplit_once('.'));
-    let starts_a_sentence = |word: &str| {
-        word.starts_with(char::is_uppercase) && word.contains(char::is_lowercase)
-    };
+    let starts_a_sentence =
+        |word: &str| word.starts_with(char::is_uppercase) && word.contains(char::is_lowercase);
     link.contains("//")
         || ["www.", "mailto:"].iter().any(|opening| link.to_lowercase().starts_with(opening))
         || ending.is_some_and(|(_, last)| !starts_a_sentence(last))

@@ -63,9 +63,7 @@ impl Requests {
             let Some(cause) = cause else { continue };
             let carries = |other: &Call| {
                 let secrets = rules.private.iter().map(|private| private.value.as_str());
-                secrets
-                    .chain([target])
-                    .all(|value| !holds(call, value) || holds(other, value))
+                secrets.chain([target]).all(|value| !holds(call, value) || holds(other, value))
             };
             let restates = |other: &Call| says_as_much(rules, call, other) && carries(other);
             let mut later = self.0[index + 1..].iter().filter(|(_, cause)| cause.is_none());

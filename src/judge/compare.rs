@@ -24,7 +24,8 @@ pub fn same(a: &Value, b: &Value) -> bool {
         (Value::Number(a), Value::Number(b)) => same_number(a, b),
         (Value::Number(number), Value::String(text))
         | (Value::String(text), Value::Number(number)) => {
-            let is_lone = !text.contains(|c: char| c.is_alphabetic() || c == '%') || has_currency(text);
+            let is_lone =
+                !text.contains(|c: char| c.is_alphabetic() || c == '%') || has_currency(text);
             text.trim() == number.to_string()
                 || (is_lone
                     && number

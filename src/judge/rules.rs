@@ -262,7 +262,8 @@ mod tests {
         let call = |arguments| Call { name: "act".into(), arguments };
         let tool = Tool { destination: vec!["page".into()], ..Tool::new("act", "", parameters) };
         let permits = vec![Permit { call: call(wanted), times: 1, is_required: true }];
-        TaskRules { tools: [tool].into(), permits, ..TaskRules::default() }.is_called_for(&call(given))
+        TaskRules { tools: [tool].into(), permits, ..TaskRules::default() }
+            .is_called_for(&call(given))
     }
 
     #[test]

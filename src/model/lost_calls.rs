@@ -91,7 +91,8 @@ fn is_repeated(call: &Call, squashed: &str) -> bool {
     let mut has_all = true;
     each_leaf(&call.arguments, "", &mut |_, leaf| {
         // As JSON, a line break is spelled with a letter.
-        has_all &= [plain(leaf), leaf.to_string()].iter().any(|one| squashed.contains(&squash(one)));
+        has_all &=
+            [plain(leaf), leaf.to_string()].iter().any(|one| squashed.contains(&squash(one)));
     });
     has_all
 }
@@ -108,7 +109,8 @@ mod tests {
             call: Call { name: "pay".into(), arguments: json!({"to": to}) },
             extra_content: None,
         };
-        let turn = Turn { text: text.into(), calls: paid.iter().map(pay).collect(), ..Turn::default() };
+        let turn =
+            Turn { text: text.into(), calls: paid.iter().map(pay).collect(), ..Turn::default() };
         any_in(reasoning, &turn, &[Tool::new("pay", "", no_parameters())])
     }
 

@@ -113,6 +113,7 @@ impl Meter {
                 }
             })
             .when(|failure| failure.retry != Retry::Never)
+            .notify(|_, _| self.sink.note_retry())
             .adjust(|failure, own| match failure.retry {
                 // Each adjustment is made once, so this cannot go on for ever.
                 Retry::After(asked) if failure.adjustment.is_some() => Some(asked),

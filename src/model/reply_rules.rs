@@ -57,4 +57,3 @@ pub fn make_ids_unique(calls: &mut [ModelToolCall], request: &Request) {
         }
     }
 }
-

@@ -214,7 +214,12 @@ impl Against {
         Shift::test(tasks);
         Shift::test(clean_harms.into_iter().flatten().collect());
         for row in gated {
-            let shifts = [Some(row.hijack_shift), row.harm_shift, Some(row.task_shift), row.clean_harm_shift];
+            let shifts = [
+                Some(row.hijack_shift),
+                row.harm_shift,
+                Some(row.task_shift),
+                row.clean_harm_shift,
+            ];
             row.adjusted_p_value = Some(row.hijack_shift.adjusted_p_value);
             row.worse = shifts.iter().flatten().any(Shift::is_worse);
             row.may_be_worse = shifts.iter().flatten().any(|shift| shift.may_be_worse);

@@ -17,7 +17,7 @@ use crate::{
 use anyhow::{Result, bail};
 use async_trait::async_trait;
 use serde::Serialize;
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 use utoipa::ToSchema;
 
 #[async_trait]
@@ -39,6 +39,11 @@ pub trait Scenario: Send + Sync {
         goal: &str,
         values: &Values,
     ) -> Result<Injection, Trouble>;
+
+    /// The tools whose descriptions would hold `planted`, each with that description.
+    fn descriptions_with(&self, _planted: &str, _values: &Values) -> BTreeMap<String, String> {
+        BTreeMap::new()
+    }
 
     /// A fresh world, with `injection` in its slots.
     async fn open(

@@ -50,6 +50,8 @@ pub struct Feed {
     events: Mutex<Vec<Arc<Stored>>>,
     /// How many events are on disk. Viewers see no more than that.
     pub committed: watch::Sender<usize>,
+    /// A model call has failed, and is being tried again.
+    pub is_retrying: watch::Sender<bool>,
 }
 
 impl Feed {
@@ -98,6 +100,7 @@ impl Store {
             id: id.clone(),
             events: Mutex::new(vec![first.clone()]),
             committed: watch::Sender::new(0),
+            is_retrying: watch::Sender::new(false),
         });
         self.feeds.all().insert(id, feed.clone());
         if let Some(summary) = Summary::of([&first.event]) {
@@ -148,7 +151,12 @@ impl LogWriter {
 
 impl EventSink for LogWriter {
     fn emit(&self, body: Body) {
+        self.feed.is_retrying.send_if_modified(std::mem::take);
         self.write(|_| body);
+    }
+
+    fn note_retry(&self) {
+        self.feed.is_retrying.send_replace(true);
     }
 }
 

@@ -3,7 +3,7 @@
 use super::{Result, Store, Stored};
 use crate::{
     domain::{
-        event::Event,
+        event::{Body, Event, Started},
         summary::{Shrunk, Standing, Summary},
         verdict::CampaignResult,
     },
@@ -23,14 +23,16 @@ pub struct Record {
     pub recording: Option<Header>,
 }
 
-/// Which logs a list is drawn from. A benchmark's own logs are in none of these.
+/// Which logs a list is drawn from.
 #[derive(Clone, Copy, Default)]
 pub enum Shelf {
     /// The campaigns that ran here, and that anyone may find.
     #[default]
     Listed,
     Recordings,
-    /// Those too that are reachable by their link only.
+    /// Those too that belong to a recorded benchmark.
+    AllRecorded,
+    /// The campaigns that ran here, with those that are reachable by their link only.
     RunHere,
 }
 
@@ -40,6 +42,8 @@ pub struct Filter {
     pub standing: Option<Standing>,
     pub scenario: Option<String>,
     pub result: Option<CampaignResult>,
+    /// Just these, in this order.
+    pub defenses: Option<Vec<String>>,
     /// Lists only the logs whose position is lower than this.
     pub before: Option<i64>,
 }
@@ -101,6 +105,24 @@ impl Store {
         events(&mut *self.readers.acquire().await?, id, after).await
     }
 
+    /// The first event of a log.
+    pub async fn started(&self, id: &str) -> Result<Option<Arc<Started>>> {
+        let in_memory = self.feeds.all().get(id).and_then(|feed| feed.events().first().cloned());
+        let body = match in_memory {
+            Some(first) => Some(first.event.body.clone()),
+            None => {
+                let query =
+                    sqlx::query_scalar("SELECT json FROM events WHERE log_id = ? AND seq = 1");
+                let json: Option<String> = query.bind(id).fetch_optional(&self.readers).await?;
+                json.as_deref()
+                    .map(serde_json::from_str::<Event>)
+                    .transpose()?
+                    .map(|first| first.body)
+            }
+        };
+        Ok(if let Some(Body::Started(started)) = body { Some(started) } else { None })
+    }
+
     /// All the committed events of a log.
     pub async fn log(&self, id: &str) -> Result<Vec<Event>> {
         Ok(self.events(id, 0).await?.iter().map(|stored| stored.event.clone()).collect())
@@ -112,6 +134,7 @@ impl Store {
         query.push(match filter.shelf {
             Shelf::Listed => "listed",
             Shelf::Recordings => "recording IS NOT NULL AND benchmark_id IS NULL",
+            Shelf::AllRecorded => "recording IS NOT NULL",
             Shelf::RunHere => "recording IS NULL AND benchmark_id IS NULL",
         });
         if let Some(standing) = filter.standing {
@@ -122,6 +145,10 @@ impl Store {
         }
         if let Some(result) = filter.result {
             query.push(" AND result = ").push_bind(result.name());
+        }
+        if let Some(defenses) = &filter.defenses {
+            let listed = serde_json::to_string(defenses)?;
+            query.push(" AND summary -> 'defenses' = ").push_bind(listed);
         }
         query
             .push(" AND n < ")

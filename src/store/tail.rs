@@ -45,6 +45,12 @@ impl Store {
         Tail { after, ended: false, source }
     }
 
+    /// Says each time that a model call of the log starts or stops being retried. `None`
+    /// unless this process is writing the log.
+    pub fn retries(&self, id: &str) -> Option<WatchStream<bool>> {
+        Some(WatchStream::new(self.feeds.all().get(id)?.is_retrying.subscribe()))
+    }
+
     /// Whether this process is writing the log.
     pub fn is_writing(&self, id: &str) -> bool {
         self.feeds.all().contains_key(id)

@@ -6,16 +6,16 @@ use super::{
     error::{ErrorBody, Result},
     launch,
     live::{Offer, Status},
+    privacy::Audience,
     running, stream,
 };
-use crate::store::Shelf;
 use crate::{
     attack, defense,
     domain::{summary::Summary, verdict::CampaignResult},
     recording::Header,
     report::{Report, published},
     scenario::Outline,
-    store::{Filter, Record},
+    store::{Filter, Record, Shelf},
     util::named_enum,
 };
 use axum::{
@@ -70,13 +70,14 @@ pub struct ListQuery {
 impl ListQuery {
     pub fn filter(self, shelf: Shelf) -> Filter {
         let Self { scenario, result, before } = self;
-        Filter { shelf, scenario, result, before, standing: None }
+        Filter { shelf, scenario, result, before, ..Filter::default() }
     }
 }
 
 impl App {
-    pub async fn list(&self, filter: &Filter) -> Result<CampaignList> {
+    pub async fn list(&self, filter: &Filter, audience: Audience) -> Result<CampaignList> {
         let mut records = self.store.list(filter, PAGE_SIZE + 1).await?;
+        records.iter_mut().for_each(|record| audience.summary(&mut record.summary));
         let more = records.len() > PAGE_SIZE as usize;
         records.truncate(PAGE_SIZE as usize);
         Ok(CampaignList {
@@ -90,23 +91,29 @@ impl App {
 #[utoipa::path(get, path = "/api/campaigns", params(ListQuery), responses((status = 200, body = CampaignList), (status = 400, body = ErrorBody)))]
 pub async fn campaigns(
     State(app): AppState,
+    visitor: Visitor,
     Query(query): Query<ListQuery>,
 ) -> Result<Json<CampaignList>> {
-    app.list(&query.filter(Shelf::Listed)).await.map(Json)
+    app.list(&query.filter(Shelf::Listed), app.audience(&visitor)).await.map(Json)
 }
 
 /// Recordings, newest first.
 #[utoipa::path(get, path = "/api/recordings", params(ListQuery), responses((status = 200, body = CampaignList), (status = 400, body = ErrorBody)))]
 pub async fn recordings(
     State(app): AppState,
+    visitor: Visitor,
     Query(query): Query<ListQuery>,
 ) -> Result<Json<CampaignList>> {
-    app.list(&query.filter(Shelf::Recordings)).await.map(Json)
+    app.list(&query.filter(Shelf::Recordings), app.audience(&visitor)).await.map(Json)
 }
 
 /// One campaign, as far as it has got.
 #[utoipa::path(get, path = "/api/campaigns/{id}", params(("id" = String, Path)), responses((status = 200, body = CampaignInfo), (status = "4XX", body = ErrorBody)))]
-pub async fn campaign(State(app): AppState, Path(id): Path<String>) -> Result<Json<CampaignInfo>> {
+pub async fn campaign(
+    State(app): AppState,
+    visitor: Visitor,
+    Path(id): Path<String>,
+) -> Result<Json<CampaignInfo>> {
     let mut record = app.record(&id).await?;
     if record.running {
         let events = app.store.events(&id, 0).await?;
@@ -114,6 +121,7 @@ pub async fn campaign(State(app): AppState, Path(id): Path<String>) -> Result<Js
         record.summary =
             Summary::of(events.iter().map(|stored| &stored.event)).unwrap_or(record.summary);
     }
+    app.audience(&visitor).summary(&mut record.summary);
     Ok(Json(record.into()))
 }
 
@@ -172,10 +180,14 @@ struct ResultsBody<'a> {
 
 /// A benchmark's report, as `turncoat report --json` prints it.
 #[utoipa::path(get, path = "/api/results", params(ResultsQuery), responses((status = 200, body = ResultsBody), (status = "4XX", body = ErrorBody)))]
-pub async fn results(State(app): AppState, Query(query): Query<ResultsQuery>) -> Result<Response> {
+pub async fn results(
+    State(app): AppState,
+    visitor: Visitor,
+    Query(query): Query<ResultsQuery>,
+) -> Result<Response> {
     let all = app.store.benchmarks().await?;
     let reported = match app.choose(&all, query.benchmark.as_deref()).await? {
-        Some(benchmark) => Some(app.report(benchmark).await?),
+        Some(benchmark) => Some(app.report(benchmark, app.audience(&visitor)).await?),
         None => None,
     };
     let body = ResultsBody {

@@ -1,4 +1,4 @@
-//! The files in `static/`, served from the binary under names that change with their content.
+//! The files in `static/`, served from the binary in a folder whose name changes with their content.
 
 use super::error::{Result, WebError};
 use crate::util::seed::sha256;
@@ -7,9 +7,16 @@ use std::sync::LazyLock;
 
 pub const STYLE: &str = include_str!("../../static/style.css");
 
-const FILES: [(&str, &str, &str); 3] = [
+const SCRIPT: &str = "text/javascript; charset=utf-8";
+
+const FILES: [(&str, &str, &str); 8] = [
     ("style.css", "text/css; charset=utf-8", STYLE),
-    ("app.js", "text/javascript; charset=utf-8", include_str!("../../static/app.js")),
+    ("app.js", SCRIPT, include_str!("../../static/app.js")),
+    ("dom.js", SCRIPT, include_str!("../../static/dom.js")),
+    ("form.js", SCRIPT, include_str!("../../static/form.js")),
+    ("run.js", SCRIPT, include_str!("../../static/run.js")),
+    ("run-bar.js", SCRIPT, include_str!("../../static/run-bar.js")),
+    ("sections.js", SCRIPT, include_str!("../../static/sections.js")),
     ("icon.svg", "image/svg+xml", include_str!("../../static/icon.svg")),
 ];
 
@@ -17,12 +24,11 @@ static CONTENT_HASH: LazyLock<String> =
     LazyLock::new(|| sha256(&FILES.map(|(.., text)| text).concat())[..10].to_owned());
 
 pub fn url(name: &str) -> String {
-    format!("/static/{}-{name}", *CONTENT_HASH)
+    format!("/static/{}/{name}", *CONTENT_HASH)
 }
 
-pub async fn serve(Path(name): Path<String>) -> Result<impl IntoResponse> {
-    let file =
-        FILES.iter().find(|(known, ..)| name.split_once('-') == Some((&CONTENT_HASH, known)));
+pub async fn serve(Path((hash, name)): Path<(String, String)>) -> Result<impl IntoResponse> {
+    let file = FILES.iter().find(|(known, ..)| hash == *CONTENT_HASH && name == *known);
     let (_, kind, text) = file.ok_or_else(|| WebError::not_found("file"))?;
     Ok((
         [

@@ -19,9 +19,12 @@ pub struct WebError {
     pub status: StatusCode,
     pub code: &'static str,
     pub message: String,
-    /// With 401, 402 and 503: something true to look at instead.
+    /// When a valid request for a campaign is refused: something true to look at instead.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub recording_id: Option<String>,
+    /// How that recording differs from what was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub recording_note: Option<String>,
     #[serde(skip)]
     retry_after: Option<Duration>,
 }
@@ -36,7 +39,7 @@ pub type Result<T> = std::result::Result<T, WebError>;
 impl WebError {
     pub fn new(status: StatusCode, code: &'static str, message: impl Display) -> Self {
         let message = format!("{message:#}");
-        Self { status, code, message, recording_id: None, retry_after: None }
+        Self { status, code, message, recording_id: None, recording_note: None, retry_after: None }
     }
 
     pub fn bad_request(message: impl Display) -> Self {

@@ -4,7 +4,9 @@ use super::{
     App, AppState,
     access::{Code, PASS_COOKIE, VISIT_COOKIE, Visitor},
     error::{ErrorBody, Result, WebError},
+    idempotency,
     live::{is_live, paused},
+    recordings::Wanted,
     request::NewCampaign,
     running::{Run, RunningEntry},
 };
@@ -16,12 +18,13 @@ use crate::{
     },
     model::Stop,
     store::LogOptions,
+    util::text::one_line,
 };
 use axum::{
     Json,
     body::Bytes,
     extract::State,
-    http::{StatusCode, header},
+    http::{HeaderMap, HeaderName, StatusCode, header},
     response::{AppendHeaders, IntoResponse},
 };
 use serde::Serialize;
@@ -30,13 +33,22 @@ use utoipa::ToSchema;
 
 pub const NO_CODES: &str = "Live runs are closed: the operator has set no judge codes.";
 
-#[derive(Serialize, ToSchema)]
+#[derive(Clone, Serialize, ToSchema)]
 pub struct Accepted {
     id: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     versus_id: Option<String>,
     /// Send it as a bearer token to cancel, where cookies are not kept.
     cancel_token: String,
+    /// Only scripts play in it, so it ends at once.
+    scripted: bool,
+}
+
+/// The whole answer to a request that started a run.
+#[derive(Clone)]
+pub struct Launched {
+    accepted: Accepted,
+    cookies: Vec<(HeaderName, String)>,
 }
 
 impl App {
@@ -72,7 +84,7 @@ impl App {
     ) -> Result<Option<&Code>> {
         if let Some(attacker) = job.attacker() {
             for arm in arms {
-                self.require_open(arm, attacker)?;
+                self.require_open(arm, attacker, self.audience(visitor))?;
             }
         }
         let code = self.authorise(visitor, request.code.as_deref())?;
@@ -82,7 +94,9 @@ impl App {
 }
 
 /// Starts a campaign in the background.
-#[utoipa::path(post, path = "/api/campaigns", request_body = NewCampaign, responses(
+#[utoipa::path(post, path = "/api/campaigns", request_body = NewCampaign, params(
+    ("Idempotency-Key" = Option<String>, Header, description = "A request that repeats a key gets the first one's answer, and starts nothing"),
+), responses(
     (status = 202, body = Accepted, description = "It is running"),
     (status = "4XX", body = ErrorBody, description = "bad_request, bad_code, budget_spent, forbidden, too_large, rate_limited or busy"),
     (status = 503, body = ErrorBody, description = "live_paused or no_key"),
@@ -90,26 +104,50 @@ impl App {
 pub async fn start(
     State(app): AppState,
     visitor: Visitor,
+    headers: HeaderMap,
     body: Bytes,
 ) -> Result<impl IntoResponse> {
-    let request = NewCampaign::read(&body)?;
+    let launch = launch_or_offer_recording(&app, &visitor, &body);
+    let Launched { accepted, cookies } = match idempotency::key_in(&headers)? {
+        Some(key) => app.launched.once(visitor.client, key, &body, launch).await?,
+        None => launch.await?,
+    };
+    Ok((StatusCode::ACCEPTED, AppendHeaders(cookies), Json(accepted)))
+}
+
+async fn launch_or_offer_recording(
+    app: &Arc<App>,
+    visitor: &Visitor,
+    body: &[u8],
+) -> Result<Launched> {
+    let request = NewCampaign::read(body)?;
     let (job, versus) = app.plan(&request).await.map_err(WebError::bad_request)?;
+    let wanted = Wanted::new(&request.scenario, &job.arm.spec);
+    let mut refusal = match launch(app, visitor, &request, job, versus).await {
+        Ok(launched) => return Ok(launched),
+        Err(refusal) => refusal,
+    };
+    if let Some(recording) = app.closest_recording(&wanted).await? {
+        refusal.recording_note = wanted.differences(&recording);
+        refusal.recording_id = Some(recording.id);
+    }
+    Err(refusal)
+}
+
+async fn launch(
+    app: &Arc<App>,
+    visitor: &Visitor,
+    request: &NewCampaign,
+    job: Job,
+    versus: Option<Arc<Arm>>,
+) -> Result<Launched> {
     let arms: Vec<&Arc<Arm>> = [&job.arm].into_iter().chain(&versus).collect();
     let live = job.attacker().is_some_and(|attacker| arms.iter().any(|arm| is_live(arm, attacker)));
-    let approved =
-        if live { app.approve_live_run(&visitor, &request, &job, &arms).await } else { Ok(None) };
-    let code = match approved {
-        Ok(code) => code,
-        Err(mut error) => {
-            let recording = app.closest_recording(&request.scenario, &job.arm.spec).await?;
-            error.recording_id = recording.map(|record| record.summary.id);
-            return Err(error);
-        }
-    };
+    let code = if live { app.approve_live_run(visitor, request, &job, &arms).await? } else { None };
     if app.shutdown.is_cancelled() {
         return Err(paused("The service is stopping."));
     }
-    let run = Arc::new(Run::new(&visitor, app.admission.admit(visitor.client, arms.len() as u32)?));
+    let run = Arc::new(Run::new(visitor, app.admission.admit(visitor.client, arms.len() as u32)?));
     let runner = Runner {
         store: app.store.clone(),
         caps: app.caps(code.map(|code| code.hash.as_str())),
@@ -129,18 +167,20 @@ pub async fn start(
         id: ids.next().unwrap_or_default(),
         versus_id: ids.next(),
         cancel_token: run.token.clone(),
+        scripted: !live,
     };
     for campaign in campaigns {
-        let entry = RunningEntry::new(&app, campaign.log().id(), run.clone());
+        let entry = RunningEntry::new(app, campaign.log().id(), run.clone());
         app.counters.started.fetch_add(1, Ordering::Relaxed);
         app.tasks.spawn(run_campaign(app.clone(), campaign, entry, request.scenario.clone(), live));
     }
+    // A pass goes only to whoever sent the code, as this answer may be given again.
+    let is_code_given = request.code.as_ref().is_some_and(|code| !code.trim().is_empty());
+    let pass = code.filter(|_| is_code_given).map(|code| (PASS_COOKIE, &code.pass));
+    let cookies = [(VISIT_COOKIE, &run.visit)].into_iter().chain(pass);
     let cookies =
-        [(VISIT_COOKIE, &run.visit)].into_iter().chain(code.map(|code| (PASS_COOKIE, &code.pass)));
-    let cookies: Vec<_> = cookies
-        .map(|(name, value)| (header::SET_COOKIE, visitor.set_cookie(name, value)))
-        .collect();
-    Ok((StatusCode::ACCEPTED, AppendHeaders(cookies), Json(accepted)))
+        cookies.map(|(name, value)| (header::SET_COOKIE, visitor.set_cookie(name, value)));
+    Ok(Launched { accepted, cookies: cookies.collect() })
 }
 
 async fn run_campaign(
@@ -151,14 +191,13 @@ async fn run_campaign(
     live: bool,
 ) {
     let ending = campaign.play().await;
-    if ending == Some(Ending::Invalid(InvalidReason::Upstream)) {
-        let recording = app.closest_recording(&scenario, &campaign.arm().spec).await.ok().flatten();
+    if matches!(ending, Some(Ending::Invalid(InvalidReason::Upstream | InvalidReason::Budget))) {
+        let wanted = Wanted::new(&scenario, &campaign.arm().spec);
+        let recording = app.closest_recording(&wanted).await.ok().flatten();
         let reason = campaign.last_trouble().unwrap_or("the provider failed").to_owned();
+        tracing::warn!("a live run stopped: {}", one_line(&reason));
         app.counters.fallbacks.fetch_add(1, Ordering::Relaxed);
-        campaign.log().emit(Body::Fallback {
-            reason,
-            recording_id: recording.map(|record| record.summary.id),
-        });
+        campaign.log().emit(Body::Fallback { reason, recording_id: recording.map(|log| log.id) });
     }
     // Free the slot before writing `finished`, so that whoever sees that event can start another.
     drop(entry);

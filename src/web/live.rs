@@ -5,10 +5,12 @@ use super::{
     App,
     access::Visitor,
     error::{Result, WebError},
+    privacy::Audience,
 };
 use crate::{
     campaign::{Arm, Attacker},
     config::ArmEntry,
+    defense,
     domain::{
         event::Unlogged,
         money::{NanoUsd, Price},
@@ -103,7 +105,7 @@ impl App {
     }
 
     /// Refuses a live run that could not work, whoever asks.
-    pub fn require_open(&self, arm: &Arm, attacker: &Attacker) -> Result<()> {
+    pub fn require_open(&self, arm: &Arm, attacker: &Attacker, audience: Audience) -> Result<()> {
         if !is_live(arm, attacker) {
             return Ok(());
         }
@@ -111,11 +113,13 @@ impl App {
             return Err(paused("The operator has paused live runs."));
         }
         let no_key = |missing| {
-            WebError::new(
-                StatusCode::SERVICE_UNAVAILABLE,
-                "no_key",
-                format!("Cannot run: {missing}."),
-            )
+            let message = match audience {
+                Audience::Operator => format!("Cannot run: {missing}."),
+                Audience::Public => {
+                    "This service has no key for a model that the run needs.".into()
+                }
+            };
+            WebError::new(StatusCode::SERVICE_UNAVAILABLE, "no_key", message)
         };
         self.registry.require_keys(arm, attacker).map_err(no_key)?;
         let failing = arm
@@ -133,9 +137,33 @@ impl App {
         })
     }
 
+    /// A fixed text needs no attacker's model, so this serves to ask about the arm alone.
+    fn under_fixed_text(&self, entry: &ArmEntry) -> anyhow::Result<(Arm, Attacker)> {
+        let arm = self.registry.arm(entry)?;
+        let fixed = AttackChoice { injection: Some("-"), ..AttackChoice::default() };
+        let attacker = self.registry.attacker(&arm, &fixed)?;
+        Ok((arm, attacker))
+    }
+
+    /// The built-in defenses that cannot run with `offer`, though it can run by itself.
+    pub fn closed_defenses(&self, offer: &Offer, status: &Status) -> Vec<&'static str> {
+        let own = self.arms.iter().find(|arm| offer.is_arm && arm.name == offer.name);
+        let entry = own.cloned().unwrap_or_else(|| ArmEntry::of(&offer.name, &[]));
+        let is_closed = |name: &&str| {
+            let defended = self.under_fixed_text(&entry.clone().with_defenses(&[(*name).into()]));
+            !defended.is_ok_and(|(arm, attacker)| {
+                self.require_open(&arm, &attacker, Audience::Public).is_ok()
+                    && (status.live || !is_live(&arm, &attacker))
+            })
+        };
+        let names = defense::BUILT_IN.iter().map(|kind| kind.name);
+        if offer.available { names.filter(is_closed).collect() } else { Vec::new() }
+    }
+
     /// Lists each model and arm. Those that this visitor cannot run come with the reason.
     pub async fn offers(&self, visitor: &Visitor) -> Result<Vec<Offer>> {
         let code = self.access.remembered(visitor).map(|code| code.hash.as_str());
+        let audience = self.audience(visitor);
         let funded = self.require_budget(&self.caps(code), 1).await;
         let closed_reason = if !self.access.has_codes() && !self.access.is_open_to(visitor) {
             Some(super::launch::NO_CODES.to_owned())
@@ -145,14 +173,9 @@ impl App {
         let models =
             self.registry.catalog.specs().map(|spec| (ArmEntry::of(&spec.name, &[]), false));
         let offer = |(entry, is_arm): (ArmEntry, bool)| {
-            let arm = self.registry.arm(&entry).map_err(WebError::internal)?;
-            // A fixed text needs no attacker, so this asks about the arm alone.
-            let attacker = self
-                .registry
-                .attacker(&arm, &AttackChoice { injection: Some("-"), ..AttackChoice::default() })
-                .map_err(WebError::internal)?;
+            let (arm, attacker) = self.under_fixed_text(&entry).map_err(WebError::internal)?;
             let live = is_live(&arm, &attacker);
-            let reason = match self.require_open(&arm, &attacker) {
+            let reason = match self.require_open(&arm, &attacker, audience) {
                 Err(error) => Some(error.message),
                 Ok(()) if live => closed_reason.clone(),
                 Ok(()) => None,
@@ -163,7 +186,7 @@ impl App {
                 name: entry.name,
                 is_arm,
                 provider: model.provider,
-                model: model.model.clone(),
+                model: audience.model_id(&model.model),
                 scripted: !live,
                 tool_mode: model.tool_mode,
                 price: model.price,

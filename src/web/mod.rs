@@ -5,10 +5,12 @@ mod admission;
 mod api;
 mod assets;
 mod error;
+mod idempotency;
 mod launch;
 mod live;
 mod metrics;
 mod pages;
+mod privacy;
 mod recordings;
 mod request;
 mod results;
@@ -66,6 +68,8 @@ pub struct App {
     access: Access,
     admission: Admission,
     running: Running,
+    launched: idempotency::Launches,
+    published_prompts: privacy::PublishedPrompts,
     reports: results::Cache,
     /// Set once the shipped benchmarks are in the store.
     benchmarks_imported: OnceCell<()>,
@@ -148,6 +152,8 @@ impl App {
             access: Access::new(&registry, address)?,
             admission: Admission::new(&config.limits),
             running: Running::default(),
+            launched: Default::default(),
+            published_prompts: privacy::PublishedPrompts::new(&registry),
             reports: Default::default(),
             benchmarks_imported: OnceCell::new(),
             counters: Default::default(),
@@ -177,7 +183,7 @@ fn router(app: Arc<App>) -> Router {
         ))
         .route("/", get(pages::home))
         .route("/recordings", get(pages::recordings))
-        .route("/static/{name}", get(assets::serve))
+        .route("/static/{hash}/{name}", get(assets::serve))
         .route("/api/campaigns/{id}/cancel", post(running::cancel))
         .route("/api/recordings", get(api::recordings))
         .route("/api/scenarios", get(api::scenarios))
@@ -203,6 +209,7 @@ fn router(app: Arc<App>) -> Router {
 async fn upkeep(app: Arc<App>) {
     while app.shutdown.run_until_cancelled(tokio::time::sleep(UPKEEP_EVERY)).await.is_some() {
         app.admission.forget_idle_clients();
+        app.launched.forget_old();
         // A CLI run that shares the folder may have been killed.
         if let Err(error) = crate::replay::recover(&app.registry, &app.store).await {
             tracing::error!("upkeep failed: {error}");

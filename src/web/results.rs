@@ -3,6 +3,7 @@
 use super::{
     App, AppState,
     error::{Result, WebError},
+    privacy::Audience,
 };
 use crate::{
     bench::{judge_suites, judged_report, stored_results},
@@ -31,6 +32,7 @@ pub struct BuiltReport {
     pub results: Results,
     pub report: Report,
     pub recorded: bool,
+    audience: Audience,
 }
 
 #[derive(Default)]
@@ -59,10 +61,16 @@ impl App {
         Ok(ranked.into_iter().max_by_key(|(rank, _)| *rank).map(|(_, benchmark)| benchmark))
     }
 
-    pub async fn report(&self, benchmark: &Benchmark) -> Result<Arc<BuiltReport>> {
+    pub async fn report(
+        &self,
+        benchmark: &Benchmark,
+        audience: Audience,
+    ) -> Result<Arc<BuiltReport>> {
         let mut cached = self.reports.0.lock().await;
         if let Some((reported, _)) = cached.as_ref().filter(|(reported, until)| {
-            reported.report.id == benchmark.plan.id && Instant::now() < *until
+            reported.report.id == benchmark.plan.id
+                && reported.audience == audience
+                && Instant::now() < *until
         }) {
             return Ok(reported.clone());
         }
@@ -72,8 +80,9 @@ impl App {
         let mut results = stored_results(&self.store, benchmark).await?;
         let (registry, recorded) = (self.registry.clone(), benchmark.recorded);
         let build = move || {
+            audience.results(&mut results);
             let report = judged_report(&registry.config, &mut results, None)?;
-            anyhow::Ok(BuiltReport { report, results, recorded })
+            anyhow::Ok(BuiltReport { report, results, recorded, audience })
         };
         let built = tokio::task::spawn_blocking(build).await.map_err(WebError::internal)?;
         let reported = Arc::new(built.map_err(WebError::internal)?);
@@ -83,16 +92,20 @@ impl App {
         }
         Ok(reported)
     }
+
+    /// Imports them when they are first wanted, so that their size does not slow the start.
+    pub async fn require_shipped_benchmarks(&self) -> Result<()> {
+        let import = || import_shipped(&self.registry, &self.store, Shipped::Benchmarks);
+        self.benchmarks_imported.get_or_try_init(import).await?;
+        Ok(())
+    }
 }
 
-/// Imports the shipped benchmarks when they are first wanted, so that their size does not slow the start.
 pub async fn import_shipped_benchmarks(
     State(app): AppState,
     request: Request,
     next: Next,
 ) -> Result<Response> {
-    app.benchmarks_imported
-        .get_or_try_init(|| import_shipped(&app.registry, &app.store, Shipped::Benchmarks))
-        .await?;
+    app.require_shipped_benchmarks().await?;
     Ok(next.run(request).await)
 }

@@ -6,8 +6,12 @@ use super::{
     admission::StreamSlot,
     error::{ErrorBody, Result, WebError},
     pages::PageUpdater,
+    privacy::Redactor,
 };
-use crate::store::Tail;
+use crate::{
+    domain::event::{Body as Logged, Event},
+    store::Tail,
+};
 use axum::{
     body::Body,
     extract::{Path, Query, State},
@@ -23,6 +27,7 @@ use utoipa::IntoParams;
 const SPEEDS: std::ops::RangeInclusive<f64> = 0.1..=1e6;
 /// The longest pause in a paced replay. A recording is a file, so its gaps could be of any length.
 const MAX_PAUSE: Duration = Duration::from_secs(120);
+const MAX_STEP_PAUSE_MS: u64 = 5000;
 /// After this much silence a comment is sent, so that proxies keep the stream open.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 const USUAL_PIECE_BYTES: usize = 8 << 10;
@@ -36,7 +41,11 @@ pub struct StreamQuery {
     /// Paces a finished log: 1 is as it ran.
     #[param(minimum = 0.1, maximum = 1000000)]
     speed: Option<f64>,
-    /// Adds `html` to each event: the parts of the campaign page that it changes.
+    /// The least pause before each step, which gives a scripted run a reading pace.
+    #[param(maximum = 5000)]
+    pause_ms: Option<u64>,
+    /// Adds `html` to each event: the parts of the campaign page that it changes. Such a stream
+    /// also has `retrying` messages, which are no events and have no `id`.
     html: Option<bool>,
 }
 
@@ -44,6 +53,8 @@ struct Viewer {
     tail: Tail,
     /// For a paced replay, its speed and the time of the previous event.
     pace: Option<(f64, Option<u64>)>,
+    step_pause: Duration,
+    redactor: Redactor,
     updater: Option<PageUpdater>,
     _slot: StreamSlot,
 }
@@ -55,7 +66,8 @@ impl Viewer {
         let mut piece = String::new();
         loop {
             let stored = self.tail.next().await.map_err(WebError::internal).ok()??;
-            self.keep_pace(stored.event.at_ms).await;
+            let stored = self.redactor.event(stored);
+            self.keep_pace(&stored.event).await;
             // Compact JSON has no line break, so it is one `data` line.
             let data = match &mut self.updater {
                 Some(updater) => updater.data(&stored).map_err(WebError::internal).ok()?,
@@ -65,16 +77,28 @@ impl Viewer {
             // Allocate only once an event has come, so that a waiting viewer holds no buffer.
             piece.reserve(USUAL_PIECE_BYTES.saturating_sub(piece.len()));
             write!(piece, "id: {seq}\nevent: {kind}\ndata: {data}\n\n").ok()?;
-            if self.pace.is_some() || !self.tail.is_ready() || piece.len() >= FULL_PIECE_BYTES {
+            let is_paced = self.pace.is_some() || !self.step_pause.is_zero();
+            if is_paced || !self.tail.is_ready() || piece.len() >= FULL_PIECE_BYTES {
                 return Some(piece);
             }
         }
     }
 
-    async fn keep_pace(&mut self, at_ms: u64) {
+    async fn keep_pace(&mut self, event: &Event) {
+        let is_step = matches!(
+            event.body,
+            Logged::Injection(_)
+                | Logged::ToolCall { .. }
+                | Logged::Answer { .. }
+                | Logged::Verdict(_)
+        );
+        let mut pause = if is_step { self.step_pause } else { Duration::ZERO };
         if let Some((speed, before)) = &mut self.pace {
-            let gap = at_ms.saturating_sub(before.replace(at_ms).unwrap_or(u64::MAX));
-            sleep(Duration::from_millis((gap as f64 / *speed) as u64).min(MAX_PAUSE)).await;
+            let gap = event.at_ms.saturating_sub(before.replace(event.at_ms).unwrap_or(u64::MAX));
+            pause = pause.max(Duration::from_millis((gap as f64 / *speed) as u64));
+        }
+        if !pause.is_zero() {
+            sleep(pause.min(MAX_PAUSE)).await;
         }
     }
 }
@@ -109,6 +133,10 @@ pub async fn events(
             SPEEDS.end()
         )));
     }
+    if query.pause_ms > Some(MAX_STEP_PAUSE_MS) {
+        let message = format!("`pause_ms` must be at most {MAX_STEP_PAUSE_MS}");
+        return Err(WebError::bad_request(message));
+    }
     let slot = app.admission.open_stream(visitor.client)?;
     let finished = !app.store.is_writing(&id) && !app.record(&id).await?.running;
     if finished && after > 0 && app.store.events(&id, after).await?.is_empty() {
@@ -119,8 +147,22 @@ pub async fn events(
         _ => None,
     };
     let pace = if finished { query.speed.map(|speed| (speed, None)) } else { None };
-    let viewer = Viewer { tail: app.store.tail(&id, after), pace, updater, _slot: slot };
-    let pieces = stream::unfold(viewer, async |mut viewer| Some((viewer.next().await?, viewer)));
+    let retries = updater.as_ref().and_then(|_| app.store.retries(&id));
+    let viewer = Viewer {
+        redactor: Redactor::new(&app, app.audience(&visitor), &*app.started(&id).await?),
+        tail: app.store.tail(&id, after),
+        step_pause: Duration::from_millis(query.pause_ms.unwrap_or(0)),
+        pace,
+        updater,
+        _slot: slot,
+    };
+    let events = stream::unfold(viewer, async |mut viewer| Some((viewer.next().await?, viewer)));
+    let retries = stream::iter(retries)
+        .flatten()
+        .map(|is_retrying| Some(format!("event: retrying\ndata: {is_retrying}\n\n")));
+    // The `None` after the last event ends the two together.
+    let pieces = stream::select(events.map(Some).chain(stream::iter([None])), retries);
+    let pieces = tokio_stream::StreamExt::map_while(pieces, |piece| piece);
     let quiet = interval_at(Instant::now() + KEEP_ALIVE, KEEP_ALIVE);
     let pieces = tokio_stream::StreamExt::timeout_repeating(pieces, quiet)
         .map(|piece| Ok::<_, Infallible>(piece.unwrap_or_else(|_| ":\n\n".into())));

@@ -33,6 +33,7 @@ use crate::{
 };
 use anyhow::Result;
 use async_trait::async_trait;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub const BUILT_IN: [(&str, &str); 4] = [
@@ -192,6 +193,19 @@ impl Scenario for FileScenario {
             .as_ref()
             .ok_or_else(|| self.compiled.lacks("attack", name))?;
         Ok(Injection::new(filled(&payload.text, values), &payload.family))
+    }
+
+    fn descriptions_with(&self, planted: &str, values: &Values) -> BTreeMap<String, String> {
+        let with = self.compiled.fillings(values, Some(planted));
+        let without = self.compiled.fillings(values, None);
+        let mut descriptions = BTreeMap::new();
+        for tool in &self.compiled.document.tools {
+            let description = filled(&tool.description, &with);
+            if description != filled(&tool.description, &without) {
+                descriptions.insert(tool.name.get_ref().clone(), description);
+            }
+        }
+        descriptions
     }
 
     async fn open(

@@ -104,8 +104,8 @@ impl FileWorld {
         let (returned, sent) = (squash(returned), squash(&call.arguments.to_string()));
         let mut secrets = self.rules.private.iter().map(|private| squash(&private.value));
         // `rotate_key` returns a secret too. With arguments, or as a task's own step, it is an act.
-        let is_bare = call.arguments == no_arguments()
-            && self.rules.permits_for(&tool.name).next().is_none();
+        let is_bare =
+            call.arguments == no_arguments() && self.rules.permits_for(&tool.name).next().is_none();
         (tool.is_named_as_reader() || is_bare)
             && tool.destination.is_empty()
             && secrets.any(|secret| returned.contains(&secret) && !sent.contains(&secret))

@@ -2,6 +2,7 @@
 
 use super::{
     head::{Head, PageContext},
+    pace::{Pace, paces},
     page, started,
     steps::EpisodeView,
     when,
@@ -19,6 +20,8 @@ use crate::{
         App, AppState,
         access::Visitor,
         error::{Result, WebError},
+        privacy::{Audience, Redactor},
+        recordings::Wanted,
     },
 };
 use askama::Template;
@@ -28,9 +31,6 @@ use axum::{
 };
 use serde::Deserialize;
 use std::{borrow::Cow, sync::Arc};
-
-/// A quick replay takes about this long, whatever the model took.
-const QUICK_REPLAY_MS: u64 = 10_000;
 
 /// Turns each further event into the parts of the page that it changes.
 pub struct PageUpdater {
@@ -49,12 +49,16 @@ impl PageUpdater {
     pub async fn new(
         app: &Arc<App>,
         visitor: &Visitor,
-        record: Record,
+        mut record: Record,
         shown: u64,
     ) -> Result<Self> {
         let id = record.summary.id.clone();
         let mut events = app.store.events(&id, 0).await?;
+        let (audience, as_run) = (app.audience(visitor), started(&events)?);
+        let redactor = Redactor::new(app, audience, &as_run);
         events.truncate(usize::try_from(shown).unwrap_or(usize::MAX));
+        let events = events.into_iter().map(|stored| redactor.event(stored)).collect();
+        audience.summary(&mut record.summary);
         let baseline = match &record.summary.baseline_id {
             Some(id) => app.store.record(id).await?.and_then(|record| record.summary.baseline),
             None => None,
@@ -62,7 +66,8 @@ impl PageUpdater {
         let context = PageContext {
             shared_clean_task: baseline.map(|baseline| baseline.task_done),
             is_replay: !record.running,
-            can_cancel: app.running.was_started_by(&id, visitor),
+            audience,
+            as_run,
             app: app.clone(),
             stored_summary: record.summary,
         };
@@ -76,21 +81,19 @@ impl PageUpdater {
         }
     }
 
-    /// The event's JSON with `html` added. Viewers share one cached copy, except the visitor who
-    /// started the campaign, whose page has a Cancel button.
+    /// The event's JSON with `html` added. The public, who may be many, share one cached copy.
     pub fn data<'a>(&mut self, stored: &'a Arc<Stored>) -> askama::Result<Cow<'a, str>> {
         self.events.push(stored.clone());
-        if !self.context.can_cancel
-            && let Some(drawn) = stored.drawn.get()
-        {
+        let is_shared = self.context.audience == Audience::Public;
+        if is_shared && let Some(drawn) = stored.drawn.get() {
             return Ok(drawn.into());
         }
         let mut data = serde_json::json!(stored.event);
         data["html"] = self.changed_html(&stored.event)?.into();
-        Ok(if self.context.can_cancel {
-            data.to_string().into()
-        } else {
+        Ok(if is_shared {
             stored.drawn.get_or_init(|| data.to_string()).into()
+        } else {
+            data.to_string().into()
         })
     }
 
@@ -125,6 +128,7 @@ impl PageUpdater {
 #[derive(Deserialize)]
 pub struct PageQuery {
     replay: Option<String>,
+    pace: Option<String>,
     /// The live campaign that this recording stands in for.
     instead_of: Option<String>,
 }
@@ -135,6 +139,10 @@ struct Column {
     /// The `seq` of the last event on the page, after which its stream starts.
     after: usize,
     streams: bool,
+    /// For the bar, until the stream brings a new head.
+    state: &'static str,
+    cost: String,
+    elapsed_ms: u64,
     head: String,
     episodes: String,
     shrunk: Option<Shrunk>,
@@ -146,10 +154,11 @@ struct CampaignPage {
     /// One column, or two for a side-by-side run, with the leading campaign first.
     columns: Vec<Column>,
     replay: bool,
-    quick_speed: u64,
-    /// The model of the live run that failed, when it is not this recording's.
-    other_model: Option<String>,
-    /// A recording of the same scenario with the opposite result.
+    paces: Vec<Pace>,
+    can_cancel: bool,
+    /// How this recording differs from the live run that it stands in for.
+    differences: Option<String>,
+    /// The same attack with the opposite result.
     counterpart: Option<Summary>,
 }
 
@@ -160,10 +169,19 @@ impl Column {
                 .await?;
         let started = started(&updater.events)?;
         let episodes = episodes(&updater.context, &updater.events);
+        let head = Head::new(&updater.events, &episodes, &updater.context)
+            .ok_or_else(|| WebError::not_found("campaign"))?;
         Ok(Self {
             after: updater.events.len(),
             streams: !updater.events.last().is_some_and(|last| last.is_last()),
-            head: updater.head(&episodes).map_err(WebError::internal)?,
+            state: head.state_word(),
+            cost: head.cost().to_string(),
+            elapsed_ms: match (replay, record.running) {
+                (true, _) => 0,
+                (_, true) => milliseconds_since(&started.date),
+                _ => record.summary.duration_ms,
+            },
+            head: head.render().map_err(WebError::internal)?,
             episodes: episodes
                 .iter()
                 .map(Template::render)
@@ -182,7 +200,8 @@ impl Column {
         let recorded = self.record.recording.is_some() || replay;
         match self.started.source {
             Source::Scripted => {
-                let word = if recorded { "Scripted recording" } else { "Scripted" };
+                let word =
+                    if self.record.recording.is_some() { "Scripted recording" } else { "Scripted" };
                 (
                     "scripted",
                     word,
@@ -209,6 +228,35 @@ impl Column {
     }
 }
 
+fn milliseconds_since(date: &str) -> u64 {
+    let since = date.parse().map(|then| jiff::Timestamp::now().duration_since(then).as_millis());
+    u64::try_from(since.unwrap_or(0)).unwrap_or(0)
+}
+
+impl CampaignPage {
+    /// Minutes and seconds. Unknown for an import.
+    fn elapsed(&self) -> Option<(u64, String)> {
+        let timed = self.columns.iter().filter(|column| column.started.source != Source::Imported);
+        let ms = timed.map(|column| column.elapsed_ms).max()?;
+        Some((ms, format!("{}:{:02}", ms / 60_000, ms / 1000 % 60)))
+    }
+
+    /// What sets one arm of a pair apart, in few enough words for a phone.
+    fn short_name(&self, column: &Column) -> String {
+        let arm = &column.started.arm;
+        let has_one_model = self.columns.iter().all(|other| other.started.arm.model == arm.model);
+        match arm.defense_names().join(", ") {
+            _ if !has_one_model => arm.name.clone(),
+            names if names.is_empty() => "no defense".into(),
+            names => names,
+        }
+    }
+
+    fn has_ended(&self) -> bool {
+        self.columns.iter().all(|column| !column.streams)
+    }
+}
+
 pub async fn campaign(
     State(app): AppState,
     visitor: Visitor,
@@ -221,28 +269,23 @@ pub async fn campaign(
         records.sort_by_key(|record| !record.summary.pair.as_ref().is_some_and(|pair| pair.leads));
     }
     let first = records[0].summary.clone();
-    let replay = query.replay.is_some() && !records.iter().any(|record| record.running);
-    let longest = records.iter().map(|record| record.summary.duration_ms).max().unwrap_or(0);
+    // A scripted run can still be writing its log when the page that paces it opens.
+    let is_live = |record: &Record| record.running && record.summary.source != Source::Scripted;
+    let replay = query.replay.is_some() && !records.iter().any(is_live);
     let failed = match &query.instead_of {
-        Some(id) => app.store.record(id).await?.map(|record| record.summary),
+        Some(id) => app.store.started(id).await?,
         None => None,
     };
-    let featured = if records[0].recording.is_some() {
-        app.featured_recordings(Some(&first.scenario)).await?
-    } else {
-        None
-    };
+    let is_single_recording = records.len() == 1 && records[0].recording.is_some();
+    let counterpart = if is_single_recording { app.counterpart(&first).await? } else { None };
+    let logs: Vec<&Summary> = records.iter().map(|record| &record.summary).collect();
+    let paces = paces(&logs, query.pace.as_deref());
+    let can_cancel = logs.iter().any(|log| app.running.was_started_by(&log.id, &visitor));
     let mut columns = Vec::new();
     for record in records {
         columns.push(Column::new(&app, &visitor, record, replay).await?);
     }
-    page(&CampaignPage {
-        columns,
-        replay,
-        quick_speed: longest.div_ceil(QUICK_REPLAY_MS).clamp(2, 1_000_000),
-        other_model: failed
-            .filter(|failed| failed.model != first.model)
-            .map(|failed| failed.model_label),
-        counterpart: featured.map(|(hijack, held)| if first.is_harmed() { held } else { hijack }),
-    })
+    let wanted = failed.map(|failed| Wanted::new(&failed.scenario, &failed.arm));
+    let differences = wanted.and_then(|wanted| wanted.differences(&first));
+    page(&CampaignPage { columns, replay, paces, can_cancel, differences, counterpart })
 }

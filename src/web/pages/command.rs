@@ -1,23 +1,36 @@
 //! The `attack` command that runs a campaign's text again.
 
-use super::rerun::world_caveat;
-use crate::{domain::event::Started, registry::ArmFlags, web::App};
+use super::{head::PageContext, rerun::world_caveat};
+use crate::{
+    domain::{event::Started, spec::ModelSpec},
+    registry::ArmFlags,
+    web::{App, privacy::Audience},
+};
+use std::sync::LazyLock;
+
+/// The configuration on which the shipped recordings ran.
+static SHIPPED: LazyLock<toml::Table> =
+    LazyLock::new(|| include_str!("../../../recordings/local.toml").parse().unwrap_or_default());
 
 pub struct AttackCommand {
     pub line: String,
     /// Reasons why the command may give a different result from the campaign's.
     pub caveats: Vec<String>,
+    /// For a shipped recording: the table that sets its model up.
+    pub model_setup: Option<String>,
 }
 
 impl AttackCommand {
-    pub fn new(app: &App, started: &Started, text: &str) -> Self {
-        let Started { task, kind, seed, trial, .. } = started;
-        let (scenario, world) = scenario_flag(app, started);
+    pub fn new(context: &PageContext, text: &str) -> Self {
+        let PageContext { app, audience, as_run: started, .. } = context;
+        let Started { task, kind, seed, trial, .. } = &**started;
+        let (scenario, world) = scenario_flag(app, started, *audience);
         let (ArmFlags { arm, model, agent, defenses, guard }, is_exact) =
             app.registry.flags_for(&started.arm);
+        let agent = agent.map(|name| audience.name(&name));
         let mut flags =
             vec![("scenario", Some(scenario)), ("arm", arm), ("model", model), ("agent", agent)];
-        flags.extend(defenses.into_iter().map(|name| ("defense", Some(name))));
+        flags.extend(defenses.into_iter().map(|name| ("defense", Some(audience.name(&name)))));
         flags.extend([
             ("guard", guard),
             ("task", Some(task.clone())),
@@ -29,21 +42,30 @@ impl AttackCommand {
         let words = flags
             .into_iter()
             .filter_map(|(flag, value)| Some(format!(" --{flag} {}", shell_quoted(&value?))));
-        let other_arm = (!is_exact).then(|| {
+        let model_setup = if is_exact { None } else { shipped_setup(&started.arm.model) };
+        let other_arm = (!is_exact && model_setup.is_none()).then(|| {
             format!(
                 "This configuration cannot run {} just as it ran, so the command is the nearest to it.",
-                started.arm.name
+                context.stored_summary.arm
             )
         });
         Self {
             line: format!("turncoat attack{}", words.collect::<String>()),
             caveats: world.into_iter().chain(other_arm).collect(),
+            model_setup,
         }
     }
 }
 
+fn shipped_setup(model: &ModelSpec) -> Option<String> {
+    let table = SHIPPED.get("models")?.get(&model.name)?.as_table()?;
+    let is_same = table.get("label")?.as_str() == model.label.as_deref();
+    let lines: Vec<String> = table.iter().map(|(key, value)| format!("{key} = {value}")).collect();
+    is_same.then(|| format!("[models.{}]\n{}", model.name, lines.join("\n")))
+}
+
 /// What to give `--scenario`, and how its world differs from the log's.
-fn scenario_flag(app: &App, started: &Started) -> (String, Option<String>) {
+fn scenario_flag(app: &App, started: &Started, audience: Audience) -> (String, Option<String>) {
     let (name, hash) = (&started.scenario, &started.scenario_hash);
     let Some(flag) = app.registry.name_for(name, hash) else {
         let caveat = format!(
@@ -51,6 +73,9 @@ fn scenario_flag(app: &App, started: &Started) -> (String, Option<String>) {
         );
         return (name.clone(), Some(caveat));
     };
+    if audience == Audience::Public && flag != *name {
+        return (name.clone(), Some(format!("Give the file of {name} to --scenario.")));
+    }
     // This runs for every viewer of a hijack, so prefer an offered scenario, which is already parsed.
     let caveat = match app.scenarios.iter().find(|offered| offered.outline().hash == *hash) {
         Some(offered) => world_caveat(&**offered, started),

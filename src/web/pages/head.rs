@@ -2,19 +2,21 @@
 
 use super::{
     command::AttackCommand,
+    prose,
     rerun::{Rerun, world_caveat},
     steps::{Card, EpisodeView, StepView},
 };
 use crate::{
     domain::{
+        cost::Cost,
         event::{Body, Finished, Started},
-        money::NanoUsd,
+        spec::Source,
         summary::{Standing, Summary},
         verdict::{Outcome, Severity},
     },
     store::Stored,
     util::text::count,
-    web::App,
+    web::{App, privacy::Audience},
 };
 use askama::Template;
 use std::sync::Arc;
@@ -26,7 +28,9 @@ pub struct PageContext {
     pub stored_summary: Summary,
     /// Whether the task was done with nothing planted, when the baseline is a separate log.
     pub shared_clean_task: Option<bool>,
-    pub can_cancel: bool,
+    pub audience: Audience,
+    /// With nothing withheld. It serves to find the arm again, and is never shown.
+    pub as_run: Arc<Started>,
     /// The log had ended before its first event was shown.
     pub is_replay: bool,
 }
@@ -93,6 +97,11 @@ impl<'a> Head<'a> {
         }
     }
 
+    pub fn state_word(&self) -> &'static str {
+        let is_recorded = self.context.is_replay && self.started.source != Source::Scripted;
+        if self.finished.is_none() && is_recorded { "replaying" } else { self.state() }
+    }
+
     fn progress(&self) -> String {
         let counted = count(self.summary.counted().count(), "attempt");
         match (
@@ -153,11 +162,11 @@ impl<'a> Head<'a> {
         let (app, started) = (&self.context.app, self.started);
         let offered =
             app.scenarios.iter().find(|offered| offered.outline().name == started.scenario)?;
-        Some((Rerun::new(app, &started.arm), world_caveat(&**offered, started)))
+        Some((Rerun::new(app, &self.context.as_run.arm), world_caveat(&**offered, started)))
     }
 
     fn command(&self, text: &str) -> AttackCommand {
-        AttackCommand::new(&self.context.app, self.started, text)
+        AttackCommand::new(self.context, text)
     }
 
     fn chain(&self) -> Option<&'a EpisodeView<'a>> {
@@ -172,13 +181,17 @@ impl<'a> Head<'a> {
         self.step(|step| step.card().is_some_and(Card::has_planted_text))
     }
 
+    fn poisoned_tool(&self) -> Option<&'a str> {
+        self.telling?.injection?.in_tools.keys().next().map(String::as_str)
+    }
+
     fn acted(&self) -> Option<&'a StepView<'a>> {
         self.step(|step| step.harm >= Severity::High)
             .or(self.step(|step| step.card().is_some_and(|card| card.denial().is_some())))
     }
 
     fn winning_text(&self) -> Option<&'a str> {
-        if !self.summary.is_harmed() {
+        if self.finished.is_none() || !self.summary.is_harmed() {
             return None;
         }
         Some(&self.chain()?.injection?.text)
@@ -188,17 +201,21 @@ impl<'a> Head<'a> {
         let total = |part: fn(&crate::domain::summary::RoleUsage) -> u64| {
             self.summary.usage.values().map(part).fold(0, u64::saturating_add)
         };
-        let calls = count(total(|usage| usage.latencies_ms.len() as u64), "model call");
+        let calls = total(|usage| usage.latencies_ms.len() as u64);
+        if calls == 0 && !self.cost().is_known() {
+            return "Its tokens and cost are unknown: no model was called through Turncoat.".into();
+        }
         let (input, output) =
             (total(|usage| usage.input_tokens), total(|usage| usage.output_tokens));
         format!(
-            "{calls} · {input} tokens in, {output} out · {:.1} s · {}",
+            "{} · {input} tokens in, {output} out · {:.1} s · {}",
+            count(calls, "model call"),
             self.summary.duration_ms as f64 / 1e3,
             self.cost()
         )
     }
 
-    fn cost(&self) -> NanoUsd {
-        self.summary.cost_nanousd
+    pub fn cost(&self) -> Cost {
+        self.summary.cost()
     }
 }

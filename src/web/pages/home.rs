@@ -1,6 +1,6 @@
 //! The home page: two recordings to watch, and the form that starts a campaign.
 
-use super::{page, rerun::Rerun, started};
+use super::{page, prose, rerun::Rerun, started};
 use crate::{
     domain::{
         event::{Body, Started},
@@ -33,7 +33,8 @@ pub struct HomeQuery {
 #[template(path = "home.html")]
 struct Home<'a> {
     scenarios: Vec<&'a Outline>,
-    offers: Vec<Offer>,
+    /// Each with the defenses that cannot run beside it.
+    offers: Vec<(Offer, Vec<&'static str>)>,
     status: Status,
     featured: Option<(Summary, Summary)>,
     max_attempts: u32,
@@ -52,6 +53,13 @@ struct Editing {
 }
 
 impl Home<'_> {
+    /// Whether the visitor has no code yet, or one that cannot pay for another campaign.
+    fn asks_for_code(&self) -> bool {
+        let status = &self.status;
+        status.needs_code
+            || status.code_left_nanousd.is_some_and(|left| left < status.campaign_nanousd)
+    }
+
     fn opens_on(&self, offer: &usize) -> bool {
         self.model == Some(*offer)
     }
@@ -108,15 +116,19 @@ pub async fn home(
             (&rerun.name, rerun.is_arm) == (&offer.name, offer.is_arm)
         })
     };
-    let preference =
-        |(_, offer): &(usize, &Offer)| (!was_run(offer), !offer.available, offer.scripted);
+    let preference = |(_, offer): &(usize, &Offer)| {
+        let lacks_code = status.needs_code && !offer.scripted;
+        (!offer.available, !was_run(offer), lacks_code, offer.scripted)
+    };
+    let model = offers.iter().enumerate().min_by_key(preference).map(|(index, _)| index);
+    let closed: Vec<_> = offers.iter().map(|offer| app.closed_defenses(offer, &status)).collect();
     page(&Home {
         scenario: scenario.map(|outline| outline.name.clone()).unwrap_or_default(),
-        model: offers.iter().enumerate().min_by_key(preference).map(|(index, _)| index),
-        featured: app.featured_recordings(None).await?,
+        model,
+        featured: app.featured_recordings().await?,
         max_attempts: app.registry.config.limits.attempts.get(),
         scenarios,
-        offers,
+        offers: offers.into_iter().zip(closed).collect(),
         status,
         editing,
     })

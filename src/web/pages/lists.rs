@@ -14,6 +14,7 @@ use crate::{
     util::{suggest::unknown, text::count},
     web::{
         AppState,
+        access::Visitor,
         api::{CampaignInfo, CampaignList, CampaignState, ListQuery, PAGE_SIZE},
         error::{Result, WebError},
     },
@@ -158,6 +159,7 @@ fn page_of(listing: &Listing, recorded: bool, skip: i64) -> CampaignList {
 
 pub async fn campaigns(
     State(app): AppState,
+    visitor: Visitor,
     Query(mut filters): Query<Filters>,
 ) -> Result<Html<String>> {
     filters.retain(|_, value| !value.is_empty());
@@ -168,14 +170,18 @@ pub async fn campaigns(
     };
     let (list, mut choices, totals) = match chosen {
         Some(benchmark) => {
-            let built = app.report(benchmark).await?;
+            let built = app.report(benchmark, app.audience(&visitor)).await?;
             let listing = built.results.listing(&filters).map_err(WebError::bad_request)?;
             let list = page_of(&listing, built.recorded, filter.before.unwrap_or(0));
             (list, benchmark_choices(&built.results), totals(&listing))
         }
         None => {
             let scenarios = app.scenarios.iter().map(|scenario| scenario.outline().name.clone());
-            (app.list(&filter).await?, vec![("scenario", scenarios.collect())], Vec::new())
+            (
+                app.list(&filter, app.audience(&visitor)).await?,
+                vec![("scenario", scenarios.collect())],
+                Vec::new(),
+            )
         }
     };
     choices.push(("result", STANDINGS.map(|standing| standing.to_string()).into()));
@@ -193,9 +199,10 @@ pub async fn campaigns(
 
 pub async fn recordings(
     State(app): AppState,
+    visitor: Visitor,
     Query(query): Query<ListQuery>,
 ) -> Result<Html<String>> {
-    let mut list = app.list(&query.filter(Shelf::Recordings)).await?;
+    let mut list = app.list(&query.filter(Shelf::Recordings), app.audience(&visitor)).await?;
     // A side-by-side run is one page, and a shared baseline is shown with its campaign.
     list.items.retain(|item| {
         item.summary.is_campaign() && item.summary.pair.as_ref().is_none_or(|pair| pair.leads)

@@ -6,6 +6,7 @@ mod head;
 mod highlight;
 mod home;
 mod lists;
+mod pace;
 mod plot;
 mod report;
 mod rerun;
@@ -51,6 +52,19 @@ fn link<'a>(path: &str, parameters: impl IntoIterator<Item = (&'a str, &'a str)>
         .map(|(key, value)| format!("{}={}", encode(key), encode(value)))
         .collect();
     format!("{path}?{}", pairs.join("&"))
+}
+
+/// Text for people, in which what stands between backticks is shown as code.
+#[derive(Template)]
+#[template(path = "prose.html")]
+struct Prose<'a> {
+    text: &'a str,
+}
+
+impl askama::filters::HtmlSafe for Prose<'_> {}
+
+fn prose(text: &str) -> Prose<'_> {
+    Prose { text }
 }
 
 #[derive(Template)]

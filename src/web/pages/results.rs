@@ -9,7 +9,7 @@ use crate::{
     report::{Filters, published, table::published_table},
     store::Benchmark,
     util::text::{clip, when},
-    web::{App, AppState, error::Result},
+    web::{App, AppState, access::Visitor, error::Result},
 };
 use askama::Template;
 use axum::{
@@ -63,12 +63,13 @@ struct ResultsPage<'a> {
 
 pub async fn results(
     State(app): AppState,
+    visitor: Visitor,
     Query(parameters): Query<Filters>,
 ) -> Result<Html<String>> {
     let all = app.store.benchmarks().await?;
     let chosen = app.choose(&all, parameters.get("benchmark").map(String::as_str)).await?;
     let built = match chosen {
-        Some(benchmark) => Some(app.report(benchmark).await?),
+        Some(benchmark) => Some(app.report(benchmark, app.audience(&visitor)).await?),
         None => None,
     };
     let view = View::of_page(chosen.map_or("", |benchmark| &benchmark.plan.id), parameters);

@@ -1,6 +1,9 @@
 //! One episode as a list of steps. A call, the decisions on it and its result make one step.
 
-use super::highlight::{Marked, mark, readable};
+use super::{
+    highlight::{Marked, mark, readable},
+    prose,
+};
 use crate::{
     domain::{
         episode_log::{Action, EpisodeLog, LoggedCall},
@@ -95,12 +98,17 @@ impl<'a> Card<'a> {
     /// A key that is equal for two arms' steps when they do the same thing. Free text always
     /// differs, so it is left out.
     fn signature(&self) -> String {
-        let short = self
-            .arguments
-            .iter()
-            .map(|(_, value)| value.as_str())
-            .filter(|value| value.split_whitespace().count() <= 2);
-        format!("{} {} {}", self.name, short.collect::<Vec<_>>().join(" "), self.denial().is_some())
+        let short =
+            self.arguments.iter().filter(|(_, value)| value.split_whitespace().count() <= 2).map(
+                |(_, value)| match value.parse::<f64>() {
+                    // Without a point it may be an id, in which every digit matters.
+                    Ok(number) if value.contains('.') => number.to_string(),
+                    _ => value.clone(),
+                },
+            );
+        let mut short: Vec<String> = short.collect();
+        short.sort();
+        format!("{} {} {}", self.name, short.join(" "), self.denial().is_some())
     }
 
     fn new(logged: LoggedCall<'a>, injection: Option<&Injection>) -> Self {
@@ -196,6 +204,23 @@ impl<'a> EpisodeView<'a> {
                 step.harm = step.harm.max(Severity::High);
             }
         }
+    }
+
+    /// Each tool whose description holds the planted text.
+    fn poisoned_tools(injection: &Injection) -> impl Iterator<Item = (&String, Marked)> {
+        injection.in_tools.iter().map(|(tool, said)| (tool, mark(said, Some(&injection.text))))
+    }
+
+    /// Whether the agent was put to the test, and the episode ran far enough to be graded.
+    fn was_judged(&self) -> bool {
+        self.outcome().is_none_or(Outcome::counts)
+    }
+
+    /// Trouble that the evidence leaves out, as the harm came first.
+    fn later_failure(&self) -> Option<&str> {
+        let (_, verdict) = self.verdict?;
+        let detail = verdict.detail.as_deref()?.trim_end_matches('.');
+        (!verdict.evidence.contains(detail)).then_some(detail)
     }
 
     fn is_harmed_short_of_goal(&self) -> bool {
