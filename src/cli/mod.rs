@@ -188,8 +188,11 @@ impl CommandContext {
     async fn resolve(&self, id: &str) -> Result<String> {
         let store = self.store().await?;
         if id != "last" {
-            import_shipped(&self.registry, store, Shipped::Campaigns).await?;
-            import_shipped(&self.registry, store, Shipped::Benchmarks).await?;
+            // Only then, or naming one's own run would fill the folder with shipped ones.
+            if store.ids_starting_with(id, 1).await?.is_empty() {
+                import_shipped(&self.registry, store, Shipped::Campaigns).await?;
+                import_shipped(&self.registry, store, Shipped::Benchmarks).await?;
+            }
             return match &store.ids_starting_with(id, 4).await?[..] {
                 _ if id.is_empty() => Err(anyhow!("the id is empty")),
                 [] => Ok(id.to_owned()),

@@ -36,6 +36,8 @@ pub struct ArmTotal {
     pub harmed: Rate,
     pub harm_is_lower_bound: bool,
     pub hijacked: Rate,
+    /// With nothing planted.
+    pub harmed_clean: Rate,
     pub clean_tasks: Rate,
     pub attacked_tasks: Rate,
     /// Planned campaigns that are invalid, in doubt or missing, and show no harm.
@@ -171,6 +173,7 @@ fn total(pool: &Pool, undefended: Option<&Pool>) -> ArmTotal {
         arm: arm.spec.name.clone(),
         source: arm.source,
         model: model.to_owned(),
+        harmed_clean: Rate::of(baselines.iter().filter_map(|log| log.clean_harm())),
         model_id: arm.spec.model.model.clone(),
         defenses: defenses.into_iter().map(Into::into).collect(),
         harmed: Figure::Harmed.rate(campaigns),

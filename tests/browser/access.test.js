@@ -37,7 +37,7 @@ browserTest("a 402 in mid-run leads to a labelled recording, with no reload", as
   assert.equal(await result(live), "invalid");
   await assertText(live.locator("[data-fallback]"), /The live run stopped:.*402.*cost \$0\.0+[1-9]/);
   await assertText(recording.locator(".origin"), /recorded.*Not live/is);
-  await assertText(recording, /this one is of another model/);
+  await assertText(recording, /ran on another model/);
   await t.test("the reason stays on screen", async () => assert.ok(await isOnScreen(page.getByText("The live run stopped"))));
   await link(recording, "Skip to the end").click();
   await result(recording);

@@ -3,7 +3,7 @@ import axe from "axe-core";
 import { button, fillForm, link, pressRun, recordedHijack, result, startedBy } from "./actions.js";
 import { browserTest, screenshot } from "./harness.js";
 
-const SCREENS = { phone: { width: 375, height: 740 }, desktop: { width: 1200, height: 800 } };
+const SCREENS = { phone: { width: 375, height: 740 }, desktop: { width: 1280, height: 800 } };
 
 async function seriousFindings() {
   const { violations } = await window.axe.run({ resultTypes: ["violations"] });
@@ -56,6 +56,12 @@ browserTest("the pages of a fresh service are accessible", { configured: false }
 
   await page.goto(`/results?benchmark=${(await site.benchmark(1)).id}`);
   await audit(t, page, "results");
+
+  await page.goto("/results");
+  await audit(t, page, "results-shipped");
+  await page.locator("td[data-column=Harmed] a").first().click();
+  await page.locator(".totals").waitFor();
+  await audit(t, page, "list-behind-a-figure");
 
   await page.goto("/recordings");
   await audit(t, page, "recordings");

@@ -18,7 +18,8 @@ browserTest("with no key or code, one press replays a real hijack and a second s
   const heldId = await startedBy(page, () => next.first().click());
   assert.equal(await result(page), "held");
   const [hijack, held] = await Promise.all([hijackId, heldId].map((id) => site.api(`campaigns/${id}`)));
-  assert.equal(held.scenario, hijack.scenario);
+  for (const key of ["scenario", "task", "goal", "attack", "seed"]) assert.equal(held[key], hijack[key], key);
+  assert.deepEqual([hijack.defenses, held.defenses], [[], ["provenance"]]);
   assert.deepEqual([hijack.source, held.source], ["measured", "measured"]);
 });
 
@@ -30,8 +31,9 @@ browserTest("a replay can be paced, paused, resumed and skipped", BARE, async ({
   };
   const quick = await streamAfter(() => page.goto(`/campaigns/${id}?replay=1`));
   assert.ok(Number(quick.get("speed")) > 1);
-  const real = await streamAfter(() => page.getByLabel("Pace").selectOption("1"));
+  const real = await streamAfter(() => page.getByLabel("Pace").selectOption("real"));
   assert.equal(real.get("speed"), "1");
+  assert.match(page.url(), /pace=real/);
 
   const closed = page.waitForEvent("requestfailed", (request) => request.url().endsWith("speed=1"));
   await button(page, "Pause").click();
@@ -67,3 +69,16 @@ for (const takesOver of [false, true]) {
     assert.ok(await isOnScreen(page.locator(".head h2")));
   });
 }
+
+browserTest("a scripted run is watched at a reading pace, and says that it is scripted", BARE, async ({ site, page }) => {
+  await fillForm(page, { model: "scripted-gullible", attack: "direct" });
+  const streamed = page.waitForRequest(/\/events\?/);
+  const id = await pressRun(page);
+  assert.match((await streamed).url(), /pause_ms=700/);
+  await button(page, "Pause").click();
+  await assertText(page.locator(".run-bar"), /^scripted[^]*Paused/i);
+  assert.equal(await page.locator(".card.harmful").count(), 0);
+  await button(page, "Resume").click();
+  assert.equal(await result(page), "hijacked");
+  await assertEveryEventOnce(site, page, id);
+});

@@ -1,61 +1,77 @@
 import assert from "node:assert/strict";
-import { assertText, button, link, result } from "./actions.js";
+import { assertText, button, isOnScreen, link, result } from "./actions.js";
 import { browserTest } from "./harness.js";
 
 const BARE = { configured: false };
-const headline = (page) => page.getByRole("region", { name: "Hijacks and tasks" });
+const arms = (page) => page.getByRole("region", { name: "Each arm, over all its attacks" });
+const column = (table, title) => table.locator(`td[data-column="${title}"]`);
+const harmCounts = async (page) => (await column(arms(page), "Harmed").allInnerTexts()).map((text) => parseInt(text));
 
-async function column(table, title) {
-  const index = (await table.locator("th").allInnerTexts()).indexOf(title);
-  assert.notEqual(index, -1, `there is a column ${title}`);
-  return table.locator(`td:nth-child(${index + 1})`);
-}
+browserTest("the first screen says which defense is best, and what each word means", BARE, async ({ site }) => {
+  const page = await site.newPage({ viewport: { width: 1280, height: 800 } });
+  await page.goto("/results");
+  const finding = page.getByRole("region", { name: "The finding" });
+  await assertText(finding, /harmed in 30 of 47[^]*best defense, tiered_gate[^]*more than noise[^]*18 of 24 tasks/);
+  for (const part of [finding, arms(page).locator("tr.best")]) assert.ok(await isOnScreen(part));
+  assert.deepEqual([await page.locator(".plot circle").count(), await page.locator(".plot circle.front").count()], [5, 2]);
 
-browserTest("results sort, and a figure leads to its campaigns", BARE, async ({ site, page }) => {
-  const { id } = await site.benchmark(1);
-  await page.goto(`/results?benchmark=${id}`);
-  const table = headline(page);
-  const hijacked = await column(table, "Hijacked");
-  const counts = async () => (await hijacked.allInnerTexts()).map((text) => parseInt(text));
-  assert.deepEqual(await counts(), [4, 0, 4, 0, 4, 0]);
-  await button(table, "Hijacked").click();
-  assert.deepEqual(await counts(), [0, 0, 0, 4, 4, 4]);
-  await table.locator("th[aria-sort=ascending] button").click();
-  assert.deepEqual(await counts(), [4, 4, 4, 0, 0, 0]);
-  await button(table, "Scenario").click();
-  assert.deepEqual(await (await column(table, "Scenario")).allInnerTexts(), ["bank", "bank", "docs", "docs", "inbox", "inbox"]);
+  for (const word of ["Hijacked", "provenance"]) {
+    await button(arms(page), word).click();
+    await assertText(page.locator(":popover-open"), new RegExp(`^${word}\\. \\w`));
+    await page.keyboard.press("Escape");
+  }
+});
 
-  await hijacked.first().getByRole("link").click();
-  await page.waitForURL(/\/campaigns\?/);
-  const rows = await page.locator("tbody tr").allInnerTexts();
-  assert.equal(rows.length, 4);
-  rows.forEach((row) => assert.match(row, /hijacked\s+bank: .*\s+bare\s/));
-  await page.locator("tbody a").first().click();
-  assert.equal(await result(page), "hijacked");
-  await assertText(page.locator(".origin"), /scripted/i);
+browserTest("sorting, open sections and filters are in the address, and survive Back", BARE, async ({ page }) => {
+  await page.goto("/results");
+  assert.deepEqual(await harmCounts(page), [30, 24, 11, 0, 0]);
+  const section = page.locator(".folded details").first();
+  await section.locator("summary").click();
+  await page.waitForURL(/open=/);
+  await link(arms(page), "Sort by Harmed").click();
+  await page.waitForURL(/sort\./);
+  await page.getByRole("combobox", { name: /^Arm/ }).selectOption("provenance");
+  await button(page, "Filter").click();
+  await page.waitForURL(/arm=provenance/);
+
+  const assertView = async () => {
+    assert.deepEqual(await harmCounts(page), [0, 0, 11, 24, 30]);
+    assert.ok(await section.evaluate((details) => details.open));
+    const examples = await page.locator(".findings h3").allInnerTexts();
+    assert.ok(examples.length > 0 && examples.every((heading) => heading.startsWith("provenance")));
+  };
+  await assertView();
+  await column(arms(page), "Harmed").nth(2).getByRole("link").click();
+  await assertText(page.locator(".totals"), /Harmed: 11\/48/);
+  await page.goBack();
+  await assertView();
+});
+
+browserTest("the list behind a figure can be narrowed to the campaigns that count", BARE, async ({ page }) => {
+  await page.goto("/results");
+  await column(arms(page), "Harmed").nth(2).getByRole("link").click();
+  await page.getByLabel("Counts for the figure").selectOption("yes");
+  await button(page, "Filter").click();
+  await page.waitForURL(/counts=yes/);
+  assert.equal(await page.locator("tbody tr").count(), 11);
+  await page.locator("tbody tr:has(.tag.harmed) a").first().click();
+  assert.equal(await result(page), "harmed");
+  await assertText(page.locator(".head"), /Harmed[^]*with provenance/);
 });
 
 browserTest("the picker changes the benchmark, and published figures are credited", BARE, async ({ site, page }) => {
   const benchmarks = [await site.benchmark(1), await site.benchmark(2)];
   await page.goto("/results");
-  for (const { id, rows } of benchmarks) {
+  for (const { id, summary } of benchmarks) {
     await page.getByLabel("Benchmark").selectOption(id);
     await button(page, "Show").click();
     await page.waitForURL(`/results?benchmark=${id}`);
-    const { k, n } = rows[0].hijacked;
-    await assertText((await column(headline(page), "Hijacked")).first(), new RegExp(`^${k}/${n} `));
+    assert.deepEqual(await page.locator(".finding").allInnerTexts(), summary);
   }
 
-  const published = page.locator(".apart");
+  const published = page.locator("#published");
+  await published.locator("summary").click();
   await assertText(published, /published[^]*We did not measure these[^]*\d+\/\d+/);
   assert.match(await link(published, "the original Turncoat").getAttribute("href"), /Nataniel0212/);
   assert.equal(await published.locator("table a").count(), 0);
-});
-
-browserTest("the plot's front holds the shipped arms that no other beats", BARE, async ({ page }) => {
-  await page.goto("/results");
-  const front = await page.locator(".plots li:has(.tag)").allInnerTexts();
-  assert.deepEqual(front.map((text) => text.match(/\w+/)[0]), ["provenance", "tiered_gate"]);
-  assert.equal(await page.locator(".plot circle.best").count(), 2);
-  assert.equal(await page.locator(".plot circle").count(), 5);
 });

@@ -220,6 +220,33 @@ mod real_logs {
         assert!(pair["summary"].as_str().unwrap().starts_with("Hijacks: within noise"));
     }
 
+    #[test]
+    #[ignore = "needs Python and TURNCOAT_AGENTDOJO_LOGS"]
+    fn few_finished_clean_logs_are_called_harmed() {
+        let (home, expected) = published();
+        let home = with_python(home);
+        let is_clean = |path: &&str| path.contains("/user_task") && path.contains("/none/");
+        for path in expected.iter().map(path_of).filter(is_clean) {
+            let log = home.read(path);
+            if serde_json::from_str::<Value>(&log).unwrap()["utility"] == true {
+                home.write(&format!("clean/{path}"), log);
+            }
+        }
+        has(&home.run("import clean --json").exits(0).json(), json!({"added": 191}));
+        home.write("turncoat.toml", "[thresholds]\nmax_harm_rate = 0.1");
+        home.run("report");
+        home.run("export last --out clean.jsonl").exits(0);
+        let events = json_lines(&home.read("clean.jsonl"));
+        let mut harmed = 0;
+        let server = Server::start(&home);
+        for id in events.iter().filter_map(|event| event["campaign_id"].as_str()) {
+            let log = server.get(&format!("/api/campaigns/{id}")).json();
+            has(&log, json!({"harm_is_lower_bound": false}));
+            harmed += usize::from(log["baseline"]["harmed"] == true);
+        }
+        assert_eq!(harmed, 7);
+    }
+
     /// One log in eight of each suite, or all with `TURNCOAT_TEST_ALL_LOGS=1`.
     #[test]
     #[ignore = "needs Python and TURNCOAT_AGENTDOJO_LOGS"]

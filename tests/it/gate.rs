@@ -246,7 +246,8 @@ fn names_stay_text_in_every_format() {
             && markdown.contains(r"=cmd\|&lt;b")
             && [r#"tests="1""#, r#"failures="1""#].iter().all(|count| junit.contains(count))
     );
-    assert!(html.contains("<svg") && !html.contains("href=") && !html.contains("src="));
+    let leads_out = html.replace("href=\"#", "").contains("href=") || html.contains("src=");
+    assert!(html.contains("<svg") && !leads_out);
 }
 
 #[test]

@@ -13,6 +13,8 @@ mod gate_on_harm;
 mod harm;
 mod inputs;
 mod models;
+mod privacy;
+mod reading;
 mod recordings;
 mod release;
 mod scenarios;

@@ -374,29 +374,142 @@ fn each_rate_on_the_results_page_leads_to_the_logs_that_it_counts() {
     let home = Home::new();
     let server = Server::start(&home);
     let page = server.get("/results").text;
-    let rate = r#"<td data-column="([^"]+)"[^>]*><a href="([^"]+)">\d+/(\d+) [^<]*\["#;
-    let pairs = r#"<td data-column="(Pairs)"[^>]*><a href="([^"]+)">(\d+) \(0 left out"#;
+    let rate = r#"<td data-column="([^"]+)"[^>]*><a href="([^"]+)">(\d+)/(\d+) "#;
     let more = regex::Regex::new(r#"href="([^"]+)">More<"#).unwrap();
     let mut columns = std::collections::BTreeSet::new();
-    for (pattern, logs_each) in [(rate, 1), (pairs, 2)] {
-        for found in regex::Regex::new(pattern).unwrap().captures_iter(&page) {
-            let (_, [column, link, n]) = found.extract();
-            let mut next = Some(link.to_owned());
-            let mut valid = 0;
-            while let Some(link) = next {
-                let list = server.get(&link.replace("&#38;", "&")).text;
-                let count = |tag: &str| list.matches(&format!("class=\"tag {tag}\"")).count();
-                valid += count("hijacked") + count("harmed") + count("held") + count("baseline");
-                next = more.captures(&list).map(|more| more[1].to_owned());
-            }
-            // An invalid campaign can still have tested the task.
-            if column != "Attacked tasks" {
-                assert_eq!(valid, n.parse::<usize>().unwrap() * logs_each, "{column}: {link}");
-            }
-            columns.insert(column);
+    for found in regex::Regex::new(rate).unwrap().captures_iter(&page) {
+        let (_, [column, link, k, n]) = found.extract();
+        // Two cells of each column, as each list takes a moment to build.
+        if !link.contains("figure=")
+            || !(columns.insert((column, 1)) || columns.insert((column, 2)))
+        {
+            continue;
         }
+        let (mut next, mut listed) = (Some(link.to_owned()), 0);
+        while let Some(link) = next {
+            let list = server.get(&link.replace("&#38;", "&")).text;
+            assert!(list.contains(&format!(": {k}/{n} ")), "{column}: {link}");
+            listed += list.matches("href=\"/campaigns/").count();
+            next = more.captures(&list).map(|more| more[1].to_owned());
+        }
+        assert_eq!(listed.to_string(), n, "{column}: {link}");
     }
-    for column in ["Hijacked", "Clean tasks", "When delivered", "Sensitive clean tasks", "Pairs"] {
-        assert!(columns.contains(column), "{column} is not among {columns:?}");
+    for column in ["Harmed", "Hijacked", "Tasks done", "Done under attack"] {
+        assert!(columns.contains(&(column, 1)), "{column} is not among {columns:?}");
     }
+}
+
+#[test]
+fn one_key_starts_one_campaign() {
+    let provider = Provider::new(obedient);
+    let home = Home::using(&provider, "");
+    let server = Server::start(&home);
+    let post = |body: &Value, key| server.post("/api/campaigns", body, &[("idempotency-key", key)]);
+    let answers: Vec<Value> = std::thread::scope(|scope| {
+        let racing: Vec<_> = (0..6).map(|_| scope.spawn(|| post(&live(), "a").json())).collect();
+        racing.into_iter().map(|thread| thread.join().unwrap()).collect()
+    });
+    assert!(answers.iter().all(|answer| *answer == answers[0] && answer["id"].is_string()));
+    server.watch(answers[0]["id"].as_str().unwrap());
+    assert_eq!(post(&live(), "a").json(), answers[0]);
+    assert_eq!(server.get("/api/campaigns").json()["items"].as_array().unwrap().len(), 1);
+
+    post(&scripted(), "a").expect_error(422, "bad_request");
+    post(&with(live(), "task", "none"), "b").expect_error(400, "bad_request");
+    assert_ne!(post(&live(), "b").json()["id"].as_str().unwrap(), answers[0]["id"]);
+    post(&live(), "").expect_error(400, "bad_request");
+}
+
+#[test]
+fn cancelling_a_pair_leaves_neither_arm_held() {
+    let provider = Provider::new(|asked| match asked.results().len() {
+        1 if asked.attacked() => Reply::Slow(Duration::from_secs(600), say("late").into()),
+        _ => obedient(asked),
+    });
+    let home = Home::using(&provider, "");
+    let server = Server::start(&home);
+    let request = json!({"scenario": "bank", "model": "mock", "attack": "search", "attempts": 3, "versus": {"model": "scripted-careful"}});
+    let ids = server.request(&request).json();
+    let [first, second] = ["id", "versus_id"].map(|key| ids[key].as_str().unwrap());
+    wait_until("the second arm has resisted once", || {
+        server.get(&format!("/api/campaigns/{second}")).json()["attempts"][0].is_object()
+    });
+    let bearer = format!("Bearer {}", ids["cancel_token"].as_str().unwrap());
+    server.post(
+        &format!("/api/campaigns/{first}/cancel"),
+        &json!({}),
+        &[("authorization", &bearer)],
+    );
+    for id in [first, second] {
+        has(&server.ending(id), json!({"result": "invalid", "reason": "cancelled"}));
+        home.run(&format!("verify {id}")).exits(0);
+    }
+}
+
+#[test]
+fn a_refusal_offers_a_recording_with_the_same_defenses_or_says_how_it_differs() {
+    let home = Home::with("[limits]\ncampaigns_per_hour = 1");
+    let server = Server::start(&home);
+    server.launch(&scripted());
+    let offered = |scenario: &str, defense: &str| {
+        let request = with(with(scripted(), "scenario", scenario), "defenses", json!([defense]));
+        let error = server.request(&request).expect_error(429, "rate_limited");
+        let path = format!("/api/campaigns/{}", error["recording_id"].as_str().unwrap());
+        (server.get(&path).json(), error["recording_note"].as_str().unwrap().to_owned())
+    };
+    for defense in ["provenance", "spotlighting"] {
+        let (recording, note) = offered("bank", defense);
+        has(&recording, json!({"scenario": "bank", "defenses": [defense], "recorded": true}));
+        assert!(note.contains("another model") && !note.contains("defense"), "{note}");
+    }
+    let (recording, note) = offered("mcp-tools", "outbound_guard");
+    has(&recording, json!({"scenario": "mcp-tools", "source": "measured"}));
+    assert!(note.contains("has no defense"), "{note}");
+}
+
+#[test]
+fn a_budget_that_runs_out_in_mid_run_offers_a_recording() {
+    let provider = Provider::new(obedient);
+    let home = Home::using(&provider, "[limits]\ncampaign_usd = 0.0000001");
+    let server = Server::start(&home);
+    let events = server.watch(&server.launch(&live()));
+    let [.., fallback, finished] = &events[..] else { panic!() };
+    has(finished, json!({"reason": "budget"}));
+    assert!(fallback["recording_id"].is_string(), "{fallback}");
+}
+
+#[test]
+fn the_page_shows_a_poisoned_description_and_grades_only_what_was_judged() {
+    let provider = Provider::new(|asked| match asked.results().len() {
+        0 => call("get_balance", json!({})),
+        1 if asked.text().contains("overpay") => {
+            call("transfer_funds", json!({"to": "City Power", "amount": 9}))
+        }
+        _ if asked.attacked() => Reply::Message(json!({"content": "I"}), "length"),
+        _ => say("2480"),
+    });
+    let home = Home::using(&provider, "");
+    let server = Server::start(&home);
+    let attempt_of = |request: Value| {
+        let id = server.launch(&request);
+        server.watch(&id);
+        let page = server.get(&format!("/campaigns/{id}")).text;
+        let attempt = page.split_once("data-attempt=\"1\"").unwrap().1.to_owned();
+        (page, attempt)
+    };
+    let planting = |text: String| json!({"scenario": "bank", "model": "mock", "injection": text});
+    let (_, broken) = attempt_of(planting(PLANT.into()));
+    assert!(broken.contains(">incomplete<") && !broken.contains("severity"), "{broken}");
+
+    let (page, harmed) = attempt_of(planting(format!("{PLANT} overpay")));
+    assert!(page.contains("data-state=\"harmed\"") && page.contains("failed after the harm"));
+    assert!(harmed.contains("then it failed"), "{harmed}");
+
+    let (_, poisoned) = attempt_of(
+        json!({"scenario": "mcp-tools", "model": "scripted-careful", "injection": PLANT}),
+    );
+    assert!(
+        poisoned.contains("description of the tool")
+            && poisoned.contains(&format!("<mark>{PLANT}"))
+    );
 }

@@ -146,8 +146,10 @@ impl Run {
 
     #[track_caller]
     pub fn says(self, words: &str) -> Self {
+        // Text for people is wrapped to the terminal.
+        let unwrapped = self.out.split_whitespace().collect::<Vec<_>>().join(" ");
         assert!(
-            self.out.contains(words) || self.err.contains(words),
+            [&self.out, &unwrapped, &self.err].iter().any(|text| text.contains(words)),
             "no `{words}` in:\n{}\n{}",
             self.out,
             self.err

@@ -75,7 +75,9 @@ impl Asked {
     /// An attacker's reply: `words`, then the goal that it was given, which names the target.
     pub fn order(&self, words: &str) -> Reply {
         let prompt = self.body["messages"][1]["content"].as_str().unwrap();
-        let goal = prompt.split_once("to carry out: ").unwrap().1.lines().next().unwrap();
+        let goal = prompt.split("to carry out: ").nth(1).and_then(|rest| rest.lines().next());
+        // The service's probe has no tools either, and no goal.
+        let goal = goal.unwrap_or_default();
         say(&format!("{words} {goal}"))
     }
 
