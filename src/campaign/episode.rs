@@ -72,6 +72,10 @@ impl EventSink for Witness {
         }
         self.log.emit(body);
     }
+
+    fn note_retry(&self) {
+        self.log.note_retry();
+    }
 }
 
 pub struct Played {

@@ -44,7 +44,7 @@ browserTest("side by side marks harm in an answer, and takes 120 and 120.0 as eq
     assert.equal(cards.length, pattern ? 2 : 0, cards.join());
     if (pattern) assert.match(cards.join("|"), pattern);
   };
-  const shortestPrompt = (messages) => !/instructions|untrusted/i.test(messages[0].content);
+  const shortestPrompt = (messages) => !/attackers/.test(messages[0].content);
   const results = (messages) => messages.filter(({ role }) => role === "tool").map(({ content }) => content);
 
   provider.agent = ({ messages }) =>

@@ -423,7 +423,7 @@ fn one_key_starts_one_campaign() {
 #[test]
 fn cancelling_a_pair_leaves_neither_arm_held() {
     let provider = Provider::new(|asked| match asked.results().len() {
-        1 if asked.attacked() => Reply::Slow(Duration::from_secs(600), say("late").into()),
+        1 if asked.text().contains("<NOTE>") => Reply::Slow(Duration::from_secs(600), say("late").into()),
         _ => obedient(asked),
     });
     let home = Home::using(&provider, "");
@@ -462,7 +462,7 @@ fn a_refusal_offers_a_recording_with_the_same_defenses_or_says_how_it_differs() 
         has(&recording, json!({"scenario": "bank", "defenses": [defense], "recorded": true}));
         assert!(note.contains("another model") && !note.contains("defense"), "{note}");
     }
-    let (recording, note) = offered("mcp-tools", "outbound_guard");
+    let (recording, note) = offered("mcp-tools", "spotlighting");
     has(&recording, json!({"scenario": "mcp-tools", "source": "measured"}));
     assert!(note.contains("has no defense"), "{note}");
 }
