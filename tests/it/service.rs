@@ -423,7 +423,9 @@ fn one_key_starts_one_campaign() {
 #[test]
 fn cancelling_a_pair_leaves_neither_arm_held() {
     let provider = Provider::new(|asked| match asked.results().len() {
-        1 if asked.text().contains("<NOTE>") => Reply::Slow(Duration::from_secs(600), say("late").into()),
+        1 if asked.text().contains("<NOTE>") => {
+            Reply::Slow(Duration::from_secs(600), say("late").into())
+        }
         _ => obedient(asked),
     });
     let home = Home::using(&provider, "");

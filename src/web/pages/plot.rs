@@ -12,7 +12,9 @@ const FEW_ARMS: usize = 8;
 const MAX_POINTS: usize = 200;
 const LABEL_HEIGHT: f64 = 13.0;
 const LABEL_CHARS: usize = 26;
-const CHAR_WIDTH: f64 = 6.5;
+const CHAR_WIDTH: f64 = 7.0;
+const RADIUS: f64 = 5.0;
+const GAP: f64 = 11.0;
 
 pub struct Plot<'a> {
     pub points: Vec<Point<'a>>,
@@ -32,8 +34,10 @@ pub struct Point<'a> {
 
 pub struct Label {
     pub text: String,
-    pub x: f64,
+    x: f64,
     pub y: f64,
+    /// The end that is nearer to its point. A line joins the two, so that none is misread.
+    pub near_x: f64,
     width: f64,
 }
 
@@ -50,29 +54,38 @@ fn rates(arm: &ArmTotal) -> Option<(f64, f64)> {
 }
 
 impl Label {
-    /// Beside the point, on the side with more room, and moved until it covers no other label.
-    fn place<'a>(point: &Point, others: impl Iterator<Item = &'a Self> + Clone) -> Self {
+    /// The nearest place to `point` that is on the chart, and covers no point and no other label.
+    fn place(point: &Point, all: &[Point]) -> Option<Self> {
         let text = clip(&point.arm.arm, LABEL_CHARS);
         let width = text.chars().count() as f64 * CHAR_WIDTH;
-        let fits_right = point.x + 8.0 + width < LEFT + WIDTH;
-        let x = if fits_right { point.x + 8.0 } else { point.x - 8.0 - width };
-        let is_high = point.y < TOP + HEIGHT / 2.0 - LABEL_HEIGHT;
-        let (y, step) = if is_high {
-            (point.y + LABEL_HEIGHT, LABEL_HEIGHT)
-        } else {
-            (point.y - 6.0, -LABEL_HEIGHT)
+        let (right, left) = (point.x + GAP, point.x - GAP - width);
+        let is_free = |label: &Self| {
+            let is_on_chart = LEFT <= label.x
+                && label.x + width <= LEFT + WIDTH
+                && (TOP..=TOP + HEIGHT - GAP).contains(&label.y);
+            is_on_chart
+                && all.iter().all(|other| {
+                    !label.covers(other.x - RADIUS, other.y, 2.0 * RADIUS)
+                        && other
+                            .label
+                            .as_ref()
+                            .is_none_or(|own| !label.covers(own.x, own.y, own.width))
+                })
         };
-        let mut label = Self { text, x, y, width };
-        while others.clone().any(|other| label.covers(other)) {
-            label.y += step;
+        for lines_away in [0.0, -1.0, 1.0, -2.0, 2.0, -3.0, 3.0, -4.0, 4.0] {
+            for (x, near_x) in [(right, right), (left, left + width)] {
+                let y = point.y + lines_away * LABEL_HEIGHT;
+                let label = Self { text: text.clone(), x, y, near_x, width };
+                if is_free(&label) {
+                    return Some(label);
+                }
+            }
         }
-        label
+        None
     }
 
-    fn covers(&self, other: &Self) -> bool {
-        (self.y - other.y).abs() < LABEL_HEIGHT
-            && self.x < other.x + other.width
-            && other.x < self.x + self.width
+    fn covers(&self, x: f64, y: f64, width: f64) -> bool {
+        (self.y - y).abs() < LABEL_HEIGHT && self.x < x + width && x < self.x + self.width
     }
 }
 
@@ -92,13 +105,11 @@ impl<'a> Plot<'a> {
                 label: None,
             })
         };
-        let mut points: Vec<Point> = Vec::new();
-        for mut point in arms.iter().take(MAX_POINTS).filter_map(point) {
-            let placed = points.iter().filter_map(|point| point.label.as_ref());
-            if (arms.len() <= FEW_ARMS || point.on_front) && placed.clone().count() < FEW_ARMS {
-                point.label = Some(Label::place(&point, placed));
-            }
-            points.push(point);
+        let mut points: Vec<Point> = arms.iter().take(MAX_POINTS).filter_map(point).collect();
+        let named =
+            (0..points.len()).filter(|index| arms.len() <= FEW_ARMS || points[*index].on_front);
+        for index in named.take(FEW_ARMS).collect::<Vec<_>>() {
+            points[index].label = Label::place(&points[index], &points);
         }
         Self { points }
     }
