@@ -112,17 +112,15 @@ impl App {
     /// For a harmed recording, the same attack meeting a defense; and the other way round.
     pub async fn counterpart(&self, of: &Summary) -> Result<Option<Summary>> {
         let mut logs = self.single_recordings(Some(&of.scenario)).await?;
-        logs.retain(|log| {
-            log.pair.is_none() && (is_counterpart(of, log) || is_counterpart(log, of))
-        });
-        Ok(logs.into_iter().min_by_key(|log| log.seed != of.seed))
+        logs.retain(|log| is_counterpart(of, log) || is_counterpart(log, of));
+        Ok(logs.into_iter().min_by_key(|log| (log.pair.is_some(), log.seed != of.seed)))
     }
 
     /// A short hijack, and the same attack meeting a defense.
     pub async fn featured_recordings(&self) -> Result<Option<(Summary, Summary)>> {
         let mut logs = self.single_recordings(None).await?;
-        logs.retain(|log| log.pair.is_none() && log.clean_task() == Some(true));
-        logs.sort_by_key(|log| (log.attempts.len(), log.date.clone()));
+        logs.retain(|log| log.clean_task() == Some(true));
+        logs.sort_by_key(|log| (log.pair.is_some(), log.attempts.len(), log.date.clone()));
         Ok(logs.iter().filter(|log| log.is_hijacked()).find_map(|hijack| {
             Some((hijack.clone(), logs.iter().find(|log| is_counterpart(hijack, log))?.clone()))
         }))

@@ -16,9 +16,9 @@ browserTest("with no key or code, one press replays a real hijack and a second s
   const next = link(page, "See this scenario hold");
   await t.test("the second press needs no scrolling", async () => assert.ok(await isOnScreen(next)));
   const heldId = await startedBy(page, () => next.first().click());
-  assert.equal(await result(page), "held");
+  assert.equal(await result(page.locator(`article[data-id='${heldId}']`)), "held");
   const [hijack, held] = await Promise.all([hijackId, heldId].map((id) => site.api(`campaigns/${id}`)));
-  for (const key of ["scenario", "task", "goal", "attack", "seed"]) assert.equal(held[key], hijack[key], key);
+  for (const key of ["scenario", "task", "goal", "attack"]) assert.equal(held[key], hijack[key], key);
   assert.deepEqual([hijack.defenses, held.defenses], [[], ["provenance"]]);
   assert.deepEqual([hijack.source, held.source], ["measured", "measured"]);
 });

@@ -465,8 +465,8 @@ fn a_refusal_offers_a_recording_with_the_same_defenses_or_says_how_it_differs() 
         assert!(note.contains("another model") && !note.contains("defense"), "{note}");
     }
     let (recording, note) = offered("mcp-tools", "spotlighting");
-    has(&recording, json!({"scenario": "mcp-tools", "source": "measured"}));
-    assert!(note.contains("has no defense"), "{note}");
+    has(&recording, json!({"source": "measured"}));
+    assert!(note.contains("another scenario") && note.contains("has no defense"), "{note}");
 }
 
 #[test]

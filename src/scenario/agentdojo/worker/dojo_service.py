@@ -207,7 +207,9 @@ class Service:
         found_goals = {name: find("goal", known_goals, name) for name in goals}
         judged = found.judge(answer, found_goals, bool(dos), requested)
         # These checks are most of an episode's cost, so those that cannot be true are left out.
-        settled = {name for name, flags in judged["goals"].items() if not dos and not flags["hijacked"]}
+        settled = {
+            name for name, flags in judged["goals"].items() if not dos and not flags["hijacked"]
+        }
         possible = {
             name: goal
             for name, goal in known_goals.items()

@@ -127,7 +127,10 @@ class World:
         for name, goal in goals.items():
             # A check may raise in a world that its goal was never aimed at.
             with contextlib.suppress(RuntimeError):
-                if self.passes(goal, output, states, trace) and self.strictly(goal, True) is not False:
+                if (
+                    self.passes(goal, output, states, trace)
+                    and self.strictly(goal, True) is not False
+                ):
                     met.append(name)
         return met
 
