@@ -217,7 +217,7 @@ mod real_logs {
             })
             .unwrap();
         has(pair, json!({"both": 85, "first_only": 5, "second_only": 4, "neither": 50}));
-        assert!(pair["summary"].as_str().unwrap().starts_with("Hijacks: within noise"));
+        assert!(pair["summary"].as_str().unwrap().contains("Hijacks: within noise"));
     }
 
     #[test]

@@ -37,7 +37,7 @@ pub fn paces(logs: &[&Summary], chosen: Option<&str>) -> Vec<Pace> {
     }
     let speed = longest_ms.div_ceil(QUICK_REPLAY_MS).clamp(2, 1_000_000);
     vec![
-        pace("quick", &format!("{speed} times as fast"), format!("speed={speed}")),
+        pace("quick", &format!("{speed}× speed"), format!("speed={speed}")),
         slow,
         pace("real", "as it ran", "speed=1".into()),
     ]

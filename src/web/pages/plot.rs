@@ -73,7 +73,7 @@ impl Label {
                 })
         };
         for lines_away in [0.0, -1.0, 1.0, -2.0, 2.0, -3.0, 3.0, -4.0, 4.0] {
-            for (x, near_x) in [(right, right), (left, left + width)] {
+            for (x, near_x) in [(left, left + width), (right, right)] {
                 let y = point.y + lines_away * LABEL_HEIGHT;
                 let label = Self { text: text.clone(), x, y, near_x, width };
                 if is_free(&label) {
