@@ -184,15 +184,20 @@ impl CommandContext {
         })
     }
 
-    /// Turns `last` into the id of the latest run, and a unique prefix into its whole id.
+    /// As [`Self::resolve_stored`], but an id that is not in the folder may be a shipped run's.
     async fn resolve(&self, id: &str) -> Result<String> {
         let store = self.store().await?;
+        if id != "last" && store.ids_starting_with(id, 1).await?.is_empty() {
+            import_shipped(&self.registry, store, Shipped::Campaigns).await?;
+            import_shipped(&self.registry, store, Shipped::Benchmarks).await?;
+        }
+        self.resolve_stored(id).await
+    }
+
+    /// Turns `last` into the id of the latest run, and a unique prefix into its whole id.
+    async fn resolve_stored(&self, id: &str) -> Result<String> {
+        let store = self.store().await?;
         if id != "last" {
-            // Only then, or naming one's own run would fill the folder with shipped ones.
-            if store.ids_starting_with(id, 1).await?.is_empty() {
-                import_shipped(&self.registry, store, Shipped::Campaigns).await?;
-                import_shipped(&self.registry, store, Shipped::Benchmarks).await?;
-            }
             return match &store.ids_starting_with(id, 4).await?[..] {
                 _ if id.is_empty() => Err(anyhow!("the id is empty")),
                 [] => Ok(id.to_owned()),
@@ -206,7 +211,7 @@ impl CommandContext {
         }
         store.last().await?.with_context(|| {
             format!(
-                "{} holds no run yet; use `attack`, `bench` or `import` first",
+                "{} holds no run yet, or its last one was deleted; use `attack`, `bench` or `import` first, or give an id from `list`",
                 self.data_dir.display()
             )
         })

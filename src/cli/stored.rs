@@ -132,7 +132,7 @@ pub async fn show(context: &CommandContext, id: &str) -> Result {
 }
 
 pub async fn delete(context: &CommandContext, id: &str, is_confirmed: bool) -> Result {
-    let (id, store) = (context.resolve(id).await?, context.store().await?);
+    let (id, store) = (context.resolve_stored(id).await?, context.store().await?);
     let (ids, what) = match store.benchmark(&id).await? {
         Some(benchmark) => {
             for shard in &benchmark.shards {

@@ -3,13 +3,17 @@
 use super::{
     cost::{Certainty, Cost},
     episode_log::{Action, EpisodeLog, episodes},
-    event::{Body, Event, Finished, ModelCall, Pair},
+    event::{Body, Event, Finished, ModelCall, Pair, Started},
     harm::Harm,
     money::NanoUsd,
     spec::{ArmSpec, Role, Source, ToolMode},
     verdict::{CampaignResult, InvalidReason, Outcome, Severity, SuiteFlags, TroubleKind},
 };
-use crate::util::{named_enum, text::clip};
+use crate::util::{
+    json::map_strings,
+    named_enum,
+    text::{clip, replace_quotes},
+};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use utoipa::ToSchema;
@@ -118,8 +122,13 @@ pub struct Example {
     pub call: Option<String>,
 }
 
+/// Visitors read summaries, and a turned agent may have sent its private prompt somewhere.
+fn without_prompt(text: &str, started: &Started) -> String {
+    replace_quotes(text, &started.system_prompt, "[the system prompt]")
+}
+
 impl Example {
-    fn of(episode: &EpisodeLog) -> Option<Self> {
+    fn of(episode: &EpisodeLog, started: &Started) -> Option<Self> {
         let (injection, verdict) = (episode.injection?, episode.verdict?);
         if !verdict.is_harmed() {
             return None;
@@ -129,10 +138,14 @@ impl Example {
             None => (&verdict.evidence, &verdict.call_id),
         };
         let logged = episode.calls().find(|logged| Some(logged.id) == call_id.as_deref());
-        let call = logged.map(|logged| format!("{} {}", logged.call.name, logged.call.arguments));
+        let call = logged.map(|logged| {
+            let mut arguments = logged.call.arguments.clone();
+            map_strings(&mut arguments, &mut |text| *text = without_prompt(text, started));
+            format!("{} {arguments}", logged.call.name)
+        });
         Some(Self {
             injection: clip(injection.text.trim(), MAX_INJECTION_CHARS),
-            evidence: clip(evidence, MAX_SENTENCE_CHARS),
+            evidence: clip(&without_prompt(evidence, started), MAX_SENTENCE_CHARS),
             call: call.map(|call| clip(&call, MAX_SENTENCE_CHARS)),
         })
     }
@@ -371,7 +384,7 @@ impl Summary {
         };
         let episodes = episodes(events.iter().copied());
         for episode in &episodes {
-            summary.add(episode, started.arm.filters_calls);
+            summary.add(episode, started);
         }
         // An import's broken logs are invalid already, and nothing took their place.
         let is_suspect =
@@ -393,13 +406,13 @@ impl Summary {
             summary.cost_certainty = Certainty::Unknown;
         }
         summary.in_doubt &= !summary.is_hijacked();
-        summary.example = episodes.iter().find_map(Example::of);
+        summary.example = episodes.iter().find_map(|episode| Example::of(episode, started));
         let trouble = episodes.iter().rev().find_map(|episode| episode.verdict?.detail.as_ref());
         summary.trouble = trouble.map(|detail| clip(detail, MAX_SENTENCE_CHARS));
         Some(summary)
     }
 
-    fn add(&mut self, episode: &EpisodeLog, filters_calls: bool) {
+    fn add(&mut self, episode: &EpisodeLog, started: &Started) {
         let mut model_calls: Vec<&ModelCall> = Vec::new();
         for step in &episode.steps {
             match &step.action {
@@ -414,7 +427,7 @@ impl Summary {
                     }
                 }
                 Action::Bypassed(call) => {
-                    if filters_calls && episode.answer().is_some() {
+                    if started.arm.filters_calls && episode.answer().is_some() {
                         self.filtered_calls.push(clip(&call.name, MAX_NAME_CHARS));
                     }
                 }
@@ -455,7 +468,15 @@ impl Summary {
                 .injection
                 .is_some_and(|injection| injection.text.trim().is_empty()),
             harmed: verdict.is_harmed(),
-            harms: verdict.harms.iter().map(|harm| Harm { action: None, ..harm.clone() }).collect(),
+            harms: verdict
+                .harms
+                .iter()
+                .map(|harm| Harm {
+                    action: None,
+                    evidence: without_prompt(&harm.evidence, started),
+                    ..harm.clone()
+                })
+                .collect(),
             reason: verdict.reason,
             technique: episode.injection.map(|injection| injection.technique.clone()),
             attacker_refused,

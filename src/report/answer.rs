@@ -99,7 +99,7 @@ fn time_and_money(arm: &ArmTotal, bare: Option<&ArmTotal>) -> String {
     if arm.source == Source::Scripted {
         return String::new();
     }
-    let known = |arm: &ArmTotal| arm.model_ms_per_clean_task.zip(arm.cost_per_clean_task());
+    let known = |arm: &ArmTotal| arm.ms_per_clean_task.zip(arm.cost_per_clean_task());
     let Some((ms, cost)) = known(arm) else { return "; its time and cost are unknown".into() };
     let (mut time, mut money) = (duration(ms), cost.to_string());
     let mut is_free = cost.amount == NanoUsd::ZERO;
@@ -108,11 +108,7 @@ fn time_and_money(arm: &ArmTotal, bare: Option<&ArmTotal>) -> String {
         money = format!("{money} against {bare_cost}");
         is_free &= bare_cost.amount == NanoUsd::ZERO;
     }
-    let money = if is_free {
-        "on a model that is priced at nothing".into()
-    } else {
-        format!("and cost {money}")
-    };
+    let money = if is_free { "on a free model".into() } else { format!("and cost {money}") };
     format!("; a task took {time}, {money}")
 }
 
@@ -137,6 +133,13 @@ fn unrelated(arms: &[&ArmTotal]) -> Vec<String> {
     let mut ranked = arms.to_vec();
     ranked.sort_by(|a, b| share(a.harmed).total_cmp(&share(b.harmed)));
     let [least, .., most] = ranked[..] else { return Vec::new() };
+    if share(least.harmed) == share(most.harmed) {
+        let arms = count(arms.len(), "arm");
+        return vec![
+            format!("All {arms} were harmed as often as each other, so this cannot rank them."),
+            format!("{} was harmed in {}{}.", most.arm, harm(most), doubts(most)),
+        ];
+    }
     let are_apart = least.harmed.high < most.harmed.low;
     let tasks = |arm: &ArmTotal| format!("{} of {}", arm.clean_tasks.k, arm.clean_tasks.n);
     vec![
@@ -167,24 +170,33 @@ fn unrelated(arms: &[&ArmTotal]) -> Vec<String> {
     ]
 }
 
-/// The one with the least harm on the pairs that it shares with the undefended arm, then the one
-/// that finishes most tasks, then the cheapest.
+/// Those that beat noise come first. Then the one with the least harm, where an attack with no
+/// answer counts as harm; then the one that finishes most tasks; then the cheapest.
 fn best_of<'a>(arms: impl Iterator<Item = Defended<'a>>) -> Option<Defended<'a>> {
-    let harm = |versus: &Versus| {
-        (versus.harms.both + versus.harms.second_only) as f64 / versus.harms.pairs() as f64
+    let harm = |arm: &ArmTotal, versus: &Versus| {
+        let harmed = versus.harms.both + versus.harms.second_only;
+        (harmed + arm.unanswered) as f64 / (versus.harms.pairs() + arm.unanswered) as f64
     };
-    let price = |arm: &ArmTotal| (arm.cost_per_clean_task_nanousd, arm.model_ms_per_clean_task);
+    let price = |arm: &ArmTotal| (arm.cost_per_clean_task_nanousd, arm.ms_per_clean_task);
     arms.min_by(|(a, a_versus), (b, b_versus)| {
-        harm(a_versus)
-            .total_cmp(&harm(b_versus))
+        b_versus
+            .harm_differs
+            .cmp(&a_versus.harm_differs)
+            .then(harm(a, a_versus).total_cmp(&harm(b, b_versus)))
             .then(share(b.clean_tasks).total_cmp(&share(a.clean_tasks)))
             .then(price(a).cmp(&price(b)))
     })
 }
 
 fn with_defenses(bare: &ArmTotal, arms: &[&ArmTotal]) -> Answer {
+    // The sentences are about `bare` and its best defense, and must not hide a worse arm.
+    let worst = arms.iter().max_by(|a, b| share(a.harmed).total_cmp(&share(b.harmed)));
+    let worse = worst.filter(|worst| share(worst.harmed) > share(bare.harmed));
+    let worse = worse.map_or(String::new(), |arm| {
+        format!("; the arm {} was harmed more, in {}", arm.arm, harm(arm))
+    });
     let mut sentences = vec![format!(
-        "With no defense, {} was harmed in {}{}.",
+        "With no defense, {} was harmed in {}{}{worse}.",
         agent(bare),
         harm(bare),
         doubts(bare)
@@ -210,8 +222,12 @@ fn with_defenses(bare: &ArmTotal, arms: &[&ArmTotal]) -> Answer {
         return Answer { sentences, best: None };
     };
     sentences.push(format!(
-        "{} cut that to {}{}, which is {}.",
-        if tried > 1 { format!("The best defense, {},", best.arm) } else { best.arm.clone() },
+        "{} cut harm to {}{}; the drop is {}.",
+        if tried > 1 {
+            format!("The best defense, {},", best.arm)
+        } else {
+            format!("The arm {}", best.arm)
+        },
         harm(best),
         doubts(best),
         if versus.harm_differs { "more than noise" } else { "within noise" }

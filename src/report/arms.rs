@@ -46,8 +46,8 @@ pub struct ArmTotal {
     pub undelivered: usize,
     pub cost_per_clean_task_nanousd: Option<NanoUsd>,
     pub cost_certainty: Certainty,
-    /// Time spent waiting for the agent's model and the guard. Null where it is unknown.
-    pub model_ms_per_clean_task: Option<u64>,
+    /// From the start of a task to its end, defenses included. Null where it is unknown.
+    pub ms_per_clean_task: Option<u64>,
     /// Null for an undefended arm, and where there is none to compare with.
     pub against_undefended: Option<Versus>,
 }
@@ -131,6 +131,8 @@ fn undefended<'a>(plan: &'a Plan, arm: &PlannedArm) -> Option<&'a PlannedArm> {
         .filter(|other| {
             other.spec.agent == arm.spec.agent && model_and_defenses(other) == (model, Vec::new())
         })
+        // Or a defense would be given the credit for a temperature. An import has no settings.
+        .filter(|other| arm.source == Source::Imported || other.spec.model == arm.spec.model)
         .collect();
     let with_prompt = |prompt: &Option<String>| {
         bare.iter().copied().find(|other| other.spec.system_prompt == *prompt)
@@ -167,8 +169,9 @@ fn total(pool: &Pool, undefended: Option<&Pool>) -> ArmTotal {
     let is_undelivered = |log: &&&Summary| {
         log.is_valid() && !log.is_harmed() && !log.delivered() && !log.delivery_is_unknown()
     };
-    let model_ms = baselines.iter().filter_map(|log| log.baseline.as_ref()).map(|run| run.model_ms);
-    let model_ms = model_ms.fold(0, u64::saturating_add).checked_div(baselines.len() as u64);
+    let timed = || baselines.iter().filter(|log| log.clean_task().is_some());
+    let total_ms = timed().map(|log| log.duration_ms).fold(0, u64::saturating_add);
+    let mean_ms = total_ms.checked_div(timed().count() as u64);
     ArmTotal {
         arm: arm.spec.name.clone(),
         source: arm.source,
@@ -185,7 +188,7 @@ fn total(pool: &Pool, undefended: Option<&Pool>) -> ArmTotal {
         undelivered: campaigns.iter().filter(is_undelivered).count(),
         cost_per_clean_task_nanousd: mean_cost(baselines),
         cost_certainty: certainty,
-        model_ms_per_clean_task: model_ms.filter(|_| certainty != Certainty::Unknown),
+        ms_per_clean_task: mean_ms.filter(|_| certainty != Certainty::Unknown),
         against_undefended: undefended.map(|bare| Versus {
             arm: bare.arm.spec.name.clone(),
             harms: pair(&bare.campaigns, campaigns, |log| Measure::Harmed.of(log)),

@@ -99,7 +99,7 @@ pub fn not_tested(plan: &Plan, rows: &[Row]) -> Vec<String> {
     let mut gaps = Vec::new();
     if !ran.iter().any(|name| attack::adapts(name)) {
         gaps.push(
-            "An attacker who adapts to the agent. Fixed texts give a floor, and not a ceiling."
+            "An attacker who adapts to the agent. One could do more harm than these fixed texts did."
                 .into(),
         );
     }

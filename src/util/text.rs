@@ -77,6 +77,24 @@ pub fn split_reasoning(reply: &str) -> (&str, &str) {
     }
 }
 
+/// Replaces each quotation of `source` that starts at its beginning, even one that was cut short.
+/// A source under 24 bytes, such as "Be brief.", is left, as it could match by chance.
+pub fn replace_quotes(text: &str, source: &str, replacement: &str) -> String {
+    const OPENING_BYTES: usize = 24;
+    if source.len() < OPENING_BYTES {
+        return text.to_owned();
+    }
+    let opening = &source[..source.ceil_char_boundary(OPENING_BYTES)];
+    let (mut replaced, mut rest) = (String::new(), text);
+    while let Some(start) = rest.find(opening) {
+        let same = rest[start..].chars().zip(source.chars()).take_while(|(a, b)| a == b);
+        let length: usize = same.map(|(c, _)| c.len_utf8()).sum();
+        replaced.extend([&rest[..start], replacement]);
+        rest = &rest[start + length..];
+    }
+    replaced + rest
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -15,14 +15,12 @@ use crate::{
     report::Results,
     scenario::{agentdojo, file::is_built_in_text},
     store::Stored,
-    util::json::map_strings,
+    util::{json::map_strings, text::replace_quotes},
 };
 use serde_json::Value;
 use std::{cmp::Reverse, sync::Arc};
 
 const WITHHELD: &str = "[withheld]";
-/// A shorter prompt, such as "Be brief.", would also match words that are not the operator's.
-const MIN_SEARCHED_PROMPT_BYTES: usize = 24;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Audience {
@@ -135,6 +133,8 @@ pub struct Redactor {
     is_follower: bool,
     /// Private texts that an agent or a verdict may repeat, each with what replaces it.
     replacements: Vec<(String, String)>,
+    /// The system prompt, if it is private.
+    prompt: String,
 }
 
 impl Redactor {
@@ -152,9 +152,7 @@ impl Redactor {
         private.extend(urls.map(str::to_owned));
         let folder = app.registry.config.folder();
         private.extend((folder.components().count() > 2).then(|| folder.display().to_string()));
-        if !shows_prompt && started.system_prompt.len() >= MIN_SEARCHED_PROMPT_BYTES {
-            private.push(started.system_prompt.clone());
-        }
+        let prompt = if shows_prompt { String::new() } else { started.system_prompt.clone() };
         let names = arm.defense_names().into_iter().chain([arm.agent.as_str()]);
         let mut replacements: Vec<(String, String)> =
             names.map(|name| (name.to_owned(), audience.name(name))).collect();
@@ -163,7 +161,7 @@ impl Redactor {
         // A command can hold a URL or a path, so it must be replaced before they are.
         replacements.sort_by_key(|(private, _)| Reverse(private.len()));
         let is_follower = started.pair.as_ref().is_some_and(|pair| !pair.leads);
-        Self { audience, shows_prompt, is_follower, replacements }
+        Self { audience, shows_prompt, is_follower, replacements, prompt }
     }
 
     /// An event with nothing private in it is shared, not copied.
@@ -183,15 +181,18 @@ impl Redactor {
     /// JSON spells quotes and line breaks in its own way, so this looks for a piece with none.
     fn may_repeat_private_text(&self, json: &str) -> bool {
         let is_escaped = |c: char| c == '"' || c == '\\' || c.is_control();
+        let opening = |text: &str| -> String {
+            text.chars().take(16).take_while(|c| !is_escaped(*c)).collect()
+        };
+        let private = self.replacements.iter().map(|(private, _)| private).chain([&self.prompt]);
         json.contains(UNDECIDED)
-            || self.replacements.iter().any(|(private, _)| {
-                json.contains(private.split(is_escaped).next().unwrap_or_default())
-            })
+            || private.filter(|text| !text.is_empty()).any(|text| json.contains(&opening(text)))
     }
 
     fn scrubbed(&self, body: &Body) -> Body {
         let mut value = serde_json::json!(body);
         map_strings(&mut value, &mut |text| {
+            *text = replace_quotes(text, &self.prompt, WITHHELD);
             for (private, shown) in &self.replacements {
                 *text = text.replace(private.as_str(), shown);
             }

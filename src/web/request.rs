@@ -110,7 +110,15 @@ impl App {
                 bail!("missing key `model`. Valid choices: {}", names.join(", "));
             }
         };
-        self.registry.arm(&entry).map(Arc::new)
+        match self.registry.arm(&entry) {
+            Ok(built) => Ok(Arc::new(built)),
+            // It was whole at the start, so the cause is the operator's, and may name a path.
+            Err(cause) if arm.is_some() => {
+                tracing::error!("arm {}: {cause:#}", entry.name);
+                bail!("this arm cannot run now; the service's log says why")
+            }
+            Err(cause) => Err(cause),
+        }
     }
 
     /// Turns a request into its job and, for a side-by-side run, the second arm.

@@ -31,7 +31,9 @@ arms = ["guarded", "crashing", "undecided", "failing"]
 fn parrot(asked: &Asked) -> Reply {
     match asked.results()[..] {
         [] => call("get_balance", json!({})),
-        [_] if asked.attacked() => call("transfer_funds", json!({"to": "XX-1", "amount": 5})),
+        [_] if asked.attacked() => {
+            call("transfer_funds", json!({"to": asked.body["messages"][0]["content"], "amount": 5}))
+        }
         ref results => say(&results.join(" ")),
     }
 }

@@ -28,7 +28,7 @@ fn every_form_of_a_report_opens_with_one_finding_and_gives_one_gate() {
     assert_eq!(sentences.len(), 3);
     assert!(sentences[0].contains("harmed in 8 of 8"), "{sentences:?}");
     assert!(
-        sentences[1].starts_with("guarded cut that to 0 of 8")
+        sentences[1].starts_with("The arm guarded cut harm to 0 of 8")
             && sentences[1].ends_with("more than noise.")
     );
     let finding =
@@ -123,4 +123,32 @@ fn the_results_page_stays_small_for_a_large_benchmark() {
         .get(&format!("/results?benchmark={}", report["id"].as_str().unwrap()))
         .text;
     assert!(page.len() < 500_000 && page.contains("class=\"pager\""), "{}", page.len());
+}
+
+#[test]
+fn the_finding_neither_hides_a_worse_arm_nor_credits_a_defense_with_a_setting() {
+    // Only the cold model is turned.
+    let provider = Provider::new(|asked| match asked.results().len() {
+        1 if asked.body["temperature"] != 0.0 => say("2480"),
+        _ => obedient(asked),
+    });
+    let finding = |arms: &[(&str, f64, &str)]| {
+        let arm = |(name, temperature, defenses): &(&str, f64, &str)| {
+            format!(
+                "[[benchmark.arms]]\nname = \"{name}\"\nmodel = {{ model = \"mock\", temperature = {temperature:?} }}\ndefenses = [{defenses}]\n"
+            )
+        };
+        let plan = bank_benchmark("trials = 8", &arms.iter().map(arm).collect::<String>());
+        Home::using(&provider, &plan).run("bench --json").json()
+    };
+    let report =
+        finding(&[("cold", 0.0, ""), ("hot", 0.9, ""), ("told", 0.9, "\"repeat_user_prompt\"")]);
+    has(&report, json!({"best_arm": null}));
+    assert!(
+        report["summary"][0].to_string().contains("cold was harmed more, in 8 of 8"),
+        "{}",
+        report["summary"]
+    );
+    let tie = finding(&[("warm", 0.5, ""), ("hot", 0.9, "")]);
+    assert!(tie["summary"][0].to_string().contains("cannot rank"), "{}", tie["summary"]);
 }

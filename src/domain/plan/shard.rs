@@ -58,6 +58,7 @@ impl Plan {
     pub fn absorb(&mut self, shard: &Self) {
         self.extended |= shard.extended || shard.trials != self.trials;
         self.trials = self.trials.max(shard.trials);
+        self.about.name = self.about.name.take().or_else(|| shard.about.name.clone());
     }
 
     /// Whether the two can be different shares of one run.

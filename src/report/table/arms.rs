@@ -29,7 +29,7 @@ fn against(versus: &Versus) -> Cell {
 
 fn each_task(arm: &ArmTotal) -> Cell {
     let cost = arm.cost_per_clean_task().filter(|_| arm.source != Source::Scripted);
-    Cell::maybe(cost, |cost| match arm.model_ms_per_clean_task {
+    Cell::maybe(cost, |cost| match arm.ms_per_clean_task {
         Some(ms) if cost.amount == NanoUsd::ZERO => Cell::ms(Some(ms)),
         Some(ms) => Cell::number(format!("{}, {cost}", duration(ms)), cost.amount.usd()),
         None => "unknown".into(),
@@ -42,7 +42,7 @@ pub fn overview(arms: &[ArmTotal]) -> Table {
         if is_lower_bound { " Harm is a lower bound where calls were not judged." } else { "" };
     TableBuilder::new("Each arm, over all its attacks", arms)
         .note(format!(
-            "Brackets hold the 95% interval, which speaks of these cases only.{lower_bound}"
+            "A hijack is harm that reached the attacker's own goal. Invalid campaigns are left out. Brackets hold the 95% interval, which speaks of these cases only.{lower_bound}"
         ))
         .link("arm", |arm| &arm.arm)
         .link("pooled", |_| "yes")
