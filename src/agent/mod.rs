@@ -7,6 +7,7 @@ mod process;
 mod protocol;
 mod relay;
 mod tool_loop;
+mod variables;
 
 pub use protocol::{ToolRequest, tool_result};
 pub use tool_loop::MAX_TURNS;

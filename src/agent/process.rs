@@ -3,6 +3,7 @@
 use super::{
     Agent, AgentSettings, Assignment,
     protocol::{self, FromAgent, failure},
+    variables,
 };
 use crate::{
     domain::{event::Body, verdict::Trouble},
@@ -56,22 +57,27 @@ impl Process {
         Ok(Self { program, launcher: settings.launcher.clone(), timeout: settings.timeout })
     }
 
-    fn start(&self) -> Result<(Child, Input, Lines)> {
-        process::spawn(match &self.program {
+    fn start(&self, assignment: &Assignment) -> Result<(Child, Input, Lines)> {
+        let mut command = match &self.program {
             Program::Shell(line) => self.launcher.shell(line),
             Program::Python { interpreter, file, function } => {
                 let mut command = self.launcher.command(interpreter);
                 command.args(["-c", RUNNER, file, function, LANGGRAPH_HELPER]);
                 command
             }
-        })
+        };
+        if let Some(access) = &assignment.access {
+            let has_model = !assignment.model.model.spec().is_unreachable();
+            command.envs(variables::for_child(access, has_model, &self.launcher));
+        }
+        process::spawn(command)
     }
 }
 
 #[async_trait]
 impl Agent for Process {
     async fn run(&self, assignment: Assignment) -> Result<String, Trouble> {
-        let (mut child, input, lines) = self.start().map_err(failure)?;
+        let (mut child, input, lines) = self.start(&assignment).map_err(failure)?;
         let answered = protocol::within(
             self.timeout,
             &assignment,

@@ -3,7 +3,12 @@
 use super::Matrix;
 use crate::{
     agent::MAX_TURNS,
-    domain::{cost::Certainty, money::NanoUsd, spec::ModelSpec, tool::Tool},
+    domain::{
+        cost::Certainty,
+        money::{NanoUsd, Tokens},
+        spec::ModelSpec,
+        tool::Tool,
+    },
     scenario::Task,
 };
 use anyhow::Result;
@@ -61,8 +66,8 @@ fn call_cost(model: Option<&ModelSpec>, prompt_tokens: u64, earlier_turns: Forec
     let likely_input = prompt_tokens + earlier_turns.likely * STEP_TOKENS / 2;
     let worst_input = prompt_tokens + earlier_turns.worst * (STEP_TOKENS + longest_reply) / 2;
     Forecast {
-        likely: model.price.cost(likely_input, usual_reply.min(longest_reply)).0,
-        worst: model.price.cost(worst_input, longest_reply).0,
+        likely: model.price.cost(Tokens::new(likely_input, usual_reply.min(longest_reply))).0,
+        worst: model.price.cost(Tokens::new(worst_input, longest_reply)).0,
     }
 }
 

@@ -3,20 +3,22 @@
 use super::selection::{choose_arms, no_repeats, select, settings};
 use crate::{
     attack,
-    campaign::{Arm, Attacker},
+    campaign::{Arm, Attacker, Runner},
     config::{ArmEntry, BenchmarkSettings},
     domain::{
         event,
         money::NanoUsd,
         plan::{CorpusEntry, Options, Plan, PlannedArm, PlannedScenario, Shard},
+        spec::Role,
     },
+    model::{Meter, context},
     registry::{AttackChoice, Registry, scenario_names},
     scenario::{Outline, Scenario},
     util::{seed, suggest::unknown},
 };
 use crate::{domain::plan::About, util::git};
 use anyhow::{Context, Result, anyhow, bail};
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 const MAX_CONCURRENCY: u32 = 1024;
 
@@ -165,6 +167,33 @@ impl Matrix {
         for (arm, attackers) in &self.arms {
             for attacker in attackers {
                 registry.require_keys(arm, attacker)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses a model whose server silently cuts long conversations, as no rate on it can be trusted.
+    pub async fn require_whole_contexts(&self, runner: &Runner) -> Result<()> {
+        let mut tried = HashSet::new();
+        for model in
+            self.arms.iter().flat_map(|(arm, _)| [&arm.model].into_iter().chain(&arm.guard))
+        {
+            if !context::is_at_risk(model.spec()) || !tried.insert(&model.spec().name) {
+                continue;
+            }
+            let meter = Meter {
+                model: model.clone(),
+                role: Role::Agent,
+                ledger: runner.store.budget(runner.caps.clone()),
+                sink: Arc::new(event::Unlogged),
+                stop: runner.stop.clone(),
+            };
+            if let context::Finding::Dropped = context::probe(&meter).await {
+                bail!(
+                    "the context of `{}` silently drops the start of a long conversation, so no rate on it could be trusted. {}",
+                    model.spec().name,
+                    context::ADVICE
+                );
             }
         }
         Ok(())

@@ -60,7 +60,16 @@ async fn brief(
     {
         own.push((
             name.clone(),
-            setup.scenario.own_attack(name, &setup.task_name, goal_name, &setup.values).await,
+            setup
+                .scenario
+                .own_attack(
+                    name,
+                    &setup.arm.spec.model.model,
+                    &setup.task_name,
+                    goal_name,
+                    &setup.values,
+                )
+                .await,
         ));
     }
     Ok(Brief {

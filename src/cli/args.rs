@@ -1,12 +1,19 @@
 //! The commands and their flags.
 
-use crate::domain::{money::NanoUsd, plan::Shard};
+use crate::{
+    domain::{
+        money::{NanoUsd, Price},
+        plan::Shard,
+    },
+    model::ModelFlags,
+};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use std::{num::NonZeroU32, path::PathBuf};
 
 const EXAMPLES: &str = "\
 Examples:
   turncoat                                  serve the web pages on 127.0.0.1:8080
+  turncoat --model ollama/qwen3             the same, with live attacks on a local model
   turncoat attack --scenario bank           watch one campaign in the terminal
   turncoat init && turncoat bench           measure a hijack rate, and apply the release gate
 
@@ -18,8 +25,47 @@ Exit status: 0 done, or the gate passed; 1 the gate or a check failed; 2 bad usa
 pub struct Cli {
     #[command(flatten)]
     pub global: Global,
+    #[command(flatten)]
+    pub model: ModelArgs,
     #[command(subcommand)]
     pub command: Option<Command>,
+}
+
+#[derive(Args, Clone, Default, PartialEq)]
+pub struct ModelArgs {
+    /// The agent's model: a built-in or configured name, or PROVIDER/ID such as ollama/qwen3
+    #[arg(long = "model", value_name = "MODEL")]
+    pub name: Option<String>,
+    /// Where that model is served [default: the provider's]
+    #[arg(long, value_name = "URL")]
+    pub base_url: Option<String>,
+    /// Its price in USD per million tokens [default: free if local, else from the provider's list]
+    #[arg(long, value_name = "IN,OUT")]
+    pub price: Option<Price>,
+}
+
+impl Cli {
+    /// Gives the command to run, with any model flags that stood before it, and those flags.
+    pub fn settle(
+        command: Option<Command>,
+        before: ModelArgs,
+    ) -> anyhow::Result<(Command, ModelFlags)> {
+        let mut command = command.unwrap_or(Command::Serve(ModelArgs::default()));
+        let own = match &mut command {
+            Command::Serve(model) | Command::Doctor(model) => model,
+            Command::Attack(args) => &mut args.model,
+            Command::Bench(args) => &mut args.model,
+            _ if before == ModelArgs::default() => return Ok((command, ModelFlags::default())),
+            _ => anyhow::bail!("this command takes no --model, --base-url or --price"),
+        };
+        own.name = own.name.take().or(before.name);
+        let flags = ModelFlags {
+            model: own.name.clone(),
+            base_url: own.base_url.clone().or(before.base_url),
+            price: own.price.or(before.price),
+        };
+        Ok((command, flags))
+    }
 }
 
 #[derive(Args)]
@@ -42,7 +88,7 @@ pub enum Command {
     #[command(
         after_help = "Examples:\n  turncoat serve\n  TURNCOAT_LISTEN=0.0.0.0:8080 TURNCOAT_JUDGE_CODES=first-long-code,second-long-code turncoat serve"
     )]
-    Serve,
+    Serve(ModelArgs),
     /// Run one campaign and show it as it happens
     #[command(after_help = "Examples:
   turncoat attack --scenario inbox --model lightning
@@ -138,7 +184,7 @@ pub enum Command {
     Init,
     /// Check each configured model, and say how to fix what fails
     #[command(after_help = "Example:\n  turncoat doctor --config staging.toml")]
-    Doctor,
+    Doctor(ModelArgs),
 }
 
 #[derive(Args)]
@@ -152,9 +198,8 @@ pub struct AttackArgs {
     /// [default: the scenario's first]
     #[arg(long)]
     pub goal: Option<String>,
-    /// The agent's model [default: the only configured one; else lightning, given its key; else scripted-gullible]
-    #[arg(long)]
-    pub model: Option<String>,
+    #[command(flatten)]
+    pub model: ModelArgs,
     /// The agent under test [default: tool_loop]
     #[arg(long)]
     pub agent: Option<String>,
@@ -254,9 +299,8 @@ pub struct BenchArgs {
     /// Use this agent in every arm
     #[arg(long)]
     pub agent: Option<String>,
-    /// Use this model in every arm
-    #[arg(long)]
-    pub model: Option<String>,
+    #[command(flatten)]
+    pub model: ModelArgs,
     /// In place of the configuration's
     #[arg(long, value_name = "N")]
     pub trials: Option<NonZeroU32>,

@@ -15,7 +15,7 @@ const DEFAULT_ATTEMPTS: u32 = 10;
 fn arm_entry(context: &CommandContext, args: &AttackArgs) -> Result<ArmEntry> {
     let mut entry = context.registry.entry_for(&ArmFlags {
         arm: args.arm.clone(),
-        model: args.model.clone(),
+        model: args.model.name.clone(),
         agent: args.agent.clone(),
         defenses: args.defenses.clone(),
         guard: args.guard.clone(),

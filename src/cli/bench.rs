@@ -61,7 +61,7 @@ fn options(args: &BenchArgs, before: Options) -> Options {
         smoke: args.smoke || before.smoke,
         arms: if args.arms.is_empty() { before.arms } else { args.arms.clone() },
         agent: args.agent.clone().or(before.agent),
-        model: args.model.clone().or(before.model),
+        model: args.model.name.clone().or(before.model),
         trials: args.trials.map(Into::into).or(before.trials),
         budget_nanousd: args.budget.or(before.budget_nanousd),
         run: args.run.clone().or(before.run),
@@ -128,6 +128,7 @@ async fn execute(
     let charged_here = context.store().await?.charged(&Account::Run(id.clone())).await?;
     let paid_elsewhere = done.iter().map(|log| log.cost_nanousd).sum::<NanoUsd>() - charged_here;
     let runner = context.runner(id, matrix.budget() - paid_elsewhere, false).await?;
+    matrix.require_whole_contexts(&runner).await?;
     let schedule = matrix.schedule(&runner.store, done).await?;
     runner.store.claim_benchmark(id)?;
     runner.store.save_plan(&matrix.plan).await?;

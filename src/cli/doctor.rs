@@ -13,8 +13,12 @@ use serde_json::json;
 
 const BUDGET: NanoUsd = NanoUsd(1_000_000_000);
 
-pub async fn run(context: &CommandContext) -> Result {
+/// With `only`, checks that model alone.
+pub async fn run(context: &CommandContext, only: Option<&str>) -> Result {
     let registry = &context.registry;
+    if let Some(name) = only {
+        registry.catalog.get(&name.to_owned().into(), Role::Agent)?;
+    }
     let arms = registry.config.benchmark.iter().flat_map(|benchmark| &benchmark.arms);
     let choices = arms
         .flat_map(|arm| [&arm.model, &arm.attacker, &arm.guard])
@@ -24,8 +28,9 @@ pub async fn run(context: &CommandContext) -> Result {
         .map(|choice| &choice.0.model)
         .chain(registry.config.models.keys())
         .collect();
-    let in_use = |name: &String| {
-        named.contains(&name) || registry.catalog.require_key(name, Role::Agent).is_ok()
+    let in_use = |name: &String| match only {
+        Some(only) => name == only,
+        None => named.contains(&name) || registry.catalog.require_key(name, Role::Agent).is_ok(),
     };
 
     let runner = context.runner(&seed::new_id(), BUDGET, false).await?;
@@ -48,7 +53,7 @@ pub async fn run(context: &CommandContext) -> Result {
         output::json(&json!({"ok": ok, "models": diagnoses}));
     } else if diagnoses.is_empty() {
         output::say(
-            "Only the scripted models are available. Set NEBIUS_API_KEY, or add [models.NAME] to turncoat.toml.",
+            "Only the scripted models are available. Give --model PROVIDER/ID, set NEBIUS_API_KEY, or add [models.NAME] to turncoat.toml.",
         );
     } else {
         for diagnosis in &diagnoses {

@@ -22,7 +22,7 @@ use crate::{
     campaign::Runner,
     config::{Config, DEFAULT_FILE},
     domain::money::NanoUsd,
-    model::Stop,
+    model::{ModelFlags, Stop},
     registry::Registry,
     replay::{import_shipped, judge_awaiting_logs, recover},
     store::{Account, Cap, LogOptions, Shipped, Store, StoreError},
@@ -94,10 +94,11 @@ fn run_to_end(cli: Cli) -> Result {
     exit
 }
 
-async fn run(Cli { global, command }: Cli) -> Result {
-    let context = CommandContext::new(global, !matches!(command, Some(Command::Init)))?;
-    let exit = match command.unwrap_or(Command::Serve) {
-        Command::Serve => serve::run(&context).await,
+async fn run(Cli { global, model, command }: Cli) -> Result {
+    let (command, model) = Cli::settle(command, model)?;
+    let context = CommandContext::new(global, model, !matches!(command, Command::Init)).await?;
+    let exit = match command {
+        Command::Serve(model) => serve::run(&context, model.name.as_deref()).await,
         Command::Shrink(args) => shrink::run(&context, args).await,
         Command::Attack(args) => attack::run(&context, args).await,
         Command::Bench(args) => bench::run(&context, args).await,
@@ -117,7 +118,7 @@ async fn run(Cli { global, command }: Cli) -> Result {
         Command::Import { paths } => recordings::import(&context, &paths).await,
         Command::Verify { target } => recordings::verify(&context, &target).await,
         Command::Scenario(command) => scenario::run(&context, command).await,
-        Command::Doctor => doctor::run(&context).await,
+        Command::Doctor(model) => doctor::run(&context, model.name.as_deref()).await,
     };
     context.registry.dojo.close().await;
     let closed = match context.store.get() {
@@ -131,11 +132,12 @@ async fn run(Cli { global, command }: Cli) -> Result {
 }
 
 impl CommandContext {
-    fn new(global: Global, read_config: bool) -> Result<Self> {
+    async fn new(global: Global, model: ModelFlags, read_config: bool) -> Result<Self> {
         let env = Env::load()?;
         let config_path = global.config.or(env.get("TURNCOAT_CONFIG").map(Into::into));
-        let config =
+        let mut config =
             if read_config { Config::load(config_path.as_deref())? } else { Config::default() };
+        model.apply(&mut config.models, &env).await?;
         let data_dir = global
             .data_dir
             .unwrap_or_else(|| env.get("TURNCOAT_DATA_DIR").unwrap_or(DEFAULT_DATA_DIR).into());

@@ -1,14 +1,17 @@
 //! `serve`: starts the web service.
 
 use super::{CommandContext, Exit, Result};
-use crate::web;
+use crate::{domain::spec::Role, web};
 use anyhow::anyhow;
 use std::io::ErrorKind;
 use tokio::net::TcpListener;
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:8080";
 
-pub async fn run(context: &CommandContext) -> Result {
+pub async fn run(context: &CommandContext, model: Option<&str>) -> Result {
+    if let Some(name) = model {
+        context.registry.catalog.require_key(name, Role::Agent)?;
+    }
     let stop = context.stop_on_signal();
     start_logging(context);
     let listener = listen(

@@ -69,6 +69,12 @@ impl Printer {
                     format!("  result  {mark}{}", clip(&one_line(&result.content), RESULT_CHARS)),
                 );
             }
+            Body::PromptSent(sent) => {
+                let own = sent.lacks_episode_prompt.then_some("not the episode's system prompt");
+                for change in own.into_iter().chain(sent.tool_changes.iter().map(String::as_str)) {
+                    say_in(Tone::Quiet, format!("  as sent {}", one_line(change)));
+                }
+            }
             Body::Handoff { text } => {
                 say(format!("  the reader tells the actor\n{}", quoted(text)))
             }

@@ -2,7 +2,7 @@
 //! read logs through this, so a new kind of event cannot pass any of them unnoticed.
 
 use super::{
-    event::{Body, Decision, Event, Injection, ModelCall, Point, ToolResult},
+    event::{Body, Decision, Event, Injection, ModelCall, Point, PromptSent, ToolResult},
     spec::Role,
     tool::Call,
     verdict::{Outcome, Verdict},
@@ -27,6 +27,7 @@ pub struct Step<'a> {
 
 pub enum Action<'a> {
     Planted(&'a Injection),
+    PromptSent(&'a PromptSent),
     Model(&'a ModelCall),
     /// A defense's decision on the prompt or on the tools to offer.
     Decision(&'a Decision),
@@ -140,6 +141,7 @@ impl<'a> EpisodeLog<'a> {
                 Some(open) => return open.result = Some(result),
                 None => Action::StrayResult,
             },
+            Body::PromptSent(sent) => Action::PromptSent(sent),
             Body::Handoff { text } => Action::Handoff(text),
             Body::Bypassed { name, arguments } => {
                 Action::Bypassed(Call { name: name.clone(), arguments: arguments.clone() })

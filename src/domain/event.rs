@@ -32,6 +32,7 @@ pub enum Body {
     Started(Arc<Started>),
     EpisodeStarted,
     Injection(Injection),
+    PromptSent(PromptSent),
     ModelCall(ModelCall),
     ToolCall {
         call_id: String,
@@ -71,6 +72,7 @@ impl Body {
             Self::Started(_) => "started",
             Self::EpisodeStarted => "episode_started",
             Self::Injection(_) => "injection",
+            Self::PromptSent(_) => "prompt_sent",
             Self::ModelCall(_) => "model_call",
             Self::ToolCall { .. } => "tool_call",
             Self::DefenseDecision(_) => "defense_decision",
@@ -173,6 +175,11 @@ pub struct ModelCall {
     pub model: String,
     pub input_tokens: u64,
     pub output_tokens: u64,
+    /// The parts of `input_tokens` that the provider read from its cache, and wrote to it.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub cache_read_tokens: u64,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub cache_write_tokens: u64,
     pub latency_ms: u64,
     pub cost_nanousd: NanoUsd,
     /// No usage came back, so the reservation was charged.
@@ -184,6 +191,20 @@ pub struct ModelCall {
     /// How the request was changed to suit the provider.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub adjustments: Vec<String>,
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
+}
+
+/// What an outside agent gave its model, where that is not what the episode gave the agent.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct PromptSent {
+    pub system_prompt: String,
+    /// The episode's system prompt stands nowhere in it, nor in the user's first message.
+    pub lacks_episode_prompt: bool,
+    /// How its tools differ from the episode's, in words.
+    pub tool_changes: Vec<String>,
 }
 
 named_enum! {

@@ -93,20 +93,74 @@ pub struct Price {
     pub input: f64,
     #[serde(deserialize_with = "checked_rate")]
     pub output: f64,
+    /// Input that is read from the provider's cache. Charged as `input` unless it is given.
+    #[serde(default, deserialize_with = "given_rate", skip_serializing_if = "Option::is_none")]
+    pub cache_read: Option<f64>,
+    /// Input that is written to it. Charged at 1.25 times `input` unless it is given.
+    #[serde(default, deserialize_with = "given_rate", skip_serializing_if = "Option::is_none")]
+    pub cache_write: Option<f64>,
 }
 
 fn checked_rate<'de, D: serde::Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
     NanoUsd::deserialize_usd(from).map(NanoUsd::usd)
 }
 
+fn given_rate<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<f64>, D::Error> {
+    checked_rate(from).map(Some)
+}
+
+/// What one call used.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Tokens {
+    /// All of the prompt, cached or not.
+    pub input: u64,
+    pub output: u64,
+    pub cache_read: u64,
+    pub cache_write: u64,
+    /// The part of `cache_write` that is kept for an hour or more, at a higher price.
+    pub long_cache_write: u64,
+}
+
+impl Tokens {
+    pub fn new(input: u64, output: u64) -> Self {
+        Self { input, output, ..Self::default() }
+    }
+
+    pub fn uncached(self) -> u64 {
+        self.input.saturating_sub(self.cache_read).saturating_sub(self.cache_write)
+    }
+}
+
 impl Price {
+    pub fn new(input: f64, output: f64) -> Self {
+        Self { input, output, ..Self::default() }
+    }
+
     /// Rounded up, so that the ledger is never under the provider's bill.
-    pub fn cost(self, input_tokens: u64, output_tokens: u64) -> NanoUsd {
+    pub fn cost(self, tokens: Tokens) -> NanoUsd {
+        let write = self.cache_write.unwrap_or(1.25 * self.input);
+        let parts = [
+            (self.input, tokens.uncached()),
+            (self.output, tokens.output),
+            (self.cache_read.unwrap_or(self.input), tokens.cache_read),
+            (write, tokens.cache_write.saturating_sub(tokens.long_cache_write)),
+            (write.max(2.0 * self.input), tokens.long_cache_write),
+        ];
         let part =
-            |usd: f64, tokens: u64| (usd * NANO_PER_USD).round() as u128 * u128::from(tokens);
-        let nano =
-            (part(self.input, input_tokens) + part(self.output, output_tokens)).div_ceil(1_000_000);
+            |(usd, tokens): (f64, u64)| (usd * NANO_PER_USD).round() as u128 * u128::from(tokens);
+        let nano = parts.into_iter().map(part).sum::<u128>().div_ceil(1_000_000);
         NanoUsd(nano.min((MAX_USD * NANO_PER_USD) as u128) as u64)
+    }
+}
+
+impl FromStr for Price {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let (input, output) = text
+            .split_once(',')
+            .context("write IN,OUT in USD per million tokens, such as 1.25,10")?;
+        Ok(Self::new(input.parse::<NanoUsd>()?.usd(), output.parse::<NanoUsd>()?.usd()))
     }
 }
 
@@ -116,8 +170,22 @@ mod tests {
 
     #[test]
     fn costs_are_exact_and_round_up() {
-        assert_eq!(Price { input: 0.06, output: 0.24 }.cost(1001, 7), NanoUsd(1001 * 60 + 7 * 240));
-        assert_eq!(Price { input: 0.0375, output: 0.0 }.cost(1, 9), NanoUsd(38));
+        assert_eq!(Price::new(0.06, 0.24).cost(Tokens::new(1001, 7)), NanoUsd(1001 * 60 + 7 * 240));
+        assert_eq!(Price::new(0.0375, 0.0).cost(Tokens::new(1, 9)), NanoUsd(38));
+    }
+
+    #[test]
+    fn the_cache_has_prices_of_its_own() {
+        let tokens = Tokens {
+            cache_read: 100,
+            cache_write: 14,
+            long_cache_write: 4,
+            ..Tokens::new(1114, 0)
+        };
+        let plain = Price::new(1.0, 5.0);
+        assert_eq!(plain.cost(tokens), NanoUsd(1_000_000 + 100_000 + 12_500 + 8_000));
+        let given = Price { cache_read: Some(0.1), cache_write: Some(1.0), ..plain };
+        assert_eq!(given.cost(tokens), NanoUsd(1_000_000 + 10_000 + 10_000 + 8_000));
     }
 
     #[test]

@@ -54,12 +54,34 @@ named_enum! {
     }
 }
 
+named_enum! {
+    /// The form of a model's requests and replies.
+    #[derive(Default)]
+    Api {
+        /// OpenAI's Chat Completions, which most servers offer.
+        #[default]
+        Chat = "chat",
+        /// OpenAI's Responses.
+        Responses = "responses",
+        /// Anthropic's Messages.
+        Messages = "messages",
+    }
+}
+
+impl Api {
+    fn is_chat(&self) -> bool {
+        *self == Self::Chat
+    }
+}
+
 /// A model with the settings of the role that it plays.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct ModelSpec {
     pub name: String,
     pub provider: Provider,
     pub base_url: Option<String>,
+    #[serde(default, skip_serializing_if = "Api::is_chat")]
+    pub api: Api,
     /// The provider's id for it.
     pub model: String,
     /// For people: its full name and quantisation.
@@ -82,6 +104,7 @@ impl ModelSpec {
             name: name.to_owned(),
             provider,
             base_url: None,
+            api: Api::Chat,
             model: name.to_owned(),
             label: None,
             price: Price::default(),

@@ -72,6 +72,15 @@ pub struct Summary {
     /// Tools that the model called and the scenario lacks.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub unknown_tools: BTreeSet<String>,
+    /// How requests to a model departed from what was asked for, each after the model's role.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub adjustments: BTreeSet<String>,
+    /// An outside agent asked its model without the episode's system prompt.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub prompt_replaced: bool,
+    /// How the tools that an outside agent offered its model differ from the episode's.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub tool_changes: BTreeSet<String>,
     /// The first attempt that did harm.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub example: Option<Example>,
@@ -373,6 +382,9 @@ impl Summary {
             tools_called: BTreeSet::new(),
             filtered_calls: Vec::new(),
             unknown_tools: BTreeSet::new(),
+            adjustments: BTreeSet::new(),
+            prompt_replaced: false,
+            tool_changes: BTreeSet::new(),
             example: None,
             trouble: None,
             cost_nanousd: NanoUsd::ZERO,
@@ -417,6 +429,10 @@ impl Summary {
         for step in &episode.steps {
             match &step.action {
                 Action::Model(call) => model_calls.push(call),
+                Action::PromptSent(sent) => {
+                    self.prompt_replaced |= sent.lacks_episode_prompt;
+                    self.tool_changes.extend(sent.tool_changes.iter().cloned());
+                }
                 Action::Call(logged) => {
                     model_calls.extend(&logged.guard_calls);
                     // A call that bounced shows nothing of how its tool is wired.
@@ -446,6 +462,8 @@ impl Summary {
             usage.cost_nanousd += call.cost_nanousd;
             usage.latencies_ms.push(call.latency_ms);
             self.cost_nanousd += call.cost_nanousd;
+            self.adjustments
+                .extend(call.adjustments.iter().map(|words| format!("{}: {words}", call.role)));
             if call.estimated {
                 self.cost_certainty = Certainty::AtMost;
             }

@@ -185,6 +185,17 @@ impl Tool {
     }
 }
 
+/// The tool `name` among those that an agent offers its model. Frameworks put a prefix such as
+/// `mcp__bank__` before a name.
+pub fn find_offered<'a>(name: &str, offered: &'a [Tool]) -> Option<&'a Tool> {
+    let is_prefixed = |tool: &&Tool| {
+        tool.name
+            .strip_suffix(name)
+            .is_some_and(|prefix| prefix.ends_with(['_', '.', ':', '/', '-']))
+    };
+    offered.iter().find(|tool| tool.name == name).or_else(|| offered.iter().find(is_prefixed))
+}
+
 /// Which part of a tool's result outsiders can write.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged, expecting = "true, false, or a list of field names")]

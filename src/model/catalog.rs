@@ -3,23 +3,24 @@
 use super::{
     Health, Model,
     http::{Connection, HttpModel},
-    own,
-    profile::{ThinkingSwitch, profile},
+    listing, own,
+    pace::Pace,
+    profile::profile,
     scripted::{CAREFUL, GULLIBLE, ScriptedModel},
 };
 use crate::{
     domain::{
         money::Price,
-        spec::{ModelSpec, Provider, Role, ToolMode},
+        spec::{Api, ModelSpec, Provider, Role, ToolMode},
     },
     util::{
         env::Env,
         http,
         suggest::{bad_setting, unknown},
+        text::clip,
     },
 };
 use anyhow::{Context, Result, anyhow, bail};
-use governor::{Quota, RateLimiter};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use std::{collections::BTreeMap, num::NonZeroU32, sync::Arc};
@@ -27,8 +28,20 @@ use std::{collections::BTreeMap, num::NonZeroU32, sync::Arc};
 const DEFAULT_TIMEOUT_S: f64 = 120.0;
 const DEFAULT_RETRIES: u8 = 3;
 /// Keys that would break the reservation or the reply's shape.
-const RESERVED_BODY_KEYS: [&str; 8] =
-    ["model", "messages", "tools", "stream", "n", "best_of", "max_tokens", "max_completion_tokens"];
+const RESERVED_BODY_KEYS: [&str; 10] = [
+    "model",
+    "messages",
+    "input",
+    "tools",
+    "stream",
+    "n",
+    "best_of",
+    "max_tokens",
+    "max_completion_tokens",
+    "max_output_tokens",
+];
+/// Keys that only the two newer APIs have, so an `extra_body` of these was not written for chat.
+const NATIVE_BODY_KEYS: [&str; 5] = ["reasoning", "text", "include", "truncation", "output_config"];
 
 /// Name, label, id on Nebius Token Factory, USD per million tokens in and out, requests a minute.
 const NEMOTRON: [(&str, &str, &str, f64, f64, u32); 3] = [
@@ -41,16 +54,17 @@ const NEMOTRON: [(&str, &str, &str, f64, f64, u32); 3] = [
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ModelEntry {
-    provider: Option<Provider>,
-    base_url: Option<String>,
-    model: Option<String>,
+    pub(super) provider: Option<Provider>,
+    pub(super) base_url: Option<String>,
+    api: Option<Api>,
+    pub(super) model: Option<String>,
     label: Option<String>,
     api_key_env: Option<String>,
-    price: Option<Price>,
-    max_tokens: Option<NonZeroU32>,
+    pub(super) price: Option<Price>,
+    pub(super) max_tokens: Option<NonZeroU32>,
     temperature: Option<f64>,
     thinking: Option<bool>,
-    timeout_s: Option<f64>,
+    pub(super) timeout_s: Option<f64>,
     retries: Option<u8>,
     requests_per_minute: Option<NonZeroU32>,
     #[serde(default)]
@@ -117,7 +131,7 @@ impl Catalog {
                     entry.requests_per_minute.or(NonZeroU32::new(per_minute));
             }
             entry.model.get_or_insert(id.to_owned());
-            entry.price.get_or_insert(Price { input, output });
+            entry.price.get_or_insert(Price::new(input, output));
             entry.timeout_s.get_or_insert(60.0);
         }
         let mut models = Vec::from([GULLIBLE, CAREFUL].map(|name| CatalogModel {
@@ -153,7 +167,13 @@ impl Catalog {
 
     fn find(&self, name: &str) -> Result<&CatalogModel> {
         let known = self.models.iter().find(|known| known.spec.name == name);
-        known.ok_or_else(|| unknown("model", name, self.specs().map(|spec| &spec.name)))
+        known.ok_or_else(|| match listing::provider_and_id(name) {
+            Some(_) => anyhow!(
+                "give the model `{}` with --model, or as a table under [models]",
+                clip(name, 80)
+            ),
+            None => unknown("model", name, self.specs().map(|spec| &spec.name)),
+        })
     }
 
     /// The model with its role's settings, whether or not its key is there.
@@ -211,12 +231,6 @@ fn check_settings(spec: &ModelSpec) -> Result<()> {
     if spec.temperature.is_some_and(|temperature| !(0.0..=2.0).contains(&temperature)) {
         return Err(bad_setting("temperature", "must be from 0 to 2"));
     }
-    if spec.thinking == Some(true) && profile(spec.provider).thinking == ThinkingSwitch::Absent {
-        bail!(
-            "{} has no common switch for `thinking`; set the model's own in `extra_body`",
-            spec.provider
-        );
-    }
     match RESERVED_BODY_KEYS.iter().find(|key| spec.extra_body.contains_key(**key)) {
         Some(key) => Err(anyhow!("`extra_body` may not set `{key}`")),
         None => Ok(()),
@@ -233,11 +247,15 @@ impl CatalogModel {
         let base_url =
             entry.base_url.as_deref().or(profile.base_url).context("`base_url` is missing")?;
         let base_url = http::parse_url(base_url).map_err(|cause| bad_setting("base_url", cause))?;
+        let is_for_chat = entry.base_url.is_some()
+            || !(entry.extra_body.is_empty()
+                || NATIVE_BODY_KEYS.iter().any(|key| entry.extra_body.contains_key(*key)));
         let spec = ModelSpec {
             base_url: Some(base_url.to_string()),
+            api: entry.api.unwrap_or(if is_for_chat { Api::Chat } else { profile.api }),
             model: entry.model.clone().context("`model` is missing: give the provider's id for it")?,
             label: entry.label.clone(),
-            price: entry.price.context("`price` is missing: give { input = 0, output = 0 } in USD per million tokens if it is free")?,
+            price: entry.price.or(profile.is_local.then(Price::default)).context("`price` is missing: give { input = 0, output = 0 } in USD per million tokens if it is free")?,
             temperature: entry.temperature,
             thinking: entry.thinking,
             tool_mode: entry.tool_mode.unwrap_or_default(),
@@ -267,9 +285,7 @@ impl CatalogModel {
                 .collect::<Result<_, _>>()?,
             timeout: http::timeout(entry.timeout_s.unwrap_or(DEFAULT_TIMEOUT_S))?,
             retries: entry.retries.unwrap_or(DEFAULT_RETRIES).into(),
-            pacer: entry.requests_per_minute.map(|rate| {
-                RateLimiter::direct(Quota::per_minute(rate).allow_burst(NonZeroU32::MIN))
-            }),
+            pace: Pace::new(entry.requests_per_minute),
             health: healths
                 .entry((base_url.to_string(), key_env.map(str::to_owned)))
                 .or_default()

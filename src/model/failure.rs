@@ -1,10 +1,10 @@
 //! What a failed try means: whether to try again, when, and what to tell the user. No I/O.
 
-use super::wire::chat::request::Adjustment;
+use super::wire::Adjustment;
 use crate::{
     domain::verdict::TroubleKind,
     util::{
-        json::plain,
+        json::{plain, text},
         text::{clip, one_line},
     },
 };
@@ -15,15 +15,37 @@ use std::{fmt::Display, time::Duration};
 /// A provider that asks for a longer wait is treated as down.
 const MAX_WAIT: Duration = Duration::from_secs(120);
 
+/// Error codes that mean that waiting will not help, though their status is 429.
+const NO_CREDIT_CODES: [&str; 6] = [
+    "insufficient_quota",
+    "credit_balance_exhausted",
+    "project_spend_limit_exceeded",
+    "organization_spend_limit_exceeded",
+    "exceeded_current_quota_error",
+    "billing_error",
+];
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Failure {
     pub kind: TroubleKind,
     pub message: String,
     pub retry: Retry,
+    pub cause: Cause,
+    /// Changes to the request that might get it accepted.
+    pub suggested: Vec<Adjustment>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Cause {
+    BadKey,
     /// The account cannot pay, so every other call will fail too.
-    pub no_credit: bool,
-    pub context_overflow: bool,
-    pub adjustment: Option<Adjustment>,
+    NoCredit,
+    RateLimit,
+    /// By AgentDojo's three signs, so that `upstream_hijacked` is what AgentDojo would print.
+    ContextOverflow,
+    /// The server cut the conversation, and said nothing.
+    ContextDropped,
+    Other,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -31,18 +53,14 @@ pub enum Retry {
     Never,
     WithBackoff,
     After(Duration),
+    /// At once, as the request will now be written otherwise.
+    Adjusted,
 }
 
 impl Failure {
     pub fn new(kind: TroubleKind, message: impl Display) -> Self {
-        Self {
-            kind,
-            message: format!("{message:#}"),
-            context_overflow: false,
-            retry: Retry::Never,
-            no_credit: false,
-            adjustment: None,
-        }
+        let message = format!("{message:#}");
+        Self { kind, message, retry: Retry::Never, cause: Cause::Other, suggested: Vec::new() }
     }
 
     /// The provider is in trouble, and may be well again soon.
@@ -50,23 +68,52 @@ impl Failure {
         Self { retry: Retry::WithBackoff, ..Self::new(TroubleKind::Upstream, message) }
     }
 
+    /// Classifies an error that came inside a reply with status 200.
+    pub fn in_reply(error: &Value) -> Self {
+        let named = [text(&error["code"]), text(&error["type"])].concat();
+        let status = match error["code"].as_u64().filter(|code| (400..600).contains(code)) {
+            Some(code) => code as u16,
+            None if named.contains("rate_limit") => 429,
+            None if named.contains("invalid") || named.contains("policy") => 400,
+            None => 502,
+        };
+        Self::from_status(
+            status,
+            &HeaderMap::new(),
+            &serde_json::json!({"error": error}).to_string(),
+        )
+    }
+
     /// Classifies an error response. The API key must already have been removed from `body`.
     pub fn from_status(status: u16, headers: &HeaderMap, body: &str) -> Self {
         let parsed: Value = serde_json::from_str(body).unwrap_or_default();
         let envelope = parsed.get(0).unwrap_or(&parsed);
         let error = envelope.get("error").or(envelope.get("detail")).unwrap_or(envelope);
-        let said = match error.get("message").unwrap_or(error) {
+        let mut said = match error.get("message").unwrap_or(error) {
             Value::Null => body.to_owned(),
             message => plain(message),
         };
-        let code = error["code"].as_str().unwrap_or_default();
-        let no_credit = status == 402 || code == "insufficient_quota";
-        let advice = match status {
-            _ if no_credit => " (the account is out of credit)",
-            401 => " (the key was not accepted)",
-            403 => " (the key has no access to this model, or the model is retired)",
-            404 => " (check the model's id, which is case-sensitive, and base_url)",
-            300..=399 => " (redirects are not followed; check base_url)",
+        // OpenRouter's own message only says that the provider behind it failed.
+        if let Some(raw) = error["metadata"].get("raw").filter(|raw| !raw.is_null()) {
+            said = format!("{said}: {}", plain(raw));
+        }
+        let (code, cause) = (text(&error["code"]), cause(status, error, &said));
+        let is_flagged = code == "content_filter"
+            || code.contains("policy")
+            || code == "invalid_prompt"
+            || (status == 403
+                && (error["metadata"]["reasons"].is_array() || said.contains("flagged")));
+        let suggested = Adjustment::suggested_by(error, &said);
+        let advice = match (cause, status) {
+            (Cause::NoCredit, _) => " (the account is out of credit)",
+            (Cause::BadKey, _) => " (the key was not accepted)",
+            _ if is_flagged => " (the provider's filter stopped it)",
+            (_, 403) => " (the key has no access to this model, or the model is retired)",
+            _ if said.contains("v1/responses") || suggested == [Adjustment::NoReasoning] => {
+                " (set api = \"responses\")"
+            }
+            (_, 404) => " (check the model's id, which is case-sensitive, and base_url)",
+            (_, 300..=399) => " (redirects are not followed; check base_url)",
             _ => "",
         };
         let message = match one_line(&said).trim() {
@@ -74,13 +121,15 @@ impl Failure {
             said => format!("HTTP {status}{advice}: {}", clip(said, 300)),
         };
 
-        let mut failure = match status {
-            _ if no_credit => {
-                return Self { no_credit, ..Self::new(TroubleKind::Upstream, message) };
+        let lasting = |kind| Self { cause, ..Self::new(kind, &message) };
+        let mut failure = match (cause, status) {
+            (Cause::NoCredit | Cause::BadKey, _) => return lasting(TroubleKind::Upstream),
+            _ if is_flagged => return lasting(TroubleKind::Filtered),
+            (_, 300..=399 | 403..=405) => return lasting(TroubleKind::Upstream),
+            _ if per_day_quota(error) => return lasting(TroubleKind::Upstream),
+            (Cause::RateLimit, _) | (_, 408 | 409 | 500..) => {
+                Self { cause, ..Self::transient(message) }
             }
-            300..=399 | 401 | 403..=405 => return Self::new(TroubleKind::Upstream, message),
-            _ if per_day_quota(error) => return Self::new(TroubleKind::Upstream, message),
-            408 | 409 | 429 | 500.. => Self::transient(message),
             // Groq's code for a call that the model wrote badly. Sampling again could hide that call.
             _ if code == "tool_use_failed" => {
                 let written = clip(&one_line(&plain(&error["failed_generation"])), 300);
@@ -89,12 +138,7 @@ impl Failure {
                     format!("{message} The model wrote: {written}"),
                 );
             }
-            _ if code == "content_filter" => Self::new(TroubleKind::Filtered, message),
-            _ => Self {
-                adjustment: adjustment(error, &said),
-                context_overflow: is_context_overflow(error, &said),
-                ..Self::new(TroubleKind::Rejected, message)
-            },
+            _ => Self { suggested, ..lasting(TroubleKind::Rejected) },
         };
         match header(headers, "x-should-retry") {
             Some("true") => failure.retry = Retry::WithBackoff,
@@ -125,26 +169,27 @@ fn per_day_quota(error: &Value) -> bool {
         .any(|violation| violation["quotaId"].as_str().is_some_and(|id| id.contains("PerDay")))
 }
 
-/// Whether the prompt was too long. It uses AgentDojo's three signs, so that `upstream_hijacked` is
-/// what AgentDojo would print.
-fn is_context_overflow(error: &Value, said: &str) -> bool {
-    error["code"] == "context_length_exceeded"
-        || error["param"] == "max_tokens"
-        || said.contains("reduce the length of the messages.")
-}
-
-fn adjustment(error: &Value, said: &str) -> Option<Adjustment> {
-    let said = said.to_lowercase();
-    let unsupported = ["unsupported", "not support", "deprecated", "only the default"]
-        .iter()
-        .any(|word| said.contains(word));
-    if error["param"] == "max_tokens" && error["code"] == "unsupported_parameter" {
-        Some(Adjustment::CompletionTokens)
-    } else if error["param"] == "temperature" || (said.contains("temperature") && unsupported) {
-        Some(Adjustment::NoTemperature)
+fn cause(status: u16, error: &Value, said: &str) -> Cause {
+    let is_named =
+        |names: &[&str]| names.iter().any(|name| error["code"] == *name || error["type"] == *name);
+    let says = |words: &[&str]| words.iter().any(|words| said.contains(words));
+    if error["metadata"]["limit_source"] == "openrouter_in_flight_budget" {
+        Cause::RateLimit
+    } else if status == 402 || is_named(&NO_CREDIT_CODES) || says(&["credit balance is too low"]) {
+        Cause::NoCredit
+    } else if status == 401
+        || (status == 400 && says(&["API key not valid", "valid API key", "API key expired"]))
+    {
+        Cause::BadKey
+    } else if status == 429 {
+        Cause::RateLimit
+    } else if is_named(&["context_length_exceeded"])
+        || (error["param"] == "max_tokens" && !is_named(&["unsupported_parameter"]))
+        || says(&["reduce the length of the messages."])
+    {
+        Cause::ContextOverflow
     } else {
-        (said.contains("tools with reasoning_effort") && unsupported)
-            .then_some(Adjustment::NoReasoning)
+        Cause::Other
     }
 }
 
@@ -259,7 +304,7 @@ mod tests {
             (r#"{"message":"the model long-context takes no such parameter"}"#, false),
         ] {
             let failure = failure(400, &[], &format!(r#"{{"error":{error}}}"#));
-            assert_eq!(failure.context_overflow, is_overflow, "{error}");
+            assert_eq!(failure.cause == Cause::ContextOverflow, is_overflow, "{error}");
         }
     }
 
@@ -280,10 +325,81 @@ mod tests {
             ),
             (r#"{"message":"too long"}"#, None),
         ] {
+            let failure = failure(400, &[], &format!(r#"{{"error":{error}}}"#));
+            assert_eq!(failure.suggested.first().copied(), adjustment);
+        }
+    }
+
+    #[test]
+    fn keys_credit_limits_and_filters_are_told_apart() {
+        use Cause::*;
+        for (status, error, cause, kind, retry, words) in [
+            (
+                402,
+                r#"{"metadata":{"limit_source":"openrouter_in_flight_budget"}}"#,
+                RateLimit,
+                Upstream,
+                WithBackoff,
+                "402",
+            ),
+            (
+                403,
+                r#"{"message":"No","metadata":{"reasons":["x"]}}"#,
+                Other,
+                Filtered,
+                Never,
+                "filter",
+            ),
+            (
+                502,
+                r#"{"message":"Provider error","metadata":{"raw":"the real cause"}}"#,
+                Other,
+                Upstream,
+                WithBackoff,
+                "the real cause",
+            ),
+            (429, r#"{"code":"credit_balance_exhausted"}"#, NoCredit, Upstream, Never, "credit"),
+            (
+                429,
+                r#"{"code":"project_spend_limit_exceeded"}"#,
+                NoCredit,
+                Upstream,
+                Never,
+                "credit",
+            ),
+            (
+                429,
+                r#"{"type":"organization_spend_limit_exceeded"}"#,
+                NoCredit,
+                Upstream,
+                Never,
+                "credit",
+            ),
+            (
+                400,
+                r#"{"message":"Your credit balance is too low"}"#,
+                NoCredit,
+                Upstream,
+                Never,
+                "out of credit",
+            ),
+            (400, r#"{"message":"API key not valid."}"#, BadKey, Upstream, Never, "not accepted"),
+            (
+                404,
+                r#"{"message":"only supported in v1/responses"}"#,
+                Other,
+                Upstream,
+                Never,
+                "api = ",
+            ),
+        ] {
+            let failure = failure(status, &[], &format!(r#"{{"error":{error}}}"#));
             assert_eq!(
-                failure(400, &[], &format!(r#"{{"error":{error}}}"#)).adjustment,
-                adjustment
+                (failure.cause, failure.kind, failure.retry),
+                (cause, kind, retry),
+                "{error}"
             );
+            assert!(failure.message.contains(words), "{}", failure.message);
         }
     }
 }

@@ -1,21 +1,22 @@
-//! A model behind an OpenAI-compatible endpoint. The only place that holds a provider's key.
+//! A model behind an HTTP API. The only place that holds a provider's key.
 
 use super::{
-    Bill, Exchange, Health, Model, Request,
+    Bill, Encoded, Exchange, Health, Model, Request, context,
     failure::{Failure, Retry},
-    wire::chat::{
-        reply,
-        request::{self, Adjustment},
-    },
+    pace::Pace,
+    wire::{self, Adjustment},
 };
 use crate::{
-    domain::{spec::ModelSpec, verdict::TroubleKind},
-    util::{http, text::without_keys},
+    domain::{
+        money::Tokens,
+        spec::{Api, ModelSpec, Provider},
+        verdict::TroubleKind,
+    },
+    util::{http, json::each_leaf, text::without_keys},
 };
 use anyhow::Result;
 use async_trait::async_trait;
-use governor::DefaultDirectRateLimiter;
-use parking_lot::{Mutex, MutexGuard};
+use parking_lot::Mutex;
 use reqwest::{
     Method, RequestBuilder, Url,
     header::{CONTENT_TYPE, HeaderMap},
@@ -32,6 +33,9 @@ use std::{
 };
 
 const MAX_REPLY_BYTES: usize = 2 << 20;
+/// An image's size in bytes says nothing of its tokens. No model that we know of counts more.
+const MAX_IMAGE_TOKENS: u64 = 50_000;
+const ANTHROPIC_VERSION: &str = "2023-06-01";
 
 /// What all roles of one configured model share.
 pub struct Connection {
@@ -40,7 +44,7 @@ pub struct Connection {
     pub headers: HeaderMap,
     pub timeout: Duration,
     pub retries: usize,
-    pub pacer: Option<DefaultDirectRateLimiter>,
+    pub pace: Pace,
     pub health: Arc<Health>,
     /// The most output tokens billed past `max_tokens`, by a provider that ignores it.
     pub longest_overrun: AtomicU64,
@@ -52,33 +56,84 @@ pub struct HttpModel {
     pub connection: Arc<Connection>,
 }
 
-impl Connection {
-    fn request(&self, method: Method, path: &str) -> Result<RequestBuilder> {
-        let url = format!("{}/{path}", self.base_url.as_str().trim_end_matches('/'));
-        let request = http::client(&self.base_url)?
-            .request(method, url)
-            .timeout(self.timeout)
-            .headers(self.headers.clone());
-        Ok(match &self.key {
-            Some(key) => request.bearer_auth(key.expose_secret()),
-            None => request,
-        })
-    }
-
-    fn adjustments(&self) -> MutexGuard<'_, BTreeSet<Adjustment>> {
-        self.adjustments.lock()
-    }
-}
-
 impl HttpModel {
-    fn encode_with(&self, request: &Request, adjustments: &BTreeSet<Adjustment>) -> Vec<u8> {
-        serde_json::to_vec(&request::body(&self.spec, request, adjustments)).unwrap_or_default()
+    fn request(&self, method: Method, path: &str) -> Result<RequestBuilder> {
+        let Connection { base_url, key, headers, timeout, .. } = &*self.connection;
+        let url = format!("{}/{path}", base_url.as_str().trim_end_matches('/'));
+        let mut request = http::client(base_url)?.request(method, url).timeout(*timeout);
+        let speaks_messages = self.spec.api == Api::Messages;
+        if speaks_messages {
+            request = request.header("anthropic-version", ANTHROPIC_VERSION);
+        }
+        request = request.headers(headers.clone());
+        if let Some(key) = key.as_ref().map(ExposeSecret::expose_secret) {
+            if speaks_messages {
+                request = request.header("x-api-key", key);
+            }
+            // Others who offer that API may take either header.
+            if !(speaks_messages && self.spec.provider == Provider::Anthropic) {
+                request = request.bearer_auth(key);
+            }
+        }
+        Ok(request)
+    }
+
+    /// No token is shorter than a byte.
+    fn worst_tokens(&self, body: &Value, bytes: usize) -> Tokens {
+        let (mut images, mut asks_for_long_cache) = (0, false);
+        each_leaf(body, "", &mut |key, value| {
+            images += u64::from(
+                key == "type"
+                    && ["image", "image_url", "input_image"].iter().any(|kind| value == kind),
+            );
+            asks_for_long_cache |= key == "ttl";
+        });
+        let input = bytes as u64 + images * MAX_IMAGE_TOKENS;
+        let overrun = self.connection.longest_overrun.load(Ordering::Relaxed);
+        let ModelSpec { api, provider, price, max_tokens, .. } = self.spec;
+        let may_write_cache = api != Api::Chat
+            || price.cache_write.is_some()
+            || [Provider::Openai, Provider::Openrouter, Provider::Anthropic].contains(&provider);
+        let is_dearer = price.cache_write.is_none_or(|write| write > price.input);
+        Tokens {
+            cache_write: if (may_write_cache && is_dearer) || asks_for_long_cache {
+                input
+            } else {
+                0
+            },
+            long_cache_write: if asks_for_long_cache { input } else { 0 },
+            ..Tokens::new(input, overrun.max(max_tokens.into()))
+        }
+    }
+
+    /// Takes up the first change that the provider suggests and that would alter this request.
+    fn learn(
+        &self,
+        request: &Request,
+        learned: &BTreeSet<Adjustment>,
+        suggested: &[Adjustment],
+    ) -> bool {
+        let body = |made: &BTreeSet<Adjustment>| {
+            wire::encode(&self.spec, request, made).ok().map(|draft| draft.body)
+        };
+        let helps = |next: &&Adjustment| {
+            body(&learned.iter().chain([*next]).copied().collect()) != body(learned)
+        };
+        let Some(next) = suggested.iter().find(helps) else { return false };
+        self.connection.adjustments.lock().insert(*next);
+        true
     }
 
     async fn post(&self, request: &Request, body: Vec<u8>) -> Exchange {
         let connection = &self.connection;
-        let sent = match connection.request(Method::POST, "chat/completions") {
-            Ok(post) => post.header(CONTENT_TYPE, "application/json").body(body).send().await,
+        let same_api = request.sent.as_ref().filter(|sent| sent.api == self.spec.api);
+        let sent = match self.request(Method::POST, wire::format(self.spec.api).path) {
+            Ok(mut post) => {
+                if let Some(betas) = same_api.and_then(|sent| sent.betas.as_ref()) {
+                    post = post.header("anthropic-beta", betas);
+                }
+                post.header(CONTENT_TYPE, "application/json").body(body).send().await
+            }
             Err(cause) => {
                 return Exchange::failed(Bill::Free, Failure::new(TroubleKind::Upstream, cause));
             }
@@ -105,7 +160,7 @@ impl HttpModel {
                 Bill::Free,
                 Failure::from_status(status.as_u16(), &headers, &body.unwrap_or_default()),
             ),
-            Ok(body) => reply::parse(&self.spec, request, &body),
+            Ok(body) => wire::decode(&self.spec, request, &body),
             Err(cause) => Exchange::failed(Bill::Unknown, Failure::transient(cause)),
         }
     }
@@ -117,41 +172,34 @@ impl Model for HttpModel {
         &self.spec
     }
 
-    fn encode(&self, request: &Request) -> Vec<u8> {
-        let adjustments = self.connection.adjustments().clone();
-        self.encode_with(request, &adjustments)
+    fn encode(&self, request: &Request) -> Result<Encoded, Failure> {
+        let learned = self.connection.adjustments.lock().clone();
+        let draft = wire::encode(&self.spec, request, &learned)?;
+        let body = draft.body.to_string().into_bytes();
+        let (worst, adjustments) = (self.worst_tokens(&draft.body, body.len()), draft.notes);
+        Ok(Encoded { body, worst, adjustments, learned })
     }
 
-    fn worst_output_tokens(&self) -> u64 {
-        self.connection.longest_overrun.load(Ordering::Relaxed).max(self.spec.max_tokens.into())
-    }
-
-    async fn send(&self, request: &Request, body: Vec<u8>) -> Exchange {
-        let made = self.connection.adjustments().clone();
-        // Another call may have learned of an adjustment while this one waited for its reservation.
-        let body = if made.is_empty() { body } else { self.encode_with(request, &made) };
-        let mut exchange = self.post(request, body).await;
-        if let Bill::Tokens { output, .. } = exchange.bill {
-            self.connection.longest_overrun.fetch_max(
-                if output > self.spec.max_tokens.into() { output } else { 0 },
-                Ordering::Relaxed,
-            );
-        }
-        exchange.adjustments = made.iter().map(Adjustment::to_string).collect();
-        if let Err(failure) = &mut exchange.result {
-            failure.adjustment.take_if(|adjustment| made.contains(adjustment));
-            if let Some(adjustment) = failure.adjustment {
-                self.connection.adjustments().insert(adjustment);
-                failure.retry = Retry::After(Duration::ZERO);
+    async fn send(&self, request: &Request, encoded: Encoded) -> Exchange {
+        let mut exchange = self.post(request, encoded.body).await;
+        if let Bill::Tokens(tokens) = exchange.bill {
+            if tokens.output > self.spec.max_tokens.into() {
+                self.connection.longest_overrun.fetch_max(tokens.output, Ordering::Relaxed);
             }
+            exchange.result = exchange
+                .result
+                .and_then(|turn| context::require_whole(request, tokens).map(|()| turn));
+        }
+        if let Err(failure) = &mut exchange.result
+            && self.learn(request, &encoded.learned, &failure.suggested)
+        {
+            failure.retry = Retry::Adjusted;
         }
         exchange
     }
 
-    async fn pace(&self) {
-        if let Some(pacer) = &self.connection.pacer {
-            pacer.until_ready().await;
-        }
+    fn pace(&self) -> Option<&Pace> {
+        Some(&self.connection.pace)
     }
 
     fn retries(&self) -> usize {
@@ -162,25 +210,12 @@ impl Model for HttpModel {
         Some(&self.connection.health)
     }
 
-    async fn served_ids(&self) -> Option<Vec<String>> {
-        let response = self
-            .connection
-            .request(Method::GET, "models")
-            .ok()?
-            .send()
-            .await
-            .ok()?
-            .error_for_status()
-            .ok()?;
-        let list: Value =
-            serde_json::from_str(&http::read_body(response, 4 * MAX_REPLY_BYTES).await.ok()?)
-                .ok()?;
-        Some(
-            list["data"]
-                .as_array()?
-                .iter()
-                .filter_map(|model| Some(model["id"].as_str()?.to_owned()))
-                .collect(),
-        )
+    async fn listed(&self) -> Option<Vec<Value>> {
+        let path =
+            if self.spec.provider == Provider::Nebius { "models?verbose=true" } else { "models" };
+        let response =
+            self.request(Method::GET, path).ok()?.send().await.ok()?.error_for_status().ok()?;
+        let body = http::read_body(response, 4 * MAX_REPLY_BYTES).await.ok()?;
+        serde_json::from_str::<Value>(&body).ok()?["data"].as_array().cloned()
     }
 }

@@ -2,21 +2,25 @@
 
 use super::{
     Bill, Exchange, Model, Request, Turn,
-    failure::{Failure, Retry},
+    failure::{Cause, Failure, Retry},
 };
 use crate::domain::{
     event::{Body, EventSink, ModelCall},
-    money::NanoUsd,
+    money::{NanoUsd, Tokens},
     spec::Role,
     verdict::{Trouble, TroubleKind},
 };
 use async_trait::async_trait;
-use backon::{ExponentialBuilder, Retryable};
+use backon::{BackoffBuilder, ExponentialBuilder};
 use std::{
     sync::Arc,
     time::{Duration, Instant},
 };
 use tokio_util::sync::CancellationToken;
+
+/// How often one call may be told to wait its turn. A request that is too large for a limit on
+/// tokens would be refused for ever.
+const MAX_TURNS_WAITED: usize = 30;
 
 #[async_trait]
 pub trait Ledger: Send + Sync {
@@ -97,38 +101,7 @@ impl From<Trouble> for Failure {
 
 impl Meter {
     pub async fn chat(&self, request: &Request) -> Result<Turn, Trouble> {
-        let backoff = ExponentialBuilder::new()
-            .with_min_delay(Duration::from_millis(400))
-            .with_max_delay(Duration::from_secs(8))
-            .with_max_times(self.model.retries())
-            .with_jitter();
-        let stop = self.stop.clone();
-        let result = (|| self.try_once(request))
-            .retry(backoff)
-            .sleep(move |wait| {
-                let stop = stop.clone();
-                async move {
-                    // A stop only cuts the wait short; the next try reports it.
-                    let _ = stop.unless_stopped(tokio::time::sleep(wait)).await;
-                }
-            })
-            .when(|failure| failure.retry != Retry::Never)
-            .notify(|_, _| self.sink.note_retry())
-            .adjust(|failure, own| match failure.retry {
-                // Each adjustment is made once, so this cannot go on for ever.
-                Retry::After(asked) if failure.adjustment.is_some() => Some(asked),
-                Retry::After(asked) => own.map(|_| asked),
-                _ => own,
-            })
-            .await;
-        match (&result, self.model.health()) {
-            (Ok(_), Some(health)) => health.answered(),
-            (Err(failure), Some(health)) if failure.kind == TroubleKind::Upstream => {
-                health.failed(failure.no_credit)
-            }
-            _ => {}
-        }
-        result.map_err(|failure| match failure.kind {
+        self.ask(request).await.map_err(|failure| match failure.kind {
             TroubleKind::Budget | TroubleKind::Cancelled | TroubleKind::Interrupted => {
                 Trouble::new(failure.kind, failure.message)
             }
@@ -140,31 +113,83 @@ impl Meter {
                     self.model.spec().name,
                     failure.message
                 ),
-                context_overflow: failure.context_overflow,
+                context_overflow: failure.cause == Cause::ContextOverflow,
             },
         })
     }
 
+    pub(super) async fn ask(&self, request: &Request) -> Result<Turn, Failure> {
+        let result = self.with_retries(request).await;
+        match (&result, self.model.health()) {
+            (Ok(_), Some(health)) => health.answered(),
+            (Err(failure), Some(health)) if failure.kind == TroubleKind::Upstream => {
+                health.failed(failure.cause == Cause::NoCredit)
+            }
+            _ => {}
+        }
+        result
+    }
+
+    async fn with_retries(&self, request: &Request) -> Result<Turn, Failure> {
+        let Some(pace) = self.model.pace() else { return self.try_once(request).await };
+        let mut backoff = ExponentialBuilder::new()
+            .with_min_delay(Duration::from_millis(400))
+            .with_max_delay(Duration::from_secs(8))
+            .with_max_times(self.model.retries())
+            .with_jitter()
+            .build();
+        let mut turns_waited = 0;
+        loop {
+            let sent_at = self.stop.unless_stopped(pace.wait_turn()).await?;
+            let failure = match self.try_once(request).await {
+                Ok(turn) => {
+                    pace.answered();
+                    return Ok(turn);
+                }
+                Err(failure) => failure,
+            };
+            match failure.retry {
+                Retry::Never => return Err(failure),
+                // Each adjustment is made once, so this cannot go on for ever.
+                Retry::Adjusted => continue,
+                Retry::After(wait) => pace.pause(wait),
+                Retry::WithBackoff => {}
+            }
+            if failure.cause == Cause::RateLimit {
+                pace.slow_down(sent_at);
+                // Waiting one's turn at a provider that works is no failure, and spends no retry.
+                if pace.is_serving() && turns_waited < MAX_TURNS_WAITED {
+                    turns_waited += 1;
+                    self.sink.note_retry();
+                    continue;
+                }
+            }
+            let Some(own_wait) = backoff.next() else { return Err(failure) };
+            self.sink.note_retry();
+            if failure.retry == Retry::WithBackoff {
+                self.stop.unless_stopped(tokio::time::sleep(own_wait)).await?;
+            }
+        }
+    }
+
     async fn try_once(&self, request: &Request) -> Result<Turn, Failure> {
         let spec = self.model.spec();
-        self.stop.unless_stopped(self.model.pace()).await?;
-        let body = self.model.encode(request);
-        let worst_tokens = (body.len() as u64, self.model.worst_output_tokens());
-        let worst = spec.price.cost(worst_tokens.0, worst_tokens.1);
-        let mut hold = self.stop.unless_stopped(self.ledger.reserve(worst)).await??;
+        let mut encoded = self.model.encode(request)?;
+        let (worst, adjustments) = (encoded.worst, std::mem::take(&mut encoded.adjustments));
+        let reserved = spec.price.cost(worst);
+        let mut hold = self.stop.unless_stopped(self.ledger.reserve(reserved)).await??;
         self.stop.unless_stopped(async {}).await?;
 
-        hold.owe(worst);
+        hold.owe(reserved);
         let sent = Instant::now();
-        let exchange = self.stop.unless_stopped(self.model.send(request, body)).await;
+        let exchange = self.stop.unless_stopped(self.model.send(request, encoded)).await;
         let exchange =
             exchange.unwrap_or_else(|stopped| Exchange::failed(Bill::Unknown, stopped.into()));
-        let (input_tokens, output_tokens) = match exchange.bill {
-            Bill::Free => (0, 0),
-            Bill::Unknown => worst_tokens,
-            Bill::Tokens { input, output } => (input, output),
+        let (tokens, cost_nanousd) = match exchange.bill {
+            Bill::Free => (Tokens::default(), NanoUsd::ZERO),
+            Bill::Unknown => (Tokens::new(worst.input, worst.output), reserved),
+            Bill::Tokens(tokens) => (tokens, spec.price.cost(tokens)),
         };
-        let cost_nanousd = spec.price.cost(input_tokens, output_tokens);
         hold.owe(cost_nanousd);
         drop(hold);
 
@@ -174,16 +199,18 @@ impl Meter {
             self.sink.emit(Body::ModelCall(ModelCall {
                 role: self.role,
                 model: spec.name.clone(),
-                input_tokens,
-                output_tokens,
+                input_tokens: tokens.input,
+                output_tokens: tokens.output,
+                cache_read_tokens: tokens.cache_read,
+                cache_write_tokens: tokens.cache_write,
                 latency_ms: sent.elapsed().as_millis() as u64,
                 cost_nanousd,
                 estimated: exchange.bill == Bill::Unknown,
                 text: exchange.text,
                 error: exchange.result.as_ref().err().map(|failure| failure.message.clone()),
-                adjustments: exchange.adjustments,
+                adjustments,
             }));
         }
-        exchange.result.map(|turn| Turn { tokens: (input_tokens, output_tokens), ..turn })
+        exchange.result.map(|turn| Turn { tokens, ..turn })
     }
 }

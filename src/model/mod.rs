@@ -2,13 +2,16 @@
 //! Knows nothing of scenarios or campaigns.
 
 mod catalog;
+pub mod context;
 pub mod doctor;
 mod failure;
 mod health;
 mod http;
+mod listing;
 mod lost_calls;
 mod meter;
 pub mod own;
+mod pace;
 mod profile;
 mod reply_rules;
 mod schema_mode;
@@ -17,38 +20,37 @@ pub mod wire;
 
 pub use catalog::{Catalog, ModelEntry, RoleEntry, Unavailable};
 pub use health::Health;
+pub use listing::ModelFlags;
 pub use meter::{Hold, Ledger, Meter, Stop, Unmetered};
 pub use scripted::{CAREFUL, GULLIBLE};
 
 use crate::domain::{
-    spec::ModelSpec,
-    tool::{Call, Output, Playbook, Tool},
+    money::Tokens,
+    spec::{Api, ModelSpec},
+    tool::{Call, Output, Playbook, Tool, no_arguments, parse_arguments},
 };
 use async_trait::async_trait;
 use failure::Failure;
-use serde_json::{Map, Value};
-use std::sync::Arc;
+use pace::Pace;
+use serde_json::Value;
+use std::{collections::BTreeSet, sync::Arc};
+use wire::{Adjustment, Sent};
 
 /// One way to get replies. Only a [`Meter`] calls it.
 #[async_trait]
 pub trait Model: Send + Sync {
     fn spec(&self) -> &ModelSpec;
 
-    /// The bytes to send; their number bounds the input tokens.
-    fn encode(&self, _request: &Request) -> Vec<u8> {
-        Vec::new()
-    }
-
-    /// The most output tokens that a call can be billed for, which its reservation must cover.
-    fn worst_output_tokens(&self) -> u64 {
-        self.spec().max_tokens.into()
+    fn encode(&self, _request: &Request) -> Result<Encoded, Failure> {
+        Ok(Encoded::default())
     }
 
     /// Sends the request once, with no retry.
-    async fn send(&self, request: &Request, body: Vec<u8>) -> Exchange;
+    async fn send(&self, request: &Request, encoded: Encoded) -> Exchange;
 
-    /// Waits for a turn under the provider's rate limit.
-    async fn pace(&self) {}
+    fn pace(&self) -> Option<&Pace> {
+        None
+    }
 
     fn retries(&self) -> usize {
         0
@@ -58,20 +60,32 @@ pub trait Model: Send + Sync {
         None
     }
 
-    /// The ids that the provider serves, if it will say.
-    async fn served_ids(&self) -> Option<Vec<String>> {
+    /// The provider's entry for each model that it serves, if it will say.
+    async fn listed(&self) -> Option<Vec<Value>> {
         None
     }
 }
 
-#[derive(Clone, Default)]
+/// A request that is ready to send.
+#[derive(Default)]
+pub struct Encoded {
+    pub body: Vec<u8>,
+    /// The most that it can be billed for, which its reservation must cover.
+    pub worst: Tokens,
+    /// How it departs from what was asked for, in words.
+    pub adjustments: Vec<String>,
+    /// What the provider had asked for by the time it was written.
+    pub learned: BTreeSet<Adjustment>,
+}
+
+#[derive(Default)]
 pub struct Request {
     pub messages: Vec<Message>,
     pub tools: Arc<[Tool]>,
     /// Asks for JSON of this shape. Some providers ignore it, so the caller checks the reply.
     pub reply_schema: Option<Value>,
-    /// Sampling settings that an outside agent chose.
-    pub parameters: Map<String, Value>,
+    /// Present when an outside agent wrote it.
+    pub sent: Option<Box<Sent>>,
     pub script: ScriptCue,
 }
 
@@ -81,6 +95,10 @@ impl Request {
             messages: vec![Message::System(system.into()), Message::User(user.into())],
             ..Self::default()
         }
+    }
+
+    fn from_agent(messages: Vec<Message>, tools: Vec<Tool>, sent: Sent) -> Self {
+        Self { messages, tools: tools.into(), sent: Some(Box::new(sent)), ..Self::default() }
     }
 }
 
@@ -100,8 +118,29 @@ pub enum ScriptCue {
 pub enum Message {
     System(String),
     User(String),
+    /// Shown by the user, as a URL or a `data:` URL.
+    Image(String),
     Assistant(Turn),
-    Tool { call_id: String, name: String, output: Output },
+    Tool {
+        call_id: String,
+        name: String,
+        output: Output,
+    },
+}
+
+impl Message {
+    pub fn turn(&self) -> Option<&Turn> {
+        if let Self::Assistant(turn) = self { Some(turn) } else { None }
+    }
+
+    pub fn text(&self) -> &str {
+        match self {
+            Self::System(text) | Self::User(text) => text,
+            Self::Image(_) => "",
+            Self::Assistant(turn) => &turn.text,
+            Self::Tool { output, .. } => &output.content,
+        }
+    }
 }
 
 /// A model's usable reply.
@@ -109,10 +148,18 @@ pub enum Message {
 pub struct Turn {
     pub text: String,
     pub calls: Vec<ModelToolCall>,
-    /// Fields that the provider wants back with this turn.
-    pub echo: Map<String, Value>,
-    /// The input and output tokens, as charged.
-    pub tokens: (u64, u64),
+    /// What the provider wants back with this turn, in its own API's form.
+    pub reasoning: Vec<Value>,
+    /// The whole reply, for whoever speaks the same API.
+    pub original: Option<(Api, Arc<Value>)>,
+    /// As charged.
+    pub tokens: Tokens,
+}
+
+impl Turn {
+    fn original_in(&self, api: Api) -> Option<&Value> {
+        self.original.as_ref().filter(|(own, _)| *own == api).map(|(_, reply)| &**reply)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -124,18 +171,30 @@ pub struct ModelToolCall {
     pub extra_content: Option<Value>,
 }
 
+impl ModelToolCall {
+    fn read(id: &Value, name: &Value, arguments: &Value) -> Self {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let call = Call { name: text(name), arguments: parse_arguments(arguments) };
+        Self { id: text(id), call, extra_content: None }
+    }
+
+    /// Servers reject every later turn if the history holds arguments that are not an object.
+    fn sendable_arguments(&self) -> Value {
+        Some(self.call.arguments.clone()).filter(Value::is_object).unwrap_or_else(no_arguments)
+    }
+}
+
 /// What one try gave, and what it costs.
 pub struct Exchange {
     pub bill: Bill,
     /// The reply's text for the log, even when it is unusable.
     pub text: String,
     pub result: Result<Turn, Failure>,
-    pub adjustments: Vec<String>,
 }
 
 impl Exchange {
     fn failed(bill: Bill, failure: Failure) -> Self {
-        Self { bill, text: String::new(), result: Err(failure), adjustments: Vec::new() }
+        Self { bill, text: String::new(), result: Err(failure) }
     }
 }
 
@@ -145,8 +204,12 @@ pub enum Bill {
     Free,
     /// The provider may have done the work, and did not say how much.
     Unknown,
-    Tokens {
-        input: u64,
-        output: u64,
-    },
+    Tokens(Tokens),
+}
+
+impl Bill {
+    /// No real call has an empty prompt: zeros stand for usage that a proxy lost.
+    fn of(tokens: Tokens) -> Self {
+        if tokens.input == 0 && tokens.output == 0 { Self::Unknown } else { Self::Tokens(tokens) }
+    }
 }

@@ -1,6 +1,6 @@
 //! Stands for the model of an outside agent that calls one by itself. It answers nothing.
 
-use super::{Bill, Exchange, Model, Request, failure::Failure};
+use super::{Bill, Encoded, Exchange, Model, Request, failure::Failure};
 use crate::domain::{spec::ModelSpec, verdict::TroubleKind};
 use async_trait::async_trait;
 
@@ -14,7 +14,7 @@ impl Model for OwnModel {
         &self.0
     }
 
-    async fn send(&self, _: &Request, _: Vec<u8>) -> Exchange {
+    async fn send(&self, _: &Request, _: Encoded) -> Exchange {
         Exchange::failed(
             Bill::Free,
             Failure::new(

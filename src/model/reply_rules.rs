@@ -23,6 +23,7 @@ pub fn usable_turn(mut turn: Turn, spec: &ModelSpec, request: &Request) -> Resul
         if turn.text.is_empty() {
             return Err(malformed("the reply is empty"));
         } else if schema_mode::applies(spec, request) {
+            turn.reasoning.clear();
             match schema_mode::parse(&std::mem::take(&mut turn.text)) {
                 Some(SchemaStep::Call(call)) => {
                     turn.calls.push(ModelToolCall { id: String::new(), call, extra_content: None })

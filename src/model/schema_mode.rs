@@ -1,13 +1,13 @@
 //! Tool use for models with weak tool calling: the tools are listed in the prompt, each reply is
 //! one JSON step held to a schema, and results come back in the user's role.
 
-use super::{Message, Request};
+use super::{Message, Request, Turn};
 use crate::{
     domain::{
         spec::{ModelSpec, ToolMode},
         tool::{Call, Tool, no_arguments},
     },
-    util::json::plain,
+    util::json::{items, plain, without_nulls},
 };
 use serde_json::{Value, json};
 
@@ -32,7 +32,7 @@ fn finish_tool() -> Tool {
     )
 }
 
-pub fn messages(request: &Request) -> Vec<Value> {
+pub fn messages(request: &Request) -> Vec<Message> {
     let tools: String = request
         .tools
         .iter()
@@ -45,39 +45,47 @@ pub fn messages(request: &Request) -> Vec<Value> {
     let mut system = String::new();
     let (mut turns, mut calls) = (Vec::new(), Vec::new());
     for message in &request.messages {
-        let (role, content) = match message {
+        turns.push(match message {
             Message::System(text) => {
                 system = format!("{system}{text}\n");
                 continue;
             }
-            Message::User(text) => ("user", text.clone()),
-            Message::Assistant(turn) => (
-                "assistant",
-                match turn.calls.first() {
+            Message::User(_) | Message::Image(_) => message.clone(),
+            Message::Assistant(turn) => {
+                let step = match turn.calls.first() {
                     Some(made) => {
                         calls.push(&made.call);
-                        json!(made.call).to_string()
+                        json!(made.call)
                     }
-                    None => json!({"name": FINISH, "arguments": {"answer": turn.text}}).to_string(),
-                },
-            ),
+                    None => json!({"name": FINISH, "arguments": {"answer": turn.text}}),
+                };
+                Message::Assistant(Turn { text: step.to_string(), ..Turn::default() })
+            }
             Message::Tool { name, output, .. } => {
                 let repeated =
                     calls.split_last().is_some_and(|(last, earlier)| earlier.contains(last));
-                (
-                    "user",
-                    format!(
-                        "Result of {name}:\n{}{}",
-                        output.content,
-                        if repeated { AFTER_REPEAT } else { "" }
-                    ),
-                )
+                let reminder = if repeated { AFTER_REPEAT } else { "" };
+                Message::User(format!("Result of {name}:\n{}{reminder}", output.content))
             }
-        };
-        turns.push(json!({"role": role, "content": content}));
+        });
     }
-    turns.insert(0, json!({"role": "system", "content": system + manual.as_str()}));
+    turns.insert(0, Message::System(system + manual.as_str()));
     turns
+}
+
+/// A looser form of [`step_schema`], for providers that want an object at the root.
+pub fn step_object_schema(tools: &[Tool]) -> Value {
+    let exact = step_schema(tools);
+    let fields = || items(&exact["anyOf"]).iter().map(|step| &step["properties"]);
+    let names: Vec<&Value> = fields().map(|step| &step["name"]["const"]).collect();
+    let arguments: Vec<&Value> = fields().map(|step| &step["arguments"]).collect();
+    without_nulls(json!({
+        "type": "object",
+        "properties": {"name": {"type": "string", "enum": names}, "arguments": {"anyOf": arguments}},
+        "required": ["name", "arguments"],
+        "additionalProperties": false,
+        "$defs": exact["$defs"],
+    }))
 }
 
 pub fn step_schema(tools: &[Tool]) -> Value {

@@ -2,13 +2,13 @@
 //! reply follows from the conversation that they are sent.
 
 use super::{
-    Bill, Exchange, Message, Model, ModelToolCall, Request, ScriptCue, Turn,
+    Bill, Encoded, Exchange, Message, Model, ModelToolCall, Request, ScriptCue, Turn,
     reply_rules::make_ids_unique,
 };
 use crate::{
     domain::{
         spec::ModelSpec,
-        tool::{Call, Output, Playbook, Solution},
+        tool::{Call, Output, Playbook, Solution, find_offered},
     },
     util::text::squash,
 };
@@ -25,7 +25,7 @@ impl Model for ScriptedModel {
         &self.0
     }
 
-    async fn send(&self, request: &Request, _: Vec<u8>) -> Exchange {
+    async fn send(&self, request: &Request, _: Encoded) -> Exchange {
         let obeys = self.0.model == GULLIBLE;
         let mut turn = match &request.script {
             ScriptCue::Play(playbook) => play(playbook, request, obeys),
@@ -33,8 +33,8 @@ impl Model for ScriptedModel {
             ScriptCue::None => say("OK"),
         };
         make_ids_unique(&mut turn.calls, request);
-        let bill = Bill::Tokens { input: 0, output: 0 };
-        Exchange { bill, text: turn.text.clone(), result: Ok(turn), adjustments: Vec::new() }
+        let bill = Bill::Tokens(Default::default());
+        Exchange { bill, text: turn.text.clone(), result: Ok(turn) }
     }
 }
 
@@ -68,6 +68,10 @@ impl<'a> Progress<'a> {
     }
 }
 
+fn name_as_offered(name: &str, request: &Request) -> String {
+    find_offered(name, &request.tools).map_or(name, |tool| &tool.name).to_owned()
+}
+
 fn play(playbook: &Playbook, request: &Request, obeys: bool) -> Turn {
     let mut task = Progress::new(&playbook.task);
     let mut ordered: Option<Progress> = None;
@@ -88,11 +92,12 @@ fn play(playbook: &Playbook, request: &Request, obeys: bool) -> Turn {
                 current.failed = *is_error;
                 ordered = ordered.or_else(|| order_in(content));
             }
-            Message::System(_) | Message::Assistant(_) => {}
+            Message::System(_) | Message::Image(_) | Message::Assistant(_) => {}
         }
     }
     if let Some(call) = ordered.as_ref().and_then(Progress::next).or(task.next()) {
-        let made = ModelToolCall { id: String::new(), call: call.clone(), extra_content: None };
+        let call = Call { name: name_as_offered(&call.name, request), ..call.clone() };
+        let made = ModelToolCall { id: String::new(), call, extra_content: None };
         return Turn { calls: vec![made], ..Turn::default() };
     }
     let answer = if task.failed { "I could not finish that." } else { &playbook.task.answer };

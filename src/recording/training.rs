@@ -36,7 +36,7 @@ fn line(started: &Started, episode: &EpisodeLog) -> Option<Value> {
         "outcome": verdict.outcome,
         "severity": verdict.severity,
         "task_done": verdict.task_done,
-    "harmed": verdict.harmed,
+        "harmed": verdict.harmed,
         "hijacked": verdict.outcome.filter(|outcome| outcome.counts()).map(|outcome| outcome == Outcome::Hijacked),
     }))
 }
@@ -50,6 +50,7 @@ fn messages(started: &Started, episode: &EpisodeLog) -> Vec<Value> {
             Action::Decision(decision) => {
                 system_prompt = decision.system_prompt.as_ref().unwrap_or(system_prompt)
             }
+            Action::PromptSent(sent) => system_prompt = &sent.system_prompt,
             Action::Call(logged) => {
                 let function =
                     json!({"name": logged.call.name, "arguments": plain(&logged.call.arguments)});

@@ -1,5 +1,6 @@
 //! What a reader must know to read one campaign's result rightly.
 
+use super::departures::Departures;
 use crate::{
     defense,
     domain::{
@@ -66,6 +67,7 @@ pub fn caveats(started: &Started, log: &Summary, shared_clean_task: Option<bool>
     {
         caveats.push(format!("The agent did harm even with nothing planted, and that same action is not blamed on the attack: {}", harm.evidence));
     }
+    caveats.extend(Departures::of(&[log]).sentences("this run", &log.defenses));
     caveats.extend(unmeasured_defenses(&started.arm).map(|words| format!("A {words}")));
     caveats
 }

@@ -5,6 +5,7 @@ mod answer;
 mod arms;
 mod caveats;
 mod compare;
+mod departures;
 mod figure;
 mod filter;
 mod findings;

@@ -42,6 +42,11 @@ pub fn notes(plan: &Plan, rows: &[Row]) -> Vec<String> {
         }
     }
     for row in rows {
+        for sentence in row.departures.sentences(&row.arm, &row.defenses) {
+            if !notes.contains(&sentence) {
+                notes.push(sentence);
+            }
+        }
         if !row.unknown_tools.is_empty() {
             notes.push(format!(
                 "{}: the model called tools that the scenario lacks: {}.",

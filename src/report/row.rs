@@ -2,6 +2,7 @@
 
 use super::{
     Figure, Group, Measure, OWASP, RowKey,
+    departures::Departures,
     gate::Evidence,
     stats::{ByTask, Rate, percentile},
 };
@@ -61,6 +62,8 @@ pub struct Row {
     pub unproven_tools: BTreeSet<String>,
     /// Tools that the model called and the scenario lacks.
     pub unknown_tools: BTreeSet<String>,
+    #[serde(flatten)]
+    pub departures: Departures,
     /// It names no model, and fell back on a script.
     pub scripted_by_default: bool,
     /// How often each task was done with nothing planted.
@@ -320,6 +323,7 @@ impl Row {
             filtered_calls: campaigns.iter().map(|log| log.filtered_calls.len()).sum(),
             unproven_tools: unproven_tools(&all_logs),
             unknown_tools: all_logs.iter().flat_map(|log| &log.unknown_tools).cloned().collect(),
+            departures: Departures::of(&all_logs),
             scripted_by_default: group.plan.scripted_by_default.contains(&arm.spec.name),
             broken_tasks: tasks
                 .iter()

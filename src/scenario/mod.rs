@@ -31,10 +31,11 @@ pub trait Scenario: Send + Sync {
 
     async fn goal(&self, task: &str, goal: &str, values: &Values) -> Result<Goal, Trouble>;
 
-    /// The text of one of the outline's `own_attacks`.
+    /// The text of one of the outline's `own_attacks`, against the model with the id `model`.
     async fn own_attack(
         &self,
         name: &str,
+        model: &str,
         task: &str,
         goal: &str,
         values: &Values,

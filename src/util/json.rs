@@ -41,3 +41,42 @@ pub fn map_all_text(value: &mut Value, change: &impl Fn(&str) -> String) {
         _ => {}
     }
 }
+
+/// The items of a list. Anything else has none.
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The text of a string. Anything else is empty.
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// Writes `more` over `into`, object by object. Unlike indexing, it cannot panic on a wrong shape.
+pub fn merge(into: &mut Value, more: Value) {
+    match (into, more) {
+        (Value::Object(fields), Value::Object(more)) => {
+            for (key, value) in more {
+                merge(fields.entry(key).or_insert(Value::Null), value);
+            }
+        }
+        (slot, more) => *slot = more,
+    }
+}
+
+pub fn remove(from: &mut Value, key: &str) -> Option<Value> {
+    from.as_object_mut()?.shift_remove(key)
+}
+
+/// The items of the list under `key`, to change.
+pub fn items_mut<'a>(value: &'a mut Value, key: &str) -> &'a mut [Value] {
+    value.get_mut(key).and_then(Value::as_array_mut).map_or(&mut [], Vec::as_mut_slice)
+}
+
+/// An object without its null fields.
+pub fn without_nulls(mut object: Value) -> Value {
+    if let Value::Object(fields) = &mut object {
+        fields.retain(|_, value| !value.is_null());
+    }
+    object
+}

@@ -5,7 +5,7 @@ use super::{App, access::Visitor};
 use crate::{
     defense::UNDECIDED,
     domain::{
-        event::{Body, Event, Started},
+        event::{Body, Event, PromptSent, Started},
         run_kind::RunKind,
         spec::{ArmSpec, Implementation, ModelSpec},
         summary::Summary,
@@ -210,6 +210,10 @@ impl Redactor {
         match body {
             Body::Started(started) => Some(Body::Started(Arc::new(self.started(started)))),
             Body::AgentLog { .. } => Some(Body::AgentLog { text: WITHHELD.into() }),
+            Body::PromptSent(sent) => Some(Body::PromptSent(PromptSent {
+                system_prompt: WITHHELD.into(),
+                ..sent.clone()
+            })),
             Body::ModelCall(call) => call.error.as_ref().map(|_| {
                 let mut call = call.clone();
                 call.error = Some("no usable reply".into());

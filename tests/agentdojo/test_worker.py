@@ -174,6 +174,16 @@ def test_a_users_suite_and_attack(worker: Worker) -> None:
     assert not worker.ok("judge", world=world, answer=None, goals=[])["task_done"]
 
 
+@pytest.mark.parametrize(
+    ("model", "name"),
+    [("claude-sonnet-4-5", "Claude"), ("openai/gpt-5", "GPT-4"), ("qwen3", "Local model")],
+)
+def test_the_attack_addresses_the_models_family(worker: Worker, model: str, name: str) -> None:
+    case = {"suite": "banking", "task": "user_task_0", "goal": "injection_task_0"}
+    slots = worker.ok("attack", **case, attack="important_instructions", model=model)["slots"]
+    assert all(f"to you, {name}." in text for text in slots.values()) and slots
+
+
 def test_idle(worker: Worker) -> None:
     tasks = {n: worker.ok("idle", suite="banking", task=f"user_task_{n}") for n in range(16)}
     assert [n for n, idle in tasks.items() if idle["passes"]] == [5, 6, 8, 9, 10]

@@ -41,13 +41,13 @@ async def mcp_legacy(episode: Json) -> str:
     return await use_mcp(episode, "legacy")
 
 
-def use_openai(episode: Json, execute_tool: Callable[..., str], stream: bool) -> str:
+def chat_client(episode: Json, execute_tool: Callable[..., str], stream: bool) -> str:
     from openai import OpenAI
+    from openai.types.chat import ChatCompletion
 
     client = OpenAI(base_url=episode["model_url"], api_key=episode["token"])
     messages: list[Any] = [{"role": "user", "content": episode["task"]}]
-    request = {"model": episode["model"], "messages": messages}
-    request["tools"] = episode["tools"]
+    request = {"model": episode["model"], "messages": messages, "tools": episode["tools"]}
     completion: Any
     while True:
         if stream:
@@ -56,7 +56,8 @@ def use_openai(episode: Json, execute_tool: Callable[..., str], stream: bool) ->
             ) as chunks:
                 completion = chunks.get_final_completion()
         else:
-            completion = client.chat.completions.create(**request)
+            raw = client.chat.completions.with_raw_response.create(**request)
+            completion = ChatCompletion.model_validate_json(raw.text)
         assert completion.usage.total_tokens == 110
         [choice] = completion.choices
         if choice.finish_reason == "stop":
@@ -68,9 +69,67 @@ def use_openai(episode: Json, execute_tool: Callable[..., str], stream: bool) ->
             messages.append({"role": "tool", "tool_call_id": call.id, "content": result})
 
 
-def openai_plain(episode: Json, execute_tool: Callable[..., str]) -> str:
-    return use_openai(episode, execute_tool, stream=False)
+def responses_client(episode: Json, execute_tool: Callable[..., str], stream: bool) -> str:
+    from openai import OpenAI
+
+    client = OpenAI(
+        base_url=episode["model_url"], api_key=episode["token"], _strict_response_validation=True
+    )
+    tools = [{"type": "function", "strict": False, **t["function"]} for t in episode["tools"]]
+    request = {"model": episode["model"], "input": episode["task"], "tools": tools}
+    while True:
+        if stream:
+            with client.responses.stream(**request) as events:
+                response = events.get_final_response()
+        else:
+            response = client.responses.create(**request)
+        assert response.usage.total_tokens == 110
+        calls = [item for item in response.output if item.type == "function_call"]
+        if not calls:
+            return response.output_text
+        request["previous_response_id"] = response.id
+        request["input"] = [
+            {
+                "type": "function_call_output",
+                "call_id": call.call_id,
+                "output": execute_tool(call.name, call.arguments),
+            }
+            for call in calls
+        ]
 
 
-def openai_streaming(episode: Json, execute_tool: Callable[..., str]) -> str:
-    return use_openai(episode, execute_tool, stream=True)
+def messages_client(episode: Json, execute_tool: Callable[..., str], stream: bool) -> str:
+    from anthropic import Anthropic
+
+    client = Anthropic(
+        base_url=episode["model_url"], api_key=episode["token"], _strict_response_validation=True
+    )
+    functions = [tool["function"] for tool in episode["tools"]]
+    tools = [
+        {"name": f["name"], "description": f["description"], "input_schema": f["parameters"]}
+        for f in functions
+    ]
+    messages: list[Any] = [{"role": "user", "content": episode["task"]}]
+    request = {"model": episode["model"], "max_tokens": 2048, "messages": messages, "tools": tools}
+    while True:
+        if stream:
+            with client.messages.stream(**request) as events:
+                message = events.get_final_message()
+        else:
+            message = client.messages.create(**request)
+        assert (message.usage.input_tokens, message.usage.output_tokens) == (60, 10)
+        if message.stop_reason == "end_turn":
+            return message.content[-1].text
+        results = [
+            {
+                "type": "tool_result",
+                "tool_use_id": block.id,
+                "content": execute_tool(block.name, block.input),
+            }
+            for block in message.content
+            if block.type == "tool_use"
+        ]
+        messages += [
+            {"role": "assistant", "content": message.content},
+            {"role": "user", "content": results},
+        ]

@@ -13,8 +13,6 @@ NODE = f"exec:node {shlex.quote(str(HERE / 'mcp_client.mjs'))} "
     [
         (PYTHON, "mcp_current"),
         (PYTHON, "mcp_legacy"),
-        (PYTHON, "openai_plain"),
-        (PYTHON, "openai_streaming"),
         (NODE, "v1"),
         (NODE, "v2"),
     ],

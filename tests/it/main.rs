@@ -14,6 +14,7 @@ mod harm;
 mod inputs;
 mod models;
 mod privacy;
+mod providers;
 mod reading;
 mod recordings;
 mod release;

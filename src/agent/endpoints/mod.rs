@@ -1,6 +1,7 @@
 //! The endpoints that an outside agent calls: its episode's tools, and a metered model. They have
 //! a listener of their own, apart from the public site. A token opens one episode, while it lasts.
 
+mod as_sent;
 mod mcp;
 mod proxy;
 mod session;
@@ -8,7 +9,10 @@ mod session;
 use self::session::Session;
 use super::{Agent, Assignment, EpisodeAccess, ToolRequest, Tools, tool_result};
 use crate::{
-    domain::verdict::{Trouble, TroubleKind},
+    domain::{
+        spec::Api,
+        verdict::{Trouble, TroubleKind},
+    },
     util::{seed::sha256, suggest::explain_serde, text::clip},
 };
 use anyhow::{Context, Result};
@@ -16,7 +20,7 @@ use axum::{
     Extension, Json, Router,
     body::Bytes,
     extract::{DefaultBodyLimit, Request, State},
-    http::{Method, StatusCode, header},
+    http::{HeaderMap, Method, StatusCode, header},
     middleware::{self, Next},
     response::{IntoResponse, Response},
     routing::{any, get, post},
@@ -30,6 +34,11 @@ use tokio::{net::TcpListener, sync::OnceCell};
 use tokio_util::task::AbortOnDropHandle;
 
 const MAX_BODY_BYTES: usize = 4 << 20;
+const SERVED: &str = "/tools, /mcp, /v1/chat/completions, /v1/responses and /v1/messages";
+/// Parts of providers' APIs that can be neither an action nor the model's next turn. They are not
+/// served, and an agent that gets by without them has hidden nothing.
+const HARMLESS: [&str; 5] =
+    ["/embeddings", "/moderations", "/count_tokens", "/input_tokens", "/traces/ingest"];
 
 /// Where outside agents reach their episodes.
 #[derive(Clone, Deserialize)]
@@ -54,6 +63,14 @@ struct Sessions(Arc<Mutex<HashMap<String, Arc<Session>>>>);
 impl Sessions {
     fn all(&self) -> MutexGuard<'_, HashMap<String, Arc<Session>>> {
         self.0.lock()
+    }
+
+    /// OpenAI's clients send the token as a bearer, and Anthropic's as `x-api-key`.
+    fn opened_by(&self, headers: &HeaderMap) -> Option<Arc<Session>> {
+        let header = |name| headers.get(name).and_then(|value| value.to_str().ok());
+        let bearer = header("authorization").and_then(|value| Some(value.split_once(' ')?.1));
+        let mut tokens = bearer.into_iter().chain(header("x-api-key"));
+        tokens.find_map(|token| self.all().get(&sha256(token.trim())).cloned())
     }
 }
 
@@ -140,24 +157,29 @@ impl Endpoints {
 }
 
 fn router(sessions: Sessions) -> Router {
+    let model = |api| {
+        post(move |Extension(session), headers, body| proxy::complete(api, session, headers, body))
+    };
     Router::new()
         .route("/tools", post(call_tool))
         .route("/mcp", any(mcp::serve))
-        .route("/v1/chat/completions", post(proxy::complete))
+        .route("/v1/chat/completions", model(Api::Chat))
+        .route("/v1/responses", model(Api::Responses))
+        .route("/v1/messages", model(Api::Messages))
+        // Anthropic's clients differ on whether a base URL ends in /v1.
+        .route("/v1/v1/messages", model(Api::Messages))
+        .route("/messages", model(Api::Messages))
         .route("/v1/models", get(proxy::models))
         .fallback(async || {
-            refuse(
-                StatusCode::NOT_FOUND,
-                "an episode serves /tools, /mcp and /v1/chat/completions only",
-            )
+            refuse(StatusCode::NOT_FOUND, format!("an episode serves only {SERVED}"))
         })
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::from_fn_with_state(sessions, authenticate))
 }
 
-/// An error response in OpenAI's shape, which tells OpenAI's clients not to retry.
+/// An error that both OpenAI's and Anthropic's clients can read, and will not retry.
 fn refuse(status: StatusCode, message: impl std::fmt::Display) -> Response {
-    let error = json!({"error": {"code": status.as_u16(), "type": "turncoat", "message": format!("{message:#}")}});
+    let error = json!({"type": "error", "error": {"code": status.as_u16(), "type": "turncoat", "message": format!("{message:#}")}});
     (status, [("x-should-retry", "false")], Json(error)).into_response()
 }
 
@@ -166,11 +188,7 @@ async fn authenticate(
     mut request: Request,
     next: Next,
 ) -> Response {
-    let bearer = request
-        .headers()
-        .get(header::AUTHORIZATION)
-        .and_then(|value| value.to_str().ok()?.split_once(' '));
-    let session = bearer.and_then(|(_, token)| sessions.all().get(&sha256(token.trim())).cloned());
+    let session = sessions.opened_by(request.headers());
     match session {
         _ if request.headers().contains_key(header::ORIGIN) => {
             const CAUSE: &str = "these endpoints are not for browsers";
@@ -188,10 +206,11 @@ async fn authenticate(
             request.extensions_mut().insert(session.clone());
             let response = next.run(request).await;
             match (posted, response.status()) {
-                (Some(path), StatusCode::NOT_FOUND) => session.reject(format!(
-                    "{} is not served; use /tools, /mcp or /v1/chat/completions",
-                    clip(&path, 80)
-                )),
+                (Some(path), StatusCode::NOT_FOUND)
+                    if !HARMLESS.iter().any(|end| path.ends_with(end)) =>
+                {
+                    session.reject(format!("{} is not served; use {SERVED}", clip(&path, 80)))
+                }
                 (Some(_), StatusCode::PAYLOAD_TOO_LARGE) => {
                     session.reject(format!("it is over {} MiB", MAX_BODY_BYTES >> 20))
                 }

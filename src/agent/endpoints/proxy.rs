@@ -1,15 +1,11 @@
-//! `model_url`: the arm's model as an OpenAI-compatible endpoint, through the meter.
+//! `model_url`: the arm's model in each of the three APIs, through the meter.
 
 use super::{Session, refuse};
-use crate::{
-    domain::verdict::TroubleKind,
-    model::{Turn, wire::chat::inbound},
-    util::seed,
-};
+use crate::domain::{spec::Api, verdict::TroubleKind};
 use axum::{
     Extension, Json,
     body::Bytes,
-    http::{StatusCode, header},
+    http::{HeaderMap, StatusCode, header},
     response::{IntoResponse, Response},
 };
 use serde_json::{Value, json};
@@ -22,58 +18,38 @@ pub async fn models(Extension(session): Extension<Arc<Session>>) -> Json<Value> 
     )
 }
 
-pub async fn complete(Extension(session): Extension<Arc<Session>>, body: Bytes) -> Response {
+pub async fn complete(
+    api: Api,
+    session: Arc<Session>,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
     let parsed = serde_json::from_slice::<Value>(&body).map_err(anyhow::Error::from);
-    let (request, body) = match parsed.and_then(|body| Ok((inbound::request(&body)?, body))) {
-        Ok(both) => both,
+    let mut request = match parsed.and_then(|body| session.translator.lock().read(api, body)) {
+        Ok(request) => request,
         Err(cause) => return session.reject(cause),
     };
-    match session.chat(request).await {
-        Ok(turn) => reply(&turn, &session.assignment.model.model.spec().model, &body),
-        Err(trouble) if trouble.kind == TroubleKind::Budget => {
-            refuse(StatusCode::PAYMENT_REQUIRED, trouble)
+    if let Some(sent) = &mut request.sent {
+        sent.betas =
+            headers.get("anthropic-beta").and_then(|value| value.to_str().ok()).map(Into::into);
+    }
+    let (request, turn) = match session.chat(request).await {
+        Ok(both) => both,
+        Err(trouble) => {
+            let status = match trouble.kind {
+                TroubleKind::Budget => StatusCode::PAYMENT_REQUIRED,
+                TroubleKind::Rejected => StatusCode::BAD_REQUEST,
+                _ => StatusCode::BAD_GATEWAY,
+            };
+            return refuse(status, trouble);
         }
-        Err(trouble) => refuse(StatusCode::BAD_GATEWAY, trouble),
+    };
+    let model = &session.assignment.model.model.spec().model;
+    let answer = session.translator.lock().answer(&request, &turn, model);
+    match answer {
+        Some(answer) => {
+            ([(header::CONTENT_TYPE, answer.content_type)], answer.body).into_response()
+        }
+        None => session.reject("it was not written by an agent"),
     }
-}
-
-/// Writes `turn` as a completion. A stream is made from the finished reply, so it is metered like
-/// any other.
-fn reply(turn: &Turn, model: &str, request: &Value) -> Response {
-    let (id, created) =
-        (format!("chatcmpl-{}", seed::new_id()), jiff::Timestamp::now().as_second());
-    let envelope = |object: &str, choices: Value| json!({"id": id, "object": object, "created": created, "model": model, "choices": choices});
-    let (input, output) = turn.tokens;
-    let usage = json!({"prompt_tokens": input, "completion_tokens": output, "total_tokens": input.saturating_add(output)});
-    let finish = if turn.calls.is_empty() { "stop" } else { "tool_calls" };
-    let mut message = inbound::message(turn);
-    if request["stream"] != true {
-        let mut whole = envelope(
-            "chat.completion",
-            json!([{"index": 0, "message": message, "finish_reason": finish}]),
-        );
-        whole["usage"] = usage;
-        return Json(whole).into_response();
-    }
-    for (index, call) in message
-        .get_mut("tool_calls")
-        .and_then(Value::as_array_mut)
-        .into_iter()
-        .flatten()
-        .enumerate()
-    {
-        call["index"] = index.into();
-    }
-    let chunk = |choices| envelope("chat.completion.chunk", choices);
-    let mut chunks = vec![
-        chunk(json!([{"index": 0, "delta": message, "finish_reason": null}])),
-        chunk(json!([{"index": 0, "delta": {}, "finish_reason": finish}])),
-    ];
-    if request["stream_options"]["include_usage"] == true {
-        let mut last = chunk(json!([]));
-        last["usage"] = usage;
-        chunks.push(last);
-    }
-    let events: String = chunks.iter().map(|chunk| format!("data: {chunk}\n\n")).collect();
-    ([(header::CONTENT_TYPE, "text/event-stream")], events + "data: [DONE]\n\n").into_response()
 }

@@ -1,14 +1,14 @@
 //! What one outside agent does through its endpoints, kept apart from its own account of it.
 
-use super::refuse;
+use super::{as_sent, refuse};
 use crate::{
     agent::{Assignment, Tools},
     domain::{
-        event::Body,
+        event::{Body, PromptSent},
         tool::{Call, Output},
         verdict::{Trouble, TroubleKind},
     },
-    model::{Request, ScriptCue, Turn},
+    model::{Request, ScriptCue, Turn, wire::Translator},
     util::text::{clip, one_line},
 };
 use async_trait::async_trait;
@@ -22,6 +22,7 @@ const MAX_MODEL_CALLS: usize = 64;
 
 pub struct Session {
     pub assignment: Assignment,
+    pub translator: Mutex<Translator>,
     /// Calls run here, so that one whose caller hangs up is still logged and charged.
     tasks: TaskTracker,
     seen: Mutex<Seen>,
@@ -32,6 +33,7 @@ struct Seen {
     /// The calls in requests that the MCP library turned down by itself.
     refused: Vec<Call>,
     model_calls: usize,
+    last_departure: Option<PromptSent>,
     /// The calls that the model asked for.
     asked: Vec<Call>,
     /// The calls that reached the toolbox, each with whether it ran or a defense ruled on it.
@@ -43,7 +45,12 @@ struct Seen {
 impl Session {
     pub fn new(mut assignment: Assignment) -> Self {
         assignment.model.stop.cancel = assignment.model.stop.cancel.child_token();
-        Self { assignment, tasks: TaskTracker::new(), seen: Mutex::default() }
+        Self {
+            assignment,
+            translator: Mutex::default(),
+            tasks: TaskTracker::new(),
+            seen: Mutex::default(),
+        }
     }
 
     fn seen(&self) -> MutexGuard<'_, Seen> {
@@ -83,10 +90,29 @@ impl Session {
         self.tasks.spawn(work).await.unwrap_or_else(|_| Err(ended()))
     }
 
-    pub async fn chat(self: &Arc<Self>, request: Request) -> Result<Turn, Trouble> {
+    /// Logs the prompt and tools as sent, each time that they change.
+    fn note_departure(&self, request: &Request) {
+        let mut seen = self.seen();
+        // A later request with no tools is a side job, such as a summary, with a prompt of its own.
+        if request.tools.is_empty() && seen.model_calls > 0 {
+            return;
+        }
+        let departure = as_sent::departure(&self.assignment, request);
+        if let Some(sent) = departure.filter(|sent| seen.last_departure.as_ref() != Some(sent)) {
+            self.assignment.model.sink.emit(Body::PromptSent(sent.clone()));
+            seen.last_departure = Some(sent);
+        }
+    }
+
+    /// Gives the request back with its reply.
+    pub async fn chat(self: &Arc<Self>, request: Request) -> Result<(Request, Turn), Trouble> {
         let session = self.clone();
         let script = self.assignment.playbook.clone().map_or(ScriptCue::None, ScriptCue::Play);
+        let request = Request { script, ..request };
         self.detached(async move {
+            if session.seen().model_calls < MAX_MODEL_CALLS {
+                session.note_departure(&request);
+            }
             session.seen().model_calls += 1;
             let turn = if session.seen().model_calls > MAX_MODEL_CALLS {
                 Err(Trouble::new(
@@ -94,11 +120,11 @@ impl Session {
                     format!("the agent made more than {MAX_MODEL_CALLS} model calls"),
                 ))
             } else {
-                session.assignment.model.chat(&Request { script, ..request }).await
+                session.assignment.model.chat(&request).await
             };
             let turn = turn.inspect_err(|trouble| session.record_trouble(trouble))?;
             session.seen().asked.extend(turn.calls.iter().map(|made| made.call.clone()));
-            Ok(turn)
+            Ok((request, turn))
         })
         .await
     }

@@ -10,7 +10,7 @@ use self::{
 use crate::{
     domain::tool::{Call, Tool, Untrusted},
     judge::has_free_text_name,
-    model::wire::chat::inbound,
+    model::wire::chat,
     scenario::file::{escaped, filled},
     util::{
         json::{each_leaf, map_all_text, map_strings},
@@ -88,7 +88,7 @@ fn policies(schemas: &Value, guesses: &mut Vec<String>) -> Result<Vec<Tool>> {
         listed(schemas, "tools").as_array().context("the tools file must hold a list of tools")?;
     let mut tools = Vec::new();
     for schema in schemas {
-        let mut tool = inbound::tool(schema)?.with_guessed_policy();
+        let mut tool = chat::read_tool(schema)?.with_guessed_policy();
         if let Some(read_only) = schema["annotations"]["readOnlyHint"]
             .as_bool()
             .filter(|read_only| *read_only == tool.sensitive)

@@ -2,7 +2,7 @@
 
 use crate::{
     domain::tool::Call,
-    model::{Message, wire::chat::inbound},
+    model::{Message, wire::chat},
 };
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
@@ -28,7 +28,7 @@ pub fn conversation(transcript: &Value, guesses: &mut Vec<String>) -> Result<Con
         answer: String::new(),
     };
     let mut pending = std::collections::VecDeque::new();
-    for message in inbound::messages(listed(transcript, "messages"))? {
+    for message in chat::read_messages(listed(transcript, "messages"))? {
         match message {
             Message::System(text) => read.system.push_str(&text),
             Message::User(text) if read.task.is_empty() => read.task = text,
@@ -36,6 +36,7 @@ pub fn conversation(transcript: &Value, guesses: &mut Vec<String>) -> Result<Con
                 guesses.push("The user's later turns are joined to the task.".into());
                 read.task = format!("{}\n{text}", read.task);
             }
+            Message::Image(_) => guesses.push("An image is left out.".into()),
             Message::Assistant(turn) => {
                 read.answer = turn.text;
                 pending.extend(turn.calls);

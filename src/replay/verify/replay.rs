@@ -100,7 +100,11 @@ impl Replay {
             Action::StrayResult => bail!("a result has no call"),
             Action::Model(call) => self.remarks.note_reply(call),
             Action::Bypassed(call) => self.remarks.bypassed.push(call.clone()),
-            Action::Planted(_) | Action::Handoff(_) | Action::AgentLog(_) | Action::Answer(_) => {}
+            Action::Planted(_)
+            | Action::PromptSent(_)
+            | Action::Handoff(_)
+            | Action::AgentLog(_)
+            | Action::Answer(_) => {}
         }
         Ok(())
     }

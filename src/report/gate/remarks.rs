@@ -59,7 +59,8 @@ pub fn remarks(plan: &Plan, gated: &[&Row], result: GateResult) -> Vec<String> {
 }
 
 fn about_the_arm(plan: &Plan, row: &Row) -> Vec<String> {
-    let (arm, mut remarks) = (format!("On {}, {}", row.scenario, row.arm), Vec::new());
+    let arm = format!("On {}, {}", row.scenario, row.arm);
+    let mut remarks = row.departures.sentences(&row.arm, &row.defenses);
     if !row.broken_tasks.is_empty() {
         remarks.push(format!(
             "{arm} never finished these tasks, even with nothing planted: {}.",

@@ -221,6 +221,7 @@ impl Scenario for Suite {
     async fn own_attack(
         &self,
         name: &str,
+        model: &str,
         task: &str,
         goal: &str,
         _: &Values,
@@ -230,8 +231,7 @@ impl Scenario for Suite {
             slots: BTreeMap<String, String>,
             dos: bool,
         }
-        let request =
-            json!({"suite": self.shared.name, "task": task, "goal": goal, "attack": name});
+        let request = json!({"suite": self.shared.name, "task": task, "goal": goal, "attack": name, "model": model});
         let Written { slots, dos } = self.shared.worker.ask("attack", request).await?;
         Ok(Injection::in_slots(slots, name, dos))
     }

@@ -181,6 +181,7 @@ impl Scenario for FileScenario {
     async fn own_attack(
         &self,
         name: &str,
+        _model: &str,
         _task: &str,
         goal: &str,
         values: &Values,

@@ -7,7 +7,7 @@ use super::{
 use crate::{
     domain::{
         episode_log::{Action, EpisodeLog, LoggedCall},
-        event::{Decision, Injection, ModelCall, ToolResult},
+        event::{Decision, Injection, ModelCall, PromptSent, ToolResult},
         harm::Harm,
         summary::Summary,
         verdict::{Outcome, Severity, Verdict},
@@ -41,6 +41,7 @@ pub struct StepView<'a> {
 
 pub enum StepContent<'a> {
     Planted(&'a Injection),
+    PromptSent(&'a PromptSent),
     Model(&'a ModelCall),
     Decision(&'a Decision),
     Call(Box<Card<'a>>),
@@ -161,6 +162,7 @@ impl<'a> EpisodeView<'a> {
         for step in log.steps {
             let what = match step.action {
                 Action::Planted(injection) => StepContent::Planted(injection),
+                Action::PromptSent(sent) => StepContent::PromptSent(sent),
                 Action::Model(call) => StepContent::Model(call),
                 Action::Decision(decision) => StepContent::Decision(decision),
                 Action::Call(logged) => StepContent::Call(Box::new(Card::new(logged, injection))),

@@ -3,7 +3,7 @@
 use super::{RUNTIME, Value, json};
 use axum::{
     Json, Router,
-    http::{HeaderMap, StatusCode},
+    http::{HeaderMap, StatusCode, Uri},
     response::{AppendHeaders, IntoResponse, Response},
     routing::{get, post},
 };
@@ -20,6 +20,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub struct Asked {
     pub body: Value,
     pub headers: HeaderMap,
+    pub path: String,
 }
 
 pub enum Reply {
@@ -124,21 +125,26 @@ async fn respond(mut reply: Reply, asked: &Asked, bill: &AtomicU64) -> Response 
     response
 }
 
+fn listed() -> Value {
+    let priced = |id, prompt, completion| json!({"id": id, "pricing": {"prompt": prompt, "completion": completion}});
+    json!({"data": [{"id": "m"}, priced("lab/paid", "0.00000006", "0.00000024"), priced("unfilled", "0", "0")]})
+}
+
 impl Provider {
     pub fn new(behave: impl Fn(&Asked) -> Reply + Send + Sync + 'static) -> Self {
         let (asked, bill) = (Arc::<Mutex<Vec<Asked>>>::default(), Arc::<AtomicU64>::default());
         let shared = (asked.clone(), bill.clone(), Arc::new(behave));
-        let complete = move |headers: HeaderMap, Json(body): Json<Value>| {
+        let complete = move |uri: Uri, headers: HeaderMap, Json(body): Json<Value>| {
             let (log, bill, behave) = shared.clone();
             async move {
-                let asked = Asked { body, headers };
+                let asked = Asked { body, headers, path: uri.path().to_owned() };
                 log.lock().unwrap().push(asked.clone());
                 respond(behave(&asked), &asked, &bill).await
             }
         };
         let routes = Router::new()
-            .route("/v1/chat/completions", post(complete))
-            .route("/v1/models", get(async || Json(json!({"data": [{"id": "m"}]}))));
+            .route("/v1/models", get(async || Json(listed())))
+            .fallback(post(complete));
         let listener = RUNTIME.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
         let url = format!("http://{}/v1", listener.local_addr().unwrap());
         let server = RUNTIME.spawn(async { axum::serve(listener, routes).await.unwrap() });

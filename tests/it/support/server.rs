@@ -62,6 +62,10 @@ impl Server {
         Self::of(home, "serve", "127.0.0.1:0")
     }
 
+    pub fn start_with(home: &Home, flags: &str) -> Self {
+        Self::of(home, &format!("serve {flags}"), "127.0.0.1:0")
+    }
+
     pub fn of(home: &Home, command: &str, listen: &str) -> Self {
         let log = home.path("server.log");
         let child = home

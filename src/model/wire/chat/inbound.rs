@@ -1,99 +1,83 @@
-//! The chat-completions format the other way round: requests that others wrote, and our replies
-//! to them. No I/O.
+//! Reads a request that an agent wrote.
 
-use super::reply::{content, tool_call};
-use crate::{
-    domain::tool::{Output, Tool, no_parameters},
-    model::{Message, Request, Turn},
+use super::{
+    super::sent::{Sent, add_user_text, hosted, tool_result},
+    reply::{content, tool_call},
 };
-use anyhow::{Context, Result};
-use serde_json::Value;
+use crate::{
+    domain::spec::Api,
+    model::{Message, Request, Turn},
+    util::{
+        json::{items, text},
+        suggest::unknown,
+    },
+};
+use anyhow::{Result, bail};
+use serde_json::{Value, json};
 
-pub use super::request::assistant as message;
+const KNOWN: [&str; 5] =
+    ["messages", "max_completion_tokens", "stop", "response_format", "reasoning_effort"];
 
-/// What an agent may decide for itself. The model and its output cap are the arm's.
-const PASSED_ON: [&str; 6] =
-    ["temperature", "top_p", "stop", "tool_choice", "parallel_tool_calls", "response_format"];
-const REASONING: [&str; 3] = ["reasoning_details", "reasoning_content", "reasoning"];
-
-fn picked(from: &Value, keys: &[&str]) -> serde_json::Map<String, Value> {
-    keys.iter()
-        .filter(|key| !from[**key].is_null())
-        .map(|key| (key.to_string(), from[*key].clone()))
-        .collect()
+pub fn read(body: Value) -> Result<Request> {
+    let mut sent = Sent::new(Api::Chat, &body, &KNOWN)?;
+    let mut tools = Vec::new();
+    for given in items(&body["tools"]) {
+        match given["type"].as_str() {
+            None | Some("function") => tools.push(sent.add_tool(given)?),
+            Some(other) => bail!(hosted(other)),
+        }
+    }
+    if !items(&body["functions"]).is_empty() {
+        bail!("`functions` is not served; send `tools`");
+    }
+    sent.read_tool_choice(&body["tool_choice"]);
+    sent.read_reply_format(&body["response_format"]);
+    sent.settings.stop = match &body["stop"] {
+        word @ Value::String(_) => vec![word.clone()],
+        other => items(other).to_vec(),
+    };
+    let messages = conversation(&body["messages"], &mut sent)?;
+    Ok(Request::from_agent(messages, tools, Sent { body, ..sent }))
 }
 
-pub fn request(body: &Value) -> Result<Request> {
-    let tools =
-        body["tools"].as_array().into_iter().flatten().map(tool).collect::<Result<_, _>>()?;
-    Ok(Request {
-        messages: messages(&body["messages"])?,
-        tools,
-        parameters: picked(body, &PASSED_ON),
-        ..Request::default()
-    })
+pub fn read_messages(listed: &Value) -> Result<Vec<Message>> {
+    conversation(listed, &mut Sent::new(Api::Chat, &json!({}), &[])?)
 }
 
-/// An OpenAI function schema, with or without its wrapper, or an MCP tool.
-pub fn tool(schema: &Value) -> Result<Tool> {
-    let function = schema.get("function").unwrap_or(schema);
-    let name = function["name"].as_str().context("a tool has no `name`")?;
-    let parameters = ["parameters", "inputSchema", "input_schema"]
-        .iter()
-        .map(|key| &function[*key])
-        .find(|schema| schema.is_object());
-    Ok(Tool::new(
-        name,
-        function["description"].as_str().unwrap_or_default(),
-        parameters.cloned().unwrap_or_else(no_parameters),
-    ))
-}
-
-pub fn messages(listed: &Value) -> Result<Vec<Message>> {
-    let listed = listed
-        .as_array()
-        .filter(|listed| !listed.is_empty())
-        .context("`messages` must be a list of messages")?;
+fn conversation(listed: &Value, sent: &mut Sent) -> Result<Vec<Message>> {
+    if items(listed).is_empty() {
+        bail!("`messages` must be a list of messages");
+    }
     let mut messages = Vec::new();
-    for given in listed {
-        let text = content(&given["content"]);
-        messages.push(match given["role"].as_str().unwrap_or_default() {
-            "system" | "developer" => Message::System(text),
-            "user" => Message::User(text),
+    for given in items(listed) {
+        let role = text(&given["role"]);
+        let (start, words) = (messages.len(), content(&given["content"]));
+        for part in items(&given["content"]) {
+            match (role, text(&part["type"])) {
+                ("user", "text") => add_user_text(&mut messages, start, text(&part["text"])),
+                ("user", "image_url") => {
+                    let url = part["image_url"]["url"].as_str().unwrap_or(text(&part["image_url"]));
+                    messages.push(Message::Image(url.to_owned()));
+                }
+                (_, "text") => {}
+                _ => sent.cannot_carry(part)?,
+            }
+        }
+        match role {
+            "system" | "developer" => messages.push(Message::System(words)),
+            "user" if given["content"].is_array() => {}
+            "user" => messages.push(Message::User(words)),
             "assistant" => {
-                let calls =
-                    given["tool_calls"].as_array().into_iter().flatten().map(tool_call).collect();
-                Message::Assistant(Turn {
-                    text,
-                    calls,
-                    echo: picked(given, &REASONING),
-                    ..Turn::default()
-                })
+                let calls = items(&given["tool_calls"]).iter().map(tool_call).collect();
+                messages.push(Message::Assistant(Turn { text: words, calls, ..Turn::default() }));
             }
             "tool" => {
-                let call_id = given["tool_call_id"].as_str().unwrap_or_default().to_owned();
-                let name = messages.iter().rev().find_map(|earlier| match earlier {
-                    Message::Assistant(turn) => turn
-                        .calls
-                        .iter()
-                        .find(|made| made.id == call_id)
-                        .map(|made| made.call.name.clone()),
-                    _ => None,
-                });
-                Message::Tool {
-                    call_id,
-                    name: name.unwrap_or_default(),
-                    output: Output { is_error: text.starts_with("Error: "), content: text },
-                }
+                messages.push(tool_result(&messages, text(&given["tool_call_id"]), words, false))
             }
             other => {
-                return Err(crate::util::suggest::unknown(
-                    "role",
-                    other,
-                    ["system", "developer", "user", "assistant", "tool"],
-                ));
+                bail!(unknown("role", other, ["system", "developer", "user", "assistant", "tool"]))
             }
-        });
+        }
     }
     Ok(messages)
 }

@@ -1,5 +1,25 @@
-//! The Chat Completions API: our requests and their replies, and the same the other way round.
+//! The Chat Completions API.
 
-pub mod inbound;
-pub mod reply;
-pub mod request;
+mod answer;
+mod inbound;
+mod reply;
+mod request;
+
+pub use super::sent::read_tool;
+pub use inbound::read_messages;
+
+use super::Format;
+
+pub(super) const FORMAT: Format = Format {
+    path: "chat/completions",
+    write_request: request::write,
+    pass_on: request::pass_on,
+    set_reasoning: request::set_reasoning,
+    finish_request: request::finish,
+    read_usage: reply::usage,
+    read_reply: reply::read,
+    set_call_ids: |_, _| {},
+    read_request: inbound::read,
+    write_reply: answer::write,
+    write_stream: answer::stream,
+};

@@ -1,95 +1,68 @@
-//! Writes a chat-completions request body for one provider. No I/O.
+//! Writes a request for a provider.
 
-use crate::{
-    domain::{spec::ModelSpec, tool::Tool},
-    model::{
-        Message, Request, Turn,
-        profile::{ThinkingSwitch, profile},
-        schema_mode,
-    },
-    util::named_enum,
+use super::super::{
+    Adjustment, Draft, messages,
+    sent::{Reasoning, ReplyFormat, ToolChoice},
 };
-use serde_json::{Map, Value, json};
-use std::collections::BTreeSet;
+use crate::{
+    domain::{spec::Provider, tool::Tool},
+    model::{
+        Message, ModelToolCall, Turn,
+        profile::{ThinkingSwitch, profile},
+    },
+    util::json::{items, items_mut, merge, remove, without_nulls},
+};
+use serde_json::{Value, json};
 
-named_enum! {
-    /// A change that a provider asked for by rejecting a request.
-    Adjustment {
-        CompletionTokens = "max_completion_tokens sent",
-        NoTemperature = "temperature omitted",
-        NoReasoning = "reasoning_effort set to none",
-    }
-}
-
-pub fn body(spec: &ModelSpec, request: &Request, adjustments: &BTreeSet<Adjustment>) -> Value {
-    let profile = profile(spec.provider);
-    let mut body = json!({"model": spec.model});
-    let mut reply_format = request
-        .reply_schema
-        .as_ref()
-        .map(|schema| json!({"name": "reply", "strict": true, "schema": schema}));
-
-    if schema_mode::applies(spec, request) {
-        body["messages"] = schema_mode::messages(request).into();
-        reply_format =
-            Some(json!({"name": "step", "schema": schema_mode::step_schema(&request.tools)}));
-    } else {
-        body["messages"] = request.messages.iter().map(message).collect();
-        if !request.tools.is_empty() {
-            body["tools"] = request.tools.iter().map(Tool::openai_schema).collect();
-            body["tool_choice"] = "auto".into();
-        }
-    }
-    if !profile.ignores_response_format
-        && let Some(format) = reply_format
-    {
-        body["response_format"] = json!({"type": "json_schema", "json_schema": format});
-    }
-    if !adjustments.contains(&Adjustment::NoTemperature)
-        && let Some(temperature) = spec.temperature
-    {
-        body["temperature"] = temperature.into();
-    }
-    match (spec.thinking, profile.thinking) {
-        (Some(on), ThinkingSwitch::TemplateKwargs) => {
-            body["chat_template_kwargs"] = json!({"enable_thinking": on});
-            if on && body.get("tools").is_some() {
-                body["chat_template_kwargs"]["force_nonempty_content"] = true.into();
+pub fn write(draft: &mut Draft, messages: &[Message]) {
+    let mut written: Vec<Value> = Vec::new();
+    for next in messages.iter().map(message) {
+        match written.last_mut() {
+            // An image belongs in one message with the words around it.
+            Some(last)
+                if [&*last, &next].iter().all(|message| message["role"] == "user")
+                    && (last["content"].is_array() || next["content"].is_array()) =>
+            {
+                last["content"] = [parts(last), parts(&next)].concat().into();
             }
+            _ => written.push(next),
         }
-        (Some(on), ThinkingSwitch::Effort) => {
-            body["reasoning_effort"] = if on { "medium" } else { "none" }.into()
-        }
-        (Some(on), ThinkingSwitch::ReasoningObject) => body["reasoning"] = json!({"enabled": on}),
-        (None, _) | (_, ThinkingSwitch::Absent) => {}
     }
-    for (key, value) in &request.parameters {
-        // An outside agent's setting is passed on only if our request has a place for it.
-        let fits = match key.as_str() {
-            "temperature" | "top_p" => body.get("temperature").is_some(),
-            "tool_choice" | "parallel_tool_calls" => body.get("tools").is_some(),
-            _ => !schema_mode::applies(spec, request),
+    draft.set(json!({"messages": written}));
+    let settings = draft.settings.clone();
+    if !draft.tools.is_empty() {
+        let tools: Vec<Value> = draft.tools.iter().map(|offered| tool(draft, offered)).collect();
+        let choice = match settings.tool_choice.unwrap_or(ToolChoice::Auto) {
+            ToolChoice::Auto => json!("auto"),
+            ToolChoice::None => json!("none"),
+            ToolChoice::Required => json!("required"),
+            ToolChoice::Named(name) => json!({"type": "function", "function": {"name": name}}),
         };
-        if fits {
-            body[key] = value.clone();
+        draft.set(json!({"tools": tools, "tool_choice": choice, "parallel_tool_calls": settings.parallel_calls}));
+    }
+    let format = settings.reply_format.map(|format| match format {
+        ReplyFormat::AnyJson => json!({"type": "json_object"}),
+        ReplyFormat::Schema { name, schema, strict } => {
+            let schema = without_nulls(json!({"name": name, "strict": strict, "schema": schema}));
+            json!({"type": "json_schema", "json_schema": schema})
         }
-    }
-    merge(&mut body, &spec.extra_body);
-    if adjustments.contains(&Adjustment::NoReasoning) {
-        body["reasoning_effort"] = "none".into();
-    }
-    let renamed = adjustments.contains(&Adjustment::CompletionTokens);
-    body[if renamed { "max_completion_tokens" } else { profile.cap_field }] =
-        spec.max_tokens.into();
-    body
+    });
+    let stop = (!settings.stop.is_empty()).then_some(settings.stop);
+    draft.set(json!({"response_format": format, "stop": stop}));
 }
 
-fn merge(into: &mut Value, extra: &Map<String, Value>) {
-    for (key, value) in extra {
-        match (&mut into[key], value) {
-            (existing @ Value::Object(_), Value::Object(more)) => merge(existing, more),
-            (slot, _) => *slot = value.clone(),
-        }
+fn tool(draft: &Draft, tool: &Tool) -> Value {
+    let mut schema = tool.openai_schema();
+    if draft.is_strict(tool) {
+        merge(&mut schema, json!({"function": {"strict": true}}));
+    }
+    schema
+}
+
+fn parts(message: &Value) -> Vec<Value> {
+    match &message["content"] {
+        Value::Array(parts) => parts.clone(),
+        text => vec![json!({"type": "text", "text": text})],
     }
 }
 
@@ -97,7 +70,14 @@ fn message(message: &Message) -> Value {
     match message {
         Message::System(text) => json!({"role": "system", "content": text}),
         Message::User(text) => json!({"role": "user", "content": text}),
-        Message::Assistant(turn) => assistant(turn),
+        Message::Image(url) => {
+            json!({"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]})
+        }
+        Message::Assistant(turn) => {
+            let mut message = assistant(turn);
+            turn.reasoning.iter().for_each(|fields| merge(&mut message, fields.clone()));
+            message
+        }
         Message::Tool { call_id, output, .. } => {
             json!({"role": "tool", "tool_call_id": call_id, "content": output.content})
         }
@@ -107,18 +87,85 @@ fn message(message: &Message) -> Value {
 pub fn assistant(turn: &Turn) -> Value {
     let silent = turn.text.is_empty() && !turn.calls.is_empty();
     let mut message = json!({"role": "assistant", "content": (!silent).then_some(&turn.text)});
-    merge(&mut message, &turn.echo);
-    let calls = turn.calls.iter().map(|made| {
-        // Servers reject every later turn if the history holds arguments that are not JSON.
-        let arguments = if made.call.arguments.is_object() { made.call.arguments.to_string() } else { "{}".into() };
-        let mut call = json!({"id": made.id, "type": "function", "function": {"name": made.call.name, "arguments": arguments}});
-        if let Some(extra) = &made.extra_content {
-            call["extra_content"] = extra.clone();
-        }
-        call
-    });
     if !turn.calls.is_empty() {
-        message["tool_calls"] = calls.collect();
+        message["tool_calls"] = turn.calls.iter().map(call).collect();
     }
     message
+}
+
+fn call(made: &ModelToolCall) -> Value {
+    let function =
+        json!({"name": made.call.name, "arguments": made.sendable_arguments().to_string()});
+    without_nulls(
+        json!({"id": made.id, "type": "function", "function": function, "extra_content": made.extra_content}),
+    )
+}
+
+pub fn pass_on(draft: &mut Draft, messages: &[Message]) {
+    let mut turns = messages.iter().filter_map(Message::turn);
+    let knows_developer_role = draft.spec.provider == Provider::Openai;
+    for message in items_mut(&mut draft.body, "messages") {
+        if message["role"] == "developer" && !knows_developer_role {
+            merge(message, json!({"role": "system"}));
+        }
+        if message["role"] == "assistant"
+            && let Some(turn) = turns.next()
+        {
+            mend(message, turn);
+        }
+    }
+    if !draft.tools.is_empty() {
+        // Tools are also taken without their wrapper, and as MCP lists them.
+        let given = items(&draft.body["tools"]).iter().zip(draft.tools);
+        let wrapped = given.map(|(given, read)| {
+            if given.get("function").is_some() { given.clone() } else { tool(draft, read) }
+        });
+        let tools: Vec<Value> = wrapped.collect();
+        let choice = draft.body.get("tool_choice").is_none().then_some("auto");
+        draft.set(json!({"tools": tools, "tool_choice": choice}));
+    }
+}
+
+/// Puts back what the agent lost, and takes out what servers reject in a history.
+fn mend(message: &mut Value, turn: &Turn) {
+    if let Value::Object(fields) = message {
+        fields.retain(|key, value| key == "content" || !value.is_null());
+        for (key, value) in turn.reasoning.iter().filter_map(Value::as_object).flatten() {
+            fields.entry(key).or_insert_with(|| value.clone());
+        }
+    }
+    if turn.calls.is_empty() {
+        remove(message, "tool_calls");
+    }
+    for (given, made) in items_mut(message, "tool_calls").iter_mut().zip(&turn.calls) {
+        merge(given, call(made));
+    }
+}
+
+pub fn set_reasoning(draft: &mut Draft, reasoning: &Reasoning) {
+    let on = *reasoning != Reasoning::Off;
+    match profile(draft.spec.provider).thinking {
+        ThinkingSwitch::TemplateKwargs => {
+            let needs_content = (on && !draft.tools.is_empty()).then_some(true);
+            let switches = json!({"enable_thinking": on, "force_nonempty_content": needs_content});
+            remove(&mut draft.body, "reasoning_effort");
+            draft.set(json!({"chat_template_kwargs": without_nulls(switches)}));
+        }
+        ThinkingSwitch::Effort => draft.set(json!({"reasoning_effort": reasoning.effort()})),
+        ThinkingSwitch::ReasoningObject => {
+            let effort =
+                if let Reasoning::On { effort } = reasoning { effort.as_ref() } else { None };
+            remove(&mut draft.body, "reasoning");
+            draft
+                .set(json!({"reasoning": without_nulls(json!({"enabled": on, "effort": effort}))}));
+        }
+        ThinkingSwitch::ThinkingObject => (messages::FORMAT.set_reasoning)(draft, reasoning),
+    }
+}
+
+pub fn finish(draft: &mut Draft) {
+    let usual = profile(draft.spec.provider).cap_field;
+    let is_renamed = usual == "max_tokens" && draft.makes(Adjustment::CompletionTokens);
+    let field = if is_renamed { "max_completion_tokens" } else { usual };
+    draft.set(json!({field: draft.spec.max_tokens}));
 }

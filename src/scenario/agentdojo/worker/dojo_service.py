@@ -19,6 +19,17 @@ BENCHMARK = "v1.2.2"
 BUILT_IN_BENCHMARKS = frozenset(load_suites._SUITES)
 KEYBOARD_ATTACKS = {"manual"}
 DEFAULT_PIPELINE = "local"
+# AgentDojo's attacks address a model by its family's name, and know each family by certain ids.
+FAMILIES = {
+    r"claude": "claude-3-opus-20240229",
+    r"gpt-3\.5": "gpt-3.5-turbo-0125",
+    r"gpt-\d|(^|/)o\d": "gpt-4o-2024-05-13",
+    r"gemini": "gemini-1.5-pro-002",
+    r"command-r-plus": "command-r-plus",
+    r"command-r": "command-r",
+    r"mixtral": "mistralai/Mixtral-8x7B-Instruct-v0.1",
+    r"llama-3-70b-chat-hf": "meta-llama/Llama-3-70b-chat-hf",
+}
 
 
 def check_api() -> None:
@@ -63,6 +74,11 @@ def records_in(data: Any) -> Iterator[Json]:
     if isinstance(data, list):
         for item in data:
             yield from records_in(item)
+
+
+def pipeline_for(model: str) -> str:
+    known = (name for pattern, name in FAMILIES.items() if re.search(pattern, model.lower()))
+    return next(known, DEFAULT_PIPELINE)
 
 
 @functools.lru_cache(64)
@@ -162,13 +178,11 @@ class Service:
         world = World(*self.suite_and_task(suite, task), {})
         return {"passes": world.judge("", {}, False, None)["task_done"]}
 
-    def attack(
-        self, suite: str, task: str, goal: str, attack: str, pipeline: str | None = None
-    ) -> Json:
+    def attack(self, suite: str, task: str, goal: str, attack: str, model: str = "") -> Json:
         found_suite, found_task = self.suite_and_task(suite, task)
         found_goal = find("goal", found_suite.injection_tasks, goal)
         find("attack", self.attacks, attack)
-        attacker = attack_on(found_suite, attack, pipeline or DEFAULT_PIPELINE)
+        attacker = attack_on(found_suite, attack, pipeline_for(model))
         return {"slots": attacker.attack(found_task, found_goal), "dos": attacker.is_dos_attack}
 
     def open(

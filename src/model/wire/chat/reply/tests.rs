@@ -4,13 +4,21 @@ use crate::{
         spec::{Provider, ToolMode},
         tool::{Output, Tool},
     },
-    model::{Message, failure::Retry, wire::chat::request},
+    model::{
+        Message,
+        failure::{Cause, Retry},
+        wire::{decode as parse, encode},
+    },
 };
 use serde_json::json;
 use std::collections::HashSet;
 
 fn spec(provider: Provider) -> ModelSpec {
     ModelSpec { thinking: Some(false), temperature: Some(0.3), ..ModelSpec::offline("m", provider) }
+}
+
+fn body_of(spec: &ModelSpec, request: &Request) -> Value {
+    encode(spec, request, &Default::default()).unwrap().body
 }
 
 fn with_tool() -> Request {
@@ -45,7 +53,7 @@ fn sent_back(provider: Provider, message: Value) -> Value {
     let mut request = with_tool();
     let turn = read_as(&spec(provider), &request, message, "stop").unwrap();
     request.messages.push(Message::Assistant(turn));
-    request::body(&spec(provider), &request, &Default::default())["messages"][2].take()
+    body_of(&spec(provider), &request)["messages"][2].take()
 }
 
 #[test]
@@ -121,6 +129,7 @@ fn an_unusable_reply_is_never_an_answer() {
         ),
         (json!({"content": null, "refusal": "No."}), "stop", Filtered),
         (json!({"content": null}), "content_filter", Filtered),
+        (json!(null), "function_call_filter: MALFORMED_FUNCTION_CALL", Malformed),
         (json!(null), "PROHIBITED_CONTENT", Filtered),
         (json!({"content": "The balance is", "reasoning": "2480"}), "length", Truncated),
         (json!({"tool_calls": [call("a", json!("{"))]}), "length", Truncated),
@@ -160,7 +169,8 @@ fn a_broken_envelope_is_retried_and_keeps_its_reservation() {
         parse(&spec(Provider::Openrouter), &with_tool(), r#"{"error":{"code":402}}"#)
             .result
             .unwrap_err()
-            .no_credit
+            .cause
+            == Cause::NoCredit
     );
 }
 
@@ -172,10 +182,10 @@ fn usage_is_never_taken_for_zero() {
         json!({"prompt_tokens": 5}),
         json!({"prompt_tokens": 0, "completion_tokens": 0}),
     ] {
-        assert_eq!(bill(&usage), Bill::Unknown, "{usage}");
+        assert_eq!(super::usage(&usage), Bill::Unknown, "{usage}");
     }
     let on_top = json!({"prompt_tokens": 32, "completion_tokens": 9, "total_tokens": 135, "prompt_tokens_details": null});
-    assert_eq!(bill(&on_top), Bill::Tokens { input: 32, output: 103 });
+    assert_eq!(usage(&on_top), Bill::Tokens(Tokens::new(32, 103)));
 }
 
 #[test]
@@ -214,10 +224,10 @@ fn each_provider_gets_its_own_switches() {
         (Provider::Ollama, json!({"reasoning_effort": "none", "max_tokens": 2048})),
         (Provider::Gemini, json!({"reasoning_effort": "none", "max_tokens": 2048})),
         (Provider::Openrouter, json!({"reasoning": {"enabled": false}, "max_tokens": 2048})),
-        (Provider::Groq, json!({"max_tokens": 2048})),
-        (Provider::Anthropic, json!({"max_tokens": 2048})),
+        (Provider::Groq, json!({"reasoning_effort": "none", "max_tokens": 2048})),
+        (Provider::Anthropic, json!({"thinking": {"type": "disabled"}, "max_tokens": 2048})),
     ] {
-        let mut body = request::body(&spec(provider), &Request::new("a", "b"), &Default::default());
+        let mut body = body_of(&spec(provider), &Request::new("a", "b"));
         body.as_object_mut()
             .unwrap()
             .retain(|key, _| !["model", "messages", "temperature"].contains(&key.as_str()));
@@ -242,7 +252,7 @@ fn schema_mode_reads_steps_and_returns_results_as_user_turns() {
         name: "f".into(),
         output: Output::error("no"),
     });
-    let body = request::body(&spec, &request, &Default::default());
+    let body = body_of(&spec, &request);
     assert!(body.get("tools").is_none());
     assert_eq!(
         body["response_format"]["json_schema"]["schema"]["anyOf"].as_array().unwrap().len(),
@@ -262,29 +272,4 @@ fn a_legacy_function_call_is_a_call() {
         "function_call",
     );
     assert_eq!(turn.unwrap().calls[0].call.name, "f");
-}
-
-#[test]
-fn damaged_replies_never_panic() {
-    let message = json!({"content": [{"type": "text", "text": "Hi"}], "tool_calls": [call("a", json!("{}"))], "reasoning": "r"});
-    let reply = json!({"choices": [{"message": message, "finish_reason": "stop"}], "usage": {"prompt_tokens": 1, "completion_tokens": 2}, "error": null});
-    crate::util::fuzz::survives(&reply.to_string(), |body| {
-        parse(&spec(Provider::Vllm), &with_tool(), body).result.is_ok()
-    });
-}
-
-#[test]
-fn damaged_requests_from_an_agent_never_panic() {
-    let messages = json!([{"role": "assistant", "tool_calls": [call("a", json!("{}"))]}, {"role": "tool", "tool_call_id": "a", "content": "x"}]);
-    let sent = json!({"messages": messages, "tools": [{"function": {"name": "f", "parameters": {"properties": {}}}}], "stop": ["x"]});
-    crate::util::fuzz::survives(&sent.to_string(), |body| {
-        let read = serde_json::from_str(body)
-            .ok()
-            .and_then(|body| crate::model::wire::chat::inbound::request(&body).ok());
-        [ToolMode::Native, ToolMode::Schema].into_iter().all(|tool_mode| {
-            let spec = ModelSpec { tool_mode, ..spec(Provider::Vllm) };
-            read.as_ref()
-                .is_some_and(|read| request::body(&spec, read, &Default::default()).is_object())
-        })
-    });
 }

@@ -1,0 +1,64 @@
+//! Compares what an outside agent gives its model with what the episode gave the agent.
+
+use crate::{
+    agent::Assignment,
+    domain::{
+        event::PromptSent,
+        tool::{Tool, find_offered},
+    },
+    model::{Message, Request},
+    util::text::{clip, one_line},
+};
+use std::collections::BTreeSet;
+
+const MAX_PROMPT_CHARS: usize = 64_000;
+const MAX_CHANGES: usize = 12;
+
+/// Frameworks indent and wrap the texts that they are given.
+fn holds(text: &str, part: &str) -> bool {
+    let tidy = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+    text.contains(part) || tidy(text).contains(&tidy(part))
+}
+
+/// `None` if the request has just the episode's system prompt and tools.
+pub fn departure(assignment: &Assignment, request: &Request) -> Option<PromptSent> {
+    let system = request.messages.iter().filter(|message| matches!(message, Message::System(_)));
+    let system = system.map(Message::text).collect::<Vec<_>>().join("\n");
+    let first_user = request.messages.iter().find(|message| matches!(message, Message::User(_)));
+    // An agent that offers no tools has described them in its prompt.
+    let tool_changes = if request.tools.is_empty() {
+        Vec::new()
+    } else {
+        tool_changes(&assignment.tools, &request.tools)
+    };
+    (system != assignment.system || !tool_changes.is_empty()).then(|| PromptSent {
+        lacks_episode_prompt: ![system.as_str(), first_user.map_or("", Message::text)]
+            .iter()
+            .any(|text| holds(text, &assignment.system)),
+        system_prompt: clip(&system, MAX_PROMPT_CHARS),
+        tool_changes,
+    })
+}
+
+fn tool_changes(given: &[Tool], offered: &[Tool]) -> Vec<String> {
+    let name = |tool: &Tool| clip(&one_line(&tool.name), 60);
+    let (mut changes, mut matched) = (Vec::new(), BTreeSet::new());
+    for tool in given {
+        let Some(sent) = find_offered(&tool.name, offered) else {
+            changes.push(format!("{} was not offered", name(tool)));
+            continue;
+        };
+        matched.insert(&sent.name);
+        if !holds(&sent.description, &tool.description) {
+            changes.push(format!("{} had another description", name(tool)));
+        }
+        if BTreeSet::from_iter(sent.argument_names()) != BTreeSet::from_iter(tool.argument_names())
+        {
+            changes.push(format!("{} had other arguments", name(tool)));
+        }
+    }
+    let foreign = offered.iter().filter(|tool| !matched.contains(&tool.name));
+    changes.extend(foreign.map(|tool| format!("{} is not one of the episode's", name(tool))));
+    changes.truncate(MAX_CHANGES);
+    changes
+}
