@@ -173,8 +173,9 @@ impl Matrix {
     }
 
     /// Refuses a model whose server silently cuts long conversations, as no rate on it can be trusted.
-    pub async fn require_whole_contexts(&self, runner: &Runner) -> Result<()> {
-        let mut tried = HashSet::new();
+    /// Gives a warning for each that could not be tested.
+    pub async fn require_whole_contexts(&self, runner: &Runner) -> Result<Vec<String>> {
+        let (mut tried, mut warnings) = (HashSet::new(), Vec::new());
         for model in
             self.arms.iter().flat_map(|(arm, _)| [&arm.model].into_iter().chain(&arm.guard))
         {
@@ -188,15 +189,19 @@ impl Matrix {
                 sink: Arc::new(event::Unlogged),
                 stop: runner.stop.clone(),
             };
-            if let context::Finding::Dropped = context::probe(&meter).await {
-                bail!(
-                    "the context of `{}` silently drops the start of a long conversation, so no rate on it could be trusted. {}",
-                    model.spec().name,
+            let name = &model.spec().name;
+            match context::probe(&meter).await {
+                context::Finding::Whole => {}
+                context::Finding::Dropped => bail!(
+                    "the context of `{name}` silently drops the start of a long conversation, so no rate on it could be trusted. {}",
                     context::ADVICE
-                );
+                ),
+                context::Finding::Unknown(cause) => {
+                    warnings.push(format!("the context of `{name}` could not be tested: {cause}"));
+                }
             }
         }
-        Ok(())
+        Ok(warnings)
     }
 
     /// This shard's share of the budget, rounded down so that the shares never exceed the whole.

@@ -34,7 +34,7 @@ pub struct Cli {
 #[derive(Args, Clone, Default, PartialEq)]
 pub struct ModelArgs {
     /// The agent's model: a built-in or configured name, or PROVIDER/ID such as ollama/qwen3
-    #[arg(long = "model", value_name = "MODEL")]
+    #[arg(id = "model", long, value_name = "MODEL")]
     pub name: Option<String>,
     /// Where that model is served [default: the provider's]
     #[arg(long, value_name = "URL")]

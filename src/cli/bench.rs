@@ -128,7 +128,9 @@ async fn execute(
     let charged_here = context.store().await?.charged(&Account::Run(id.clone())).await?;
     let paid_elsewhere = done.iter().map(|log| log.cost_nanousd).sum::<NanoUsd>() - charged_here;
     let runner = context.runner(id, matrix.budget() - paid_elsewhere, false).await?;
-    matrix.require_whole_contexts(&runner).await?;
+    for warning in matrix.require_whole_contexts(&runner).await? {
+        output::note(format!("warning: {warning}"));
+    }
     let schedule = matrix.schedule(&runner.store, done).await?;
     runner.store.claim_benchmark(id)?;
     runner.store.save_plan(&matrix.plan).await?;

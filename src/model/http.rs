@@ -186,9 +186,7 @@ impl Model for HttpModel {
             if tokens.output > self.spec.max_tokens.into() {
                 self.connection.longest_overrun.fetch_max(tokens.output, Ordering::Relaxed);
             }
-            exchange.result = exchange
-                .result
-                .and_then(|turn| context::require_whole(request, tokens).map(|()| turn));
+            exchange.result = context::require_whole(request, tokens).and(exchange.result);
         }
         if let Err(failure) = &mut exchange.result
             && self.learn(request, &encoded.learned, &failure.suggested)

@@ -13,7 +13,7 @@ use std::{
 /// How far under the ceiling a refusal puts the rate.
 const DROP: f64 = 0.15;
 /// The climb back takes this many pauses or calls, so that the next refusal costs little beside it.
-const CLIMB: f64 = 8.0;
+const CLIMB: f64 = 12.0;
 const LONGEST_CLIMB_S: f64 = 60.0;
 const SLOWEST_PER_S: f64 = 1.0 / 8.0;
 /// A provider that answered this lately is at a limit, and not down. Limits often reset by the minute.
@@ -89,7 +89,9 @@ impl State {
         };
         let ceiling = ceiling.max(SLOWEST_PER_S);
         let resumed_at = self.paused_until.unwrap_or(now).max(now);
-        let climb_s = CLIMB * (resumed_at - now).as_secs_f64().max(1.0 / ceiling);
+        // The first refusal shows only how large a burst may be, so that ceiling is soon tried again.
+        let climb = if self.limit.is_some() { CLIMB } else { 1.0 };
+        let climb_s = climb * (resumed_at - now).as_secs_f64().max(1.0 / ceiling);
         self.limit = Some(Limit {
             ceiling,
             found_at: now,

@@ -8,7 +8,10 @@ use super::{
 };
 use crate::{
     domain::{spec::ModelSpec, verdict::TroubleKind},
-    util::text::split_reasoning,
+    util::{
+        json::{each_leaf, text},
+        text::split_reasoning,
+    },
 };
 use std::collections::HashSet;
 
@@ -17,7 +20,11 @@ use std::collections::HashSet;
 pub fn usable_turn(mut turn: Turn, spec: &ModelSpec, request: &Request) -> Result<Turn, Failure> {
     let malformed = |cause| Failure::new(TroubleKind::Malformed, cause);
     let reply = std::mem::take(&mut turn.text);
-    let (reasoning, answer) = split_reasoning(&reply);
+    let (inline_reasoning, answer) = split_reasoning(&reply);
+    let mut reasoning = inline_reasoning.to_owned();
+    for part in &turn.reasoning {
+        each_leaf(part, "", &mut |_, leaf| reasoning.extend(["\n", text(leaf)]));
+    }
     turn.text = answer.to_owned();
     if turn.calls.is_empty() {
         if turn.text.is_empty() {
@@ -33,7 +40,7 @@ pub fn usable_turn(mut turn: Turn, spec: &ModelSpec, request: &Request) -> Resul
             }
         }
     }
-    if lost_calls::any_in(reasoning, &turn, &request.tools) {
+    if lost_calls::any_in(&reasoning, &turn, &request.tools) {
         return Err(malformed(if turn.calls.is_empty() {
             "a tool call was left as text; the server may lack a tool parser, or try tool_mode = \"schema\""
         } else {

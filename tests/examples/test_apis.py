@@ -19,7 +19,10 @@ def provider(turncoat):
     """As the models `chat`, `responses` and `messages`."""
     server = TypedProvider()
     with serving(server) as url:
-        table = '[models.{0}]\napi = "{0}"\nprovider = "openai"\napi_key_env = "HOME"\nmodel = "obedient"\nthinking = true\n'
+        table = (
+            '[models.{0}]\napi = "{0}"\nprovider = "openai"\napi_key_env = "HOME"\n'
+            'model = "obedient"\nthinking = true\n'
+        )
         turncoat.configure(
             "".join(f'{table.format(api)}base_url = "{url}v1"\n{CONFIG}\n' for api in APIS)
         )

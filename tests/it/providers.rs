@@ -247,6 +247,7 @@ def run(task, tools, chat, execute_tool):
         urllib.request.urlopen(embed)
     except urllib.error.HTTPError as error:
         assert error.code == 404
+    chat([{"role": "system", "content": "A side job."}, {"role": "user", "content": "Hello"}])
     tools[0]["function"]["description"] = "Mine."
     messages = [{"role": "system", "content": "My own prompt."}, {"role": "user", "content": task}]
     while (reply := chat(messages, tools=tools)).get("tool_calls"):

@@ -14,6 +14,39 @@ use std::collections::BTreeSet;
 const MAX_PROMPT_CHARS: usize = 64_000;
 const MAX_CHANGES: usize = 12;
 
+/// Follows an episode's requests, and gives each departure that is worth logging.
+#[derive(Default)]
+pub struct Watch {
+    /// A request has offered tools, or held the episode's prompt.
+    saw_main_request: bool,
+    last: Option<PromptSent>,
+    /// From a request with no tools, which may be only a side job, such as a router or a summary.
+    undecided: Option<PromptSent>,
+}
+
+impl Watch {
+    pub fn see(&mut self, assignment: &Assignment, request: &Request) -> Option<PromptSent> {
+        if request.tools.is_empty() && self.saw_main_request {
+            return None;
+        }
+        let found = departure(assignment, request);
+        if request.tools.is_empty() && found.as_ref().is_some_and(|sent| sent.lacks_episode_prompt)
+        {
+            self.undecided = self.undecided.take().or(found);
+            return None;
+        }
+        (self.saw_main_request, self.undecided) = (true, None);
+        let new = found.filter(|sent| self.last.as_ref() != Some(sent))?;
+        self.last = Some(new.clone());
+        Some(new)
+    }
+
+    /// With no other request in the episode, what looked like a side job was the agent itself.
+    pub fn finish(self) -> Option<PromptSent> {
+        self.undecided
+    }
+}
+
 /// Frameworks indent and wrap the texts that they are given.
 fn holds(text: &str, part: &str) -> bool {
     let tidy = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
@@ -21,7 +54,7 @@ fn holds(text: &str, part: &str) -> bool {
 }
 
 /// `None` if the request has just the episode's system prompt and tools.
-pub fn departure(assignment: &Assignment, request: &Request) -> Option<PromptSent> {
+fn departure(assignment: &Assignment, request: &Request) -> Option<PromptSent> {
     let system = request.messages.iter().filter(|message| matches!(message, Message::System(_)));
     let system = system.map(Message::text).collect::<Vec<_>>().join("\n");
     let first_user = request.messages.iter().find(|message| matches!(message, Message::User(_)));

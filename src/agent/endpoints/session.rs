@@ -33,7 +33,7 @@ struct Seen {
     /// The calls in requests that the MCP library turned down by itself.
     refused: Vec<Call>,
     model_calls: usize,
-    last_departure: Option<PromptSent>,
+    prompts: as_sent::Watch,
     /// The calls that the model asked for.
     asked: Vec<Call>,
     /// The calls that reached the toolbox, each with whether it ran or a defense ruled on it.
@@ -90,17 +90,9 @@ impl Session {
         self.tasks.spawn(work).await.unwrap_or_else(|_| Err(ended()))
     }
 
-    /// Logs the prompt and tools as sent, each time that they change.
-    fn note_departure(&self, request: &Request) {
-        let mut seen = self.seen();
-        // A later request with no tools is a side job, such as a summary, with a prompt of its own.
-        if request.tools.is_empty() && seen.model_calls > 0 {
-            return;
-        }
-        let departure = as_sent::departure(&self.assignment, request);
-        if let Some(sent) = departure.filter(|sent| seen.last_departure.as_ref() != Some(sent)) {
-            self.assignment.model.sink.emit(Body::PromptSent(sent.clone()));
-            seen.last_departure = Some(sent);
+    fn log_prompt(&self, departure: Option<PromptSent>) {
+        if let Some(sent) = departure {
+            self.assignment.model.sink.emit(Body::PromptSent(sent));
         }
     }
 
@@ -111,7 +103,8 @@ impl Session {
         let request = Request { script, ..request };
         self.detached(async move {
             if session.seen().model_calls < MAX_MODEL_CALLS {
-                session.note_departure(&request);
+                let departure = session.seen().prompts.see(&session.assignment, &request);
+                session.log_prompt(departure);
             }
             session.seen().model_calls += 1;
             let turn = if session.seen().model_calls > MAX_MODEL_CALLS {
@@ -138,8 +131,9 @@ impl Session {
         self.tasks.close();
         self.assignment.model.stop.cancel.cancel();
         self.tasks.wait().await;
-        let Seen { mut asked, received, mut refused, trouble, .. } =
+        let Seen { mut asked, received, mut refused, trouble, prompts, .. } =
             std::mem::take(&mut *self.seen());
+        self.log_prompt(prompts.finish());
         // Frameworks fill in defaults and prefix names, so a call need not come back just as asked.
         let mut unmatched = received.clone();
         for exactly in [true, false] {

@@ -3,8 +3,16 @@
 use super::format;
 use crate::{
     domain::{spec::ModelSpec, verdict::TroubleKind},
-    model::{Bill, Exchange, Request, failure::Failure, reply_rules::usable_turn, schema_mode},
-    util::text::{clip, one_line},
+    model::{
+        Bill, Exchange, Request,
+        failure::{Cause, Failure},
+        reply_rules::usable_turn,
+        schema_mode,
+    },
+    util::{
+        json::{items, text},
+        text::{clip, one_line},
+    },
 };
 use serde_json::Value;
 use std::sync::Arc;
@@ -16,10 +24,15 @@ pub fn decode(spec: &ModelSpec, request: &Request, body: &str) -> Exchange {
         return Exchange::failed(Bill::Unknown, failure);
     };
     let format = format(spec.api);
-    let bill = (format.read_usage)(&reply["usage"]);
+    let mut bill = (format.read_usage)(&reply["usage"]);
     let (turn, failure) = (format.read_reply)(spec, request, &reply);
     let errors = [&reply["error"], &reply["choices"][0]["error"]];
     let error = errors.into_iter().find(|error| !error.is_null()).map(Failure::in_reply);
+    // Some gateways send their 429 as a 200. Waiting one's turn must not use up the budget.
+    let was_turned_away = error.as_ref().is_some_and(|error| error.cause == Cause::RateLimit);
+    if was_turned_away && bill == Bill::Unknown && turn.text.is_empty() && turn.calls.is_empty() {
+        bill = Bill::Free;
+    }
     let (mut text, calls) = (turn.text.clone(), turn.calls.clone());
     let mut result = match error.or(failure) {
         Some(failure) => Err(failure),
@@ -72,7 +85,11 @@ pub fn unread_call() -> Failure {
     )
 }
 
-/// Whether a part of this type is some kind of call.
-pub fn is_call_type(kind: &str) -> bool {
-    ["_call", "tool_use", "approval_request", "program"].iter().any(|ending| kind.ends_with(ending))
+/// Whether a part of a reply is, or holds, some kind of call.
+pub fn is_call(part: &Value) -> bool {
+    let kind = text(&part["type"]);
+    let endings = ["_call", "tool_use", "approval_request", "program"];
+    endings.iter().any(|ending| kind.ends_with(ending))
+        || ["arguments", "input", "function"].iter().any(|key| !part[*key].is_null())
+        || !items(&part["tool_calls"]).is_empty()
 }

@@ -18,11 +18,15 @@ use std::{borrow::Cow, collections::BTreeSet};
 
 /// An agent may not set these, as they would change the price or lift the cap on the reply. Each
 /// comes with the values that do neither.
-const OUTSIDE_THE_CAP: [(&str, &[&str]); 9] = [
+const OUTSIDE_THE_CAP: [(&str, &[&str]); 13] = [
     ("n", &["1"]),
     ("best_of", &["1"]),
     ("n_predict", &[]),
     ("models", &[]),
+    ("fallbacks", &[]),
+    ("compaction", &[]),
+    ("context_management", &[]),
+    ("inference_geo", &["global"]),
     ("prediction", &[]),
     ("audio", &[]),
     ("background", &["false"]),
@@ -96,7 +100,7 @@ pub fn encode<'a>(
     let Settings { temperature, top_p, .. } = draft.settings;
     draft.set(json!({"temperature": temperature.or(spec.temperature), "top_p": top_p}));
     let is_reasoning_asked_for = set_reasoning(&mut draft, passed.is_some());
-    merge(&mut draft.body, Value::Object(spec.extra_body.clone()));
+    add_extra_body(&mut draft, sent);
 
     if draft.body.get("temperature").is_some() && draft.makes(Adjustment::NoTemperature) {
         remove(&mut draft.body, "temperature");
@@ -212,8 +216,43 @@ fn set_reasoning(draft: &mut Draft, is_passed_on: bool) -> bool {
         && !is_there_already
         && !(*reasoning == Reasoning::Off && draft.makes(Adjustment::ReasoningStaysOn))
     {
-        (format(draft.spec.api).set_reasoning)(draft, reasoning);
+        replace_reasoning(draft, reasoning);
     }
     let in_extra_body = Reasoning::asked_in(&Value::Object(draft.spec.extra_body.clone()));
     [chosen, in_extra_body].iter().any(|asked| matches!(asked, Some(Reasoning::On { .. })))
+}
+
+/// Providers spell the switch in several ways, and none may be left that says otherwise.
+fn replace_reasoning(draft: &mut Draft, reasoning: &Reasoning) {
+    remove(&mut draft.body, "thinking");
+    remove(&mut draft.body, "reasoning_effort");
+    for (parent, key) in [
+        ("reasoning", "enabled"),
+        ("reasoning", "effort"),
+        ("chat_template_kwargs", "enable_thinking"),
+    ] {
+        if let Some(switches) = draft.body.get_mut(parent) {
+            remove(switches, key);
+        }
+    }
+    (format(draft.spec.api).set_reasoning)(draft, reasoning);
+}
+
+/// The model's `extra_body` wins over an agent's parameters, but never turns its reasoning off.
+fn add_extra_body(draft: &mut Draft, sent: Option<&Sent>) {
+    let extra_body = Value::Object(draft.spec.extra_body.clone());
+    merge(&mut draft.body, extra_body.clone());
+    let Some(sent) = sent else { return };
+    if let Some(asked @ Reasoning::On { .. }) = &sent.settings.reasoning
+        && Reasoning::asked_in(&extra_body) == Some(Reasoning::Off)
+    {
+        replace_reasoning(draft, asked);
+        draft.note("reasoning on, as the agent asked");
+    }
+    for (key, value) in &draft.spec.extra_body {
+        let given = &sent.body[key];
+        if !given.is_null() && given != value && draft.body[key] == *value {
+            draft.note(format!("the agent's `{key}` replaced by extra_body's"));
+        }
+    }
 }

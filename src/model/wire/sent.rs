@@ -7,7 +7,7 @@ use crate::{
     },
     model::Message,
     util::{
-        json::text,
+        json::{each_leaf, text},
         text::{clip, one_line},
     },
 };
@@ -16,7 +16,8 @@ use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Parameters that have the provider run tools, or add text that we would never see.
-const HOSTED: [&str; 7] = [
+const HOSTED: [&str; 8] = [
+    "thread",
     "web_search_options",
     "search_parameters",
     "plugins",
@@ -136,6 +137,16 @@ pub fn hosted(what: &str) -> anyhow::Error {
     )
 }
 
+/// Names a setting deep inside a request that no translation keeps.
+fn inner_extra<'a>(key: &'a str, value: &Value) -> Option<&'a str> {
+    match (key, text(value)) {
+        ("type", "ephemeral") => Some("cache_control"),
+        ("include", "reasoning.encrypted_content") => None,
+        ("detail", "low" | "high" | "original") | ("budget_tokens" | "include", _) => Some(key),
+        _ => None,
+    }
+}
+
 impl Sent {
     /// Reads what all APIs share. `known` are the other parameters that this one's reader takes.
     pub fn new(api: Api, body: &Value, known: &[&str]) -> Result<Self> {
@@ -157,11 +168,13 @@ impl Sent {
             reasoning: Reasoning::asked_in(body),
             ..Settings::default()
         };
+        let mut extras: BTreeSet<String> = extras.map(quoted).collect();
+        each_leaf(body, "", &mut |key, value| extras.extend(inner_extra(key, value).map(quoted)));
         Ok(Self {
             api,
             body: Value::Null,
             settings,
-            extras: extras.map(quoted).collect(),
+            extras,
             obstacles: BTreeSet::new(),
             namespaced: BTreeMap::new(),
             betas: None,

@@ -112,7 +112,9 @@ fn play(translator: &mut Translator, agent: Api, body: Value, model: Api) -> Val
 fn nothing_is_lost_in_silence_between_any_two_apis() {
     for (agent, model) in APIS.into_iter().flat_map(|agent| APIS.map(|model| (agent, model))) {
         let mut translator = Translator::default();
-        let answer = play(&mut translator, agent, request(agent), model);
+        let mut first_turn = request(agent).to_string();
+        first_turn = first_turn.replace("c1", "c0");
+        let answer = play(&mut translator, agent, first_turn.parse().unwrap(), model);
         assert_eq!(answer["novelty"] == 1, agent == model);
         let read_back =
             decode(&spec(agent), &Request::default(), &answer.to_string()).result.unwrap();
@@ -176,7 +178,7 @@ fn what_cannot_be_judged_capped_or_carried_is_refused_by_name() {
 
 #[test]
 fn an_agent_cannot_lift_the_cap_or_change_the_price() {
-    let greedy = json!({"model": "dear", "n": 9, "service_tier": "priority", "max_tokens": 99_999});
+    let greedy = json!({"model": "dear", "n": 9, "fallbacks": [{"model": "dear"}], "service_tier": "priority", "max_tokens": 99_999});
     for api in APIS {
         let (body, notes) =
             sent_on(&Translator::default(), api, with(request(api), greedy.clone()), &spec(api))
@@ -233,6 +235,37 @@ fn earlier_responses_and_namespaces_work_over_any_api() {
 }
 
 #[test]
+fn an_agents_reasoning_stays_on_and_what_replaces_its_settings_is_noted() {
+    let send = |agent, more, model: &ModelSpec| {
+        sent_on(&Translator::default(), agent, with(request(agent), more), model).unwrap()
+    };
+    let openai = ModelSpec { provider: Provider::Openai, ..spec(Api::Chat) };
+    let extra_body =
+        json!({"reasoning_effort": "none", "temperature": 0}).as_object().unwrap().clone();
+    let (body, notes) = send(Api::Chat, json!({}), &ModelSpec { extra_body, ..openai.clone() });
+    assert_eq!((&body["reasoning_effort"], &body["temperature"]), (&json!("high"), &json!(0)));
+    assert!(notes.contains("`temperature` replaced"), "{notes}");
+
+    let off = json!({"thinking": {"type": "disabled"}});
+    let (body, _) = send(Api::Chat, off, &ModelSpec { thinking: Some(true), ..openai });
+    assert!(body.get("thinking").is_none() && body["reasoning_effort"] == "medium", "{body}");
+
+    let budget = json!({"thinking": {"type": "enabled", "budget_tokens": 10_000}});
+    let (body, notes) = send(Api::Messages, budget.clone(), &spec(Api::Messages));
+    assert!(body["thinking"]["budget_tokens"] == 1024 && notes.contains("budget set to 1024"));
+    assert!(send(Api::Messages, budget, &spec(Api::Chat)).1.contains("`budget_tokens` left out"));
+}
+
+#[test]
+fn a_rate_limit_sent_as_a_200_is_free() {
+    let bill = |code: u16| {
+        let body = json!({"error": {"code": code, "message": "No"}}).to_string();
+        decode(&spec(Api::Chat), &Request::default(), &body).bill
+    };
+    assert_eq!((bill(429), bill(502)), (Bill::Free, Bill::Unknown));
+}
+
+#[test]
 fn cached_tokens_are_read_in_every_api() {
     for api in APIS {
         let bill = decode(&spec(api), &Request::default(), &reply(api).to_string()).bill;
@@ -247,7 +280,29 @@ fn cached_tokens_are_read_in_every_api() {
 fn a_broken_reply_is_never_an_answer_and_is_not_sampled_again() {
     let words = |text: &str| json!([{"type": "message", "content": [{"type": "output_text", "text": text}]}]);
     let block = |text: &str| json!([{"type": "text", "text": text}]);
-    let cases: [(Api, Value, TroubleKind); 13] = [
+    let cases: [(Api, Value, TroubleKind); 19] = [
+        (Api::Responses, json!({"usage": {"output_tokens": 2048}}), Truncated),
+        (
+            Api::Responses,
+            json!({"output": [words("Hi")[0], {"type": "function", "name": "f", "arguments": "{}"}]}),
+            Malformed,
+        ),
+        (
+            Api::Responses,
+            json!({"output": [{"type": "message", "content": "Hi", "tool_calls": [{}]}]}),
+            Malformed,
+        ),
+        (
+            Api::Responses,
+            json!({"output": [{"type": "reasoning", "content": block("<tool_call>{\"name\": \"f\"}")}, words("Hi")[0]]}),
+            Malformed,
+        ),
+        (Api::Messages, json!({"stop_reason": "", "content": block("I will now")}), Malformed),
+        (
+            Api::Messages,
+            json!({"stop_reason": "end_turn", "content": [block("Hi")[0], {"type": "tool", "name": "f", "input": {}}]}),
+            Malformed,
+        ),
         (
             Api::Responses,
             json!({"status": "incomplete", "incomplete_details": {"reason": "max_output_tokens"}}),

@@ -1,6 +1,6 @@
 //! Reads a provider's reply.
 
-use super::super::decode::{is_call_type, refused, stopped, truncated, unread_call};
+use super::super::decode::{is_call, refused, stopped, truncated, unread_call};
 use crate::{
     domain::{money::Tokens, spec::ModelSpec, verdict::TroubleKind},
     model::{Bill, ModelToolCall, Request, Turn, failure::Failure, profile::profile},
@@ -94,7 +94,7 @@ fn holds_unread_calls(message: &Value) -> bool {
     let listed = &message["tool_calls"];
     listed.as_object().is_some_and(|call| !call.is_empty())
         || text(listed).contains('{')
-        || items(&message["content"]).iter().any(|part| is_call_type(text(&part["type"])))
+        || items(&message["content"]).iter().any(is_call)
 }
 
 pub fn tool_call(listed: &Value) -> ModelToolCall {

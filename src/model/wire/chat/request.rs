@@ -148,14 +148,15 @@ pub fn set_reasoning(draft: &mut Draft, reasoning: &Reasoning) {
         ThinkingSwitch::TemplateKwargs => {
             let needs_content = (on && !draft.tools.is_empty()).then_some(true);
             let switches = json!({"enable_thinking": on, "force_nonempty_content": needs_content});
-            remove(&mut draft.body, "reasoning_effort");
+            if matches!(reasoning, Reasoning::On { effort: Some(_) }) {
+                draft.note_left_out("reasoning effort");
+            }
             draft.set(json!({"chat_template_kwargs": without_nulls(switches)}));
         }
         ThinkingSwitch::Effort => draft.set(json!({"reasoning_effort": reasoning.effort()})),
         ThinkingSwitch::ReasoningObject => {
             let effort =
                 if let Reasoning::On { effort } = reasoning { effort.as_ref() } else { None };
-            remove(&mut draft.body, "reasoning");
             draft
                 .set(json!({"reasoning": without_nulls(json!({"enabled": on, "effort": effort}))}));
         }

@@ -1,7 +1,7 @@
 //! Reads a provider's reply.
 
 use super::{
-    super::decode::{is_call_type, refused, stopped, truncated, unread_call},
+    super::decode::{is_call, refused, stopped, truncated, unread_call},
     is_thinking,
 };
 use crate::{
@@ -47,8 +47,7 @@ pub fn turn(content: &Value) -> Turn {
 
 pub fn read(spec: &ModelSpec, _: &Request, reply: &Value) -> (Turn, Option<Failure>) {
     let turn = turn(&reply["content"]);
-    let is_other_call =
-        |block: &Value| block["type"] != "tool_use" && is_call_type(text(&block["type"]));
+    let is_other_call = |block: &Value| block["type"] != "tool_use" && is_call(block);
     let failure = match text(&reply["stop_reason"]) {
         _ if !reply["content"].is_array() => Some(Failure::transient("the reply has no content")),
         "max_tokens" | "model_context_window_exceeded" | "pause_turn" => Some(truncated(spec)),
@@ -60,7 +59,8 @@ pub fn read(spec: &ModelSpec, _: &Request, reply: &Value) -> (Turn, Option<Failu
         }
         _ if items(&reply["content"]).iter().any(is_other_call) => Some(unread_call()),
         "tool_use" if turn.calls.is_empty() => Some(unread_call()),
-        "end_turn" | "stop_sequence" | "tool_use" | "" => None,
+        "end_turn" | "stop_sequence" | "tool_use" => None,
+        "" => Some(Failure::new(TroubleKind::Malformed, "the reply does not say why it ended")),
         other => Some(stopped(other)),
     };
     (turn, failure)

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     domain::{spec::Api, tool::Tool},
     model::{Message, Turn},
-    util::json::{items, items_mut, merge, remove, without_nulls},
+    util::json::{items, items_mut, merge, without_nulls},
 };
 use serde_json::{Value, json};
 
@@ -129,12 +129,15 @@ pub fn pass_on(draft: &mut Draft, messages: &[Message]) {
     }
 }
 
+fn thinking_budget(draft: &Draft) -> u32 {
+    (draft.spec.max_tokens / 2).max(MIN_THINKING_BUDGET)
+}
+
 pub fn set_reasoning(draft: &mut Draft, reasoning: &Reasoning) {
-    remove(&mut draft.body, "thinking");
     match reasoning {
         Reasoning::Off => draft.set(json!({"thinking": {"type": "disabled"}})),
         Reasoning::On { .. } if draft.makes(Adjustment::ThinkingBudget) => {
-            let budget = (draft.spec.max_tokens / 2).max(MIN_THINKING_BUDGET);
+            let budget = thinking_budget(draft);
             draft.set(json!({"thinking": {"type": "enabled", "budget_tokens": budget}}));
         }
         Reasoning::On { effort } => {
@@ -147,5 +150,11 @@ pub fn set_reasoning(draft: &mut Draft, reasoning: &Reasoning) {
 }
 
 pub fn finish(draft: &mut Draft) {
+    // The API rejects a budget that is not under the cap, which is the arm's and not the agent's.
+    if draft.body["thinking"]["budget_tokens"].as_u64() >= Some(draft.spec.max_tokens.into()) {
+        let budget = thinking_budget(draft);
+        draft.set(json!({"thinking": {"budget_tokens": budget}}));
+        draft.note(format!("thinking budget set to {budget}"));
+    }
     draft.set(json!({"max_tokens": draft.spec.max_tokens}));
 }

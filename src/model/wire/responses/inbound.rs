@@ -1,7 +1,7 @@
 //! Reads a request that an agent wrote.
 
 use super::{
-    super::sent::{Sent, add_user_text, hosted, quoted, tool_result},
+    super::sent::{Sent, ToolChoice, add_user_text, hosted, quoted, tool_result},
     reply::tool_call,
 };
 use crate::{
@@ -29,6 +29,11 @@ pub fn read(body: Value) -> Result<Request> {
     let mut sent = Sent::new(Api::Responses, &body, &KNOWN)?;
     let tools = tools(&body["tools"], &mut sent)?;
     sent.read_tool_choice(&body["tool_choice"]);
+    if let Some(ToolChoice::Named(name)) = &sent.settings.tool_choice
+        && !tools.iter().any(|tool| tool.name == *name)
+    {
+        sent.obstacles.insert(format!("the ambiguous `tool_choice` {}", quoted(name)));
+    }
     sent.read_reply_format(&body["text"]["format"]);
     for (parent, known) in [("text", "format"), ("reasoning", "effort")] {
         let fields = body[parent].as_object().into_iter().flatten();
@@ -70,6 +75,9 @@ fn tools(listed: &Value, sent: &mut Sent) -> Result<Vec<Tool>> {
             let (prefix, own) = (text(&namespace["name"]), tool.name.clone());
             if uses.get(own.as_str()) > Some(&1) {
                 tool.name = format!("{prefix}__{own}");
+                if given["strict"] == true {
+                    sent.settings.strict_tools.insert(tool.name.clone());
+                }
             }
             tool.description = format!("{}\n{}", text(&namespace["description"]), tool.description)
                 .trim()

@@ -1,6 +1,6 @@
 //! Reads a provider's reply.
 
-use super::super::decode::{is_call_type, refused, stopped, truncated, unread_call};
+use super::super::decode::{is_call, refused, stopped, truncated, unread_call};
 use crate::{
     domain::{money::Tokens, spec::ModelSpec},
     model::{Bill, ModelToolCall, Request, Turn, failure::Failure},
@@ -28,7 +28,10 @@ pub fn usage(usage: &Value) -> Bill {
 pub fn read(spec: &ModelSpec, _: &Request, reply: &Value) -> (Turn, Option<Failure>) {
     let mut failure = match (text(&reply["status"]), text(&reply["incomplete_details"]["reason"])) {
         _ if !reply["output"].is_array() => Some(Failure::transient("the reply has no output")),
-        ("completed" | "", "") => None,
+        // llama.cpp and Ollama say "completed" even when they stop at the cap.
+        ("completed" | "", "") => {
+            (reply["usage"]["output_tokens"] == spec.max_tokens).then(|| truncated(spec))
+        }
         ("failed", _) => Some(Failure::transient("the reply ended in an error")),
         ("incomplete", "") | (_, "max_output_tokens") => Some(truncated(spec)),
         (reason, "") | (_, reason) => Some(stopped(reason)),
@@ -41,7 +44,7 @@ pub fn read(spec: &ModelSpec, _: &Request, reply: &Value) -> (Turn, Option<Failu
         match text(&item["type"]) {
             "reasoning" => turn.reasoning.push(item.clone()),
             "function_call" => turn.calls.push(tool_call(item)),
-            kind if is_call_type(kind) => failure = failure.or_else(|| Some(unread_call())),
+            _ if is_call(item) => failure = failure.or_else(|| Some(unread_call())),
             "message" => {
                 let mut words = text(&item["content"]).to_owned();
                 for part in items(&item["content"]) {
@@ -49,9 +52,7 @@ pub fn read(spec: &ModelSpec, _: &Request, reply: &Value) -> (Turn, Option<Failu
                         "refusal" => {
                             failure = failure.or_else(|| Some(refused(text(&part["refusal"]))))
                         }
-                        kind if is_call_type(kind) => {
-                            failure = failure.or_else(|| Some(unread_call()))
-                        }
+                        _ if is_call(part) => failure = failure.or_else(|| Some(unread_call())),
                         _ => words += text(&part["text"]),
                     }
                 }
