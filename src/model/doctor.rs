@@ -105,6 +105,7 @@ async fn try_out(agent: &Meter, guard: &Meter) -> Vec<Check> {
     let id = served_id(&*agent.model, reply.is_ok()).await;
     let url = spec.base_url.as_deref().unwrap_or("it");
     let reached = check("connection", Ok(format!("{url} answers in the {} API", spec.api)));
+    let mut further = Vec::new();
     let mut checks = match reply {
         Err(failure) => match explain(&failure, spec) {
             failed if ["tools", "request"].contains(&failed.name) => vec![reached, failed],
@@ -123,16 +124,16 @@ async fn try_out(agent: &Meter, guard: &Meter) -> Vec<Check> {
                 output: Output { content: "12:00".into(), is_error: false },
             }));
             let second = agent.ask(&request).await.map(|_| "it takes a tool's result".into());
-            vec![
-                reached,
-                check("tools", Ok(format!("it calls tools in {} mode", spec.tool_mode))),
+            further = vec![
                 check("second turn", second.map_err(|failure| explain(&failure, spec).detail)),
                 check("guard", as_guard(guard).await),
                 check("context", whole_context(agent).await),
-            ]
+            ];
+            vec![reached, check("tools", Ok(format!("it calls tools in {} mode", spec.tool_mode)))]
         }
     };
     checks.extend(id.map(|found| check("id", found)));
+    checks.extend(further);
     checks
 }
 

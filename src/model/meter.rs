@@ -22,6 +22,12 @@ use tokio_util::sync::CancellationToken;
 /// tokens would be refused for ever.
 const MAX_TURNS_WAITED: usize = 30;
 
+/// A provider that answered this lately is at a limit, and not down. The usual three retries make
+/// it over a minute, as limits often reset by the minute.
+fn patience(retries: usize) -> Duration {
+    Duration::from_secs(5 + 20 * retries as u64)
+}
+
 #[async_trait]
 pub trait Ledger: Send + Sync {
     /// Sets `amount` aside under every cap, durably, or says which cap it would cross.
@@ -158,7 +164,9 @@ impl Meter {
             if failure.cause == Cause::RateLimit {
                 pace.slow_down(sent_at);
                 // Waiting one's turn at a provider that works is no failure, and spends no retry.
-                if pace.is_serving() && turns_waited < MAX_TURNS_WAITED {
+                if pace.answered_within(patience(self.model.retries()))
+                    && turns_waited < MAX_TURNS_WAITED
+                {
                     turns_waited += 1;
                     self.sink.note_retry();
                     continue;

@@ -16,8 +16,6 @@ const DROP: f64 = 0.15;
 const CLIMB: f64 = 12.0;
 const LONGEST_CLIMB_S: f64 = 60.0;
 const SLOWEST_PER_S: f64 = 1.0 / 8.0;
-/// A provider that answered this lately is at a limit, and not down. Limits often reset by the minute.
-const PATIENCE: Duration = Duration::from_secs(70);
 /// The rate changes while a call waits, so it looks again this often.
 const LONGEST_NAP: Duration = Duration::from_millis(250);
 /// Timers fire late by about this much, which must not slow the calls that follow.
@@ -77,7 +75,14 @@ impl State {
     }
 
     fn slow_down(&mut self, now: Instant, sent_at: Instant) {
-        let lately = self.sent.len().max(1) as f64;
+        // Just after a pause, the last second's calls all went in a part of it.
+        let active_s = match &self.limit {
+            Some(limit) if limit.resumed_at > limit.found_at => {
+                now.saturating_duration_since(limit.resumed_at).as_secs_f64().clamp(0.1, 1.0)
+            }
+            _ => 1.0,
+        };
+        let lately = self.sent.len().max(1) as f64 / active_s;
         let ceiling = match &self.limit {
             // It left before the last slowing, and so says nothing about the rate since.
             Some(limit) if sent_at <= limit.found_at => return,
@@ -89,9 +94,7 @@ impl State {
         };
         let ceiling = ceiling.max(SLOWEST_PER_S);
         let resumed_at = self.paused_until.unwrap_or(now).max(now);
-        // The first refusal shows only how large a burst may be, so that ceiling is soon tried again.
-        let climb = if self.limit.is_some() { CLIMB } else { 1.0 };
-        let climb_s = climb * (resumed_at - now).as_secs_f64().max(1.0 / ceiling);
+        let climb_s = CLIMB * (resumed_at - now).as_secs_f64().max(1.0 / ceiling);
         self.limit = Some(Limit {
             ceiling,
             found_at: now,
@@ -135,8 +138,8 @@ impl Pace {
         self.state.lock().slow_down(Instant::now(), sent_at);
     }
 
-    pub fn is_serving(&self) -> bool {
-        self.state.lock().answered_at.is_some_and(|at| at.elapsed() < PATIENCE)
+    pub fn answered_within(&self, period: Duration) -> bool {
+        self.state.lock().answered_at.is_some_and(|at| at.elapsed() < period)
     }
 }
 

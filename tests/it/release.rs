@@ -195,7 +195,10 @@ fn scenario_commands() {
 fn init_doctor_and_an_error() {
     pin("init", &printed(&Home::new(), "init", 0));
     let provider = Provider::new(|_| call("get_time", json!({})));
-    pin("doctor", &printed(&Home::using(&provider, ""), "doctor", 0));
+    let mut doctor = printed(&Home::using(&provider, ""), "doctor", 0);
+    // Newer checks come after the released ones, which keep their places.
+    doctor["models"][0]["checks"].as_array_mut().unwrap().truncate(4);
+    pin("doctor", &doctor);
     pin("error", &printed(&Home::new(), "report absent", 2));
 }
 
