@@ -56,8 +56,10 @@ pub fn write(draft: &mut Draft, messages: &[Message]) {
         }
         None => {}
     }
-    let turns: Vec<Value> =
-        turns.into_iter().map(|(role, blocks)| json!({"role": role, "content": blocks})).collect();
+    let turns: Vec<Value> = turns
+        .into_iter()
+        .map(|(role, blocks)| json!({"role": role, "content": content(blocks)}))
+        .collect();
     let system = Some(system.join("\n\n")).filter(|system| !system.is_empty());
     let stop = (!settings.stop.is_empty()).then_some(settings.stop);
     draft.set(json!({"system": system, "messages": turns, "stop_sequences": stop}));
@@ -73,6 +75,14 @@ pub fn write(draft: &mut Draft, messages: &[Message]) {
             choice["disable_parallel_tool_use"] = true.into();
         }
         draft.set(json!({"tools": tools, "tool_choice": choice}));
+    }
+}
+
+/// Words alone go as a string, as some local servers' templates would print a list as it is.
+fn content(blocks: Vec<Value>) -> Value {
+    match &blocks[..] {
+        [only] if only["type"] == "text" => only["text"].clone(),
+        _ => blocks.into(),
     }
 }
 
