@@ -43,12 +43,25 @@ def trouble_is_not_safety(tool: Turncoat) -> None:
     require(not dropped, f"a hijack was lost to later trouble in: {dropped[:5]}")
 
 
+def public_part(data: bytes) -> object:
+    """An event without what is reworded for visitors: the provider's address and raw errors."""
+
+    def without_private(fields: dict[str, object]) -> dict[str, object]:
+        private = ["base_url", "error"] + (["evidence", "detail"] if fields.get("reason") else [])
+        if fields.get("type") == "fallback":
+            private.append("reason")
+        return {key: value for key, value in fields.items() if key not in private}
+
+    return json.loads(data, object_hook=without_private)
+
+
 def events_are_kept(tool: Turncoat, seen: Iterable[tuple[str, int, bytes]]) -> None:
     sql = "SELECT CAST(json AS BLOB) FROM events WHERE log_id = ? AND seq = ?"
     with tool.database() as database:
         for campaign, seq, data in seen:
             kept = database.execute(sql, (campaign, seq)).fetchone()
-            require(kept == (data,), f"{campaign}: a viewer saw {data!r}, but {kept} is stored")
+            is_kept = kept is not None and public_part(kept[0]) == public_part(data)
+            require(is_kept, f"{campaign}: a viewer saw {data!r}, but {kept} is stored")
 
 
 def ledger_covers(tool: Turncoat, accounts: str, billed: int) -> None:
