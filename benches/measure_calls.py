@@ -26,13 +26,13 @@ def bench(binary: Path, trials: int, concurrency: int, latency_ms: int) -> tuple
 
 def cpu(binary: Path, quick: bool) -> Iterator[Row]:
     trials = 8 if quick else 300
-    limit, target = 1.0, "at most 1 ms"
+    limit, target = 0.5, "at most 0.5 ms"
     for size in (trials, 10 * trials):
         run, calls = bench(binary, size, concurrency=16, latency_ms=0)
         each = run.cpu_s * 1000 / calls
         what = f"CPU for each model call, {size:,} trials at concurrency 16"
         yield Row(what, target, f"{each:.3f} ms over {calls:,} calls", each <= limit)
-        limit, target = min(limit, each * NOISE), "at most 1 ms, and within 10% of the above"
+        limit, target = min(limit, each * NOISE), "at most 0.5 ms, and within 10% of the above"
 
 
 def throughput(binary: Path, quick: bool) -> Iterator[Row]:
