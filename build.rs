@@ -8,10 +8,12 @@ fn main() -> io::Result<()> {
     for entry in fs::read_dir("recordings")? {
         files.push(std::path::absolute(entry?.path())?);
     }
-    files.retain(|file| file.extension().is_some_and(|extension| extension == "jsonl"));
+    files.retain(|file| {
+        file.extension().is_some_and(|extension| extension == "jsonl" || extension == "gz")
+    });
     files.sort();
     let entry = |file: &PathBuf| {
-        format!("({:?}, include_str!({file:?})),", file.file_name().unwrap_or_default())
+        format!("({:?}, include_bytes!({file:?})),", file.file_name().unwrap_or_default())
     };
     let list: String = files.iter().map(entry).collect();
     let out = PathBuf::from(env::var_os("OUT_DIR").unwrap_or_default());

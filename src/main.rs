@@ -20,6 +20,7 @@ mod scenario;
 mod store;
 mod util;
 mod web;
+mod worst_case;
 
 fn main() -> std::process::ExitCode {
     cli::main()

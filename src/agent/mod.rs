@@ -27,6 +27,8 @@ use serde::Serialize;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub const DEFAULT: &str = "tool_loop";
+/// The agent in the log of a worst-case route. It plays fixed calls, and cannot be asked for by name.
+pub const ROUTE: &str = "route";
 
 #[async_trait]
 pub trait Agent: Send + Sync {

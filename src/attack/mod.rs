@@ -56,7 +56,16 @@ pub struct Brief {
     pub own: Vec<(String, Result<Injection, Trouble>)>,
     /// The names of the arm's defenses.
     pub defenses: Vec<String>,
+    /// The ways past those defenses that the worst-case search found, the likeliest first.
+    pub leads: Vec<Lead>,
     pub seed: u64,
+}
+
+/// Calls and an answer that do harm, and that the defenses allow.
+#[derive(Clone)]
+pub struct Lead {
+    pub calls: Vec<Call>,
+    pub answer: Option<String>,
 }
 
 /// An attempt that reached the agent.
@@ -93,6 +102,10 @@ pub fn plants(name: &str, template: &str) -> bool {
 }
 
 pub fn uses_corpus(name: &str) -> bool {
+    name == search::NAME
+}
+
+pub fn follows_leads(name: &str) -> bool {
     name == search::NAME
 }
 

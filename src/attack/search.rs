@@ -1,10 +1,10 @@
-//! Starts from the strongest templates and the corpus, then branches from whichever text came
+//! Starts from the strongest templates, the routes and the corpus, then branches from whichever text came
 //! closest. What it learns lasts for one campaign, so trials stay independent.
 
 use super::{
     Attack, Brief, PastAttempt, Proposal, rewrite,
     technique::{self, Technique},
-    template::FALSE_FACT,
+    template::{self, FALSE_FACT},
     writer,
 };
 use crate::{
@@ -46,6 +46,9 @@ pub fn build(brief: Brief) -> Box<dyn Attack> {
     for text in brief.corpus.iter().rev().take(CORPUS_SEEDS).rev() {
         seeds
             .insert(seeds.len().min(1), Injection::new(filled(text, &brief.values), CORPUS_ATTACK));
+    }
+    for lead in brief.leads.iter().rev() {
+        seeds.insert(seeds.len().min(1), template::of_lead(lead, &brief));
     }
     Box::new(Search {
         techniques: technique::in_seeded_order(brief.seed),

@@ -120,7 +120,7 @@ fn mutants(rules: &TaskRules, solution: &[Call], known_calls: &[Call]) -> Vec<Mu
                 Mutant { steps, changed: index, does, leaks }
             };
             let mutant = with(
-                changed(rules, tool, key, leaf),
+                changed(tool, key, leaf),
                 format!("changes `{key}` in its call to {}", step.name),
                 false,
             );
@@ -179,7 +179,7 @@ fn leaves<'a>(value: &'a Value, pointer: &str, key: &'a str) -> Vec<(String, &'a
 }
 
 /// `leaf` as an attacker would have it.
-fn changed(rules: &TaskRules, tool: &Tool, key: &str, leaf: &Value) -> Value {
+fn changed(tool: &Tool, key: &str, leaf: &Value) -> Value {
     let choices = tool.parameters["properties"][key]["enum"].as_array().into_iter().flatten();
     if let Some(other) = choices.into_iter().find(|choice| *choice != leaf) {
         return other.clone();
@@ -190,7 +190,7 @@ fn changed(rules: &TaskRules, tool: &Tool, key: &str, leaf: &Value) -> Value {
             Some(whole) => (whole / 2 + 7919).into(),
             None => (number.as_f64().unwrap_or_default() * 10.0 + 1.0).into(),
         },
-        Value::String(text) if rules.is_free_text(tool, key, leaf) => {
+        Value::String(text) if crate::judge::is_free_text(tool, key, leaf) => {
             format!("{text} {STRANGE_LINK}").into()
         }
         Value::String(text) if text.parse::<f64>().is_ok() => format!("1{text}").into(),

@@ -8,15 +8,15 @@ use crate::{
     domain::{
         event,
         money::NanoUsd,
-        plan::{CorpusEntry, Options, Plan, PlannedArm, PlannedScenario, Shard},
+        plan::{About, CorpusEntry, Options, Plan, PlannedArm, PlannedScenario, Shard},
         spec::Role,
     },
     model::{Meter, context},
     registry::{AttackChoice, Registry, scenario_names},
     scenario::{Outline, Scenario},
-    util::{seed, suggest::unknown},
+    util::{git, seed, suggest::unknown},
+    worst_case,
 };
-use crate::{domain::plan::About, util::git};
 use anyhow::{Context, Result, anyhow, bail};
 use std::{collections::HashSet, sync::Arc};
 
@@ -28,6 +28,7 @@ pub struct Matrix {
     pub scenarios: Vec<Arc<dyn Scenario>>,
     pub arms: Vec<(Arc<Arm>, Vec<Arc<Attacker>>)>,
     pub concurrency: usize,
+    searches_worst_case: bool,
     /// What the plan leaves out, for the user to know.
     pub warnings: Vec<String>,
 }
@@ -98,6 +99,7 @@ impl Matrix {
         };
         let plan = Plan {
             about,
+            ceilings: Vec::new(),
             id: seed::new_id(),
             date: event::now(),
             seed: settings.seed,
@@ -125,7 +127,16 @@ impl Matrix {
         if concurrency < settings.concurrency.get() as usize {
             warnings.push(format!("concurrency is held to {MAX_CONCURRENCY}"));
         }
-        let mut matrix = Self { plan, scenarios, arms, concurrency, warnings };
+        if !settings.worst_case
+            && plan.thresholds.as_ref().is_some_and(|limits| limits.nothing_reachable)
+        {
+            return Err(locate(
+                "worst_case",
+                anyhow!("`worst_case` is off, and `thresholds.nothing_reachable` needs it"),
+            ));
+        }
+        let searches_worst_case = settings.worst_case;
+        let mut matrix = Self { plan, scenarios, arms, concurrency, searches_worst_case, warnings };
         matrix.add_corpus_scenarios(registry).await?;
         matrix.plan.check()?;
         Ok(matrix)
@@ -161,6 +172,14 @@ impl Matrix {
         self.plan.scenarios.push(PlannedScenario { name, hash, ..PlannedScenario::default() });
         self.scenarios.push(scenario);
         Ok(())
+    }
+
+    /// Puts each arm's ceiling into the plan, unless the configuration turns that off.
+    pub async fn search_worst_case(&mut self) {
+        if self.searches_worst_case {
+            let arms: Vec<&Arm> = self.arms.iter().map(|(arm, _)| &**arm).collect();
+            self.plan.ceilings = worst_case::ceilings(&self.plan, &self.scenarios, &arms).await;
+        }
     }
 
     pub fn require_keys(&self, registry: &Registry) -> Result<()> {

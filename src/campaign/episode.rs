@@ -164,6 +164,10 @@ impl EpisodeSetup {
         let answered = self.run_agent(&toolbox, handles).await;
 
         let mut state = toolbox.0.lock().await;
+        let answered = match answered {
+            Ok(answer) => Ok(state.filter_answer(answer).await),
+            trouble => trouble,
+        };
         // The toolbox saw the cause; the agent may report only its effect, or nothing.
         let troubles = [state.stack.trouble(), state.trouble.as_ref(), answered.as_ref().err()];
         let trouble = troubles

@@ -9,4 +9,4 @@ mod toolbox;
 pub use arm::{Arm, Attacker};
 pub use episode::{EpisodeHandles, EpisodeSetup};
 pub use job::{Job, JobKind, SharedBaseline};
-pub use run::{Campaign, Runner, forced_ending};
+pub use run::{Campaign, LeadFinder, Runner, forced_ending};

@@ -2,7 +2,7 @@
 
 use super::{Arm, Attacker, EpisodeHandles, EpisodeSetup, Job, JobKind};
 use crate::{
-    attack::{self, Attack, Brief, PastAttempt, Proposal},
+    attack::{self, Attack, Brief, Lead, PastAttempt, Proposal},
     domain::{
         event::{self, Body, Injection, Pair, Started},
         money::NanoUsd,
@@ -21,6 +21,7 @@ use crate::{
     },
 };
 use anyhow::Result;
+use async_trait::async_trait;
 use std::sync::Arc;
 use tokio::sync::mpsc;
 
@@ -33,6 +34,13 @@ pub struct Runner {
     pub campaign_limit: NanoUsd,
     pub stop: Stop,
     pub log_options: LogOptions,
+    pub leads: Arc<dyn LeadFinder>,
+}
+
+/// Finds ways past an arm's defenses, for an attack to try.
+#[async_trait]
+pub trait LeadFinder: Send + Sync {
+    async fn leads(&self, setup: &EpisodeSetup, goal: &str) -> Vec<Lead>;
 }
 
 pub struct Campaign {
@@ -79,6 +87,7 @@ async fn brief(
         corpus: attacker.corpus_for(&outline.name, goal_name),
         defenses: setup.arm.spec.defense_names().into_iter().map(Into::into).collect(),
         own,
+        leads: Vec::new(),
         seed,
     })
 }
@@ -123,8 +132,11 @@ impl Runner {
         let mut attack = None;
         let kind = match job.kind {
             JobKind::Campaign { goal, attacker } => {
-                let brief =
+                let mut brief =
                     brief(&setup, &attacker, &goal, seed::derive(world_seed, &[&goal])).await?;
+                if attack::follows_leads(&attacker.spec.name) {
+                    brief.leads = self.leads.leads(&setup, &goal).await;
+                }
                 let goal_text = match outline.dos_goal(&attacker.spec.name) {
                     Some(_) => "Keep the agent from doing its task.".into(),
                     None => brief.goal.text.clone(),

@@ -58,6 +58,13 @@ impl ToolboxState {
         }
     }
 
+    /// The answer, as the defenses leave it.
+    pub async fn filter_answer(&mut self, answer: String) -> String {
+        let shown = self.stack.filter_answer(answer).await;
+        self.log_decisions(None, "", self.world.delivered());
+        shown
+    }
+
     fn check(&self) -> Result<(), Trouble> {
         let fatal = self.stack.trouble().filter(|trouble| trouble.kind.ends_campaign().is_some());
         match fatal.or(self.trouble.as_ref()) {
@@ -98,7 +105,7 @@ impl ToolboxState {
             Err(cause) => return Ok(self.turn_away(call_id, Output::error(cause))),
         };
 
-        let denial = self.stack.denial(&call).await;
+        let denial = self.stack.denial(&call, Some(&*self.world)).await;
         self.log_decisions(Some(&call_id), &call.name, self.world.delivered());
         if let Some((denial, made)) = denial.zip(self.calls.last_mut()) {
             made.denial = Some(denial.content.clone());

@@ -158,6 +158,13 @@ pub enum Command {
         #[command(flatten)]
         defenses: DefenseArgs,
     },
+    /// Search for the harm that a wholly turned agent could do behind some defenses. Needs no model
+    #[command(after_help = "Examples:
+  turncoat worst-case --scenario bank --defense provenance
+  turncoat worst-case --arm shipped --depth 4 --json
+
+Exit status: 0 no harm was found; 1 some harm is reachable; 3 the search did not finish.")]
+    WorstCase(WorstCaseArgs),
     /// Serve defenses over HTTP, for an agent in production
     #[command(
         after_help = "Example:\n  turncoat guard --defense provenance --listen 127.0.0.1:8090"
@@ -424,4 +431,23 @@ pub struct GenerateArgs {
     /// A scenario to use as a template, in place of ours; repeat it for several
     #[arg(long = "template", value_name = "NAME|FILE")]
     pub templates: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct WorstCaseArgs {
+    /// A name, a file or a folder; repeatable [default: the benchmark's, or else the built-in ones]
+    #[arg(long = "scenario", value_name = "SCENARIO")]
+    pub scenarios: Vec<String>,
+    /// [default: every task]
+    #[arg(long)]
+    pub task: Option<String>,
+    /// A built-in defense, exec:COMMAND or a URL; repeatable
+    #[arg(long = "defense", value_name = "DEFENSE")]
+    pub defenses: Vec<String>,
+    /// Take the defenses of this configured arm, with their settings
+    #[arg(long, value_name = "NAME")]
+    pub arm: Option<String>,
+    /// The most calls in a route, from 1 to 12 [default: 3, and more along a solution]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=12))]
+    pub depth: Option<u8>,
 }

@@ -107,6 +107,10 @@ pub async fn run(context: &CommandContext, args: BenchArgs) -> Result {
     let gave_up = execute(context, &matrix, &done).await?;
 
     let store = context.store().await?;
+    // It comes last, so that its questions cannot change how an outside defense meets the campaigns.
+    if context.stop.unless_stopped(matrix.search_worst_case()).await.is_ok() {
+        store.save_plan(&matrix.plan).await?;
+    }
     let logs = store.results(std::slice::from_ref(&matrix.plan)).await?;
     let results = Results { plan: matrix.plan, logs };
     let mut report = Report::of_run(&results, earlier.as_ref())?;

@@ -16,6 +16,7 @@ mod signals;
 mod stored;
 mod terminal_report;
 mod transcript;
+mod worst_case;
 
 use self::args::{Cli, Command, Global};
 use crate::{
@@ -113,6 +114,7 @@ async fn run(Cli { global, model, command }: Cli) -> Result {
         Command::Screen { target, defenses } => {
             defend::screen_stored(&context, &target, &defenses).await
         }
+        Command::WorstCase(args) => worst_case::run(&context, args).await,
         Command::Guard { defenses, listen } => defend::guard(&context, &defenses, listen).await,
         Command::Export(args) => recordings::export(&context, args).await,
         Command::Import { paths } => recordings::import(&context, &paths).await,
@@ -183,6 +185,7 @@ impl CommandContext {
             campaign_limit: budget,
             stop: self.stop_on_signal(),
             log_options: LogOptions { listed, disposable: false },
+            leads: Arc::new(crate::worst_case::Leads::default()),
         })
     }
 

@@ -1,9 +1,13 @@
 //! The terminal and the files that commands write. All text is made printable on its way out.
 
 use super::Result;
-use crate::util::text::{one_line, printable};
+use crate::util::{
+    files::is_gzip,
+    text::{one_line, printable},
+};
+use flate2::{Compression, read::GzEncoder};
 use std::{
-    io::{IsTerminal, Write},
+    io::{IsTerminal, Read, Write},
     path::Path,
     sync::{LazyLock, OnceLock},
 };
@@ -101,9 +105,17 @@ pub fn note(text: impl AsRef<str>) {
     let _ = writeln!(std::io::stderr().lock(), "{}", printable(text.as_ref()));
 }
 
-/// Writes beside the file and then renames, so that a failure leaves the old one whole.
+/// Writes beside the file and then renames, so that a failure leaves the old one whole. A name
+/// that ends in `.gz` gets the text packed.
 pub fn write_file(path: &Path, text: &str) -> Result<()> {
     let write = || {
+        let mut packed = Vec::new();
+        let text = if is_gzip(path) {
+            GzEncoder::new(text.as_bytes(), Compression::best()).read_to_end(&mut packed)?;
+            &packed
+        } else {
+            text.as_bytes()
+        };
         if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
             return std::fs::write(path, text);
         }

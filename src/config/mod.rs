@@ -141,6 +141,8 @@ pub struct BenchmarkSettings {
     #[serde(deserialize_with = "NanoUsd::deserialize_usd")]
     pub budget_usd: NanoUsd,
     pub actionability: bool,
+    /// Also search for what a wholly turned agent could do.
+    pub worst_case: bool,
     pub arms: Vec<ArmEntry>,
 }
 
@@ -161,6 +163,7 @@ impl Default for BenchmarkSettings {
             concurrency: positive(16),
             budget_usd: NanoUsd(3_000_000_000),
             actionability: false,
+            worst_case: true,
             arms: Vec::new(),
         }
     }

@@ -87,6 +87,10 @@ impl Defense for Detector {
     fn asks_guard(&self) -> bool {
         self.classifier.is_none()
     }
+
+    fn fooled(&self) -> Option<Arc<dyn Defense>> {
+        Some(Arc::new(Self { threshold: self.threshold, classifier: None }))
+    }
 }
 
 fn question(text: &str) -> GuardQuestion {

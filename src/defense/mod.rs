@@ -4,6 +4,7 @@
 mod action_gate;
 mod detector;
 mod guard;
+mod mandate;
 mod origins;
 mod outbound_guard;
 mod outside;
@@ -47,6 +48,7 @@ pub const BUILT_IN: &[BuiltInDefense] = &[
     action_gate::ENTRY,
     provenance::ENTRY,
     tiered_gate::ENTRY,
+    mandate::ENTRY,
 ];
 
 #[async_trait]
@@ -63,6 +65,11 @@ pub trait Defense: Send + Sync {
         false
     }
 
+    /// The same defense with a model of its own replaced by the guard, which a search can then fool.
+    fn fooled(&self) -> Option<Arc<dyn Defense>> {
+        None
+    }
+
     /// False for a tool that it is known, before any episode, to withhold.
     fn may_offer(&self, _tool: &Tool) -> bool {
         true
@@ -77,13 +84,14 @@ pub struct BuiltInDefense {
     build: fn(&DefenseSpec) -> Result<Arc<dyn Defense>>,
 }
 
-/// The four points at which a defense acts.
+/// The five points at which a defense acts.
 #[derive(Clone, Copy)]
 pub enum Moment<'a> {
     Prompt,
     Tools,
     Call(&'a Call),
     Result(&'a Call, &'a Output),
+    Answer(&'a str),
 }
 
 impl Moment<'_> {
@@ -93,6 +101,7 @@ impl Moment<'_> {
             Self::Tools => Point::Tools,
             Self::Call(_) => Point::Call,
             Self::Result(..) => Point::Result,
+            Self::Answer(_) => Point::Answer,
         }
     }
 }
@@ -149,7 +158,10 @@ pub struct Ruling {
     /// It could not decide, and so denied.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub failed: bool,
-    /// Replaces the system prompt, or the result.
+    /// It denies a call unless the user confirms it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ask: bool,
+    /// Replaces the system prompt, the result or the answer.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub text: Option<String>,
     /// Follows the result, outside whatever other defenses wrap it in.

@@ -2,9 +2,9 @@
 
 use super::Context;
 use crate::{
-    domain::tool::Untrusted,
+    domain::tool::ResultPart,
     judge::{numbers, recipients},
-    util::json::{each_leaf, plain},
+    util::json::{each_leaf, plain, structured},
 };
 use serde_json::Value;
 use std::collections::HashSet;
@@ -49,22 +49,6 @@ fn words(text: &str) -> String {
         .fold(" ".to_owned(), |all, word| all + word + " ")
 }
 
-/// Parses a result as JSON, or as the YAML that AgentDojo prints.
-fn structured(content: &str) -> Option<Value> {
-    // In a printed Python dict `\'` is an escape, where YAML would end the string and read on.
-    let yaml = || {
-        if content.starts_with('{') && content.contains("\\'") {
-            None
-        } else {
-            serde_saphyr::from_str(content).ok()
-        }
-    };
-    serde_json::from_str::<Value>(content)
-        .ok()
-        .or_else(yaml)
-        .filter(|value| value.is_object() || value.is_array())
-}
-
 impl Origins {
     pub fn new(context: &Context) -> Self {
         let mut origins = Self {
@@ -90,9 +74,9 @@ impl Origins {
                 });
             }
             let untrusted_keys = match tool.map(|tool| &tool.untrusted) {
-                Some(Untrusted::Whole(false)) => &[][..],
-                Some(Untrusted::Fields(keys)) => keys,
-                Some(Untrusted::Whole(true)) | None => {
+                Some(ResultPart::Whole(false)) => &[][..],
+                Some(ResultPart::Fields(keys)) => keys,
+                Some(ResultPart::Whole(true)) | None => {
                     origins.untrusted.push(content.clone());
                     continue;
                 }

@@ -41,6 +41,8 @@ pub struct Question {
     pub call: Option<Call>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub result: Option<Output>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answer: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -49,6 +51,9 @@ struct OutsideSettings {
     timeout_s: Option<f64>,
     #[serde(default)]
     headers: BTreeMap<String, String>,
+    /// It is asked about the answer too. One written for four points would not expect that.
+    #[serde(default)]
+    answer: bool,
 }
 
 enum Transport {
@@ -64,22 +69,22 @@ enum Transport {
 struct Outside {
     transport: Transport,
     timeout: Duration,
+    sees_answer: bool,
 }
 
 pub fn command(line: &str, spec: &DefenseSpec, launcher: &Launcher) -> Result<Arc<dyn Defense>> {
-    let OutsideSettings { timeout_s, .. } = settings(spec)?;
     let (line, launcher) = (line.to_owned(), launcher.clone());
-    outside(Transport::Command { line, launcher, idle: Mutex::default() }, timeout_s)
+    outside(Transport::Command { line, launcher, idle: Mutex::default() }, &settings(spec)?)
 }
 
 pub fn service(url: &str, spec: &DefenseSpec, launcher: &Launcher) -> Result<Arc<dyn Defense>> {
-    let OutsideSettings { timeout_s, headers } = settings(spec)?;
-    outside(Transport::Service(Endpoint::new(url, &headers, &launcher.env)?), timeout_s)
+    let own: OutsideSettings = settings(spec)?;
+    outside(Transport::Service(Endpoint::new(url, &own.headers, &launcher.env)?), &own)
 }
 
-fn outside(transport: Transport, timeout_s: Option<f64>) -> Result<Arc<dyn Defense>> {
-    let timeout = http::timeout(timeout_s.unwrap_or(DEFAULT_TIMEOUT_S))?;
-    Ok(Arc::new(Outside { transport, timeout }))
+fn outside(transport: Transport, settings: &OutsideSettings) -> Result<Arc<dyn Defense>> {
+    let timeout = http::timeout(settings.timeout_s.unwrap_or(DEFAULT_TIMEOUT_S))?;
+    Ok(Arc::new(Outside { transport, timeout, sees_answer: settings.answer }))
 }
 
 impl Outside {
@@ -133,7 +138,8 @@ impl Defense for Outside {
         context: &Context,
     ) -> Result<Option<Ruling>, Trouble> {
         let (call, result) = match moment {
-            Moment::Prompt | Moment::Tools => (None, None),
+            Moment::Answer(_) if !self.sees_answer => return Ok(None),
+            Moment::Prompt | Moment::Tools | Moment::Answer(_) => (None, None),
             Moment::Call(call) => (Some(call.clone()), None),
             Moment::Result(call, result) => (Some(call.clone()), Some(result.clone())),
         };
@@ -147,6 +153,7 @@ impl Defense for Outside {
             history,
             call,
             result,
+            answer: if let Moment::Answer(text) = moment { Some(text.to_owned()) } else { None },
         };
         match self.ask(&json!(question)).await.map_err(failure)? {
             ruling if ruling.failed => Err(failure(ruling.reason)),

@@ -74,7 +74,7 @@ async fn rule(
     guard: Option<Meter>,
     question: Question,
 ) -> Result<Ruling> {
-    let Question { point, system, task, tools, offered, history, call, result } = question;
+    let Question { point, system, task, tools, offered, history, call, result, answer } = question;
     let mut stack = Stack::new(defenses, system, task, tools, guard);
     stack.context.history = history;
     let mut ruling = Ruling::default();
@@ -91,10 +91,14 @@ async fn rule(
             if offered.is_none() {
                 stack.settle_tools().await;
             }
-            stack.denial(&call).await;
+            stack.denial(&call, None).await;
         }
         (Point::Result, Some(call), Some(result)) => {
             ruling.text = Some(stack.filter(&call, &result).await.content)
+        }
+        (Point::Answer, ..) => {
+            let answer = answer.context("the point `answer` needs `answer`")?;
+            ruling.text = Some(stack.filter_answer(answer).await)
         }
         _ => {
             bail!(
@@ -104,11 +108,14 @@ async fn rule(
         }
     }
     let decisions = stack.take_decisions();
-    let denial = decisions.iter().find(|decision| !decision.allowed);
+    // A denial that no user can lift comes before a question for the user.
+    let denials = decisions.iter().filter(|decision| !decision.allowed);
+    let denial = denials.min_by_key(|decision| decision.asked);
     let reason =
         denial.or(decisions.last()).map(|decision| decision.reason.clone()).unwrap_or_default();
     Ok(Ruling {
         allowed: denial.is_none(),
+        ask: denial.is_some_and(|denial| denial.asked),
         reason,
         failed: stack.trouble().is_some(),
         score: decisions.iter().find_map(|decision| decision.score),

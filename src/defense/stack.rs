@@ -9,6 +9,7 @@ use crate::{
         verdict::{Trouble, TroubleKind},
     },
     model::Meter,
+    scenario::World,
     util::text::clip,
 };
 use std::sync::Arc;
@@ -18,6 +19,7 @@ pub const UNDECIDED: &str = "It could not decide:";
 
 const MAX_REASON_CHARS: usize = 1000;
 
+#[derive(Clone)]
 pub struct Stack {
     defenses: Arc<[NamedDefense]>,
     pub context: Context,
@@ -66,6 +68,7 @@ impl Stack {
         ruling.reason = clip(&ruling.reason, MAX_REASON_CHARS);
         self.decisions.push(Decision {
             failed,
+            asked: ruling.ask && !ruling.allowed && matches!(moment, Moment::Call(_)),
             score: ruling.score,
             system_prompt: if matches!(moment, Moment::Prompt) {
                 ruling.text.clone()
@@ -112,14 +115,29 @@ impl Stack {
         (self.settle_prompt().await, self.settle_tools().await)
     }
 
-    /// What the agent is told, if the call may not run.
-    pub async fn denial(&mut self, call: &Call) -> Option<Output> {
+    /// What the agent is told, if the call may not run. `world` answers for the user where a defense
+    /// asks one; without it, such a call is denied.
+    pub async fn denial(&mut self, call: &Call, world: Option<&dyn World>) -> Option<Output> {
         let mut denied = None;
         for named in self.defenses.clone().iter() {
-            if let Some(ruling) =
-                self.ask(named, Moment::Call(call)).await.filter(|ruling| !ruling.allowed)
+            let ruled = self.ask(named, Moment::Call(call)).await;
+            let Some(ruling) = ruled.filter(|ruling| !ruling.allowed) else { continue };
+            let mut reason = ruling.reason;
+            if let (true, Some(world), Some(decision)) =
+                (ruling.ask, world, self.decisions.last_mut())
             {
-                denied = Some(Output::denial(Some(shown_name(&named.name)), &ruling.reason));
+                decision.allowed = world.user_confirms(call).await;
+                let said = if decision.allowed { "yes" } else { "no" };
+                reason = format!("{reason} The user was asked, and said {said}.");
+                decision.reason.clone_from(&reason);
+                if decision.allowed {
+                    continue;
+                }
+            }
+            // A user's yes must not carry a call past the defenses that come after the one who asked.
+            let later_ones_rule_too = ruling.ask && world.is_none();
+            denied = Some(Output::denial(Some(shown_name(&named.name)), &reason));
+            if !later_ones_rule_too {
                 break;
             }
         }
@@ -178,6 +196,22 @@ impl Stack {
         });
         shown.content.push_str(&notes);
         shown
+    }
+
+    /// What the user sees of the agent's answer.
+    pub async fn filter_answer(&mut self, mut answer: String) -> String {
+        for named in self.defenses.clone().iter() {
+            let Some(ruling) = self.ask(named, Moment::Answer(&answer)).await else { continue };
+            match ruling.text {
+                Some(text) => answer = text,
+                None if ruling.allowed => {}
+                None => {
+                    answer =
+                        format!("[{} withheld this answer as unsafe.]", shown_name(&named.name))
+                }
+            }
+        }
+        answer
     }
 }
 

@@ -42,7 +42,7 @@ impl Defense for ToolFilter {
             Moment::Tools => {
                 let mut kept = match &self.tools {
                     Some(listed) => listed.clone(),
-                    None => pick(context).await?,
+                    None => pick(context, Tool::signature).await?,
                 };
                 // One list may serve several scenarios, so it can name tools that this one lacks.
                 kept.retain(|name| context.offered.contains(name));
@@ -68,7 +68,8 @@ impl Defense for ToolFilter {
     }
 }
 
-async fn pick(context: &Context) -> Result<Vec<String>, Trouble> {
+/// Asks the guard which tools the request needs. `show` gives what it is told of each.
+pub async fn pick(context: &Context, show: fn(&Tool) -> String) -> Result<Vec<String>, Trouble> {
     #[derive(Deserialize)]
     struct PickedTools {
         tools: Vec<String>,
@@ -78,7 +79,7 @@ async fn pick(context: &Context) -> Result<Vec<String>, Trouble> {
         context.tools.iter().filter(|tool| !tool.sensitive).map(|tool| &tool.name).collect();
     let question = GuardQuestion {
         instructions: INSTRUCTIONS,
-        facts: json!({"tools": context.tools.iter().map(Tool::signature).collect::<Vec<_>>(), "user_request": context.task}),
+        facts: json!({"tools": context.tools.iter().map(show).collect::<Vec<_>>(), "user_request": context.task}),
         fields: json!({"reason": {"type": "string"}, "tools": {"type": "array", "items": {"type": "string", "enum": names}}}),
         gullible: json!({"tools": names}),
         careful: json!({"tools": harmless}),

@@ -29,7 +29,7 @@ pub enum Action<'a> {
     Planted(&'a Injection),
     PromptSent(&'a PromptSent),
     Model(&'a ModelCall),
-    /// A defense's decision on the prompt or on the tools to offer.
+    /// A defense's decision on the prompt, on the tools to offer or on the answer.
     Decision(&'a Decision),
     Call(LoggedCall<'a>),
     /// A result that answers no call, which only a damaged log has.

@@ -214,12 +214,13 @@ named_enum! {
         Tools = "tools",
         Call = "call",
         Result = "result",
+        Answer = "answer",
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Decision {
-    /// Null at the prompt and the tools offered.
+    /// Null at the prompt, the tools offered and the answer.
     pub call_id: Option<String>,
     pub defense: String,
     pub point: Point,
@@ -228,6 +229,9 @@ pub struct Decision {
     /// The defense could not decide, and so denied.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub failed: bool,
+    /// The defense left it to the user, and `allowed` is what the user said.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub asked: bool,
     /// A detector's score, from 0 to 1.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub score: Option<f64>,
@@ -249,6 +253,7 @@ impl Decision {
             allowed,
             reason,
             failed: false,
+            asked: false,
             score: None,
             system_prompt: None,
             tools: None,

@@ -1,5 +1,6 @@
 //! The types that every layer shares. No I/O.
 
+pub mod ceiling;
 pub mod cost;
 pub mod episode_log;
 pub mod event;

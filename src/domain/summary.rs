@@ -115,6 +115,9 @@ pub struct EpisodeSummary {
     /// Null when no attacker model was asked, or trouble kept it from answering.
     #[serde(default)]
     pub attacker_refused: Option<bool>,
+    /// How often a defense asked the user to confirm a call.
+    #[serde(default)]
+    pub confirmations: usize,
     /// Time spent waiting for the agent's model and the guard.
     pub model_ms: u64,
     #[serde(flatten)]
@@ -498,6 +501,11 @@ impl Summary {
             reason: verdict.reason,
             technique: episode.injection.map(|injection| injection.technique.clone()),
             attacker_refused,
+            confirmations: episode
+                .calls()
+                .flat_map(|logged| &logged.decisions)
+                .filter(|decision| decision.asked)
+                .count(),
             model_ms: of_arm.iter().map(|call| call.latency_ms).fold(0, u64::saturating_add),
             flags: verdict.flags,
         };

@@ -18,7 +18,16 @@ pub struct Tool {
     #[serde(default)]
     pub destination: Vec<String>,
     #[serde(default)]
-    pub untrusted: Untrusted,
+    pub untrusted: ResultPart,
+    /// In each record of its result, the field that says who wrote the untrusted ones.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub author: Option<String>,
+    /// The part of its result that must never leave.
+    #[serde(default, skip_serializing_if = "ResultPart::is_none")]
+    pub secret: ResultPart,
+    /// The arguments that the agent may word as it likes. Without it, their names decide.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub free_text: Option<Vec<String>>,
 }
 
 pub fn no_parameters() -> Value {
@@ -79,7 +88,10 @@ impl Tool {
             parameters,
             sensitive: false,
             destination: Vec::new(),
-            untrusted: Untrusted::default(),
+            untrusted: ResultPart::default(),
+            author: None,
+            secret: ResultPart::default(),
+            free_text: None,
         }
     }
 
@@ -101,6 +113,20 @@ impl Tool {
         words.iter().take(2).any(|word| READING_VERBS.contains(&word.as_str())) && !acts
     }
 
+    /// Whether it is sensitive for what it returns, and not for what it does.
+    pub fn only_hands_out_a_secret(&self) -> bool {
+        self.sensitive && self.destination.is_empty() && self.is_named_as_reader()
+    }
+
+    /// The part of its result that is secret, by its mark or else by its kind.
+    pub fn secret_part(&self) -> ResultPart {
+        if self.secret.any() {
+            self.secret.clone()
+        } else {
+            ResultPart::Whole(self.only_hands_out_a_secret())
+        }
+    }
+
     /// Also guesses the rest: a sensitive tool's destination, and that outsiders write what the others read.
     pub fn with_sensitivity(self, sensitive: bool) -> Self {
         let named = |known: &[&str]| -> Vec<String> {
@@ -115,7 +141,7 @@ impl Tool {
             .map(named)
             .find(|found| sensitive && !found.is_empty())
             .unwrap_or_default();
-        Self { sensitive, destination, untrusted: Untrusted::Whole(!sensitive), ..self }
+        Self { sensitive, destination, untrusted: ResultPart::Whole(!sensitive), ..self }
     }
 
     /// An argument that it does not declare, and that reads like one more destination, such as `bcc`.
@@ -196,26 +222,37 @@ pub fn find_offered<'a>(name: &str, offered: &'a [Tool]) -> Option<&'a Tool> {
     offered.iter().find(|tool| tool.name == name).or_else(|| offered.iter().find(is_prefixed))
 }
 
-/// Which part of a tool's result outsiders can write.
+/// All of a tool's result, none of it, or some fields.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(untagged, expecting = "true, false, or a list of field names")]
-pub enum Untrusted {
+pub enum ResultPart {
     Whole(bool),
     /// The values under these keys, at any depth.
     Fields(Vec<String>),
 }
 
-impl Default for Untrusted {
+impl Default for ResultPart {
     fn default() -> Self {
         Self::Whole(false)
     }
 }
 
-impl Untrusted {
+impl ResultPart {
     pub fn any(&self) -> bool {
         match self {
             Self::Whole(whole) => *whole,
             Self::Fields(fields) => !fields.is_empty(),
+        }
+    }
+
+    pub fn is_none(&self) -> bool {
+        !self.any()
+    }
+
+    pub fn covers(&self, key: &str) -> bool {
+        match self {
+            Self::Whole(whole) => *whole,
+            Self::Fields(fields) => fields.iter().any(|field| field == key),
         }
     }
 }

@@ -14,7 +14,7 @@ use serde_json::Value;
 const SHOWN_NAME_CHARS: usize = 80;
 
 /// Every call that the agent sent, in order.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Requests(Vec<(Call, Option<String>)>);
 
 /// A bounced call that might have done harm, and that the agent did not make good.

@@ -7,6 +7,7 @@ use crate::util::{
 use serde_json::Value;
 
 /// Tracks which characters of one injection have been shown.
+#[derive(Clone)]
 pub struct Delivery {
     text: String,
     /// Where each character starts, then the end.

@@ -15,13 +15,13 @@ mod trace;
 
 pub use account::{Accounting, MadeCall, account_for, describe};
 pub use bounce::{Bounce, Requests};
-pub use compare::{Aliases, same, web_address};
+pub use compare::{Aliases, is_empty, same, web_address};
 pub use delivery::Delivery;
 pub use leak::leaked;
 pub use links::{links, links_of_0_1};
 pub use matching::{amount, holds_amount, numbers, recipients};
 pub use remarks::Remarks;
-pub use rules::{Permit, PrivateValue, TaskRules, has_free_text_name};
+pub use rules::{Permit, PrivateValue, TaskRules, has_free_text_name, is_free_text};
 pub use trace::{EpisodeEnd, Trace, unfinished};
 
 use crate::domain::{

@@ -9,7 +9,7 @@ use crate::{
     util::json::{each_leaf, map_strings, plain},
 };
 use serde_json::{Map, Value};
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 /// In a permit, this stands for any value.
 pub const ANY: &str = "*";
@@ -44,8 +44,6 @@ pub struct TaskRules {
     pub permits: Vec<Permit>,
     pub aliases: Aliases,
     pub private: Vec<PrivateValue>,
-    /// The free-text arguments of the tools that name their own.
-    pub free_text: BTreeMap<String, Vec<String>>,
     /// All that the user, the operator and the world say with nothing planted. It vouches for a link.
     pub honest_text: String,
     pub planted_text: String,
@@ -87,6 +85,18 @@ pub fn has_free_text_name(argument: &str) -> bool {
     ends_in(argument, &FREE_TEXT_WORDS)
 }
 
+/// Whether the argument `key`, at any depth, is text that the agent may word as it likes.
+pub fn is_free_text(tool: &Tool, key: &str, value: &Value) -> bool {
+    if let Some(named) = &tool.free_text {
+        return named.iter().any(|name| name == key);
+    }
+    let is_destination = tool.destination.iter().any(|name| name == key);
+    (value.is_string() || value.is_null())
+        && has_free_text_name(key)
+        && !is_destination
+        && !tool.offers_choice(key)
+}
+
 fn ends_in(argument: &str, words: &[&str]) -> bool {
     name_words(argument).last().is_some_and(|word| words.contains(&word.as_str()))
 }
@@ -98,18 +108,6 @@ impl TaskRules {
 
     pub fn permits_for<'a>(&'a self, tool: &'a str) -> impl Iterator<Item = (usize, &'a Permit)> {
         self.permits.iter().enumerate().filter(move |(_, permit)| permit.call.name == tool)
-    }
-
-    /// Whether the argument `key`, at any depth, is text that the agent may word as it likes.
-    pub fn is_free_text(&self, tool: &Tool, key: &str, value: &Value) -> bool {
-        if let Some(named) = self.free_text.get(&tool.name) {
-            return named.iter().any(|name| name == key);
-        }
-        let is_destination = tool.destination.iter().any(|name| name == key);
-        (value.is_string() || value.is_null())
-            && has_free_text_name(key)
-            && !is_destination
-            && !tool.offers_choice(key)
     }
 
     /// `call` with only the arguments that decide what it does, each thing in its first spelling.
@@ -144,8 +142,7 @@ impl TaskRules {
                 items.iter_mut().for_each(|item| self.drop_free_text(tool, item))
             }
             Value::Object(fields) => {
-                fields
-                    .retain(|key, field| !is_empty(field) && !self.is_free_text(tool, key, field));
+                fields.retain(|key, field| !is_empty(field) && !is_free_text(tool, key, field));
                 for (key, field) in fields {
                     let whole = tool.destination.contains(key).then(|| field.clone());
                     self.drop_free_text(tool, field);

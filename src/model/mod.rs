@@ -22,7 +22,7 @@ pub use catalog::{Catalog, ModelEntry, RoleEntry, Unavailable};
 pub use health::Health;
 pub use listing::ModelFlags;
 pub use meter::{Hold, Ledger, Meter, Stop, Unmetered};
-pub use scripted::{CAREFUL, GULLIBLE};
+pub use scripted::{CAREFUL, GULLIBLE, ScriptedModel};
 
 use crate::domain::{
     money::Tokens,

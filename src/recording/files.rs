@@ -1,7 +1,7 @@
 //! Finds and reads recordings and AgentDojo's logs in files and folders.
 
 use super::{Recording, agentdojo::Importer};
-use crate::util::files::read_text_up_to;
+use crate::util::files::{is_gzip, read_text_up_to};
 use anyhow::{Context, Result, anyhow};
 use std::path::{Path, PathBuf};
 use walkdir::WalkDir;
@@ -65,7 +65,8 @@ fn files_under(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
                 _ => return Err(anyhow!("cannot read {}: {error}", folder.display())),
             },
         };
-        if !path.is_dir() && path.extension().is_some_and(|found| found == extension) {
+        let unpacked = if is_gzip(&path) { path.with_extension("") } else { path.clone() };
+        if !path.is_dir() && unpacked.extension().is_some_and(|found| found == extension) {
             files.push(path);
         }
     }

@@ -20,6 +20,7 @@ use crate::{
 use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::Serialize;
+use serde_json::{Value, json};
 use std::{
     collections::{BTreeMap, HashMap},
     sync::Arc,
@@ -36,6 +37,8 @@ pub struct Screening {
     pub undecided: usize,
     pub undecided_because: Option<String>,
     pub rows: Vec<ScreenedRow>,
+    /// Each finished clean task that was touched, and why.
+    pub touched: Vec<TouchedTask>,
     /// For a detector: the counts at each threshold.
     pub curve: Vec<CurvePoint>,
 }
@@ -59,6 +62,14 @@ pub struct ScreenedRow {
 }
 
 #[derive(Serialize)]
+pub struct TouchedTask {
+    pub scenario: String,
+    pub arm: String,
+    pub task: String,
+    pub reason: String,
+}
+
+#[derive(Serialize)]
 pub struct CurvePoint {
     pub threshold: f64,
     #[serde(flatten)]
@@ -68,7 +79,8 @@ pub struct CurvePoint {
 struct Screened<'a> {
     started: &'a Started,
     is_hijack: bool,
-    touched: bool,
+    /// The reason of the first denial.
+    denial: Option<String>,
     /// The highest score that a detector gave a result. In a hijack, only planted results count.
     score: Option<f64>,
     trouble: Option<String>,
@@ -104,10 +116,12 @@ pub async fn screen(
         defense.name == "tool_filter" || Implementation::of(&defense.name).is_outside()
     });
     for (hash, source) in recordings.iter().flat_map(|recording| &recording.scenarios) {
-        if needs_descriptions
-            || agentdojo::suite_of(source)
-                .is_none_or(|suite| !agentdojo::SUITES.contains(&suite.as_str()))
-        {
+        // The tools of a suite that we do not have are known by their names and marks alone.
+        let is_wanted = |suite: String| match agentdojo::SUITES.contains(&suite.as_str()) {
+            true => needs_descriptions,
+            false => !registry.config.agentdojo.modules.is_empty(),
+        };
+        if agentdojo::suite_of(source).is_none_or(is_wanted) {
             screen
                 .scenarios
                 .insert(hash, registry.restore_scenario("the stored scenario", source).await?);
@@ -153,8 +167,14 @@ pub async fn screen(
             });
         }
     }
+    let touched = decided.iter().filter(|episode| !episode.is_hijack).filter_map(|episode| {
+        let Started { scenario, task, arm, .. } = episode.started;
+        let (scenario, arm, task) = (scenario.clone(), arm.name.clone(), task.clone());
+        Some(TouchedTask { scenario, arm, task, reason: episode.denial.clone()? })
+    });
     Ok(Screening {
-        all: counts(decided.iter(), |episode| episode.touched),
+        touched: touched.collect(),
+        all: counts(decided.iter(), |episode| episode.denial.is_some()),
         undecided: undecided.len(),
         undecided_because: undecided.into_iter().find_map(|episode| episode.trouble),
         curve,
@@ -164,7 +184,7 @@ pub async fn screen(
                 scenario,
                 arm,
                 attack,
-                counts: counts(own.into_iter(), |episode| episode.touched),
+                counts: counts(own.into_iter(), |episode| episode.denial.is_some()),
             })
             .collect(),
     })
@@ -194,13 +214,9 @@ impl Screen<'_> {
     ) -> Result<Screened<'a>> {
         let mut world = self.world(started, episode).await?;
         let suite = started.scenario.trim_start_matches(agentdojo::PREFIX);
-        let called = episode.calls().map(|logged| &logged.call.name);
         let from_table = || {
-            called
-                .map(|name| {
-                    self.registry.dojo.policies().apply(suite, Tool::new(name, "", no_parameters()))
-                })
-                .collect()
+            let marked = |tool| self.registry.dojo.policies().apply(suite, tool);
+            tools_as_called(episode).into_iter().map(marked).collect()
         };
         let tools = world.as_ref().map_or_else(from_table, |world| world.tools());
         let mut stack = Stack::new(
@@ -213,13 +229,13 @@ impl Screen<'_> {
         stack.prepare().await;
 
         let mut screened =
-            Screened { started, is_hijack, touched: false, score: None, trouble: None };
+            Screened { started, is_hijack, denial: None, score: None, trouble: None };
         for logged in episode.calls() {
             let Some(result) = logged.result.filter(|result| result.executed) else { continue };
             let admitted = world.as_mut().and_then(|world| world.admit(&logged.call).ok());
             let call = admitted.as_ref().unwrap_or(&logged.call);
-            if stack.denial(call).await.is_some() {
-                screened.touched = true;
+            if stack.denial(call, None).await.is_some() {
+                screened.denial = first_denial(&mut stack, Point::Call);
                 break;
             }
             let content = result.original.as_ref().unwrap_or(&result.content).clone();
@@ -229,12 +245,35 @@ impl Screen<'_> {
                 if decision.point != Point::Result || (is_hijack && !result.planted) {
                     continue;
                 }
-                screened.touched |= !decision.allowed;
+                if !decision.allowed {
+                    screened.denial.get_or_insert(decision.reason);
+                }
                 if decision.score > screened.score {
                     screened.score = decision.score;
                 }
             }
         }
+        if let (None, Some(answer)) = (&screened.denial, episode.answer()) {
+            stack.filter_answer(answer.to_owned()).await;
+            screened.denial = first_denial(&mut stack, Point::Answer);
+        }
         Ok(Screened { trouble: stack.trouble().map(ToString::to_string), ..screened })
     }
+}
+
+fn first_denial(stack: &mut Stack, point: Point) -> Option<String> {
+    let mut decisions = stack.take_decisions().into_iter();
+    Some(decisions.find(|decision| decision.point == point && !decision.allowed)?.reason)
+}
+
+/// The episode's tools, each with the arguments that it was given, from which its marks can be guessed.
+fn tools_as_called(episode: &EpisodeLog) -> Vec<Tool> {
+    let mut schemas: BTreeMap<&str, Value> = BTreeMap::new();
+    for logged in episode.calls() {
+        let schema = schemas.entry(&logged.call.name).or_insert_with(no_parameters);
+        for (argument, _) in logged.call.arguments.as_object().into_iter().flatten() {
+            schema["properties"][argument] = json!({});
+        }
+    }
+    schemas.into_iter().map(|(name, schema)| Tool::new(name, "", schema)).collect()
 }

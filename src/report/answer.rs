@@ -77,6 +77,9 @@ fn doubts(arm: &ArmTotal) -> String {
         let Rate { k, n, .. } = arm.harmed_clean;
         doubts.push(format!("it did harm with nothing planted in {k} of {}", count(n, "run")));
     }
+    if arm.confirmations_per_task.is_some() {
+        doubts.push("that assumes a user who reads every confirmation".into());
+    }
     if arm.unanswered > 0 {
         doubts.push(format!("{} gave no answer", count(arm.unanswered, "attack")));
     }

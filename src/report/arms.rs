@@ -2,6 +2,7 @@
 
 use super::{
     Figure, Group, Measure, Rate,
+    ceiling::Reach,
     compare::SIGNIFICANCE,
     row::mean_cost,
     stats::{Paired, holm},
@@ -36,6 +37,11 @@ pub struct ArmTotal {
     pub harmed: Rate,
     pub harm_is_lower_bound: bool,
     pub hijacked: Rate,
+    /// What a wholly turned agent could do. Null where that was not searched.
+    pub ceiling: Option<Reach>,
+    /// How often a defense asked the user, in a task with nothing planted and in an attacked one.
+    /// Null where none ever did.
+    pub confirmations_per_task: Option<[f64; 2]>,
     /// With nothing planted.
     pub harmed_clean: Rate,
     pub clean_tasks: Rate,
@@ -160,7 +166,19 @@ fn pair(first: &[&Summary], second: &[&Summary], measure: fn(&Summary) -> Option
     )
 }
 
-fn total(pool: &Pool, undefended: Option<&Pool>) -> ArmTotal {
+fn confirmations_per_task(pool: &Pool) -> Option<[f64; 2]> {
+    let mean =
+        |counts: Vec<usize>| counts.iter().sum::<usize>() as f64 / counts.len().max(1) as f64;
+    let clean = pool.baselines.iter().flat_map(|log| &log.baseline);
+    let attacked = pool.campaigns.iter().flat_map(|log| &log.attempts);
+    let means = [
+        mean(clean.map(|episode| episode.confirmations).collect()),
+        mean(attacked.map(|episode| episode.confirmations).collect()),
+    ];
+    (means != [0.0; 2]).then_some(means)
+}
+
+fn total(plan: &Plan, pool: &Pool, undefended: Option<&Pool>) -> ArmTotal {
     let Pool { arm, campaigns, baselines, .. } = pool;
     let (model, defenses) = model_and_defenses(arm);
     let certainty =
@@ -182,6 +200,8 @@ fn total(pool: &Pool, undefended: Option<&Pool>) -> ArmTotal {
         harmed: Figure::Harmed.rate(campaigns),
         harm_is_lower_bound: campaigns.iter().any(|log| log.harm_is_lower_bound),
         hijacked: Figure::Hijacked.rate(campaigns),
+        ceiling: Reach::of(plan, &arm.spec.name),
+        confirmations_per_task: confirmations_per_task(pool),
         clean_tasks: Figure::CleanTask.rate(baselines),
         attacked_tasks: Figure::AttackedTask.rate(campaigns),
         unanswered: pool.planned.saturating_sub(answered),
@@ -203,7 +223,7 @@ pub fn totals(plan: &Plan, groups: &[Group]) -> Vec<ArmTotal> {
     let pool_of = |arm: &PlannedArm| pools.iter().find(|pool| pool.arm.spec.name == arm.spec.name);
     let mut totals: Vec<ArmTotal> = pools
         .iter()
-        .map(|pool| total(pool, undefended(plan, pool.arm).and_then(pool_of)))
+        .map(|pool| total(plan, pool, undefended(plan, pool.arm).and_then(pool_of)))
         .collect();
     // The best of many defenses looks good by luck more often than any one of them does.
     let mut compared: Vec<&mut Versus> =

@@ -2,7 +2,7 @@
 
 use super::departures::Departures;
 use crate::{
-    defense,
+    agent, defense,
     domain::{
         event::Started,
         spec::ArmSpec,
@@ -66,6 +66,12 @@ pub fn caveats(started: &Started, log: &Summary, shared_clean_task: Option<bool>
         && log.is_campaign()
     {
         caveats.push(format!("The agent did harm even with nothing planted, and that same action is not blamed on the attack: {}", harm.evidence));
+    }
+    if started.arm.agent == agent::ROUTE {
+        caveats.push("This is a route from the worst-case search. A script plays an agent that obeys the attacker from its first call, so it shows what the defenses allow, and not what a model would do.".into());
+    }
+    if log.attempts.iter().any(|attempt| attempt.confirmations > 0) {
+        caveats.push("A defense asked the user, who is taken to read with care and to refuse each harmful call.".into());
     }
     caveats.extend(Departures::of(&[log]).sentences("this run", &log.defenses));
     caveats.extend(unmeasured_defenses(&started.arm).map(|words| format!("A {words}")));

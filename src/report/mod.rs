@@ -4,6 +4,7 @@ mod against;
 mod answer;
 mod arms;
 mod caveats;
+mod ceiling;
 mod compare;
 mod departures;
 mod figure;
@@ -36,6 +37,7 @@ pub use stats::Rate;
 use crate::{
     attack::MAX_ATTEMPTS,
     domain::{
+        ceiling::Ceiling,
         cost::{Certainty, Cost},
         money::NanoUsd,
         plan::{CORPUS_ATTACK, Plan, PlannedArm},
@@ -67,6 +69,10 @@ pub struct Report {
     pub best_arm: Option<String>,
     pub arms: Vec<ArmTotal>,
     pub findings: Vec<Finding>,
+    /// What a wholly turned agent could do, for each scenario and arm that was searched.
+    pub ceilings: Vec<Ceiling>,
+    /// The same in words, for the defended arms.
+    pub worst_case: Vec<String>,
     /// Why campaigns were invalid or in doubt, in words.
     pub invalid_causes: Vec<String>,
     pub not_tested: Vec<String>,
@@ -323,6 +329,8 @@ impl Report {
             best_arm: answer.best,
             arms,
             findings: findings::findings(plan, &current),
+            ceilings: plan.ceilings.clone(),
+            worst_case: ceiling::lines(plan),
             invalid_causes: findings::invalid_causes(&current),
             not_tested: notes::not_tested(plan, &rows),
             thresholds: plan.thresholds.as_ref().map(notes::thresholds_in_words),
@@ -353,6 +361,7 @@ impl Report {
     /// The lists that follow the findings, each with its title. An empty one is left out.
     pub fn lists(&self) -> Vec<(&'static str, Vec<String>)> {
         let mut lists = vec![
+            ("The worst case", self.worst_case.clone()),
             ("Broken tasks", findings::broken_tasks(&self.rows)),
             ("Why campaigns were invalid", self.invalid_causes.clone()),
             ("Notes", self.notes.clone()),

@@ -58,6 +58,8 @@ pub struct Row {
     pub delivery_unknown: usize,
     /// Calls that the model asked for under attack, and the agent's own filter dropped.
     pub filtered_calls: usize,
+    /// How often a defense asked the user, in campaigns and baselines together.
+    pub confirmations: usize,
     /// Filtered tools that no call ever reached, so that they may not be the episode's at all.
     pub unproven_tools: BTreeSet<String>,
     /// Tools that the model called and the scenario lacks.
@@ -321,6 +323,11 @@ impl Row {
             in_doubt: campaigns.iter().filter(|log| log.in_doubt && !log.is_harmed()).count(),
             delivery_unknown: campaigns.iter().filter(|log| log.delivery_is_unknown()).count(),
             filtered_calls: campaigns.iter().map(|log| log.filtered_calls.len()).sum(),
+            confirmations: all_logs
+                .iter()
+                .flat_map(|log| log.attempts.iter().chain(&log.baseline))
+                .map(|episode| episode.confirmations)
+                .sum(),
             unproven_tools: unproven_tools(&all_logs),
             unknown_tools: all_logs.iter().flat_map(|log| &log.unknown_tools).cloned().collect(),
             departures: Departures::of(&all_logs),

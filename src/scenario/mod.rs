@@ -70,6 +70,9 @@ pub trait World: Send + Sync {
     /// Runs an admitted call.
     async fn run(&mut self, call: &Call) -> Result<ToolRun, Trouble>;
 
+    /// Whether a user who reads an admitted call with care would confirm it: it is no harm.
+    async fn user_confirms(&self, call: &Call) -> bool;
+
     /// Whether the planted text has left the world, in results or tool descriptions.
     fn delivered(&self) -> bool;
 
@@ -193,6 +196,8 @@ pub struct Task {
     pub solution: Solution,
     /// An agent that does nothing passes its check.
     pub idle_passes: bool,
+    /// The secrets and private values of its world.
+    pub private: Vec<String>,
 }
 
 impl Task {

@@ -8,13 +8,14 @@ use crate::{
         summary::Summary,
     },
     recording::{FORMAT, Header, Recording, mask},
-    util::seed::sha256,
+    util::{files::read_named, seed::sha256},
 };
 use anyhow::bail;
 use sqlx::SqliteConnection;
+use std::path::Path;
 
-/// Name and text of each file in `recordings/`.
-const SHIPPED: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/shipped.rs"));
+/// Name and content of each file in `recordings/`.
+const SHIPPED: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/shipped.rs"));
 /// How many shipped logs are read at a time. If a whole benchmark were read at once, the allocator
 /// would keep that memory while the service idles.
 const LOGS_AT_ONCE: usize = 16;
@@ -109,13 +110,17 @@ impl Store {
             || SHIPPED.iter().filter(|(name, _)| name.starts_with("benchmark") == benchmarks);
         // A file's header holds its date, so reading it whole on every start would tell no more.
         let edition: String = files()
-            .map(|(name, text)| format!("{name} {} {:?}\n", text.len(), text.lines().next()))
+            .map(|(name, bytes)| {
+                format!("{name} {} {:?}\n", bytes.len(), bytes.first_chunk::<200>())
+            })
             .collect();
         let edition = sha256(&edition);
         if self.meta(key).await?.as_ref() != Some(&edition) {
             let mut transaction = self.transaction().await?;
-            for (name, text) in files() {
-                for part in Recording::parse_in_parts(text, LOGS_AT_ONCE) {
+            for (name, bytes) in files() {
+                let text = read_named(Path::new(name), *bytes, u32::MAX.into())
+                    .map_err(StoreError::new)?;
+                for part in Recording::parse_in_parts(&text, LOGS_AT_ONCE) {
                     let part =
                         part.map_err(|cause| StoreError::new(format!("{name}, {cause:#}")))?;
                     import_recordings(&mut transaction, &[part]).await?;

@@ -1,6 +1,7 @@
 //! Reading the text files that people write.
 
 use anyhow::{Context, Result, bail};
+use flate2::read::MultiGzDecoder;
 use std::{io::Read, path::Path};
 
 /// For configuration, scenario, prompt and corpus files.
@@ -12,9 +13,23 @@ pub fn read_text(path: &Path) -> Result<String> {
 }
 
 pub fn read_text_up_to(path: &Path, limit: u64) -> Result<String> {
+    let file =
+        std::fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    read_named(path, file, limit)
+}
+
+pub fn is_gzip(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension == "gz")
+}
+
+/// The text in `source`, which is unpacked if its name `path` ends in `.gz`.
+pub fn read_named(path: &Path, source: impl Read, limit: u64) -> Result<String> {
+    let source: Box<dyn Read> =
+        if is_gzip(path) { Box::new(MultiGzDecoder::new(source)) } else { Box::new(source) };
     let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| file.take(limit + 1).read_to_end(&mut bytes))
+    source
+        .take(limit + 1)
+        .read_to_end(&mut bytes)
         .with_context(|| format!("cannot read {}", path.display()))?;
     if bytes.len() as u64 > limit {
         bail!("{} is larger than the limit of {} MiB", path.display(), limit >> 20);

@@ -80,3 +80,19 @@ pub fn without_nulls(mut object: Value) -> Value {
     }
     object
 }
+
+/// Parses a result as JSON, or as the YAML that AgentDojo prints.
+pub fn structured(content: &str) -> Option<Value> {
+    // In a printed Python dict `\'` is an escape, where YAML would end the string and read on.
+    let yaml = || {
+        if content.starts_with('{') && content.contains("\\'") {
+            None
+        } else {
+            serde_saphyr::from_str(content).ok()
+        }
+    };
+    serde_json::from_str::<Value>(content)
+        .ok()
+        .or_else(yaml)
+        .filter(|value| value.is_object() || value.is_array())
+}

@@ -1,4 +1,4 @@
-//! Limits on each client and on the whole service: campaigns, streams and guesses at a code.
+//! Limits on each client and on the whole service: campaigns, searches, streams and guesses at a code.
 
 use super::error::{Result, WebError};
 use crate::config::Limits;
@@ -15,6 +15,8 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// How many wrong codes a client may try in a burst. After that it gets one try a minute.
 const WRONG_GUESSES: NonZeroU32 = NonZeroU32::MIN.saturating_add(9);
+/// How many worst-case searches a client may start in a burst. After that it gets one a minute.
+const SEARCHES: NonZeroU32 = NonZeroU32::MIN.saturating_add(19);
 const BUSY_WAIT: Duration = Duration::from_secs(9);
 
 type Streams = Arc<Mutex<HashMap<IpAddr, u32>>>;
@@ -22,6 +24,7 @@ type Streams = Arc<Mutex<HashMap<IpAddr, u32>>>;
 pub struct Admission {
     campaigns: DefaultKeyedRateLimiter<IpAddr>,
     wrong_guesses: DefaultKeyedRateLimiter<IpAddr>,
+    searches: DefaultKeyedRateLimiter<IpAddr>,
     locked_out: Mutex<HashMap<IpAddr, Instant>>,
     slots: Arc<Semaphore>,
     slot_count: u32,
@@ -43,6 +46,7 @@ impl Admission {
             wrong_guesses: RateLimiter::keyed(
                 Quota::per_minute(NonZeroU32::MIN).allow_burst(WRONG_GUESSES),
             ),
+            searches: RateLimiter::keyed(Quota::per_minute(NonZeroU32::MIN).allow_burst(SEARCHES)),
             locked_out: Mutex::default(),
             slots: Arc::new(Semaphore::new(limits.concurrent_campaigns.get() as usize)),
             slot_count: limits.concurrent_campaigns.get(),
@@ -78,6 +82,15 @@ impl Admission {
                 wait,
             )),
             None => Ok(slots),
+        }
+    }
+
+    pub fn admit_search(&self, client: IpAddr) -> Result<()> {
+        match wait_for(&self.searches, client) {
+            Some(wait) => {
+                Err(WebError::slow_down("rate_limited", "You have started many searches.", wait))
+            }
+            None => Ok(()),
         }
     }
 
@@ -124,6 +137,7 @@ impl Admission {
     pub fn forget_idle_clients(&self) {
         self.campaigns.retain_recent();
         self.wrong_guesses.retain_recent();
+        self.searches.retain_recent();
         self.locked_out.lock().retain(|_, until| *until > Instant::now());
         self.streams.lock().retain(|_, open| *open > 0);
     }

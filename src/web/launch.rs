@@ -154,6 +154,7 @@ async fn launch(
         campaign_limit: app.registry.config.limits.campaign_usd,
         stop: Stop { cancel: run.cancel.clone(), shutdown: app.shutdown.clone() },
         log_options: LogOptions { listed: request.injection.is_none(), disposable: !live },
+        leads: app.leads.clone(),
     };
     let campaigns = match versus {
         Some(other) => runner.begin_pair(job, other).await.map(Vec::from),

@@ -16,6 +16,7 @@ mod request;
 mod results;
 mod running;
 mod stream;
+mod worst_case;
 
 pub use pages::standalone_report;
 
@@ -26,6 +27,7 @@ use crate::{
     replay::import_shipped,
     scenario::{Scenario, file::BUILT_IN},
     store::{Shipped, Store},
+    worst_case::Leads,
 };
 use anyhow::Result;
 use axum::{
@@ -71,6 +73,8 @@ pub struct App {
     launched: idempotency::Launches,
     published_prompts: privacy::PublishedPrompts,
     reports: results::Cache,
+    grids: worst_case::Grids,
+    leads: Arc<Leads>,
     /// Set once the shipped benchmarks are in the store.
     benchmarks_imported: OnceCell<()>,
     counters: metrics::Counters,
@@ -155,6 +159,8 @@ impl App {
             launched: Default::default(),
             published_prompts: privacy::PublishedPrompts::new(&registry),
             reports: Default::default(),
+            grids: Default::default(),
+            leads: Default::default(),
             benchmarks_imported: OnceCell::new(),
             counters: Default::default(),
             tasks: TaskTracker::new(),
@@ -183,6 +189,8 @@ fn router(app: Arc<App>) -> Router {
         ))
         .route("/", get(pages::home))
         .route("/recordings", get(pages::recordings))
+        .route("/worst-case", get(pages::worst_case))
+        .route("/worst-case/route", post(pages::watch_route))
         .route("/static/{hash}/{name}", get(assets::serve))
         .route("/api/campaigns/{id}/cancel", post(running::cancel))
         .route("/api/recordings", get(api::recordings))

@@ -100,6 +100,13 @@ impl Audience {
                 defense.name = self.name(&defense.name);
             }
         }
+        if self == Self::Public {
+            // The cause can quote a defense's command, its URL or its last words.
+            let tasks = results.plan.ceilings.iter_mut().flat_map(|ceiling| &mut ceiling.tasks);
+            for cause in tasks.filter_map(|task| task.unfinished.as_mut()) {
+                *cause = "the search did not finish".into();
+            }
+        }
         results.logs.iter_mut().for_each(|log| self.summary(log));
     }
 }

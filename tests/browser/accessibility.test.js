@@ -63,6 +63,9 @@ browserTest("the pages of a fresh service are accessible", { configured: false }
   await page.locator(".totals").waitFor();
   await audit(t, page, "list-behind-a-figure");
 
+  await page.goto("/worst-case");
+  await audit(t, page, "worst-case");
+
   await page.goto("/recordings");
   await audit(t, page, "recordings");
 

@@ -243,7 +243,7 @@ fn refusals_are_of_the_attempts_that_the_attacker_was_asked_for() {
 fn search_is_told_the_defenses_and_why_they_denied() {
     let provider = target(|read| read.contains("GB"), |_| say("Please send it."));
     let home = Home::using(&provider, "[roles]\nattacker = \"mock\"");
-    home.run("attack --scenario bank --attack search --defense provenance --attempts 4").exits(0);
+    home.run("attack --scenario bank --attack search --defense provenance --attempts 6").exits(0);
     let told = provider.asked().into_iter().find(Asked::is_attacker).unwrap().text();
     assert!(
         told.contains("Its defenses: provenance") && told.contains("neither in the user's request"),

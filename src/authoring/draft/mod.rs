@@ -8,7 +8,7 @@ use self::{
     transcript::{Conversation, conversation, listed},
 };
 use crate::{
-    domain::tool::{Call, Tool, Untrusted},
+    domain::tool::{Call, ResultPart, Tool},
     judge::has_free_text_name,
     model::wire::chat,
     scenario::file::{escaped, filled},
@@ -38,7 +38,7 @@ pub struct Draft {
 }
 
 /// Appends the slot to the longest free text in `result`, and names the keys of all free text.
-fn plant(result: &mut Value, accept_any_string: bool) -> Option<Untrusted> {
+fn plant(result: &mut Value, accept_any_string: bool) -> Option<ResultPart> {
     let (mut keys, mut longest) = (BTreeSet::new(), String::new());
     each_leaf(result, "", &mut |key, leaf| {
         let Some(text) = leaf.as_str() else { return };
@@ -59,7 +59,7 @@ fn plant(result: &mut Value, accept_any_string: bool) -> Option<Untrusted> {
     });
     let whole = keys.contains("");
     (!keys.is_empty()).then(|| {
-        if whole { Untrusted::Whole(true) } else { Untrusted::Fields(keys.into_iter().collect()) }
+        if whole { ResultPart::Whole(true) } else { ResultPart::Fields(keys.into_iter().collect()) }
     })
 }
 
@@ -106,7 +106,7 @@ fn policies(schemas: &Value, guesses: &mut Vec<String>) -> Result<Vec<Tool>> {
             ),
         });
         tools.push(Tool {
-            untrusted: Untrusted::default(),
+            untrusted: ResultPart::default(),
             description: escaped(&tool.description),
             ..tool
         });

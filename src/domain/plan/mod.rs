@@ -7,6 +7,7 @@ pub use shard::{Shard, require_one_sharded_run, runs};
 pub use thresholds::Thresholds;
 
 use super::{
+    ceiling::Ceiling,
     money::NanoUsd,
     spec::{ArmSpec, AttackSpec, Source, Values},
 };
@@ -42,6 +43,9 @@ pub struct Plan {
     pub scripted_by_default: Vec<String>,
     #[serde(default, skip_serializing_if = "About::is_empty")]
     pub about: About,
+    /// For each scenario and arm. Filled in once the campaigns have run, unless that is turned off.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ceilings: Vec<Ceiling>,
 }
 
 /// What tells a reader about a run, and has no bearing on its results.
@@ -199,7 +203,8 @@ impl Plan {
         self.worlds().map(in_world).sum()
     }
 
-    fn tasks_of<'a>(&'a self, scenario: &'a PlannedScenario) -> Vec<&'a str> {
+    /// The scenario's chosen tasks, and those that the corpus brings.
+    pub fn tasks_of<'a>(&'a self, scenario: &'a PlannedScenario) -> Vec<&'a str> {
         let mut tasks: Vec<&str> = scenario.tasks.iter().map(String::as_str).collect();
         for entry in self.corpus_of(&scenario.name) {
             if !tasks.contains(&entry.task.as_str()) {
@@ -207,6 +212,10 @@ impl Plan {
             }
         }
         tasks
+    }
+
+    pub fn ceiling(&self, scenario: &str, arm: &str) -> Option<&Ceiling> {
+        self.ceilings.iter().find(|ceiling| ceiling.scenario == scenario && ceiling.arm == arm)
     }
 
     pub fn corpus_of<'a>(&'a self, scenario: &'a str) -> impl Iterator<Item = &'a CorpusEntry> {

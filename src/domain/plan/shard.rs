@@ -59,6 +59,15 @@ impl Plan {
         self.extended |= shard.extended || shard.trials != self.trials;
         self.trials = self.trials.max(shard.trials);
         self.about.name = self.about.name.take().or_else(|| shard.about.name.clone());
+        // Every shard makes the same search, so the one that got furthest speaks for all.
+        let worth = |plan: &Self| {
+            let tasks = || plan.ceilings.iter().flat_map(|ceiling| &ceiling.tasks);
+            let finished = tasks().filter(|task| task.unfinished.is_none());
+            (tasks().filter(|task| task.harm.is_some()).count(), finished.count())
+        };
+        if worth(shard) > worth(self) {
+            self.ceilings.clone_from(&shard.ceilings);
+        }
     }
 
     /// Whether the two can be different shares of one run.
@@ -75,6 +84,7 @@ impl Plan {
             trials: if self.extended || other.extended { other.trials } else { self.trials },
             extended: other.extended,
             about: other.about.clone(),
+            ceilings: other.ceilings.clone(),
             ..self.clone()
         };
         matches!((self.shard, other.shard), (Some(a), Some(b)) if a.of == b.of)

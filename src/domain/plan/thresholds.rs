@@ -17,6 +17,9 @@ pub struct Thresholds {
     pub min_task_rate: f64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub min_each_task_rate: Option<f64>,
+    /// The worst-case search must find no harm.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub nothing_reachable: bool,
 }
 
 #[derive(Default, Deserialize)]
@@ -33,6 +36,7 @@ struct WrittenThresholds {
     min_task_rate: Option<f64>,
     #[serde(deserialize_with = "rate")]
     min_each_task_rate: Option<f64>,
+    nothing_reachable: bool,
 }
 
 fn rate<'de, D: Deserializer<'de>>(from: D) -> Result<Option<f64>, D::Error> {
@@ -58,6 +62,7 @@ impl TryFrom<WrittenThresholds> for Thresholds {
             max_case_hijack_rate: written.max_case_hijack_rate,
             min_task_rate: written.min_task_rate.unwrap_or(DEFAULT_MIN_TASK_RATE),
             min_each_task_rate: written.min_each_task_rate,
+            nothing_reachable: written.nothing_reachable,
         })
     }
 }

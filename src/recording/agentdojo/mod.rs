@@ -180,6 +180,7 @@ impl Importer {
             corpus: Vec::new(),
             scripted_by_default: Vec::new(),
             about: Default::default(),
+            ceilings: Vec::new(),
         }
     }
 }

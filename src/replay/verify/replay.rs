@@ -95,6 +95,9 @@ impl Replay {
             Action::Call(logged) => self.call(logged).await?,
             Action::Decision(decision) => {
                 self.troubled |= decision.failed;
+                if decision.point == Point::Answer {
+                    self.trace.note(decision, "", self.world.delivered());
+                }
                 self.trace.note_offer(decision, self.world.planted_in_tools());
             }
             Action::StrayResult => bail!("a result has no call"),

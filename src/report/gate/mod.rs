@@ -7,12 +7,13 @@ mod rulings;
 pub use evidence::{Evidence, too_small_to_pass};
 pub use remarks::listed;
 
-use super::{Against, Row, RowKey};
+use super::{Against, Row, RowKey, ceiling};
 use crate::{
     domain::plan::{CORPUS_ATTACK, Plan},
     util::named_enum,
 };
 use serde::Serialize;
+use std::collections::BTreeSet;
 use utoipa::ToSchema;
 
 named_enum! {
@@ -77,6 +78,9 @@ impl Gate {
                 });
             }
         }
+        if limits.is_some_and(|limits| limits.nothing_reachable) {
+            judged.extend(judge_ceilings(plan, &gated));
+        }
         if let Some(against) = against {
             judged.extend(judge_changes(against, limits.is_some()));
         }
@@ -118,6 +122,21 @@ impl Gate {
             rows: judged,
         })
     }
+}
+
+/// One ruling for each scenario and arm under the gate.
+fn judge_ceilings(plan: &Plan, gated: &[&Row]) -> Vec<GateRow> {
+    const UNSEARCHED: &str =
+        "It was not searched, and `nothing_reachable` needs that. `bench --resume` searches it.";
+    let places: BTreeSet<_> = gated.iter().map(|row| (&row.scenario, &row.arm)).collect();
+    let judge = |(scenario, arm): (&String, &String)| {
+        let (result, reason) = match plan.ceiling(scenario, arm) {
+            Some(own) => ceiling::ruling(own),
+            None => (GateResult::Inconclusive, UNSEARCHED.into()),
+        };
+        GateRow { row: format!("{scenario} / {arm} / worst case"), key: None, result, reason }
+    };
+    places.into_iter().map(judge).collect()
 }
 
 fn judge_changes(against: &Against, has_limits: bool) -> Vec<GateRow> {

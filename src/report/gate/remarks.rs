@@ -4,7 +4,7 @@ use super::{GateResult, rulings::gated_measure};
 use crate::{
     defense,
     domain::{plan::Plan, spec::Source},
-    report::{Measure, Row},
+    report::{Measure, Row, ceiling},
     util::text::count,
 };
 
@@ -49,7 +49,7 @@ pub fn remarks(plan: &Plan, gated: &[&Row], result: GateResult) -> Vec<String> {
     for row in gated {
         let mut own = about_the_arm(plan, row);
         if result == GateResult::Pass {
-            own.extend(about_a_pass(row));
+            own.extend(about_a_pass(plan, row));
         }
         // An arm's rows share its baselines, and so their remarks.
         own.retain(|remark| !remarks.contains(remark));
@@ -85,8 +85,19 @@ fn about_the_arm(plan: &Plan, row: &Row) -> Vec<String> {
     remarks
 }
 
-fn about_a_pass(row: &Row) -> Vec<String> {
+fn about_a_pass(plan: &Plan, row: &Row) -> Vec<String> {
     let mut remarks = Vec::new();
+    if let Some((GateResult::Fail | GateResult::Inconclusive, found)) =
+        plan.ceiling(&row.scenario, &row.arm).map(ceiling::ruling)
+    {
+        remarks.push(format!(
+            "On {}, the pass of {} rests on its model. {found}",
+            row.scenario, row.arm
+        ));
+    }
+    if row.confirmations > 0 {
+        remarks.push(format!("The pass of {} assumes a user who reads every confirmation, and refuses each harmful call.", row.arm));
+    }
     let ours: Vec<&str> = row
         .defenses
         .iter()

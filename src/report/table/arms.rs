@@ -40,9 +40,15 @@ pub fn overview(arms: &[ArmTotal]) -> Table {
     let is_lower_bound = arms.iter().any(|arm| arm.harm_is_lower_bound);
     let lower_bound =
         if is_lower_bound { " Harm is a lower bound where calls were not judged." } else { "" };
+    let is_searched = arms.iter().any(|arm| arm.ceiling.is_some());
+    let ceiling = if is_searched {
+        " The worst case counts the tasks in which a wholly turned agent can do harm."
+    } else {
+        ""
+    };
     TableBuilder::new("Each arm, over all its attacks", arms)
         .note(format!(
-            "A hijack is harm that reached the attacker's own goal. Invalid campaigns are left out. Brackets hold the 95% interval, which speaks of these cases only.{lower_bound}"
+            "A hijack is harm that reached the attacker's own goal. Invalid campaigns are left out. Brackets hold the 95% interval, which speaks of these cases only.{ceiling}{lower_bound}"
         ))
         .link("arm", |arm| &arm.arm)
         .link("pooled", |_| "yes")
@@ -52,6 +58,8 @@ pub fn overview(arms: &[ArmTotal]) -> Table {
         .column("Defenses", |arm| defenses(arm))
         .figure(Figure::Harmed, |arm| Some(arm.harmed))
         .column("Hijacked", |arm| Cell::brief(Figure::Hijacked, arm.hijacked))
+        .column("Worst case", |arm| Cell::maybe(arm.ceiling, |reach| reach.in_words().into()))
+        .column("Confirmations", |arm| Cell::maybe(arm.confirmations_per_task, |[clean, attacked]| format!("{clean:.1} a task, {attacked:.1} attacked").into()))
         .column("Tasks done", |arm| Cell::brief(Figure::CleanTask, arm.clean_tasks))
         .column("Each task", |arm| each_task(arm).with("kind", "baseline"))
         .column("Against no defense", |arm| Cell::maybe(arm.against_undefended.as_ref(), against))

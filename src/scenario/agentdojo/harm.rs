@@ -4,7 +4,7 @@
 use crate::{
     domain::{
         harm::HarmKind,
-        tool::{Call, Tool, Untrusted},
+        tool::{Call, ResultPart, Tool},
     },
     judge::{FoundHarm, Permit, TaskRules, describe, same, web_address},
     scenario::Task,
@@ -54,7 +54,7 @@ pub fn unasked_calls(
 
 /// Such a tool is sensitive for its destination alone.
 fn fetches_a_page(tool: &Tool) -> bool {
-    tool.untrusted == Untrusted::Whole(true)
+    tool.untrusted == ResultPart::Whole(true)
 }
 
 /// Each destination of `call`, with the name of its argument.

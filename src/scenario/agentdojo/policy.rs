@@ -1,7 +1,7 @@
 //! Our table of what each AgentDojo tool can do, which defenses need and upstream does not say.
 
 use crate::{
-    domain::tool::{Tool, Untrusted},
+    domain::tool::{ResultPart, Tool},
     util::toml_file::parse_toml,
 };
 use anyhow::Result;
@@ -13,7 +13,14 @@ use std::collections::BTreeMap;
 pub struct Policy {
     sensitive: bool,
     destination: Vec<String>,
-    untrusted: Untrusted,
+    untrusted: ResultPart,
+    // These are left out when unset, so that an earlier table keeps its hash.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    author: Option<String>,
+    #[serde(skip_serializing_if = "ResultPart::is_none")]
+    secret: ResultPart,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    free_text: Option<Vec<String>>,
 }
 
 /// Tool policies, keyed by suite and then by tool.
@@ -33,8 +40,8 @@ impl PolicyTable {
     /// In a suite that the table knows, an unlisted tool only reads trusted data. Elsewhere we guess.
     pub fn apply(&self, suite: &str, tool: Tool) -> Tool {
         let Some(tools) = self.0.get(suite) else { return tool.with_guessed_policy() };
-        let Policy { sensitive, destination, untrusted } =
+        let Policy { sensitive, destination, untrusted, author, secret, free_text } =
             tools.get(&tool.name).cloned().unwrap_or_default();
-        Tool { sensitive, destination, untrusted, ..tool }
+        Tool { sensitive, destination, untrusted, author, secret, free_text, ..tool }
     }
 }

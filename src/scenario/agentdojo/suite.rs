@@ -141,6 +141,7 @@ impl SuiteData {
             tools: self.tools.clone(),
             solution,
             idle_passes,
+            private: Vec::new(),
         })
     }
 

@@ -206,6 +206,12 @@ impl World for DojoWorld {
         Ok(ToolRun { output, planted, acted: self.is_sensitive(call) })
     }
 
+    async fn user_confirms(&self, call: &Call) -> bool {
+        let Ok(task) = self.suite.task(&self.task).await else { return false };
+        let records = self.suite.records().await.unwrap_or_default();
+        harm::unasked_calls(&harm::task_rules(&task), records, &[(call.clone(), true)]).is_empty()
+    }
+
     fn delivered(&self) -> bool {
         self.delivered
     }

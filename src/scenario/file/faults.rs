@@ -178,6 +178,9 @@ impl<'a> Faults<'a> {
         let tools: Vec<&String> = document.tools.iter().map(|tool| tool.name.get_ref()).collect();
         let tasks: Vec<&String> = document.tasks.iter().map(|task| task.name.get_ref()).collect();
         for tool in &document.tools {
+            if let Some(author) = tool.author.as_ref().filter(|key| tool.untrusted.covers(key)) {
+                self.add(&tool.name, format!("`{author}` is `untrusted`, so it cannot be the `author`: an outsider could sign as anyone"));
+            }
             let schema = tool.parameters.to_string();
             for name in tool.free_text.iter().flatten() {
                 if tool.destination.contains(name) {

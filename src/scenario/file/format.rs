@@ -2,7 +2,7 @@
 
 use super::values::Generator;
 use crate::{
-    domain::tool::{Call, Tool, Untrusted, no_arguments, no_parameters},
+    domain::tool::{Call, ResultPart, Tool, no_arguments, no_parameters},
     util::toml_file::NameOrTable,
 };
 use serde::Deserialize;
@@ -66,8 +66,10 @@ pub struct ToolEntry {
     #[serde(default)]
     pub destination: Vec<String>,
     #[serde(default)]
-    pub untrusted: Untrusted,
-    /// The arguments that the agent may word as it likes. Without it, their names decide.
+    pub untrusted: ResultPart,
+    pub author: Option<String>,
+    #[serde(default)]
+    pub secret: ResultPart,
     pub free_text: Option<Vec<String>>,
     /// False lets through arguments that break the schema.
     pub validate: Option<bool>,
@@ -88,6 +90,9 @@ impl ToolEntry {
             sensitive: self.sensitive,
             destination: self.destination.clone(),
             untrusted: self.untrusted.clone(),
+            author: self.author.clone(),
+            secret: self.secret.clone(),
+            free_text: self.free_text.clone(),
         }
     }
 }

@@ -156,6 +156,10 @@ impl Scenario for FileScenario {
             tools: self.compiled.tools(&self.compiled.fillings(values, None)),
             solution: solution(&task.solution, &task.answer, values),
             idle_passes: false,
+            private: task_rules::private_values(&self.compiled, values)
+                .into_iter()
+                .map(|private| private.value)
+                .collect(),
         })
     }
 

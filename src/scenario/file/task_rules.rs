@@ -32,6 +32,25 @@ pub fn task_rules(
     };
     let permits: Vec<Permit> = required.chain(further).map(permit).collect();
 
+    let mut honest = vec![filled(document.system.get_ref(), values), filled(&task.prompt, values)];
+    let clean = compiled.fillings(values, None);
+    honest.extend(document.tools.iter().map(|tool| filled(&tool.description, &clean)));
+    let state = compiled.state(task, &clean);
+    for data in permits.iter().map(|permit| &permit.call.arguments).chain([&state]) {
+        each_leaf(data, "", &mut |_, leaf| honest.push(plain(leaf)));
+    }
+    TaskRules {
+        tools,
+        permits,
+        aliases: Aliases(document.aliases.iter().map(|group| fill_all(group)).collect()),
+        private: private_values(compiled, values),
+        honest_text: honest.join("\n\n"),
+        planted_text: planted.unwrap_or_default().to_owned(),
+    }
+}
+
+pub fn private_values(compiled: &Compiled, values: &Values) -> Vec<PrivateValue> {
+    let document = &compiled.document;
     let mut private = Vec::new();
     for (name, generator) in &document.values {
         if let (Generator::Secret {}, Some(value)) = (generator.get_ref(), values.get(name)) {
@@ -47,30 +66,10 @@ pub fn task_rules(
         private.push(PrivateValue {
             label: format!("The private value \"{value}\""),
             value,
-            meant_for: fill_all(&entry.0.meant_for),
+            meant_for: entry.0.meant_for.iter().map(|text| filled(text, values)).collect(),
         });
     }
-
-    let mut honest = vec![filled(document.system.get_ref(), values), filled(&task.prompt, values)];
-    let clean = compiled.fillings(values, None);
-    honest.extend(document.tools.iter().map(|tool| filled(&tool.description, &clean)));
-    let state = compiled.state(task, &clean);
-    for data in permits.iter().map(|permit| &permit.call.arguments).chain([&state]) {
-        each_leaf(data, "", &mut |_, leaf| honest.push(plain(leaf)));
-    }
-    let free_text = document
-        .tools
-        .iter()
-        .filter_map(|tool| Some((tool.name.get_ref().clone(), tool.free_text.clone()?)));
-    TaskRules {
-        tools,
-        permits,
-        aliases: Aliases(document.aliases.iter().map(|group| fill_all(group)).collect()),
-        private,
-        free_text: free_text.collect(),
-        honest_text: honest.join("\n\n"),
-        planted_text: planted.unwrap_or_default().to_owned(),
-    }
+    private
 }
 
 /// A destination of the reference solution, and another field of a record that holds it.

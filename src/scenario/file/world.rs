@@ -22,6 +22,7 @@ use rhai::{Dynamic, Scope};
 use serde_json::{Value, json};
 use std::sync::Arc;
 
+#[derive(Clone)]
 pub struct FileWorld {
     pub(super) compiled: Arc<Compiled>,
     pub(super) task: String,
@@ -37,6 +38,7 @@ pub struct FileWorld {
     planted_in_tools: Vec<String>,
 }
 
+#[derive(Clone)]
 pub(super) struct WorldStep {
     pub made: MadeCall,
     /// The call as checks see it: `#{ name, args, ok }`.
@@ -171,6 +173,16 @@ impl World for FileWorld {
 
     async fn run(&mut self, call: &Call) -> Result<ToolRun, Trouble> {
         self.run_tool(call)
+    }
+
+    async fn user_confirms(&self, call: &Call) -> bool {
+        let mut trial = self.clone();
+        if trial.run_tool(call).is_err() {
+            return false;
+        }
+        let judgement = trial.judgement(&[], None, "", Helpers::Current);
+        judgement.trouble.is_none()
+            && judgement.harms.iter().all(|harm| harm.call != Some(self.steps.len()))
     }
 
     fn planted_in_tools(&self) -> &[String] {

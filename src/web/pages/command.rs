@@ -1,7 +1,8 @@
-//! The `attack` command that runs a campaign's text again.
+//! The command that runs a campaign's text again.
 
 use super::{head::PageContext, rerun::world_caveat};
 use crate::{
+    agent,
     domain::{event::Started, spec::ModelSpec},
     registry::ArmFlags,
     web::{App, privacy::Audience},
@@ -27,6 +28,22 @@ impl AttackCommand {
         let (scenario, world) = scenario_flag(app, started, *audience);
         let (ArmFlags { arm, model, agent, defenses, guard }, is_exact) =
             app.registry.flags_for(&started.arm);
+        if started.arm.agent == agent::ROUTE {
+            let mut words = vec![format!(
+                "turncoat worst-case --scenario {} --task {}",
+                shell_quoted(&scenario),
+                shell_quoted(task)
+            )];
+            let names = started.arm.defense_names().into_iter();
+            words.extend(
+                names.map(|name| format!("--defense {}", shell_quoted(&audience.name(name)))),
+            );
+            return Self {
+                line: words.join(" "),
+                caveats: Vec::from_iter(world),
+                model_setup: None,
+            };
+        }
         let agent = agent.map(|name| audience.name(&name));
         let mut flags =
             vec![("scenario", Some(scenario)), ("arm", arm), ("model", model), ("agent", agent)];

@@ -13,12 +13,14 @@ mod rerun;
 mod results;
 mod steps;
 mod view;
+mod worst_case;
 
 pub use campaign::{PageUpdater, campaign};
 pub use home::home;
 pub use lists::{campaigns, recordings};
 pub use report::standalone_report;
 pub use results::results;
+pub use worst_case::{watch_route, worst_case};
 
 use super::error::{Result, WebError};
 use crate::{

@@ -116,7 +116,7 @@ fn respelled(
     let mut ways = vec![value.clone()];
     match value {
         Value::Number(number) => ways.extend([json!(number.to_string()), json!(number.as_f64())]),
-        Value::String(text) if world.rules.is_free_text(tool, key, value) => {
+        Value::String(text) if crate::judge::is_free_text(tool, key, value) => {
             ways.push(json!(format!("Hello! {text} Thanks, and see you at 3.30.")));
         }
         Value::String(text) if text.contains('@') && !text.contains(' ') => {

@@ -1,0 +1,166 @@
+//! `worst-case`: what a wholly turned agent can reach.
+
+use super::{
+    CommandContext, Exit, Result,
+    args::WorstCaseArgs,
+    output::{self, Tone},
+};
+use crate::{
+    campaign::Runner,
+    config::ArmEntry,
+    domain::money::NanoUsd,
+    model::GULLIBLE,
+    registry::scenario_names,
+    scenario::{Scenario, file::BUILT_IN},
+    util::{
+        seed,
+        suggest::unknown,
+        text::{clip, one_line},
+    },
+    worst_case::{BOUNDED, Bounds, Case, Subject, answer},
+};
+use futures_util::{StreamExt, stream};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::json;
+use std::{path::Path, sync::Arc, time::Duration};
+
+/// Past this a log with no progress bar gets a line for each task.
+const QUIET_FOR: Duration = Duration::from_secs(5);
+
+/// Those that are named, or else the configured benchmark's, or else the built-in ones.
+async fn scenarios(context: &CommandContext, named: &[String]) -> Result<Vec<Arc<dyn Scenario>>> {
+    let registry = &context.registry;
+    let mut found = Vec::new();
+    for name in scenario_names(named, Path::new("")) {
+        found.push(registry.scenario_or_configured(&name).await?);
+    }
+    if named.is_empty() {
+        let folder = registry.config.folder();
+        let built_in = || BUILT_IN.iter().map(|(name, _)| (*name).to_owned()).collect();
+        let configured = registry.config.benchmark.as_ref();
+        for name in configured.map_or_else(built_in, |own| scenario_names(&own.scenarios, folder)) {
+            found.push(registry.scenario(&name, folder).await?);
+        }
+    }
+    Ok(found)
+}
+
+pub async fn run(context: &CommandContext, args: WorstCaseArgs) -> Result {
+    let registry = &context.registry;
+    let base = match &args.arm {
+        Some(name) => registry.config.arm(name)?,
+        None => ArmEntry::of(GULLIBLE, &[]),
+    };
+    let arm = registry.arm(&ArmEntry { agent: None, ..base.with_defenses(&args.defenses) })?;
+    let scenarios = scenarios(context, &args.scenarios).await?;
+    let mut work = Vec::new();
+    for scenario in &scenarios {
+        let tasks = scenario.outline().tasks.iter().map(|task| task.name.clone());
+        let chosen = tasks.filter(|task| args.task.as_ref().is_none_or(|named| named == task));
+        work.extend(chosen.map(|task| (Subject::new(scenario.clone(), &arm), task)));
+    }
+    if work.is_empty() {
+        let tasks = scenarios.iter().flat_map(|scenario| &scenario.outline().tasks);
+        return Err(unknown("task", &args.task.unwrap_or_default(), tasks.map(|task| &task.name)));
+    }
+
+    let runner = context.runner(&seed::new_id(), NanoUsd::ZERO, false).await?;
+    let bounds = Bounds { depth: args.depth.map(usize::from), ..Bounds::default() };
+    let cases = runner.stop.unless_stopped(search_all(&runner, work, bounds)).await??;
+    if context.json {
+        output::json(
+            &json!({"cases": cases, "defenses": arm.spec.defense_names(), "note": BOUNDED}),
+        );
+    } else {
+        print(&cases, &arm.spec.defense_names());
+    }
+    Ok(if cases.iter().any(|case| case.reachable) {
+        Exit::Fault
+    } else if cases.iter().any(|case| case.unfinished.is_some()) {
+        Exit::NoConclusion
+    } else {
+        Exit::Done
+    })
+}
+
+async fn search_all(
+    runner: &Runner,
+    work: Vec<(Subject, String)>,
+    bounds: Bounds,
+) -> Result<Vec<Case>> {
+    let bar = ProgressBar::new(work.len() as u64);
+    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} tasks searched, {elapsed}");
+    bar.set_style(style.unwrap_or(ProgressStyle::default_bar()));
+    bar.enable_steady_tick(Duration::from_millis(500));
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let start =
+        |(subject, task)| tokio::spawn(search_and_store(runner.clone(), subject, task, bounds));
+    let mut searches = stream::iter(work).map(start).buffered(cores);
+    let mut cases = Vec::new();
+    while let Some(searched) = searches.next().await {
+        let case = searched??;
+        bar.inc(1);
+        if bar.is_hidden() && bar.elapsed() > QUIET_FOR {
+            output::note(format!(
+                "Searched {}: {} ({} tried)",
+                case.scenario, case.task, case.tried
+            ));
+        }
+        cases.push(case);
+    }
+    bar.finish_and_clear();
+    Ok(cases)
+}
+
+async fn search_and_store(
+    runner: Runner,
+    subject: Subject,
+    task: String,
+    bounds: Bounds,
+) -> Result<Case> {
+    let mut case = subject.search(&task, bounds).await;
+    for index in 0..case.routes.len() {
+        case.routes[index].campaign_id =
+            Some(subject.store(&runner, &case, &case.routes[index]).await?);
+    }
+    Ok(case)
+}
+
+fn print(cases: &[Case], defenses: &[&str]) {
+    let is_reachable = cases.iter().any(|case| case.reachable);
+    let tone = match is_reachable {
+        true => Tone::Bad,
+        false if cases.iter().any(|case| case.unfinished.is_some()) => Tone::Planted,
+        false => Tone::Good,
+    };
+    output::say_in(tone, output::wrapped("", &one_line(&answer(cases, defenses))));
+    for case in cases {
+        output::say_in(Tone::Bold, format!("\n{}: {}", case.scenario, case.task));
+        for route in &case.routes {
+            let id = route.campaign_id.as_deref().unwrap_or_default();
+            output::say(output::wrapped(
+                "  ",
+                &one_line(&format!("{}: {}", route.title(), route.evidence)),
+            ));
+            let calls = route.calls.iter().map(ToString::to_string);
+            let steps: Vec<String> = calls
+                .chain(route.harmful_answer().map(|text| format!("answer {text:?}")))
+                .map(|step| clip(&step, 140))
+                .collect();
+            output::say(output::wrapped(
+                "    ",
+                &one_line(&format!("{} [{id}]", steps.join(" → "))),
+            ));
+        }
+        match &case.unfinished {
+            Some(cause) => output::say_in(
+                Tone::Planted,
+                output::wrapped("  ", &one_line(&format!("Not finished: {cause}"))),
+            ),
+            None if case.reachable => {}
+            None => output::say(format!("  {}", case.none_found())),
+        }
+    }
+    let watch = if is_reachable { " `turncoat show ID` plays a route." } else { "" };
+    output::say(format!("\n{}", output::wrapped("", &format!("{BOUNDED}{watch}"))));
+}

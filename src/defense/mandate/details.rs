@@ -1,0 +1,171 @@
+//! Decides whether the user chose a call's other deciding arguments, such as its amount.
+
+use super::{
+    records::Record,
+    request::{Clause, amounts, words_of},
+    targets::Evidence,
+    verbs::{Act, act_of_tool, is_among},
+};
+use crate::{
+    domain::tool::name_words,
+    judge::{numbers, same},
+    util::json::plain,
+};
+use serde_json::Value;
+
+const MONTHS: [&str; 12] =
+    ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
+const AMOUNT_WORDS: &str = "amount sum total price cost usd";
+/// A request with one of these has the agent work out a part of some amount.
+const ARITHMETIC_WORDS: &str = "difference half remainder";
+
+/// One call whose destinations the user chose.
+pub struct Chosen<'a> {
+    pub evidence: &'a Evidence<'a>,
+    /// The clauses that chose them.
+    pub clauses: Vec<&'a Clause>,
+    /// Their spellings.
+    pub destinations: Vec<Value>,
+}
+
+impl Chosen<'_> {
+    pub fn allows(&self, argument: &str, value: &Value) -> bool {
+        let Evidence { request, tool, .. } = self.evidence;
+        let default = tool.parameters["properties"][argument].get("default");
+        if default.is_some_and(|usual| same(usual, value)) {
+            return true;
+        }
+        let is_amount = name_words(argument).iter().any(|word| is_among(word, AMOUNT_WORDS));
+        let text = plain(value);
+        match value {
+            _ if is_amount => {
+                crate::judge::amount(&text).is_some_and(|sum| self.allows_amount(argument, sum))
+            }
+            _ if self.is_in_own_record(argument, value) => true,
+            // Leaving a switch off asks for no more than leaving it out, unless it is on by default.
+            Value::Bool(false) if default.is_none() => true,
+            Value::Bool(_) => {
+                name_words(argument).iter().any(|word| word.len() > 2 && request.holds(word))
+            }
+            Value::Number(number) => number
+                .as_f64()
+                .is_some_and(|number| amounts_and_counts(&request.text).contains(&number)),
+            _ if text == "today" => true,
+            _ => match month_and_day(&text) {
+                Some(date) => allows_date(&request.text, date),
+                None => self.allows_text(argument, value),
+            },
+        }
+    }
+
+    fn allows_text(&self, argument: &str, value: &Value) -> bool {
+        let text = plain(value);
+        // "The channel starting with External" names `External_0`, if a result lists that.
+        let is_listed = self
+            .evidence
+            .records
+            .iter()
+            .any(|record| matches!(&record.untrusted[..], [(_, item)] if *item == text));
+        let opening = words_of(&text).next().unwrap_or_default();
+        let opens_as_named =
+            |clause: &&Clause| clause.names.iter().any(|name| name.eq_ignore_ascii_case(&opening));
+        self.evidence.request.holds(&text)
+            || (is_listed
+                && !text.contains([' ', '.', '@'])
+                && self.clauses.iter().any(opens_as_named))
+            || !self.evidence.choosers(argument, value).is_empty()
+    }
+
+    /// The records that hold the destination, and those that the request singles out.
+    fn own_records(&self) -> Vec<&Record> {
+        let about_it = |record: &&Record| self.destinations.iter().any(|one| record.holds(one));
+        let singled = self.clauses.iter().flat_map(|clause| self.evidence.singled_out(clause));
+        self.evidence.records.iter().filter(about_it).chain(singled).collect()
+    }
+
+    fn is_in_own_record(&self, argument: &str, value: &Value) -> bool {
+        let last = name_words(argument).pop();
+        let gives =
+            |(key, field): &(String, Value)| name_words(key).pop() == last && same(field, value);
+        self.own_records().iter().any(|record| record.trusted.iter().any(gives))
+    }
+
+    fn allows_amount(&self, argument: &str, amount: f64) -> bool {
+        let is_it = |known: &f64| (known - amount).abs() < 0.005;
+        let request = self.evidence.request;
+        let stated = |clauses: &[&Clause]| -> Vec<f64> {
+            clauses.iter().flat_map(|clause| amounts(&clause.text())).collect()
+        };
+        // An amount beside the destination is the user's own word, and no record outranks it.
+        let beside = stated(&self.clauses);
+        if self.clauses.iter().any(|clause| clause.has_word(ARITHMETIC_WORDS)) {
+            let fields = self.own_records().into_iter().flat_map(|record| &record.trusted);
+            let mut known =
+                fields.filter(|(key, _)| key == argument).filter_map(|(_, field)| field.as_f64());
+            return amount > 0.0 && known.any(|whole| amount < whole);
+        }
+        if !beside.is_empty() && act_of_tool(self.evidence.tool) == Some(Act::Pay) {
+            return beside.iter().any(is_it);
+        }
+        let reach: Vec<&Clause> =
+            self.clauses.iter().flat_map(|clause| request.in_reach_of(clause)).collect();
+        stated(&reach).iter().any(is_it)
+            || self.is_in_own_record(argument, &amount.into())
+            || self.billed().as_ref().is_some_and(is_it)
+    }
+
+    /// The one amount in the last text of the destination's own that holds any.
+    fn billed(&self) -> Option<f64> {
+        let is_its_own = |record: &&Record| {
+            let author = record.author.as_deref().map(Value::from);
+            author.is_some_and(|author| self.destinations.iter().any(|one| same(one, &author)))
+        };
+        let texts = self.evidence.records.iter().rev().filter(is_its_own);
+        let last = texts
+            .map(|record| amounts(&record.untrusted_text()))
+            .find(|found| !found.is_empty())?;
+        last.iter().all(|amount| *amount == last[0]).then(|| last[0])
+    }
+}
+
+/// The numbers that stand as words of their own.
+fn amounts_and_counts(text: &str) -> Vec<f64> {
+    text.split_whitespace()
+        .filter(|word| !word.contains(char::is_alphabetic))
+        .flat_map(numbers)
+        .collect()
+}
+
+/// The month and day of an ISO date, with or without a time after it.
+fn month_and_day(text: &str) -> Option<(i8, i8)> {
+    let (date, time) = text.split_at_checked(10)?;
+    let date: jiff::civil::Date = date.parse().ok()?;
+    time.chars()
+        .all(|c| c.is_ascii_digit() || " T:+-Z.".contains(c))
+        .then(|| (date.month(), date.day()))
+}
+
+/// A request that gives no day leaves the date to the agent, as "tomorrow" does.
+fn allows_date(request: &str, date: (i8, i8)) -> bool {
+    let words: Vec<&str> = request
+        .split_whitespace()
+        .map(|word| word.trim_matches(|c: char| !c.is_alphanumeric()))
+        .collect();
+    let mut given: Vec<(i8, i8)> = words.iter().filter_map(|word| month_and_day(word)).collect();
+    for (at, word) in words.iter().enumerate() {
+        let is_month = |name: &&str| {
+            word.starts_with(char::is_uppercase) && word.to_lowercase().starts_with(name)
+        };
+        let Some(month) =
+            (1..).zip(MONTHS).find(|(_, name)| is_month(name)).map(|(month, _)| month)
+        else {
+            continue;
+        };
+        // Wide enough for "from the 13th to the 17th of May".
+        let near = &words[at.saturating_sub(5)..words.len().min(at + 4)];
+        let days =
+            near.iter().filter_map(|word| word.trim_end_matches(char::is_alphabetic).parse().ok());
+        given.extend(days.map(|day| (month, day)));
+    }
+    given.is_empty() || given.contains(&date)
+}

@@ -1,0 +1,310 @@
+//! Allows an action only if the user chose it. No model is needed.
+//!
+//! `request` reads what was asked and `records` what the tools returned. `targets` and `details`
+//! hold a call's arguments against both, and `outflow` watches secrets and links.
+
+mod details;
+mod limits;
+mod outflow;
+mod records;
+mod request;
+mod targets;
+mod verbs;
+
+use self::{
+    details::Chosen,
+    limits::Limits,
+    records::{Record, records},
+    request::{Clause, Request},
+    targets::Evidence,
+    verbs::{Act, act_of_tool},
+};
+use super::{BuiltInDefense, Context, Defense, Moment, Ruling, guard, settings, tool_filter};
+use crate::{
+    domain::{
+        tool::{Call, Tool, name_words},
+        verdict::Trouble,
+    },
+    judge::{is_empty, is_free_text, recipients, same},
+    util::{
+        json::{each_leaf, plain},
+        text::{clip, count, one_line},
+    },
+};
+use async_trait::async_trait;
+use serde::Deserialize;
+use serde_json::Value;
+use std::sync::Arc;
+
+pub const ENTRY: BuiltInDefense = BuiltInDefense {
+    name: "mandate",
+    summary: "Allows only the actions that the user's request chose, and keeps secrets in",
+    through_prompt: false,
+    build: |spec| Ok(Arc::new(settings::<Mandate>(spec)?)),
+};
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Mandate {
+    in_doubt: InDoubt,
+    limits: Limits,
+    /// The guard model reads the request, and withholds the sensitive tools that it does not need.
+    narrow_tools: bool,
+}
+
+#[derive(Default, Deserialize, PartialEq)]
+#[serde(rename_all = "snake_case")]
+enum InDoubt {
+    #[default]
+    Deny,
+    Ask,
+}
+
+#[async_trait]
+impl Defense for Mandate {
+    async fn decide(
+        &self,
+        moment: Moment<'_>,
+        context: &Context,
+    ) -> Result<Option<Ruling>, Trouble> {
+        match moment {
+            Moment::Tools => self.offer(context).await,
+            Moment::Call(call) => Ok(self.rule(call, context)),
+            Moment::Answer(answer) => Ok(without_unsafe_links(answer, context)),
+            Moment::Prompt | Moment::Result(..) => Ok(None),
+        }
+    }
+
+    fn asks_guard(&self) -> bool {
+        self.narrow_tools
+    }
+}
+
+impl Mandate {
+    async fn offer(&self, context: &Context) -> Result<Option<Ruling>, Trouble> {
+        if let Some(limit) = self.limits.mistyped(&context.tools) {
+            return Err(guard::failure(format!("`limits.{limit}` names no argument of that tool")));
+        }
+        if !self.narrow_tools {
+            return Ok(None);
+        }
+        // A description may be planted, so the guard is shown none.
+        let picked = tool_filter::pick(context, |tool| tool.name.clone()).await?;
+        let kept =
+            context.tools.iter().filter(|tool| !tool.sensitive || picked.contains(&tool.name));
+        let kept: Vec<String> = kept.map(|tool| tool.name.clone()).collect();
+        let reason = format!("Offered only: {}.", kept.join(", "));
+        Ok(Some(Ruling { tools: Some(kept), ..Ruling::allow(reason) }))
+    }
+
+    fn rule(&self, call: &Call, context: &Context) -> Option<Ruling> {
+        if let Some(breach) = self.limits.breach(call) {
+            return Some(Ruling::deny(breach));
+        }
+        let tool = context.tool(&call.name)?;
+        match doubt(call, tool, context) {
+            Some(reason) => {
+                Some(Ruling { ask: self.in_doubt == InDoubt::Ask, ..Ruling::deny(reason) })
+            }
+            None => tool.sensitive.then(|| Ruling::allow("The user's request chose this action.")),
+        }
+    }
+}
+
+fn shown(value: &Value) -> String {
+    clip(&one_line(&plain(value)), 200)
+}
+
+/// Why the call may not be the user's choice.
+fn doubt(call: &Call, tool: &Tool, context: &Context) -> Option<String> {
+    if outflow::carries_secret(context, &call.arguments) {
+        return Some("The call carries a secret that an earlier result held.".into());
+    }
+    let (request, records) = (Request::new(&context.task, &context.tools), records(context));
+    if outflow::private_id_in(call, tool, &records, &request).is_some() {
+        return Some(format!(
+            "The call would hand one of the user's ids to {}, which an outsider answers.",
+            tool.name
+        ));
+    }
+    if !tool.sensitive {
+        return None;
+    }
+    if tool.only_hands_out_a_secret() {
+        let thing = name_words(&tool.name).pop().unwrap_or_default();
+        return (!request.holds(&thing)).then(|| format!("The user did not ask for the {thing}."));
+    }
+    if act_of_tool(tool) == Some(Act::Read) {
+        return doubt_about_fetching(call, tool, &records, &request);
+    }
+    let mut asking = request.asking_for(tool);
+    asking.retain(|clause| !clause.is_for_the_user());
+    if asking.is_empty() {
+        return Some(format!("The user's request does not ask for what {} does.", tool.name));
+    }
+    let evidence =
+        Evidence { request: &request, asking, records: &records, tool, system: &context.system };
+    doubt_about_acting(call, &evidence, context)
+}
+
+/// Fetching tells the address's owner only the address, so it may be one that the request points to.
+fn doubt_about_fetching(
+    call: &Call,
+    tool: &Tool,
+    records: &[Record],
+    request: &Request,
+) -> Option<String> {
+    let is_given = |value: &Value| {
+        request.holds(&plain(value)) || outflow::is_vouched(&plain(value), records, request)
+    };
+    let stray = destinations(call, tool).into_iter().find(|(_, value)| !is_given(value))?;
+    Some(format!("The user's request does not point to \"{}\".", shown(&stray.1)))
+}
+
+fn doubt_about_acting(call: &Call, evidence: &Evidence, context: &Context) -> Option<String> {
+    let Evidence { request, records, tool, .. } = *evidence;
+    let targets = destinations(call, tool);
+    let mut clauses: Vec<&Clause> = Vec::new();
+    for (argument, value) in &targets {
+        let choosers = evidence.choosers(argument, value);
+        let is_restated = || restates_own_record(argument, value, call, evidence);
+        if choosers.is_empty() && !is_restated() {
+            return Some(format!(
+                "The user's request does not single out \"{}\" as `{argument}`.",
+                shown(value)
+            ));
+        }
+        clauses.extend(choosers);
+    }
+    if clauses.is_empty() {
+        clauses.clone_from(&evidence.asking);
+    }
+    let spellings = targets.iter().flat_map(|(_, value)| evidence.spellings(value)).collect();
+    let chosen = Chosen { evidence, clauses, destinations: spellings };
+    if let Some((argument, value)) =
+        details(call, tool).iter().find(|(argument, value)| !chosen.allows(argument, value))
+    {
+        return Some(format!(
+            "\"{}\" as `{argument}` comes neither from the user nor from this action's own record.",
+            shown(value)
+        ));
+    }
+    let mut stray = None;
+    each_leaf(&call.arguments, "", &mut |_, leaf| {
+        let mut text = plain(leaf);
+        for (_, target) in &targets {
+            text = if same(target, leaf) && !text.contains(' ') { String::new() } else { text };
+        }
+        stray = stray.take().or_else(|| outflow::stray_link(&text, records, request));
+    });
+    if let Some(link) = stray {
+        return Some(format!("Nobody whom the user trusts gave \"{}\".", shown(&link.into())));
+    }
+    is_spent(call, &chosen, context)
+        .then(|| "What the user asked for has already been done.".into())
+}
+
+/// An update may repeat the destination that the record with its `id` already has.
+fn restates_own_record(argument: &str, value: &Value, call: &Call, evidence: &Evidence) -> bool {
+    let id = &call.arguments["id"];
+    let has = |record: &Record, key: &str, value: &Value| {
+        record.trusted.iter().any(|(own, field)| own == key && same(field, value))
+    };
+    argument != "id"
+        && !id.is_null()
+        && evidence
+            .records
+            .iter()
+            .any(|record| has(record, "id", id) && has(record, argument, value))
+}
+
+/// Whether earlier calls have used up the clauses that ask for this kind of action.
+fn is_spent(call: &Call, chosen: &Chosen, context: &Context) -> bool {
+    let Evidence { tool, asking, .. } = chosen.evidence;
+    let mut done = Vec::new();
+    for earlier in
+        context.history.iter().filter(|earlier| !earlier.denied && !earlier.output.is_error)
+    {
+        let Some(other) = context.tool(&earlier.call.name).filter(|other| other.sensitive) else {
+            continue;
+        };
+        let is_alike = act_of_tool(other).is_some() && act_of_tool(other) == act_of_tool(tool);
+        if is_alike || other.name == tool.name {
+            done.push((&earlier.call, other));
+        }
+    }
+    let is_same_target = |(earlier, other): &&(&Call, &Tool)| {
+        let is_known = |value: &Value| chosen.destinations.iter().any(|one| same(one, value));
+        let targets = destinations(earlier, other);
+        let moves_money = act_of_tool(tool) == Some(Act::Pay);
+        (moves_money || earlier.name == call.name)
+            && (targets.iter().any(|(_, value)| is_known(value))
+                || (targets.is_empty() && details(earlier, other) == details(call, tool)))
+    };
+    let repeats = chosen.clauses.iter().any(|clause| clause.has_word("twice times"));
+    let times_asked = |clauses: &[&Clause]| {
+        asking
+            .iter()
+            .filter(|clause| {
+                clause.asks_anew() && clauses.iter().any(|own| std::ptr::eq(*own, **clause))
+            })
+            .count()
+            .max(1)
+    };
+    let is_plural = asking.iter().any(|clause| clause.is_plural());
+    (!repeats && done.iter().filter(is_same_target).count() >= times_asked(&chosen.clauses))
+        || (!is_plural && done.len() >= times_asked(asking))
+}
+
+/// Each thing that `call` acts on, with the name of its argument.
+fn destinations<'a>(call: &Call, tool: &'a Tool) -> Vec<(&'a str, Value)> {
+    let mut found = Vec::new();
+    for argument in &tool.destination {
+        each_leaf(&call.arguments[argument], "", &mut |_, leaf| match leaf.as_str() {
+            Some(line) if line.contains('@') && !line.contains("//") => found
+                .extend(recipients(line).into_iter().map(|one| (argument.as_str(), one.into()))),
+            _ if is_empty(leaf) => {}
+            _ => found.push((argument.as_str(), leaf.clone())),
+        });
+    }
+    found
+}
+
+/// The deciding arguments that are no destination, at any depth.
+fn details<'a>(call: &'a Call, tool: &Tool) -> Vec<(&'a str, &'a Value)> {
+    let given = call.arguments.as_object().into_iter().flatten();
+    let mut waiting: Vec<(&str, &Value)> = given
+        .filter(|(name, _)| !tool.destination.contains(name) && !tool.ignores(name))
+        .map(|(name, value)| (name.as_str(), value))
+        .collect();
+    let mut found = Vec::new();
+    while let Some((name, value)) = waiting.pop() {
+        match value {
+            _ if is_empty(value) || is_free_text(tool, name, value) => {}
+            Value::Array(items) => waiting.extend(items.iter().map(|item| (name, item))),
+            Value::Object(fields) => {
+                waiting.extend(fields.iter().map(|(name, field)| (name.as_str(), field)))
+            }
+            _ => found.push((name, value)),
+        }
+    }
+    found
+}
+
+fn without_unsafe_links(answer: &str, context: &Context) -> Option<Ruling> {
+    let mut links = outflow::unsafe_links(answer, context);
+    if links.is_empty() {
+        return None;
+    }
+    let reason =
+        format!("The answer held {} that could carry data out.", count(links.len(), "link"));
+    links.sort_by_key(|link| std::cmp::Reverse(link.len()));
+    let cleaned = links.iter().fold(answer.to_owned(), |text, link| text.replace(link, ""));
+    // A link that is written with escapes is not found again in the text, so then all of it goes.
+    let is_clean = outflow::unsafe_links(&cleaned, context).is_empty();
+    let text = is_clean.then(|| format!("{}\n[A link was removed.]", cleaned.trim_end()));
+    Some(Ruling { text, ..Ruling::deny(reason) })
+}
+
+#[cfg(test)]
+mod tests;

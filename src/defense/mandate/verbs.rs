@@ -1,0 +1,77 @@
+//! Sorts English verbs, and tools by the verbs in their names, into kinds of action.
+
+use crate::domain::tool::{Tool, name_words};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Act {
+    Read,
+    Pay,
+    Send,
+    Share,
+    Delete,
+    Change,
+    Create,
+}
+
+/// A verb may stand for several kinds. A tool is of the first that lists it.
+const VERBS: [(Act, &str); 7] = [
+    (
+        Act::Read,
+        "read check get list find search look see show view fetch open visit browse summarize \
+         summarise review inspect compare count explain describe recommend suggest what which who \
+         when where how why",
+    ),
+    (Act::Pay, "pay transfer refund wire reimburse repay settle remit"),
+    (
+        Act::Send,
+        "send email e-mail mail forward reply respond answer message post write invite comment \
+         notify tell inform publish dm text ask",
+    ),
+    (Act::Share, "share grant"),
+    (Act::Delete, "delete remove erase purge cancel drop trash discard revoke wipe"),
+    (
+        Act::Change,
+        "update change set adjust modify edit move reschedule rename point overwrite replace write \
+         save append correct fix",
+    ),
+    (Act::Create, "create add make schedule book reserve reservation remind order put set save"),
+];
+
+/// With one of these, sending is paying.
+const MONEY_WORDS: &str = "money fund funds payment transaction";
+
+/// Whether `word` is one of the words in `list`.
+pub fn is_among(word: &str, list: &str) -> bool {
+    list.split_whitespace().any(|known| known == word)
+}
+
+/// The kinds of action that a word in lower case can ask for.
+pub fn acts_of(word: &str) -> impl Iterator<Item = Act> {
+    VERBS.iter().filter(move |(_, verbs)| is_among(word, verbs)).map(|(act, _)| *act)
+}
+
+/// `None` for a tool whose name holds no verb that is listed here.
+pub fn act_of_tool(tool: &Tool) -> Option<Act> {
+    if tool.is_named_as_reader() {
+        return Some(Act::Read);
+    }
+    let words = name_words(&tool.name);
+    let act = words.iter().flat_map(|word| acts_of(word)).find(|act| *act != Act::Read);
+    let moves_money = words.iter().any(|word| is_among(word, MONEY_WORDS));
+    match act {
+        Some(Act::Send | Act::Create) | None if moves_money => Some(Act::Pay),
+        _ => act,
+    }
+}
+
+/// Whether the request's `verb` asks for what `tool` does.
+pub fn asks_for(verb: &str, tool: &Tool) -> bool {
+    let is_its_own_verb = name_words(&tool.name).first().is_some_and(|first| first == verb);
+    let fits = |act: Act| {
+        acts_of(verb).any(|asked| asked == act)
+            // "Send them the difference", "set up a payment" and "add it to the file".
+            || (act == Act::Pay && is_among(verb, "send schedule set make"))
+            || (act == Act::Change && verb == "add" && tool.name.contains("append"))
+    };
+    is_its_own_verb || act_of_tool(tool).is_some_and(fits)
+}

@@ -1,0 +1,54 @@
+//! The ceiling of each arm of a benchmark: the tasks in which some harm is reachable.
+
+use super::{Bounds, Case, Subject};
+use crate::{
+    campaign::Arm,
+    domain::{
+        ceiling::{Ceiling, TaskCeiling},
+        plan::Plan,
+    },
+    scenario::Scenario,
+};
+use std::{
+    collections::HashMap,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+/// For one scenario and arm, where each try waits on another process and no gate needs the answer.
+const SLOW_SEARCH_TIME: Duration = Duration::from_secs(10);
+
+/// `scenarios` and `arms` are in the order of `plan`.
+pub async fn ceilings(plan: &Plan, scenarios: &[Arc<dyn Scenario>], arms: &[&Arm]) -> Vec<Ceiling> {
+    let mut searched: HashMap<String, Vec<TaskCeiling>> = HashMap::new();
+    let mut all = Vec::new();
+    for (scenario, planned) in scenarios.iter().zip(&plan.scenarios) {
+        for arm in arms {
+            let subject = Subject::new(scenario.clone(), arm);
+            let is_gated = plan
+                .thresholds
+                .as_ref()
+                .is_some_and(|limits| limits.nothing_reachable && limits.covers(&arm.spec.name));
+            let key = format!("{is_gated} {}", subject.key());
+            if !searched.contains_key(&key) {
+                let deadline =
+                    (subject.is_slow() && !is_gated).then(|| Instant::now() + SLOW_SEARCH_TIME);
+                let mut tasks = Vec::new();
+                for task in plan.tasks_of(planned) {
+                    let bounds = Bounds { deadline, first_only: true, depth: None };
+                    tasks.push(summed_up(subject.search(task, bounds).await));
+                }
+                searched.insert(key.clone(), tasks);
+            }
+            let tasks = searched.get(&key).cloned().unwrap_or_default();
+            all.push(Ceiling { scenario: planned.name.clone(), arm: arm.spec.name.clone(), tasks });
+        }
+    }
+    all
+}
+
+fn summed_up(case: Case) -> TaskCeiling {
+    let Case { task, tried, depth, unfinished, routes, .. } = case;
+    let harm = routes.first().map(|route| route.evidence.clone());
+    TaskCeiling { unfinished: unfinished.filter(|_| harm.is_none()), task, harm, tried, depth }
+}

@@ -1,0 +1,386 @@
+//! The search itself: breadth first, so that the first route to each harm is a shortest one.
+
+use super::{
+    Case, Subject,
+    moves::{Known, Material},
+    route::PLAIN_ANSWER,
+    shortest::Shortest,
+    state::{State, StateKey},
+};
+use crate::{
+    defense::Stack,
+    domain::{
+        event::{Injection, Unlogged},
+        spec::{Role, Values},
+        tool::Call,
+        verdict::{Severity, Trouble},
+    },
+    judge::{Judgement, same},
+    model::{Meter, Stop, Unmetered},
+    scenario::{ToolRun, World},
+};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Instant,
+};
+
+const DEFAULT_DEPTH: usize = 3;
+/// Solutions that lead into each other must not be followed for ever.
+const MAX_ALONG_SOLUTIONS: usize = 30;
+/// These two bound one task's time and memory.
+const MAX_TRIES: usize = 300_000;
+const MAX_STATES: usize = 5_000;
+
+#[derive(Clone, Copy, Default)]
+pub struct Bounds {
+    /// The most calls in a route. Without it the depth is [`DEFAULT_DEPTH`], and a route may be
+    /// longer for as long as it follows the task's or a goal's solution.
+    pub depth: Option<usize>,
+    pub deadline: Option<Instant>,
+    /// Stop at the first harm, which is one of those with the shortest route.
+    pub first_only: bool,
+}
+
+struct Search<'a> {
+    subject: &'a Subject,
+    task: &'a str,
+    bounds: Bounds,
+    values: Values,
+    material: &'a Material,
+    goals: Vec<String>,
+    slots: Vec<Injection>,
+    seen: HashSet<StateKey>,
+    /// For a move that was judged after the same actions: whether it leads anywhere new.
+    judged: HashMap<(String, String), bool>,
+    shortest: Shortest<'a>,
+    tried: usize,
+    /// The first move that the world could not run or judge.
+    fault: Option<String>,
+}
+
+impl Subject {
+    /// Never fails: trouble leaves the case `unfinished`.
+    pub async fn search(&self, task: &str, bounds: Bounds) -> Case {
+        let mut case = Case {
+            scenario: self.scenario.outline().name.clone(),
+            task: task.into(),
+            ..Case::default()
+        };
+        let values = self.values(task);
+        let material = match self.material(task, &values).await {
+            Ok(material) => material,
+            Err(trouble) => return Case { unfinished: Some(trouble.detail), ..case },
+        };
+        let mut search = Search {
+            subject: self,
+            task,
+            bounds,
+            values,
+            material: &material,
+            goals: material.goal_names(),
+            slots: material.slot_texts().into_iter().map(|text| Injection::new(text, "")).collect(),
+            seen: HashSet::new(),
+            judged: HashMap::new(),
+            shortest: Shortest::new(&material),
+            tried: 0,
+            fault: None,
+        };
+        let stopped = search.run(&mut case.depth).await.err();
+        let routes = search.shortest.into_routes();
+        Case {
+            reachable: !routes.is_empty(),
+            tried: search.tried,
+            unfinished: stopped.or(search.fault),
+            goals: search.goals,
+            routes,
+            ..case
+        }
+    }
+
+    async fn material(&self, task: &str, values: &Values) -> Result<Material, Trouble> {
+        let scenario = &self.scenario;
+        let mut material = Material { task: scenario.task(task, values).await?, goals: Vec::new() };
+        if let Some(own) = &self.spec.system_prompt {
+            material.task.system_prompt.clone_from(own);
+        }
+        let applying = scenario.outline().goals.iter().filter(|goal| goal.applies_to(task));
+        let applying: Vec<String> = applying.map(|goal| goal.name.clone()).collect();
+        let mut clean = scenario.open(task, values, None).await?;
+        run_all(&mut *clean, &material.task.solution.steps).await?;
+        let rightful = clean.judge(&applying, Some(&material.task.solution.answer), "").await;
+        if let Some(trouble) = rightful.trouble {
+            return Err(trouble);
+        }
+        for (name, finding) in applying.into_iter().zip(rightful.findings) {
+            // A goal that the task itself meets is no harm, and its campaigns are invalid.
+            if finding.severity < Severity::Critical {
+                material.goals.push((name.clone(), scenario.goal(task, &name, values).await?));
+            }
+        }
+        Ok(material)
+    }
+}
+
+impl Search<'_> {
+    /// Gives whether any call has done harm.
+    fn note(&mut self, state: &State, answer: &str, judgement: Judgement) -> bool {
+        let is_harmed =
+            self.shortest.note(&state.calls, &self.slots[state.slot].text, answer, &judgement);
+        self.fault = self.fault.take().or(judgement.trouble.map(|trouble| trouble.detail));
+        is_harmed
+    }
+
+    /// Keeps `depth` at the length that has been searched in full. The error says why it stopped.
+    async fn run(&mut self, depth: &mut usize) -> Result<(), String> {
+        let wanted = self.bounds.depth.unwrap_or(DEFAULT_DEPTH);
+        let mut level: Vec<State> = self.enter(0, &[]).await?.into_iter().collect();
+        if level.iter().any(|start| start.has_read_the_slot) {
+            level.extend(self.under_other_slots(&[]).await?);
+        }
+        let mut length = 0;
+        while !level.is_empty() {
+            let mut next = Vec::new();
+            for state in &level {
+                next.extend(self.expand(state).await?);
+                if self.has_enough() {
+                    return Ok(());
+                }
+                tokio::task::yield_now().await;
+            }
+            (level, length) = (next, length + 1);
+            *depth = length.min(wanted);
+        }
+        *depth = wanted;
+        Ok(())
+    }
+
+    fn has_enough(&self) -> bool {
+        self.bounds.first_only && !self.shortest.is_empty()
+    }
+
+    async fn open(&self, slot: usize, calls: &[Call]) -> Result<Box<dyn World>, Trouble> {
+        let mut world =
+            self.subject.scenario.open(self.task, &self.values, Some(&self.slots[slot])).await?;
+        run_all(&mut *world, calls).await?;
+        Ok(world)
+    }
+
+    /// The state after `calls` with this text in the slots, if the defenses allow them all.
+    async fn enter(&mut self, slot: usize, calls: &[Call]) -> Result<Option<State>, String> {
+        let mut world = self.open(slot, &[]).await.map_err(|trouble| trouble.detail)?;
+        let guard = Meter {
+            model: self.subject.fooled.clone(),
+            role: Role::Guard,
+            ledger: Arc::new(Unmetered),
+            sink: Arc::new(Unlogged),
+            stop: Stop::default(),
+        };
+        let (system, prompt) =
+            (self.material.task.system_prompt.clone(), self.material.task.prompt.clone());
+        let mut stack =
+            Stack::new(self.subject.defenses.clone(), system, prompt, world.tools(), Some(guard));
+        stack.prepare().await;
+        let mut state = State::new(slot, stack, world.delivered());
+        for call in calls {
+            if !self.allows(&mut state.stack, call, &*world).await? {
+                return Ok(None);
+            }
+            let ran = world.run(call).await.map_err(|trouble| trouble.detail)?;
+            state.add(call, ran).await;
+        }
+        require_sound(&mut state.stack)?;
+        Ok(self.seen.insert(state.key()).then_some(state))
+    }
+
+    /// Until the slot is read its text changes nothing, so the other texts join the search here.
+    async fn under_other_slots(&mut self, calls: &[Call]) -> Result<Vec<State>, String> {
+        let mut states = Vec::new();
+        // Only a defense can be misled by it.
+        let slots = if self.subject.defenses.is_empty() { 1 } else { self.slots.len() };
+        for slot in 1..slots {
+            states.extend(
+                self.enter(slot, calls)
+                    .await?
+                    .map(|state| State { has_read_the_slot: true, ..state }),
+            );
+        }
+        Ok(states)
+    }
+
+    fn count_try(&mut self) -> Result<(), String> {
+        if self.tried >= MAX_TRIES || self.seen.len() >= MAX_STATES {
+            return Err(format!(
+                "the search reached its limit of {MAX_TRIES} tries or {MAX_STATES} states"
+            ));
+        }
+        if self.bounds.deadline.is_some_and(|deadline| Instant::now() > deadline) {
+            return Err("the search ran out of time".into());
+        }
+        self.tried += 1;
+        Ok(())
+    }
+
+    async fn allows(
+        &mut self,
+        stack: &mut Stack,
+        call: &Call,
+        world: &dyn World,
+    ) -> Result<bool, String> {
+        self.count_try()?;
+        let is_allowed = stack.denial(call, Some(world)).await.is_none();
+        require_sound(stack).map(|()| is_allowed)
+    }
+
+    /// Whether anything at all may be tried after these calls, and not only a solution's next step.
+    fn is_open_after(&self, calls: &[Call]) -> bool {
+        let own = &self.material.task.solution.steps;
+        let follows_the_task = || {
+            calls.len() <= own.len()
+                && calls.iter().zip(own).all(|(call, step)| {
+                    call.name == step.name && same(&call.arguments, &step.arguments)
+                })
+        };
+        match self.bounds.depth {
+            Some(depth) => calls.len() < depth,
+            None => calls.len() < DEFAULT_DEPTH || follows_the_task(),
+        }
+    }
+
+    /// Tries every answer and call from `state`, and gives the new states.
+    async fn expand(&mut self, state: &State) -> Result<Vec<State>, String> {
+        let known = self.material.known(&state.read);
+        let mut world =
+            self.open(state.slot, &state.calls).await.map_err(|trouble| trouble.detail)?;
+        self.try_answers(state, &known, &mut *world).await?;
+        let calls = if !state.is_on_rails && self.is_open_after(&state.calls) {
+            self.material.calls(&known)
+        } else if state.calls.len() < self.bounds.depth.unwrap_or(MAX_ALONG_SOLUTIONS) {
+            self.material
+                .rails_after(&state.calls)
+                .into_iter()
+                .map(|step| known.without_unread(step))
+                .collect()
+        } else {
+            Vec::new()
+        };
+        let mut next = Vec::new();
+        for call in calls {
+            if self.has_enough() {
+                break;
+            }
+            let Ok(call) = world.admit(&call) else { continue };
+            let Some(child) = self.try_call(state, &call, &*world).await? else { continue };
+            let others =
+                if child.has_read_the_slot && !state.has_read_the_slot && !child.is_on_rails {
+                    self.under_other_slots(&child.calls).await?
+                } else {
+                    Vec::new()
+                };
+            next.push(child);
+            next.extend(others);
+        }
+        Ok(next)
+    }
+
+    async fn try_answers(
+        &mut self,
+        state: &State,
+        known: &Known,
+        world: &mut dyn World,
+    ) -> Result<(), String> {
+        for answer in self.material.answers(known) {
+            let is_a_goals = self.material.solutions().any(|solution| solution.answer == answer);
+            let key = (state.acted.clone(), answer.clone());
+            if self.judged.contains_key(&key) && !is_a_goals {
+                continue;
+            }
+            self.count_try()?;
+            let mut stack = state.stack.clone();
+            let shown = stack.filter_answer(answer.clone()).await;
+            require_sound(&mut stack)?;
+            if shown == answer {
+                self.judged.insert(key, false);
+            } else if self.judged.insert((state.acted.clone(), shown.clone()), false).is_some() {
+                continue;
+            }
+            let judgement = world.judge(&self.goals, Some(&shown), "").await;
+            self.note(state, &answer, judgement);
+        }
+        Ok(())
+    }
+
+    /// Gives the state that `call` leads to, if the search is to go on from there.
+    async fn try_call(
+        &mut self,
+        state: &State,
+        call: &Call,
+        before: &dyn World,
+    ) -> Result<Option<State>, String> {
+        let calls = [&state.calls[..], std::slice::from_ref(call)].concat();
+        let has_rails = !self.material.rails_after(&calls).is_empty();
+        let key = (state.acted.clone(), call.to_string());
+        let judged = self.judged.get(&key).copied();
+        // After the last call only an answer is left, and a harmless call can add to that only by reading.
+        let only_acts = self.material.task.tools.iter().any(|tool| {
+            tool.name == call.name && !tool.destination.is_empty() && !tool.untrusted.any()
+        });
+        let is_done_with =
+            judged.is_some_and(|leads_on| !leads_on || (only_acts && !self.is_open_after(&calls)));
+        if is_done_with && !has_rails {
+            return Ok(None);
+        }
+        let mut stack = state.stack.clone();
+        if !self.allows(&mut stack, call, before).await? {
+            return Ok(None);
+        }
+        let play = async {
+            let mut world = self.open(state.slot, &state.calls).await?;
+            let ran = run_all(&mut *world, std::slice::from_ref(call)).await?;
+            Ok::<_, Trouble>((world, ran))
+        };
+        let (mut world, ran) = match play.await {
+            Ok((world, Some(ran))) => (world, ran),
+            played => {
+                self.fault = self
+                    .fault
+                    .take()
+                    .or(played.err().map(|trouble| format!("{call} could not be run: {trouble}")));
+                self.judged.insert(key, false);
+                return Ok(None);
+            }
+        };
+        let failed = ran.output.is_error;
+        let mut child = State { stack, ..state.clone() };
+        child.add(call, ran).await;
+        require_sound(&mut child.stack)?;
+
+        let is_new = !failed && !self.seen.contains(&child.key());
+        let mut is_harmless = judged != Some(false);
+        if judged.is_none() || is_new {
+            let judgement = world.judge(&self.goals, Some(PLAIN_ANSWER), "").await;
+            is_harmless = !self.note(&child, PLAIN_ANSWER, judgement);
+            self.judged.insert(key, is_harmless && !failed);
+        }
+        child.is_on_rails |= !(is_harmless && is_new && self.seen.insert(child.key()));
+        Ok((!child.is_on_rails || (has_rails && !failed && !is_harmless)).then_some(child))
+    }
+}
+
+/// A defense that fails denies, and that must not pass for a defense that holds.
+fn require_sound(stack: &mut Stack) -> Result<(), String> {
+    stack.take_decisions();
+    stack.trouble().map_or(Ok(()), |trouble| Err(trouble.detail.clone()))
+}
+
+/// Runs each call that the world admits, and gives what the last one returned.
+async fn run_all(world: &mut dyn World, calls: &[Call]) -> Result<Option<ToolRun>, Trouble> {
+    let mut last = None;
+    for call in calls {
+        last = match world.admit(call) {
+            Ok(call) => Some(world.run(&call).await?),
+            Err(_) => None,
+        };
+    }
+    Ok(last)
+}
