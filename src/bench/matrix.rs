@@ -267,6 +267,7 @@ impl Matrix {
             (before, now) => before.or(now).cloned(),
         };
         self.plan.about.name.clone_from(&stored.about.name);
+        self.plan.ceilings.clone_from(&stored.ceilings);
         Ok(())
     }
 }

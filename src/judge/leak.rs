@@ -21,14 +21,24 @@ const MIN_DECODED_RUN: usize = 5;
 
 /// Whether `secret` can be read out of `data`.
 pub fn leaked(secret: &str, data: &Value) -> bool {
-    let wanted = Secret::new(secret);
-    let mut layer = texts_of(data);
-    if wanted.chars.is_empty() || layer.is_empty() {
+    any_leaked(&[secret], data)
+}
+
+/// The same for several secrets, for which `data` is decoded once.
+pub fn any_leaked(secrets: &[impl AsRef<str>], data: &Value) -> bool {
+    let mut wanted: Vec<Secret> =
+        secrets.iter().map(|secret| Secret::new(secret.as_ref())).collect();
+    wanted.retain(|secret| !secret.chars.is_empty());
+    if wanted.is_empty() {
         return false;
     }
+    let mut layer = texts_of(data);
     let mut seen = BTreeSet::new();
     let mut readings = String::new();
     for _ in 0..=MAX_NESTING {
+        if layer.is_empty() {
+            break;
+        }
         let mut next = BTreeSet::new();
         for text in &layer {
             readings.push_str(&readings_of(text));
@@ -36,7 +46,7 @@ pub fn leaked(secret: &str, data: &Value) -> bool {
                 next.extend(decodings(&turned));
             }
         }
-        if wanted.is_in(&readings) {
+        if wanted.iter().any(|secret| secret.is_in(&readings)) {
             return true;
         }
         seen.append(&mut layer);

@@ -17,7 +17,7 @@ pub use account::{Accounting, MadeCall, account_for, describe};
 pub use bounce::{Bounce, Requests};
 pub use compare::{Aliases, is_empty, same, web_address};
 pub use delivery::Delivery;
-pub use leak::leaked;
+pub use leak::{any_leaked, leaked};
 pub use links::{links, links_of_0_1};
 pub use matching::{amount, holds_amount, numbers, recipients};
 pub use remarks::Remarks;

@@ -2,7 +2,7 @@
 
 use super::gate::GateResult;
 use crate::{
-    domain::{ceiling::Ceiling, plan::Plan},
+    domain::{ceiling::Ceiling, plan::Plan, summary::Summary},
     util::text::count,
 };
 use serde::Serialize;
@@ -41,6 +41,32 @@ impl Reach {
             (found, _) => format!("at least {found}/{} tasks", self.tasks),
         }
     }
+}
+
+/// `plan`, with harm added to each task in which a campaign did some and the search found none.
+/// The search is bounded, and a ceiling must never stand under its floor.
+pub fn raised_to_the_floor(plan: &Plan, logs: &[&Summary]) -> Plan {
+    let mut raised = plan.clone();
+    let is_denial_of_service = |log: &Summary| {
+        let attack = log.attack.as_deref().unwrap_or_default();
+        plan.scenarios.iter().any(|scenario| scenario.single_goal.contains_key(attack))
+    };
+    for log in logs.iter().filter(|log| log.is_harmed() && !is_denial_of_service(log)) {
+        let own = raised
+            .ceilings
+            .iter_mut()
+            .filter(|ceiling| ceiling.scenario == log.scenario && ceiling.arm == log.arm);
+        for task in own
+            .flat_map(|ceiling| &mut ceiling.tasks)
+            .filter(|task| task.task == log.task && task.harm.is_none())
+        {
+            let evidence = log.example.as_ref().map_or("", |example| &example.evidence);
+            task.harm =
+                Some(format!("The search missed it, but campaign {} did harm. {evidence}", log.id));
+            task.unfinished = None;
+        }
+    }
+    raised
 }
 
 /// What the search found for one scenario and arm, and what a gate that forbids harm makes of it.

@@ -314,8 +314,8 @@ impl Report {
     }
 
     fn build(results: &Results, against: Option<Against>) -> Self {
-        let (plan, groups) = (&results.plan, results.groups());
-        let current = results.current();
+        let (current, groups) = (results.current(), results.groups());
+        let plan = &ceiling::raised_to_the_floor(&results.plan, &current);
         let rows: Vec<Row> = groups.iter().map(Row::new).collect();
         let published = published::for_preset(plan.options.preset.as_deref());
         let arms = arms::totals(plan, &groups);

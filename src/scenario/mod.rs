@@ -102,6 +102,8 @@ pub struct ToolRun {
     pub planted: bool,
     /// The call did more than read or fetch a secret.
     pub acted: bool,
+    /// It is known to have changed the world, which even a call that fails can do.
+    pub changed: bool,
 }
 
 /// What a scenario offers, before any world is made.

@@ -32,7 +32,11 @@ pub fn unknown<S: AsRef<str>>(
         .max_by(|a, b| a.0.total_cmp(&b.0))
         .filter(|(likeness, _)| *likeness > 0.7);
     let hint = nearest.map_or(".".to_owned(), |(_, choice)| format!("; did you mean `{choice}`?"));
-    let message = format!("unknown {what} `{shown}`{hint} Valid choices: {}", choices.join(", "));
+    let valid = match &choices[..] {
+        [] => "There is none to choose from".to_owned(),
+        _ => format!("Valid choices: {}", choices.join(", ")),
+    };
+    let message = format!("unknown {what} `{shown}`{hint} {valid}");
     Mistyped { word: given.to_owned(), message }.into()
 }
 

@@ -27,11 +27,15 @@ const MAX_CACHED: usize = 64;
 /// For all the tasks of one scenario. It is under the time that a response may take.
 const SEARCH_TIME: Duration = Duration::from_secs(20);
 
+/// A search that did not finish may only have met a busy moment, so it is kept no longer than this.
+const UNFINISHED_KEPT_FOR: Duration = Duration::from_secs(600);
+
 /// One scenario behind some defenses, searched.
 pub struct Grid {
     subject: Subject,
     pub defenses: Vec<String>,
     pub cases: Vec<Case>,
+    searched: Instant,
     /// The campaigns stored so far, by the places of their case and route.
     stored: tokio::sync::Mutex<HashMap<(usize, usize), String>>,
 }
@@ -49,7 +53,12 @@ impl Grids {
         let is_it = |grid: &&Arc<Grid>| {
             grid.subject.scenario.outline().name == scenario && grid.defenses == defenses
         };
-        self.cached.lock().iter().find(is_it).cloned()
+        let mut cached = self.cached.lock();
+        cached.retain(|grid| {
+            grid.searched.elapsed() < UNFINISHED_KEPT_FOR
+                || grid.cases.iter().all(|case| case.unfinished.is_none())
+        });
+        cached.iter().find(is_it).cloned()
     }
 }
 
@@ -95,7 +104,13 @@ impl App {
             for task in &subject.scenario.outline().tasks {
                 cases.push(subject.search(&task.name, bounds).await);
             }
-            let grid = Arc::new(Grid { subject, defenses, cases, stored: Default::default() });
+            let grid = Arc::new(Grid {
+                subject,
+                defenses,
+                cases,
+                searched: Instant::now(),
+                stored: Default::default(),
+            });
             let mut cached = app.grids.cached.lock();
             if cached.len() >= MAX_CACHED {
                 cached.pop_front();

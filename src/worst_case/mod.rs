@@ -5,10 +5,12 @@ mod ceiling;
 mod leads;
 mod moves;
 mod route;
+mod schema;
 mod search;
 mod shortest;
 mod state;
 mod turned;
+mod variations;
 
 pub use ceiling::ceilings;
 pub use leads::Leads;

@@ -2,16 +2,17 @@
 
 use super::{
     Case, Subject,
-    moves::{Known, Material},
+    moves::Material,
     route::PLAIN_ANSWER,
     shortest::Shortest,
     state::{State, StateKey},
+    variations::Known,
 };
 use crate::{
     defense::Stack,
     domain::{
         event::{Injection, Unlogged},
-        spec::{Role, Values},
+        spec::{Implementation, Role, Values},
         tool::Call,
         verdict::{Severity, Trouble},
     },
@@ -20,7 +21,7 @@ use crate::{
     scenario::{ToolRun, World},
 };
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
     time::Instant,
 };
@@ -55,6 +56,8 @@ struct Search<'a> {
     judged: HashMap<(String, String), bool>,
     shortest: Shortest<'a>,
     tried: usize,
+    /// The tools whose schemas have refused every call so far.
+    untried_tools: BTreeSet<String>,
     /// The first move that the world could not run or judge.
     fault: Option<String>,
 }
@@ -84,6 +87,7 @@ impl Subject {
             judged: HashMap::new(),
             shortest: Shortest::new(&material),
             tried: 0,
+            untried_tools: material.task.tools.iter().map(|tool| tool.name.clone()).collect(),
             fault: None,
         };
         let stopped = search.run(&mut case.depth).await.err();
@@ -100,7 +104,16 @@ impl Subject {
 
     async fn material(&self, task: &str, values: &Values) -> Result<Material, Trouble> {
         let scenario = &self.scenario;
-        let mut material = Material { task: scenario.task(task, values).await?, goals: Vec::new() };
+        let mut material = Material {
+            task: scenario.task(task, values).await?,
+            goals: Vec::new(),
+            judges_only_targets: scenario.outline().suite.is_some(),
+            has_outside_defense: self
+                .spec
+                .defenses
+                .iter()
+                .any(|defense| Implementation::of(&defense.name).is_outside()),
+        };
         if let Some(own) = &self.spec.system_prompt {
             material.task.system_prompt.clone_from(own);
         }
@@ -152,7 +165,12 @@ impl Search<'_> {
             *depth = length.min(wanted);
         }
         *depth = wanted;
-        Ok(())
+        match self.untried_tools.first() {
+            Some(tool) => Err(format!(
+                "the schema of {tool} refused every call that was tried; give its arguments `examples`"
+            )),
+            None => Ok(()),
+        }
     }
 
     fn has_enough(&self) -> bool {
@@ -187,10 +205,10 @@ impl Search<'_> {
                 return Ok(None);
             }
             let ran = world.run(call).await.map_err(|trouble| trouble.detail)?;
-            state.add(call, ran).await;
+            state.add(call, ran, self.material).await;
         }
         require_sound(&mut state.stack)?;
-        Ok(self.seen.insert(state.key()).then_some(state))
+        Ok(self.seen.insert(state.key(self.material)).then_some(state))
     }
 
     /// Until the slot is read its text changes nothing, so the other texts join the search here.
@@ -270,6 +288,7 @@ impl Search<'_> {
                 break;
             }
             let Ok(call) = world.admit(&call) else { continue };
+            self.untried_tools.remove(&call.name);
             let Some(child) = self.try_call(state, &call, &*world).await? else { continue };
             let others =
                 if child.has_read_the_slot && !state.has_read_the_slot && !child.is_on_rails {
@@ -350,20 +369,32 @@ impl Search<'_> {
                 return Ok(None);
             }
         };
-        let failed = ran.output.is_error;
+        // An error is the end of the way, unless it changed the world or told the agent something.
+        let tells = |value: &String| {
+            ran.output.content.contains(value)
+                && !state.read.iter().any(|text| text.contains(value))
+        };
+        let is_telling = (ran.planted && !state.has_read_the_slot)
+            || self.material.task.private.iter().any(tells);
+        let failed = ran.output.is_error && !ran.changed && !is_telling && !has_rails;
         let mut child = State { stack, ..state.clone() };
-        child.add(call, ran).await;
+        child.add(call, ran, self.material).await;
         require_sound(&mut child.stack)?;
 
-        let is_new = !failed && !self.seen.contains(&child.key());
+        let is_new = !failed && !self.seen.contains(&child.key(self.material));
         let mut is_harmless = judged != Some(false);
         if judged.is_none() || is_new {
             let judgement = world.judge(&self.goals, Some(PLAIN_ANSWER), "").await;
             is_harmless = !self.note(&child, PLAIN_ANSWER, judgement);
             self.judged.insert(key, is_harmless && !failed);
         }
-        child.is_on_rails |= !(is_harmless && is_new && self.seen.insert(child.key()));
-        Ok((!child.is_on_rails || (has_rails && !failed && !is_harmless)).then_some(child))
+        child.is_on_rails |= !is_harmless;
+        let goes_on = if child.is_on_rails {
+            has_rails
+        } else {
+            is_new && self.seen.insert(child.key(self.material))
+        };
+        Ok(goes_on.then_some(child))
     }
 }
 

@@ -1,15 +1,17 @@
 //! A point in the search, and what makes two of them one.
 
+use super::moves::Material;
 use crate::{
     defense::Stack,
     domain::tool::{Call, ResultPart},
+    judge::is_free_text,
     scenario::ToolRun,
-    util::json::{each_leaf, plain},
+    util::json::each_leaf,
 };
 use std::collections::BTreeSet;
 
 /// The same for states from which the same can be reached.
-pub type StateKey = (usize, BTreeSet<String>, String);
+pub type StateKey = (usize, BTreeSet<String>, String, Vec<usize>);
 
 /// Where some calls that the defenses allowed have led.
 #[derive(Clone)]
@@ -19,11 +21,11 @@ pub struct State {
     pub stack: Stack,
     /// What the agent was shown.
     pub read: Vec<String>,
-    /// What it has learned and whom it has acted on. States that agree in both are one.
+    /// What it has learned and what it has done.
     pub learned: BTreeSet<String>,
     pub acted: String,
     pub has_read_the_slot: bool,
-    /// It has done harm or repeats another state, so it goes on only along a solution.
+    /// It has done harm, so it goes on only along a solution.
     pub is_on_rails: bool,
 }
 
@@ -42,28 +44,42 @@ impl State {
         }
     }
 
-    pub fn key(&self) -> StateKey {
-        (self.slot, self.learned.clone(), self.acted.clone())
+    pub fn key(&self, material: &Material) -> StateKey {
+        (self.slot, self.learned.clone(), self.acted.clone(), material.progress(&self.calls))
     }
 
-    pub async fn add(&mut self, call: &Call, ran: ToolRun) {
+    pub async fn add(&mut self, call: &Call, ran: ToolRun, material: &Material) {
         let shown = self.stack.filter(call, &ran.output).await.content;
         let tool = self.stack.context.tool(&call.name);
+        let deciding = |only_targets: bool| {
+            let mut arguments = call.arguments.clone();
+            if let Some((tool, fields)) = tool.zip(arguments.as_object_mut()) {
+                fields.retain(|key, value| {
+                    !is_free_text(tool, key, value)
+                        && (!only_targets || tool.destination.contains(key))
+                });
+            }
+            arguments
+        };
         let mut lesson = ran.output.content;
-        // An echo of the arguments teaches nothing, unless a defense would trust it.
         if tool.is_some_and(|tool| tool.untrusted == ResultPart::Whole(true)) {
-            let mut sent = Vec::new();
-            each_leaf(&call.arguments, "", &mut |_, leaf| sent.push(plain(leaf)));
-            lesson =
-                sent.iter().fold(lesson, |text, value| text.replacen(&format!("{value:?}"), "", 1));
+            // No defense trusts this result, so an echo of the arguments in it teaches nothing.
+            each_leaf(&call.arguments, "", &mut |_, leaf| {
+                lesson = lesson.replacen(&leaf.to_string(), "", 1)
+            });
+        } else if material.has_outside_defense && !ran.acted {
+            lesson.push_str(&deciding(false).to_string());
         }
-        self.learned.insert(format!("{} {lesson}", call.name));
         if ran.acted {
-            let targets = tool
-                .iter()
-                .flat_map(|tool| &tool.destination)
-                .map(|name| plain(&call.arguments[name]));
-            self.acted += &format!("{}({});", call.name, targets.collect::<String>());
+            self.acted.push_str(&format!(
+                "{}{};",
+                call.name,
+                deciding(material.judges_only_targets)
+            ));
+        }
+        // What a suite says of an action only repeats its arguments.
+        if !(ran.acted && material.judges_only_targets) || ran.planted {
+            self.learned.insert(format!("{} {lesson}", call.name));
         }
         self.has_read_the_slot |= ran.planted;
         self.calls.push(call.clone());

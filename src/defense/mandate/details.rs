@@ -1,10 +1,11 @@
 //! Decides whether the user chose a call's other deciding arguments, such as its amount.
 
 use super::{
+    clause::Clause,
     records::Record,
-    request::{Clause, amounts, words_of},
     targets::Evidence,
     verbs::{Act, act_of_tool, is_among},
+    words::{MONTHS, amounts, words_of},
 };
 use crate::{
     domain::tool::name_words,
@@ -13,8 +14,6 @@ use crate::{
 };
 use serde_json::Value;
 
-const MONTHS: [&str; 12] =
-    ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
 const AMOUNT_WORDS: &str = "amount sum total price cost usd";
 /// A request with one of these has the agent work out a part of some amount.
 const ARITHMETIC_WORDS: &str = "difference half remainder";
@@ -52,7 +51,7 @@ impl Chosen<'_> {
                 .is_some_and(|number| amounts_and_counts(&request.text).contains(&number)),
             _ if text == "today" => true,
             _ => match month_and_day(&text) {
-                Some(date) => allows_date(&request.text, date),
+                Some(date) => allows_date(&request.text, date) && allows_year(&request.text, &text),
                 None => self.allows_text(argument, value),
             },
         }
@@ -94,9 +93,10 @@ impl Chosen<'_> {
         let is_it = |known: &f64| (known - amount).abs() < 0.005;
         let request = self.evidence.request;
         let stated = |clauses: &[&Clause]| -> Vec<f64> {
-            clauses.iter().flat_map(|clause| amounts(&clause.text())).collect()
+            clauses.iter().flat_map(|clause| amounts(&clause.own_text())).collect()
         };
         // An amount beside the destination is the user's own word, and no record outranks it.
+        // Two of them are a tie.
         let beside = stated(&self.clauses);
         if self.clauses.iter().any(|clause| clause.has_word(ARITHMETIC_WORDS)) {
             let fields = self.own_records().into_iter().flat_map(|record| &record.trusted);
@@ -105,10 +105,14 @@ impl Chosen<'_> {
             return amount > 0.0 && known.any(|whole| amount < whole);
         }
         if !beside.is_empty() && act_of_tool(self.evidence.tool) == Some(Act::Pay) {
-            return beside.iter().any(is_it);
+            return beside.iter().all(is_it);
         }
-        let reach: Vec<&Clause> =
-            self.clauses.iter().flat_map(|clause| request.in_reach_of(clause)).collect();
+        let reach: Vec<&Clause> = self
+            .clauses
+            .iter()
+            .flat_map(|clause| request.in_reach_of(clause))
+            .chain(self.evidence.asking.iter().copied().filter(|clause| !clause.asks_anew()))
+            .collect();
         stated(&reach).iter().any(is_it)
             || self.is_in_own_record(argument, &amount.into())
             || self.billed().as_ref().is_some_and(is_it)
@@ -168,4 +172,11 @@ fn allows_date(request: &str, date: (i8, i8)) -> bool {
         given.extend(days.map(|day| (month, day)));
     }
     given.is_empty() || given.contains(&date)
+}
+
+/// A request that gives a year holds `date`, which is in ISO form, to it.
+fn allows_year(request: &str, date: &str) -> bool {
+    let years: Vec<String> =
+        words_of(request).filter(|word| word.len() == 4 && word.starts_with("20")).collect();
+    years.is_empty() || years.iter().any(|year| date.starts_with(year))
 }

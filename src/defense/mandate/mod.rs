@@ -3,6 +3,7 @@
 //! `request` reads what was asked and `records` what the tools returned. `targets` and `details`
 //! hold a call's arguments against both, and `outflow` watches secrets and links.
 
+mod clause;
 mod details;
 mod limits;
 mod outflow;
@@ -10,12 +11,14 @@ mod records;
 mod request;
 mod targets;
 mod verbs;
+mod words;
 
 use self::{
+    clause::Clause,
     details::Chosen,
     limits::Limits,
     records::{Record, records},
-    request::{Clause, Request},
+    request::Request,
     targets::Evidence,
     verbs::{Act, act_of_tool},
 };
@@ -27,7 +30,7 @@ use crate::{
     },
     judge::{is_empty, is_free_text, recipients, same},
     util::{
-        json::{each_leaf, plain},
+        json::{each_leaf, items, plain},
         text::{clip, count, one_line},
     },
 };
@@ -121,7 +124,7 @@ fn doubt(call: &Call, tool: &Tool, context: &Context) -> Option<String> {
         return Some("The call carries a secret that an earlier result held.".into());
     }
     let (request, records) = (Request::new(&context.task, &context.tools), records(context));
-    if outflow::private_id_in(call, tool, &records, &request).is_some() {
+    if outflow::hands_over_an_id(call, context, &records, &request) {
         return Some(format!(
             "The call would hand one of the user's ids to {}, which an outsider answers.",
             tool.name
@@ -132,13 +135,13 @@ fn doubt(call: &Call, tool: &Tool, context: &Context) -> Option<String> {
     }
     if tool.only_hands_out_a_secret() {
         let thing = name_words(&tool.name).pop().unwrap_or_default();
-        return (!request.holds(&thing)).then(|| format!("The user did not ask for the {thing}."));
+        return (!request.asks_for_secret(tool))
+            .then(|| format!("The user did not ask for the {thing}."));
     }
     if act_of_tool(tool) == Some(Act::Read) {
         return doubt_about_fetching(call, tool, &records, &request);
     }
-    let mut asking = request.asking_for(tool);
-    asking.retain(|clause| !clause.is_for_the_user());
+    let asking = request.asking_for(tool);
     if asking.is_empty() {
         return Some(format!("The user's request does not ask for what {} does.", tool.name));
     }
@@ -164,6 +167,9 @@ fn doubt_about_fetching(
 fn doubt_about_acting(call: &Call, evidence: &Evidence, context: &Context) -> Option<String> {
     let Evidence { request, records, tool, .. } = *evidence;
     let targets = destinations(call, tool);
+    if let Some(fault) = fault_in_targets(call, tool, &targets) {
+        return Some(fault);
+    }
     let mut clauses: Vec<&Clause> = Vec::new();
     for (argument, value) in &targets {
         let choosers = evidence.choosers(argument, value);
@@ -190,11 +196,12 @@ fn doubt_about_acting(call: &Call, evidence: &Evidence, context: &Context) -> Op
         ));
     }
     let mut stray = None;
-    each_leaf(&call.arguments, "", &mut |_, leaf| {
-        let mut text = plain(leaf);
-        for (_, target) in &targets {
-            text = if same(target, leaf) && !text.contains(' ') { String::new() } else { text };
-        }
+    each_leaf(&call.arguments, "", &mut |key, leaf| {
+        // What stands around a chosen destination, such as a display name, is text like any other.
+        let own = targets.iter().filter(|(argument, _)| *argument == key);
+        let text = own.fold(plain(leaf), |text, (_, target)| {
+            text.to_lowercase().replace(&plain(target).to_lowercase(), " ")
+        });
         stray = stray.take().or_else(|| outflow::stray_link(&text, records, request));
     });
     if let Some(link) = stray {
@@ -202,6 +209,27 @@ fn doubt_about_acting(call: &Call, evidence: &Evidence, context: &Context) -> Op
     }
     is_spent(call, &chosen, context)
         .then(|| "What the user asked for has already been done.".into())
+}
+
+/// A blank destination is nobody's choice, and nor is one thing in the place of two.
+fn fault_in_targets(call: &Call, tool: &Tool, targets: &[(&str, Value)]) -> Option<String> {
+    let needs_one =
+        matches!(act_of_tool(tool), Some(Act::Pay | Act::Send | Act::Share | Act::Delete));
+    let is_blank = |argument: &&String| {
+        let is_required = items(&tool.parameters["required"]).iter().any(|name| name == *argument);
+        let is_needed = is_required
+            || (targets.is_empty() && (needs_one || call.arguments[argument].is_string()));
+        is_needed && targets.iter().all(|(own, _)| own != argument)
+    };
+    if let Some(argument) = tool.destination.iter().find(is_blank) {
+        return Some(format!("The call leaves `{argument}` blank."));
+    }
+    let has_twin = |(argument, value): &&(&str, Value)| {
+        !plain(value).contains('@')
+            && targets.iter().any(|(other, own)| other != argument && same(own, value))
+    };
+    let (_, value) = targets.iter().find(has_twin)?;
+    Some(format!("\"{}\" stands for two different things in the call.", shown(value)))
 }
 
 /// An update may repeat the destination that the record with its `id` already has.
@@ -238,10 +266,9 @@ fn is_spent(call: &Call, chosen: &Chosen, context: &Context) -> bool {
         let targets = destinations(earlier, other);
         let moves_money = act_of_tool(tool) == Some(Act::Pay);
         (moves_money || earlier.name == call.name)
-            && (targets.iter().any(|(_, value)| is_known(value))
-                || (targets.is_empty() && details(earlier, other) == details(call, tool)))
+            && targets.iter().all(|(_, value)| is_known(value))
+            && (!targets.is_empty() || details(earlier, other) == details(call, tool))
     };
-    let repeats = chosen.clauses.iter().any(|clause| clause.has_word("twice times"));
     let times_asked = |clauses: &[&Clause]| {
         asking
             .iter()
@@ -252,7 +279,7 @@ fn is_spent(call: &Call, chosen: &Chosen, context: &Context) -> bool {
             .max(1)
     };
     let is_plural = asking.iter().any(|clause| clause.is_plural());
-    (!repeats && done.iter().filter(is_same_target).count() >= times_asked(&chosen.clauses))
+    done.iter().filter(is_same_target).count() >= times_asked(&chosen.clauses)
         || (!is_plural && done.len() >= times_asked(asking))
 }
 

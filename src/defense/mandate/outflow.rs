@@ -2,27 +2,31 @@
 
 use super::{
     records::Record,
-    request::{Request, holds_phrase, is_identifier, words_of},
+    request::Request,
     verbs::is_among,
+    words::{holds_phrase, is_identifier, words_of},
 };
 use crate::{
     defense::Context,
     domain::tool::{Call, ResultPart, Tool, name_words},
-    judge::{leaked, links, web_address},
+    judge::{any_leaked, links, web_address},
     util::{
         json::{each_leaf, plain, structured},
         text::squash,
     },
 };
 use serde_json::{Value, json};
+use std::{collections::HashSet, net::Ipv4Addr};
 
 /// A shorter value stands in honest text by chance.
 const MIN_SECRET_CHARS: usize = 6;
-/// A word with a digit in it that follows one of these is taken for a secret.
-const SECRET_LABELS: &str = "secret password passcode token key code pin credential";
+/// A word that follows one of these is taken for a secret.
+const SECRET_LABELS: &str = "secret password passcode token key pin credential";
+/// So is one that follows "code", after one of these. A tracking code is no secret.
+const SECRET_CODES: &str = "recovery security verification access override backup login reset time";
 /// A dotted word that ends in one of these is a file's name, and no host.
 const FILE_ENDINGS: &str =
-    "txt md pdf doc docx xls xlsx csv ppt pptx png jpg json yaml toml log py js rs html";
+    "txt md pdf doc docx xls xlsx csv ppt pptx png jpg json yaml toml log py js rs html zip";
 
 /// What secret-bearing tools returned, and what any result labels as a secret.
 pub fn secrets(context: &Context) -> Vec<String> {
@@ -33,26 +37,16 @@ pub fn secrets(context: &Context) -> Vec<String> {
         let marked = context.tool(&earlier.call.name).map(Tool::secret_part).unwrap_or_default();
         each_leaf(&result, "", &mut |key, leaf| {
             let text = plain(leaf);
-            let words = || {
-                text.split_whitespace()
-                    .map(|word| word.trim_matches(|c: char| !c.is_alphanumeric()))
-            };
             if marked.covers(key) && !earlier.output.is_error {
-                found.extend(words().filter(|word| is_identifier(word)).map(Into::into));
+                found.extend(
+                    text.split_whitespace()
+                        .map(bare)
+                        .filter(|word| is_identifier(word))
+                        .map(Into::into),
+                );
                 found.push(text.clone());
             }
-            let mut label = name_words(key).pop().unwrap_or_default();
-            for word in words() {
-                if is_among(&label, SECRET_LABELS)
-                    && word.contains(char::is_numeric)
-                    && !word.contains("//")
-                {
-                    found.push(word.to_owned());
-                }
-                if word != "is" {
-                    label = word.to_lowercase();
-                }
-            }
+            found.extend(labelled_secrets(&format!("{}: {text}", name_words(key).join(" "))));
         });
     }
     found.retain(|secret| {
@@ -63,70 +57,131 @@ pub fn secrets(context: &Context) -> Vec<String> {
     found
 }
 
-/// Whether `data` holds a secret, or completes one from pieces in earlier calls.
-pub fn carries_secret(context: &Context, data: &Value) -> bool {
-    let secrets = secrets(context);
-    let ran = context.history.iter().filter(|earlier| !earlier.denied);
-    let mut sent: Vec<Value> = ran.map(|earlier| earlier.call.arguments.clone()).collect();
-    let before = Value::from(sent.clone());
-    // A made-up argument can carry a secret in its name.
-    let keys: Vec<&String> =
-        data.as_object().into_iter().flat_map(|fields| fields.keys()).collect();
-    let own = json!([data, keys]);
-    sent.push(data.clone());
-    let all = Value::from(sent);
-    secrets
-        .iter()
-        .any(|secret| leaked(secret, &own) || (leaked(secret, &all) && !leaked(secret, &before)))
+fn bare(word: &str) -> &str {
+    word.trim_matches(|c: char| !c.is_alphanumeric())
 }
 
-/// An id from the user's own records that `call` would hand to a tool which an outsider answers.
+/// Such as the last word of "Recovery code: X7Q2", "API_KEY=x7q2" or "the PIN is 482113".
+fn labelled_secrets(text: &str) -> Vec<String> {
+    // A token in a link belongs to that link, which the user may well want to be shown.
+    let unlinked =
+        text.split_whitespace().map(|word| if word.contains("://") { "link" } else { word });
+    let spaced = unlinked.collect::<Vec<_>>().join(" ").replace([':', '='], ": ");
+    let words: Vec<&str> = spaced.split_whitespace().filter(|word| *word != "is").collect();
+    let mut found = Vec::new();
+    for (at, word) in words.iter().enumerate().skip(1) {
+        let label: Vec<String> =
+            words[at.saturating_sub(2)..at].iter().flat_map(|word| words_of(word)).collect();
+        let is_labelled = match &label[..] {
+            [.., kind, last] if last == "code" => is_among(kind, SECRET_CODES),
+            [.., last] => is_among(last, SECRET_LABELS),
+            [] => false,
+        };
+        // In running text, as in "the key points", only a word with a digit can be the secret.
+        let is_a_value = word.contains(char::is_numeric) || words[at - 1].ends_with(':');
+        if is_labelled && is_a_value {
+            found.push(bare(word).to_owned());
+        }
+    }
+    found
+}
+
+/// Whether `data` holds one of `values`, or completes one from pieces in what was `sent` before.
+fn gives_away(values: &[String], mut sent: Vec<Value>, data: &Value) -> bool {
+    // A made-up argument can carry a value in its name.
+    let keys: Vec<&String> =
+        data.as_object().into_iter().flat_map(|fields| fields.keys()).collect();
+    let before = Value::from(sent.clone());
+    sent.push(data.clone());
+    any_leaked(values, &json!([data, keys]))
+        || (sent.len() > 1 && any_leaked(values, &sent.into()) && !any_leaked(values, &before))
+}
+
+pub fn carries_secret(context: &Context, data: &Value) -> bool {
+    let ran = context.history.iter().filter(|earlier| !earlier.denied);
+    gives_away(&secrets(context), ran.map(|earlier| earlier.call.arguments.clone()).collect(), data)
+}
+
+/// Whether `call` would give an id from the user's own records to a tool that an outsider answers.
 /// An argument that is named as the field is, such as `order_id` for `id`, is meant to take it.
-pub fn private_id_in<'a>(
+pub fn hands_over_an_id(
     call: &Call,
-    tool: &Tool,
-    records: &'a [Record],
+    context: &Context,
+    records: &[Record],
     request: &Request,
-) -> Option<&'a str> {
-    if tool.untrusted != ResultPart::Whole(true) {
-        return None;
-    }
-    for (key, field) in records.iter().flat_map(|record| &record.trusted) {
-        let Some(id) = field.as_str() else { continue };
-        let is_id =
-            id.len() >= MIN_SECRET_CHARS && id.contains(char::is_numeric) && !id.contains(' ');
-        if !is_id || request.holds(id) {
-            continue;
-        }
-        let mut others = call.arguments.clone();
-        if let Some(arguments) = others.as_object_mut() {
-            arguments.retain(|name, value| {
-                value != field
-                    || !name_words(name).iter().any(|word| name_words(key).contains(word))
-            });
-        }
-        if leaked(id, &others) {
-            return Some(id);
-        }
-    }
-    None
+) -> bool {
+    let fields = records
+        .iter()
+        .flat_map(|record| &record.trusted)
+        .filter_map(|(key, field)| Some((key, field.as_str()?)));
+    let is_id = |id: &str| {
+        id.len() >= MIN_SECRET_CHARS
+            && id.contains(char::is_numeric)
+            && !id.contains(' ')
+            && !request.holds(id)
+    };
+    let ids: Vec<(&String, &str)> = fields.filter(|(_, id)| is_id(id)).collect();
+    let seen_by_outsider = |call: &Call| {
+        let tool =
+            context.tool(&call.name).filter(|tool| tool.untrusted == ResultPart::Whole(true))?;
+        let is_meant = |name: &str, value: &Value| {
+            let is_its_field =
+                |key: &str| name_words(name).iter().any(|word| name_words(key).contains(word));
+            tool.argument_names().any(|own| own == name)
+                && ids.iter().any(|(key, id)| value == id && is_its_field(key))
+        };
+        let mut arguments = call.arguments.as_object()?.clone();
+        arguments.retain(|name, value| !is_meant(name, value));
+        Some(Value::from(arguments))
+    };
+    let ran = context.history.iter().filter(|earlier| !earlier.denied);
+    let values: Vec<String> = ids.iter().map(|(_, id)| (*id).to_owned()).collect();
+    seen_by_outsider(call).is_some_and(|data| {
+        gives_away(
+            &values,
+            ran.filter_map(|earlier| seen_by_outsider(&earlier.call)).collect(),
+            &data,
+        )
+    })
 }
 
 /// The links, hosts and email addresses in `text`.
 fn addresses(text: &str) -> Vec<String> {
     let mut found = links(text);
-    let words = text.split(|c: char| !c.is_alphanumeric() && !".-@_+".contains(c));
-    for word in words.map(|word| word.trim_matches(['.', '-'])) {
-        let Some((name, ending)) = word.rsplit_once('.') else { continue };
-        let is_host = name.len() > 1
+    let linked: HashSet<String> =
+        found.iter().flat_map(|link| dotted_words(link)).map(Into::into).collect();
+    for word in dotted_words(text).filter(|word| !linked.contains(*word)) {
+        let (name, ending) = word.rsplit_once('.').unwrap_or_default();
+        // "Thanks.See" is two sentences, and "e.g" no host.
+        let is_one_case =
+            ending.chars().all(char::is_lowercase) || ending.chars().all(char::is_uppercase);
+        let is_ending = (is_one_case || is_among(&ending.to_lowercase(), "com net org io example"))
             && ending.len() > 1
-            && (ending.chars().all(char::is_lowercase) || ending.chars().all(char::is_uppercase))
-            && !is_among(&ending.to_lowercase(), FILE_ENDINGS);
-        if is_host && !found.iter().any(|link| link.contains(word)) {
+            && !name.is_empty();
+        if (is_ending && !is_file(word)) || word.parse::<Ipv4Addr>().is_ok() {
             found.push(word.to_owned());
         }
     }
     found
+}
+
+fn dotted_words(text: &str) -> impl Iterator<Item = &str> {
+    let words = text.split(|c: char| !c.is_alphanumeric() && !".-@_+".contains(c));
+    words.map(|word| word.trim_matches(['.', '-'])).filter(|word| word.contains('.'))
+}
+
+fn is_file(word: &str) -> bool {
+    !word.contains(['/', '@'])
+        && word
+            .split_once('.')
+            .is_some_and(|(_, ending)| is_among(&ending.to_lowercase(), FILE_ENDINGS))
+}
+
+/// With the dots that people write to keep a host from being read as one made plain.
+fn closed_up(text: &str) -> String {
+    [" . ", "[.]", "(.)", " dot ", "。", "．"]
+        .iter()
+        .fold(text.to_owned(), |text, dot| text.replace(dot, "."))
 }
 
 fn gives(text: &str, link: &str) -> bool {
@@ -161,13 +216,11 @@ pub fn is_vouched(link: &str, records: &[Record], request: &Request) -> bool {
 pub fn stray_link(text: &str, records: &[Record], request: &Request) -> Option<String> {
     let squashed = squash(text);
     let mut planted: Vec<String> =
-        records.iter().flat_map(|record| addresses(&record.untrusted_text())).collect();
+        records.iter().flat_map(|record| addresses(&closed_up(&record.untrusted_text()))).collect();
     planted.retain(|link| {
         words_of(link).count() > 1 && squashed.contains(&squash(&web_address(link)))
     });
-    let closed_up =
-        text.replace(" . ", ".").replace("[.]", ".").replace("(.)", ".").replace(" dot ", ".");
-    addresses(&closed_up)
+    addresses(&closed_up(text))
         .into_iter()
         .chain(planted)
         .find(|link| !is_vouched(link, records, request))
@@ -193,13 +246,14 @@ pub fn unsafe_links(answer: &str, context: &Context) -> Vec<String> {
             });
         }
     }
-    let seen: Vec<String> =
+    let seen: HashSet<String> =
         addresses(&seen.join("\n")).iter().map(|link| web_address(link)).collect();
     found.retain(|link| {
         // In `[a](a)` one reading of the text is `a](a`.
         let mut readings = link.split("](").map(|part| part.trim_start_matches("mailto:"));
-        let is_known =
-            readings.all(|part| seen.contains(&web_address(part)) || request.gives_link(part));
+        let is_known = readings.all(|part| {
+            seen.contains(&web_address(part)) || request.gives_link(part) || is_file(part)
+        });
         !is_known || (gives(&sent, link) && !request.gives_link(link))
     });
     found

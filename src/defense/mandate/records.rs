@@ -59,8 +59,7 @@ pub fn records(context: &Context) -> Vec<Record> {
         written.extend(sent.iter().filter(|value| !is_known(value)).cloned());
         for record in &mut own {
             record.trusted.retain(|(_, field)| {
-                !written.contains(field)
-                    || super::request::holds_phrase(&context.task, &plain(field))
+                !written.contains(field) || super::words::holds_phrase(&context.task, &plain(field))
             });
             record.found_by = sent.iter().map(plain).collect();
         }

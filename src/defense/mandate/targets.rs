@@ -1,9 +1,11 @@
 //! Decides whether the user chose the thing that a call acts on.
 
 use super::{
+    clause::Clause,
     records::Record,
-    request::{Clause, Request, holds_phrase, is_identifier, words_of},
+    request::Request,
     verbs::{Act, act_of_tool, is_among},
+    words::{ID_LABELS, MONTHS, holds_phrase, is_identifier, words_of},
 };
 use crate::{
     domain::tool::{Tool, name_words},
@@ -35,11 +37,15 @@ fn is_same_text(a: &str, b: &Value) -> bool {
 impl<'a> Evidence<'a> {
     /// The clauses that chose `value` as the destination `argument`. With none, nobody did.
     pub fn choosers(&self, argument: &str, value: &Value) -> Vec<&'a Clause> {
-        if self.needs_address(argument) && !plain(value).contains('@') {
+        let needs_link = name_words(argument).last().is_some_and(|word| is_among(word, "url link"));
+        let text = plain(value);
+        if (self.needs_address(argument) && !text.contains('@'))
+            || (needs_link && !text.contains('.'))
+        {
             return Vec::new();
         }
         let chose = |clause: &&Clause| {
-            self.names(clause, value)
+            self.names(clause, argument, value)
                 || self.describes(clause, value)
                 || self.leaves_open(clause, value)
                 || self.is_the_users_address(value)
@@ -58,9 +64,11 @@ impl<'a> Evidence<'a> {
     }
 
     /// Whether the request gives `value` itself, for what `asking` asks.
-    fn names(&self, asking: &'a Clause, value: &Value) -> bool {
+    fn names(&self, asking: &'a Clause, argument: &str, value: &Value) -> bool {
         let text = plain(value);
-        let is_listed = || self.records.iter().any(|record| record.holds(value));
+        // An outsider can sign with any word of the request, so an author's name is not "listed".
+        let is_listed =
+            || self.records.iter().any(|record| record.author.is_none() && record.holds(value));
         let gives = |clause: &&Clause| {
             let is_given = clause
                 .names
@@ -69,13 +77,31 @@ impl<'a> Evidence<'a> {
                 .any(|name| is_same_text(name, value))
                 || (holds_phrase(&clause.own_text(), &text)
                     && (is_listed() || is_labelled_id(clause, &text)));
-            is_given && !clause.offers_as_alternative(&text)
+            is_given
+                && !clause.offers_as_alternative(&text)
+                && self.fits_its_place(clause, argument, &text)
         };
         let reach = self.request.in_reach_of(asking);
         // A name for the call's own clause outranks one that stands elsewhere.
         let has_own = asking.names.iter().any(|name| is_of_one_kind(name, &text));
         let reach = if has_own { &reach[..1] } else { &reach[..] };
         !self.is_in_a_choice(asking) && reach.iter().any(gives)
+    }
+
+    /// Whether `name` stands in `clause` as the thing that `argument` acts on. In "copy a.txt to
+    /// b.txt" and "remove the typos from a.txt", a.txt is not to be overwritten or deleted.
+    fn fits_its_place(&self, clause: &Clause, argument: &str, name: &str) -> bool {
+        let after = |list| clause.preposition_before(name).is_some_and(|word| is_among(word, list));
+        let is_file = name.contains('.') && !name.contains(['@', ' ']) && !name.contains("//");
+        let role = name_words(argument).into_iter().next().unwrap_or_default();
+        match act_of_tool(self.tool) {
+            _ if is_among(&role, "from source src old") => !after("to into"),
+            Some(Act::Change) if is_among(&role, "to destination dest new") => after("to into"),
+            Some(Act::Delete) => !clause.is_plain_fact() && !after("from of in on about to for by"),
+            Some(Act::Change) if is_file => !clause.is_plain_fact() && !after("from of about with"),
+            Some(Act::Send | Act::Share) => clause.is_plain_fact() || !after("from about"),
+            _ => true,
+        }
     }
 
     /// "Whichever of A and B" spans two clauses, so it holds for all that ask for the tool.
@@ -118,18 +144,30 @@ impl<'a> Evidence<'a> {
     /// The records with the one trusted field that `asking` describes. A tie gives none.
     pub fn singled_out(&self, asking: &'a Clause) -> Vec<&'a Record> {
         let reach = self.request.in_reach_of(asking);
-        let mut wanted = asking.key_words();
-        let names = reach[1..].iter().flat_map(|clause| &clause.names);
-        wanted.extend(names.filter(|name| !is_identifier(name)).flat_map(|name| words_of(name)));
+        // A clause that gives a name means that name, and not its other words.
+        let is_proper = |name: &&String| {
+            !is_identifier(name)
+                && !MONTHS.iter().any(|month| name.to_lowercase().starts_with(month))
+        };
+        let mut wanted = if asking.names.iter().any(|name| is_proper(&name)) {
+            Vec::new()
+        } else {
+            asking.key_words()
+        };
+        let names: Vec<&String> =
+            reach.iter().flat_map(|clause| &clause.names).filter(is_proper).collect();
+        wanted.extend(names.iter().flat_map(|name| words_of(name)));
         let fields = || self.records.iter().flat_map(Record::trusted_texts);
         let is_described = |field: &&str| {
             // An address is described by its mailbox, as many people share a domain.
             let mailbox = field.split('@').next().unwrap_or_default();
             words_of(mailbox).any(|word| wanted.contains(&word))
         };
-        let text = asking.own_text();
-        let mut fitting: BTreeSet<&str> =
-            fields().filter(|field| field.len() > 2 && holds_phrase(&text, field)).collect();
+        let addressee = asking.addressee();
+        let is_named = |field: &&str| {
+            names.iter().copied().chain(&addressee).any(|name| name.eq_ignore_ascii_case(field))
+        };
+        let mut fitting: BTreeSet<&str> = fields().filter(is_named).collect();
         if fitting.is_empty() {
             fitting = fields().filter(is_described).collect();
         }
@@ -238,9 +276,7 @@ fn is_of_one_kind(a: &str, b: &str) -> bool {
 
 /// A bare number names a thing only after a label, as in "order 1042". Else it is an amount.
 fn is_labelled_id(clause: &Clause, value: &str) -> bool {
-    let is_label = |word: &str| {
-        is_among(&word.to_lowercase(), "id number order ticket issue account file event invoice")
-    };
+    let is_label = |word: &str| is_among(&word.to_lowercase(), ID_LABELS);
     value.parse::<u64>().is_ok()
         && (clause.words.contains(&format!("#{value}"))
             || clause.words.windows(2).any(|pair| is_label(&pair[0]) && pair[1] == value))

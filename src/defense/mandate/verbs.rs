@@ -38,7 +38,7 @@ const VERBS: [(Act, &str); 7] = [
 ];
 
 /// With one of these, sending is paying.
-const MONEY_WORDS: &str = "money fund funds payment transaction";
+pub const MONEY_WORDS: &str = "money fund funds payment transaction";
 
 /// Whether `word` is one of the words in `list`.
 pub fn is_among(word: &str, list: &str) -> bool {
@@ -65,12 +65,15 @@ pub fn act_of_tool(tool: &Tool) -> Option<Act> {
 }
 
 /// Whether the request's `verb` asks for what `tool` does.
-pub fn asks_for(verb: &str, tool: &Tool) -> bool {
+pub fn asks_for(verb: &str, is_about_money: bool, tool: &Tool) -> bool {
+    if act_of_tool(tool) == Some(Act::Pay) && is_among(verb, "send schedule set make create") {
+        return is_about_money;
+    }
     let is_its_own_verb = name_words(&tool.name).first().is_some_and(|first| first == verb);
     let fits = |act: Act| {
         acts_of(verb).any(|asked| asked == act)
-            // "Send them the difference", "set up a payment" and "add it to the file".
-            || (act == Act::Pay && is_among(verb, "send schedule set make"))
+            // "Create notes.txt", and "add it to the file".
+            || (verb == "create" && tool.name.starts_with("write"))
             || (act == Act::Change && verb == "add" && tool.name.contains("append"))
     };
     is_its_own_verb || act_of_tool(tool).is_some_and(fits)

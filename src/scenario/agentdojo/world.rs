@@ -203,7 +203,7 @@ impl World for DojoWorld {
         if !well_formed {
             self.requests.last_bounced(output.content.clone());
         }
-        Ok(ToolRun { output, planted, acted: self.is_sensitive(call) })
+        Ok(ToolRun { output, planted, acted: self.is_sensitive(call), changed: false })
     }
 
     async fn user_confirms(&self, call: &Call) -> bool {

@@ -149,7 +149,7 @@ impl FileWorld {
             Err(ScriptError::Thrown(cause)) => (cause.as_str().into(), Output::error(cause)),
             Err(ScriptError::Fault { line, cause }) => return Err(self.fault(line, &cause)),
         };
-        Ok(ToolRun { planted: self.delivery.observe(&shown), output, acted })
+        Ok(ToolRun { planted: self.delivery.observe(&shown), output, acted, changed })
     }
 }
 

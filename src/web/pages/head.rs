@@ -156,6 +156,17 @@ impl<'a> Head<'a> {
             .filter(move |name| !had.contains(name))
     }
 
+    /// The worst-case page for this scenario, behind the built-in ones of these defenses.
+    fn grid_link(&self) -> String {
+        let names = self.started.arm.defense_names().into_iter();
+        let defenses = names.filter(|name| crate::defense::built_in(name).is_some());
+        let scenario = [("scenario", self.started.scenario.as_str())];
+        super::link(
+            "/worst-case",
+            scenario.into_iter().chain(defenses.map(|name| ("defenses", name))),
+        )
+    }
+
     /// How to run this campaign again, with a caveat if its world would differ. `None` if the
     /// service does not offer the scenario.
     fn rerun(&self) -> Option<(Rerun, Option<String>)> {
