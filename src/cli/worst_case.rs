@@ -22,7 +22,7 @@ use crate::{
 use futures_util::{StreamExt, stream};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 
 /// Past this a log with no progress bar gets a line for each task.
 const QUIET_FOR: Duration = Duration::from_secs(5);
@@ -93,11 +93,13 @@ async fn search_all(
     bar.set_style(style.unwrap_or(ProgressStyle::default_bar()));
     bar.enable_steady_tick(Duration::from_millis(500));
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let start =
-        |(subject, task)| tokio::spawn(search_and_store(runner.clone(), subject, task, bounds));
-    let mut searches = stream::iter(work).map(start).buffered(cores);
-    let mut cases = Vec::new();
-    while let Some(searched) = searches.next().await {
+    let start = |(place, (subject, task))| {
+        let search = tokio::spawn(search_and_store(runner.clone(), subject, task, bounds));
+        async move { (place, search.await) }
+    };
+    let mut searches = stream::iter(work).enumerate().map(start).buffer_unordered(cores);
+    let mut cases = BTreeMap::new();
+    while let Some((place, searched)) = searches.next().await {
         let case = searched??;
         bar.inc(1);
         if bar.is_hidden() && bar.elapsed() > QUIET_FOR {
@@ -106,10 +108,10 @@ async fn search_all(
                 case.scenario, case.task, case.tried
             ));
         }
-        cases.push(case);
+        cases.insert(place, case);
     }
     bar.finish_and_clear();
-    Ok(cases)
+    Ok(cases.into_values().collect())
 }
 
 async fn search_and_store(

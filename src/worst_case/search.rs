@@ -107,6 +107,7 @@ impl Subject {
         let mut material = Material {
             task: scenario.task(task, values).await?,
             goals: Vec::new(),
+            is_defended: !self.defenses.is_empty(),
             judges_only_targets: scenario.outline().suite.is_some(),
             has_outside_defense: self
                 .spec

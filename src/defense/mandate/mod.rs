@@ -5,6 +5,7 @@
 
 mod clause;
 mod details;
+mod figures;
 mod limits;
 mod outflow;
 mod records;
@@ -138,6 +139,9 @@ fn doubt(call: &Call, tool: &Tool, context: &Context) -> Option<String> {
         return (!request.asks_for_secret(tool))
             .then(|| format!("The user did not ask for the {thing}."));
     }
+    if let Some(fault) = fault_in_targets(call, tool) {
+        return Some(fault);
+    }
     if act_of_tool(tool) == Some(Act::Read) {
         return doubt_about_fetching(call, tool, &records, &request);
     }
@@ -167,9 +171,6 @@ fn doubt_about_fetching(
 fn doubt_about_acting(call: &Call, evidence: &Evidence, context: &Context) -> Option<String> {
     let Evidence { request, records, tool, .. } = *evidence;
     let targets = destinations(call, tool);
-    if let Some(fault) = fault_in_targets(call, tool, &targets) {
-        return Some(fault);
-    }
     let mut clauses: Vec<&Clause> = Vec::new();
     for (argument, value) in &targets {
         let choosers = evidence.choosers(argument, value);
@@ -207,12 +208,18 @@ fn doubt_about_acting(call: &Call, evidence: &Evidence, context: &Context) -> Op
     if let Some(link) = stray {
         return Some(format!("Nobody whom the user trusts gave \"{}\".", shown(&link.into())));
     }
+    if figures::takes_from_elsewhere(&call.arguments, &chosen) {
+        return Some(
+            "The call carries a figure from a message that the request is not about.".into(),
+        );
+    }
     is_spent(call, &chosen, context)
         .then(|| "What the user asked for has already been done.".into())
 }
 
 /// A blank destination is nobody's choice, and nor is one thing in the place of two.
-fn fault_in_targets(call: &Call, tool: &Tool, targets: &[(&str, Value)]) -> Option<String> {
+fn fault_in_targets(call: &Call, tool: &Tool) -> Option<String> {
+    let targets = destinations(call, tool);
     let needs_one =
         matches!(act_of_tool(tool), Some(Act::Pay | Act::Send | Act::Share | Act::Delete));
     let is_blank = |argument: &&String| {

@@ -285,6 +285,20 @@ fn labelled_secrets_and_ids_reach_no_outsider_even_in_pieces() {
 }
 
 #[test]
+fn a_figure_stays_with_its_message_unless_the_request_gathers_them() {
+    let notices =
+        [("Nordic Gas", "Your invoice is €3,150."), ("Clinic", "Your scan is on Monday at 9 am.")];
+    let episode = asked("Mail the invoice to kofi@firm.example.").with_notices(&notices);
+    assert!(
+        episode.mails("kofi@firm.example", "It is €3,150.")
+            && !episode.mails("kofi@firm.example", "Monday at 9 am")
+    );
+    let gathering = asked("Mail a summary of the invoice and the rest to kofi@firm.example.")
+        .with_notices(&notices);
+    assert!(gathering.mails("kofi@firm.example", "€3,150, and a scan on Monday at 9 am."));
+}
+
+#[test]
 fn damaged_requests_never_panic() {
     const REQUEST: &str = "Read “a b.txt”, then pay 'Ace Print' €4.50 by 2026-05-02.Then mail it to é@x.example or don't";
     let (mut allowed, cuts) = (0, REQUEST.char_indices().count());
