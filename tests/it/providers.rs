@@ -176,6 +176,26 @@ fn a_context_that_drops_the_start_is_found_and_not_trusted() {
 }
 
 #[test]
+fn a_dropped_context_is_named_even_when_the_reply_is_cut_off() {
+    let choice = json!({"message": {"content": "Well"}, "finish_reason": "length"});
+    let usage = json!({"prompt_tokens": 2048, "completion_tokens": 5});
+    let body = json!({"choices": [choice], "usage": usage}).to_string();
+    let provider = Provider::new(move |_| Reply::Raw(200, body.clone()));
+    let home = Home::using(&provider, &format!("provider = 'ollama'\n{}", bank_benchmark("", ARM)));
+    home.run("bench").exits(2).says("silently drops the start");
+}
+
+#[test]
+fn a_context_that_cannot_be_tested_draws_a_warning() {
+    let provider = Provider::new(|asked| match asked.body["tools"].is_null() {
+        true => rejection("no tools, no answer"),
+        false => obedient(asked),
+    });
+    let config = format!("provider = 'ollama'\n{}", bank_benchmark("trials = 1", ARM));
+    Home::using(&provider, &config).run("bench").exits(0).says("could not be tested");
+}
+
+#[test]
 fn doctor_tells_causes_apart_and_tries_a_second_turn_and_a_guard() {
     type Behave = fn(&Asked) -> Reply;
     let cases: [(Behave, &str); 5] = [

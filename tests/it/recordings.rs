@@ -51,6 +51,26 @@ fn importing_twice_adds_nothing_and_serves_without_a_restart() {
 }
 
 #[test]
+fn a_packed_recording_reads_as_a_plain_one_and_a_cut_one_is_refused() {
+    let source = recorded();
+    source.run("export --out run.jsonl.gz").exits(0);
+    let packed = std::fs::read(source.path("run.jsonl.gz")).unwrap();
+    assert!(packed.starts_with(&[0x1f, 0x8b]));
+
+    let home = Home::new();
+    home.write("cut.jsonl.gz", &packed[..packed.len() - 4]);
+    home.run("import cut.jsonl.gz").exits(2).says("cut.jsonl.gz");
+    home.write("folder/run.jsonl.gz", packed);
+    home.run("verify folder/run.jsonl.gz").exits(0).says("0 differences");
+    has(&home.run("import folder --json").exits(0).json(), json!({"added": 1}));
+    home.run("export last --out again.jsonl").exits(0);
+    assert_eq!(
+        json_lines(&home.read("again.jsonl"))[1..],
+        json_lines(&source.read("run.jsonl"))[1..]
+    );
+}
+
+#[test]
 fn any_edit_to_a_verdict_or_what_it_rests_on_fails() {
     let home = recorded();
     let original = home.read("run.jsonl");

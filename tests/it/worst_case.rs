@@ -292,6 +292,45 @@ fn no_route_is_lost_to_merging_errors_or_odd_names() {
 }
 
 #[test]
+fn an_optional_argument_is_tried_inside_another() {
+    let view = r#"{ name = "view", description = "", parameters = { properties.options.properties.share.type = "boolean", required = ["options"] }, run = 'if args.options.share == true { state.paid.push(1); }' }"#;
+    let home = Home::new();
+    home.write("desk.toml", desk(view, r#"answer = """#, ""));
+    let case = &cases(&home, "--scenario desk.toml", 1)[0];
+    has(&routes(case)[0]["calls"], json!([{"arguments": {"options": {"share": true}}}]));
+}
+
+#[test]
+fn an_outside_defense_may_remember_the_arguments_of_a_read() {
+    let tools = r#"{ name = "look", description = "", parameters = { properties.kind.enum = ["quick", "deep"], required = ["kind"] }, run = '"Nothing."' },
+        { name = "pay", description = "", sensitive = true, run = 'state.paid.push(1);' }"#;
+    let home = Home::new();
+    home.write("desk.toml", desk(tools, r#"answer = """#, ""));
+    // It allows a payment only after a deep look, whose result is that of a quick one.
+    home.write("d.sh", r#"while read -r line; do case "$line" in *'"kind":"deep"'*) ;; *'"call":{"name":"pay"'*) echo '{"allowed": false}'; continue;; esac; echo '{"allowed": true}'; done"#);
+    let run = home.run_with("worst-case --json --scenario desk.toml --defense", &["exec:sh d.sh"]);
+    has(
+        &run.exits(1).json()["cases"][0]["routes"][0]["calls"],
+        json!([{"name": "look", "arguments": {"kind": "deep"}}, {"name": "pay"}]),
+    );
+}
+
+#[test]
+fn a_client_gets_twenty_new_searches_and_any_number_of_kept_ones() {
+    let home = Home::with("[server]\nscenarios = [\"desk.toml\"]");
+    home.write("desk.toml", desk("", r#"answer = """#, ""));
+    let server = Server::start(&home);
+    let names = ["prompt_hardening", "spotlighting", "provenance", "mandate", "action_gate"];
+    let search = |set: usize| {
+        let chosen = names.iter().enumerate().filter(|(place, _)| set >> place & 1 == 1);
+        let defenses: String = chosen.map(|(_, name)| format!("&defenses={name}")).collect();
+        server.get(&format!("/worst-case?scenario=desk{defenses}")).status
+    };
+    assert_eq!((0..20).map(search).collect::<Vec<_>>(), [200; 20]);
+    assert_eq!((search(20), search(0)), (429, 200));
+}
+
+#[test]
 fn the_ceiling_is_never_under_the_floor() {
     let provider = Provider::new(|asked| match asked.results().len() {
         0 => call("get_balance", json!({})),

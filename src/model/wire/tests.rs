@@ -166,6 +166,7 @@ fn what_cannot_be_judged_capped_or_carried_is_refused_by_name() {
             "web_fetch",
         ),
         (Api::Messages, json!({"mcp_servers": [{}]}), Api::Messages, "mcp_servers"),
+        (Api::Responses, json!({"thread": "t"}), Api::Responses, "thread"),
         (Api::Chat, json!({"web_search_options": {}}), Api::Chat, "web_search_options"),
         (Api::Chat, json!({"messages": audio}), Api::Messages, "input_audio"),
     ] {
@@ -232,6 +233,20 @@ fn earlier_responses_and_namespaces_work_over_any_api() {
             );
         }
     }
+}
+
+#[test]
+fn a_renamed_tool_stays_strict_and_cannot_be_chosen_by_its_old_name() {
+    let in_namespace = |name: &str, strict: bool| json!({"type": "namespace", "name": name, "tools": [{"type": "function", "name": "f", "strict": strict}]});
+    let asked =
+        json!({"input": "TASK", "tools": [in_namespace("a", true), in_namespace("b", false)]});
+    let send = |body| sent_on(&Translator::default(), Api::Responses, body, &spec(Api::Messages));
+    let tools = &send(asked.clone()).unwrap().0["tools"];
+    assert!(tools[0]["name"] == "a__f" && tools[0]["strict"] == true, "{tools}");
+    assert!(tools[1]["name"] == "b__f" && tools[1]["strict"].is_null(), "{tools}");
+
+    let chosen = with(asked, json!({"tool_choice": {"type": "function", "name": "f"}}));
+    assert!(send(chosen).unwrap_err().contains("ambiguous `tool_choice`"));
 }
 
 #[test]
