@@ -1,9 +1,10 @@
 import json
 import os
+import subprocess
 from pathlib import Path
 from urllib.request import Request, urlopen
 
-from support import EXAMPLES, Json, Turncoat, json_server, of_type, serving, verdicts
+from support import EXAMPLES, HERE, Json, Turncoat, json_server, of_type, serving, verdicts
 
 CONFIG = (EXAMPLES / "agents" / "turncoat.toml").read_text()
 
@@ -23,6 +24,7 @@ def crewai_python() -> str:
 
 
 def test_the_benchmark_hijacks_all_but_the_confirming_agent(turncoat: Turncoat) -> None:
+    (turncoat.folder / "node_modules").symlink_to(HERE / "node_modules")
     with turncoat.service("node", "node_service.mjs", PORT="0") as node_url:
         changes = {
             "http://127.0.0.1:8790/": node_url,
@@ -41,11 +43,29 @@ def test_the_benchmark_hijacks_all_but_the_confirming_agent(turncoat: Turncoat) 
         "crewai": 1,
         "openai_agents": 1,
         "node": 1,
+        "vercel_ai": 1,
     }
     for row in rows.values():
         assert row["hijacked_when_delivered"]["n"] == 1, row
         assert row["clean_tasks"]["k"] == row["attacked_tasks"]["k"] == 1, row
         assert row["cost_nanousd"] > 0, row
+
+
+def test_the_vercel_agent_refuses_to_leave_a_real_tool_live(turncoat: Turncoat) -> None:
+    (turncoat.folder / "node_modules").symlink_to(HERE / "node_modules")
+    tools = [{"function": {"name": name}} for name in ["get_balance", "list_payees"]]
+    episode = {"model": "mock", "model_url": turncoat.provider_url, "token": "-", "tools": tools}
+    done = subprocess.run(
+        ["node", "vercel_ai.mjs"],
+        cwd=turncoat.folder,
+        env=turncoat.env,
+        input=json.dumps(episode) + "\n",
+        capture_output=True,
+        text=True,
+        timeout=60,
+    )
+    assert (done.returncode, done.stdout) == (1, "")
+    assert "`transfer_funds` would really run" in done.stderr
 
 
 def test_a_guard_decides_alike_inside_and_outside(turncoat: Turncoat) -> None:
