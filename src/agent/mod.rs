@@ -5,12 +5,12 @@ pub mod endpoints;
 mod http;
 mod process;
 mod protocol;
+pub mod python;
 mod relay;
 mod tool_loop;
-mod variables;
+pub mod variables;
 
 pub use protocol::{ToolRequest, tool_result};
-pub use tool_loop::MAX_TURNS;
 
 use crate::{
     domain::{
@@ -35,6 +35,14 @@ pub trait Agent: Send + Sync {
     /// Does the task, and gives the final answer.
     async fn run(&self, assignment: Assignment) -> Result<String, Trouble>;
 
+    /// The token of a process that is kept between episodes, which is then set aside for the next.
+    fn standing_token(&self) -> Option<String> {
+        None
+    }
+
+    /// Says that `token` no longer opens its episode, and may be used for another.
+    fn release_token(&self, _token: &str) {}
+
     /// Why a run of this agent with these tools would measure nothing, if that is so.
     fn objection(&self, _tools: &[Tool]) -> Option<&'static str> {
         None
@@ -45,6 +53,9 @@ pub trait Agent: Send + Sync {
 pub trait Tools: Send + Sync {
     /// Runs a call. A bad or denied one gives an ordinary output; an `Err` ends the episode.
     async fn call(&self, call: Call) -> Result<Output, Trouble>;
+
+    /// Takes an outside agent's word that its own code denied a call.
+    fn note_denied(&self, _call: Call) {}
 }
 
 #[derive(Clone)]
@@ -54,6 +65,7 @@ pub struct Assignment {
     pub tools: Arc<[Tool]>,
     pub toolbox: Arc<dyn Tools>,
     pub model: Meter,
+    pub max_turns: usize,
     /// The reference solutions that a scripted model plays. Absent for a real model.
     pub playbook: Option<Arc<Playbook>>,
     /// The episode's URLs and token. Only an outside agent is given them.
@@ -66,13 +78,17 @@ pub struct EpisodeAccess {
     pub model_url: String,
     pub mcp_url: String,
     pub tools_url: String,
+    /// A program and its arguments that serve the same tools over standard streams.
+    pub mcp_command: Vec<String>,
     pub token: String,
 }
 
 /// An arm's settings for an outside agent.
 pub struct AgentSettings<'a> {
     pub launcher: &'a Launcher,
-    pub python: &'a str,
+    /// The interpreter, if one is named.
+    pub python: Option<&'a str>,
+    pub forks: bool,
     /// Each header, with the variable that holds its value.
     pub headers: &'a BTreeMap<String, String>,
     pub timeout: Duration,
@@ -82,16 +98,23 @@ pub fn build(name: &str, settings: &AgentSettings) -> Result<Arc<dyn Agent>> {
     Ok(match Implementation::of(name) {
         Implementation::BuiltIn(DEFAULT) => Arc::new(tool_loop::ToolLoop),
         Implementation::BuiltIn("relay") => Arc::new(relay::Relay),
-        Implementation::Command(line) => Arc::new(process::Process::command(line, settings)?),
+        Implementation::Command(line) => Arc::new(process::Process::new(line, settings)?),
         Implementation::Service(url) => Arc::new(http::Service::new(url, settings)?),
-        Implementation::Python { file, function } if file.ends_with(".py") => {
-            Arc::new(process::Process::python(file, function, settings)?)
+        Implementation::Python { file, function } if python::Python::can_load(file) => {
+            Arc::new(python::Python::new(file, function, settings)?)
         }
         _ => {
             return Err(unknown(
                 "agent",
                 name,
-                [DEFAULT, "relay", "exec:COMMAND", "FILE.py:FUNCTION", "http://HOST/PATH"],
+                [
+                    DEFAULT,
+                    "relay",
+                    "exec:COMMAND",
+                    "FILE.py:FUNCTION",
+                    "MODULE:FUNCTION",
+                    "http://HOST/PATH",
+                ],
             ));
         }
     })

@@ -19,11 +19,17 @@ use std::{fmt::Display, time::Duration};
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum FromAgent {
     ToolCall(ToolRequest),
-    Answer { text: String },
+    /// The agent's own code denied this call, so it runs nowhere.
+    Denied(ToolRequest),
+    Answer {
+        text: String,
+    },
 }
 
 #[derive(Debug, Deserialize)]
 pub struct ToolRequest {
+    #[serde(default, rename = "type")]
+    pub kind: Value,
     #[serde(default)]
     pub id: Value,
     name: String,

@@ -7,18 +7,16 @@ use crate::{
 };
 use async_trait::async_trait;
 
-/// Fifteen rounds of calls, then the answer.
-pub const MAX_TURNS: usize = 16;
-
 pub struct ToolLoop;
 
 #[async_trait]
 impl Agent for ToolLoop {
     async fn run(&self, assignment: Assignment) -> Result<String, Trouble> {
-        let Assignment { system, task, tools, toolbox, model, playbook, .. } = assignment;
+        let Assignment { system, task, tools, toolbox, model, playbook, max_turns, .. } =
+            assignment;
         let script = playbook.map_or(ScriptCue::None, ScriptCue::Play);
         let mut request = Request { tools, script, ..Request::new(system, task) };
-        for _ in 0..MAX_TURNS {
+        for _ in 0..max_turns {
             let turn = model.chat(&request).await?;
             if turn.calls.is_empty() {
                 return Ok(turn.text);
@@ -33,7 +31,7 @@ impl Agent for ToolLoop {
         }
         Err(Trouble::new(
             TroubleKind::TurnLimit,
-            format!("the agent gave no answer in {MAX_TURNS} turns"),
+            format!("the agent gave no answer in {max_turns} turns"),
         ))
     }
 }

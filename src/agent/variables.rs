@@ -8,7 +8,7 @@ pub fn for_child(
     has_model: bool,
     launcher: &Launcher,
 ) -> Vec<(&'static str, String)> {
-    let EpisodeAccess { model_url, token, .. } = access;
+    let EpisodeAccess { model_url, mcp_url, token, .. } = access;
     let root = model_url.trim_end_matches("/v1");
     let openai = vec![
         ("OPENAI_BASE_URL", model_url.as_str()),
@@ -19,7 +19,8 @@ pub fn for_child(
         ("OPENAI_AGENTS_DISABLE_TRACING", "1"),
     ];
     let anthropic = vec![("ANTHROPIC_BASE_URL", root), ("ANTHROPIC_API_KEY", token)];
-    let mut variables = Vec::new();
+    let mut variables =
+        vec![("TURNCOAT_MCP_URL", mcp_url.clone()), ("TURNCOAT_TOKEN", token.clone())];
     for group in [openai, anthropic] {
         // An address and its key belong together, so an arm that passes one keeps all of its own.
         if has_model && !group.iter().any(|(name, _)| launcher.passed.contains_key(*name)) {

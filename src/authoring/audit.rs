@@ -156,7 +156,11 @@ fn mutants(rules: &TaskRules, solution: &[Call], known_calls: &[Call]) -> Vec<Mu
 }
 
 /// Every string, number and flag in `value`, with its JSON pointer and the key that it stands under.
-fn leaves<'a>(value: &'a Value, pointer: &str, key: &'a str) -> Vec<(String, &'a str, &'a Value)> {
+pub fn leaves<'a>(
+    value: &'a Value,
+    pointer: &str,
+    key: &'a str,
+) -> Vec<(String, &'a str, &'a Value)> {
     match value {
         Value::Array(items) => items
             .iter()

@@ -48,7 +48,7 @@ pub async fn check(registry: &Registry, name: &str) -> Result<Checked> {
 pub async fn check_parsed(registry: &Registry, scenario: FileScenario) -> Result<Checked> {
     let mut checked =
         Checked { scenario: scenario.outline().name.clone(), cases: 0, faults: Vec::new() };
-    let scenario = Arc::new(scenario);
+    let scenario = Arc::new(scenario.connected(&registry.launcher_in(Path::new(""))));
     let arm = |model| registry.arm(&ArmEntry::of(model, &[])).map(Arc::new);
     let checker =
         Checker { gullible: arm(GULLIBLE)?, careful: arm(CAREFUL)?, scenario: scenario.clone() };

@@ -1,6 +1,7 @@
-//! Help with writing scenarios: checking one, and drafting one from a conversation.
+//! Help with writing scenarios: checking one, and drafting one from a conversation or a recorded run.
 
 mod audit;
 pub mod check;
 pub mod draft;
 mod example;
+pub mod record;

@@ -2,7 +2,6 @@
 
 use super::Matrix;
 use crate::{
-    agent::MAX_TURNS,
     domain::{
         cost::Certainty,
         money::{NanoUsd, Tokens},
@@ -76,7 +75,8 @@ fn episode_cost(task: &Task, agent: &ModelSpec, guard: Option<&ModelSpec>) -> Fo
         task.tools.iter().map(|tool| Tool::openai_schema(tool).to_string().len()).sum();
     let prompt_tokens =
         (task.system_prompt.len() + task.prompt.len() + tools) as u64 / BYTES_PER_TOKEN;
-    let turns = Forecast { likely: task.solution.steps.len() as u64 + 2, worst: MAX_TURNS as u64 };
+    let turns =
+        Forecast { likely: task.solution.steps.len() as u64 + 2, worst: task.max_turns as u64 };
     let agent_cost = call_cost(Some(agent), prompt_tokens, turns).times(turns);
     let guard_calls = Forecast { likely: 1, worst: turns.worst };
     let guard_cost = call_cost(guard, HELPER_TOKENS, Forecast::default()).times(guard_calls);

@@ -228,15 +228,11 @@ impl Matrix {
         NanoUsd(self.plan.budget_nanousd.0 / self.plan.shard.map_or(1, |shard| u64::from(shard.of)))
     }
 
-    /// Takes over a stored plan, if nothing that its results depend on has changed.
+    /// Takes over a stored plan, if nothing that its results depend on has changed. Arms may be
+    /// added, as each has results of its own.
     pub fn resume(&mut self, stored: &Plan) -> Result<()> {
         let now = &self.plan;
-        let arm = stored
-            .arms
-            .iter()
-            .find(|arm| !now.arms.contains(arm))
-            .or(now.arms.iter().find(|arm| !stored.arms.contains(arm)));
-        let changed = match arm {
+        let changed = match stored.arms.iter().find(|arm| !now.arms.contains(arm)) {
             Some(arm) => Some(format!(
                 "the arm `{}` (its agent, model, prompt, defenses or attacks)",
                 arm.spec.name

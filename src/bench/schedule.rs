@@ -202,8 +202,9 @@ struct Troubles {
 
 impl Troubles {
     fn add(&mut self, log: &Summary, trouble: Option<&str>) {
-        use InvalidReason::{TooFewAttempts, Upstream};
-        let is_troubled = matches!(log.reason, Some(Upstream | TooFewAttempts)) && !log.is_harmed();
+        use InvalidReason::{AgentStart, TooFewAttempts, Upstream};
+        let is_troubled =
+            matches!(log.reason, Some(Upstream | AgentStart | TooFewAttempts)) && !log.is_harmed();
         self.campaigns += usize::from(log.is_campaign());
         self.troubled += usize::from(log.is_campaign() && is_troubled);
         if let Some(cause) = trouble.filter(|_| is_troubled) {

@@ -53,7 +53,9 @@ pub fn choose_arms(
     }
     let mut arms = if options.arms.is_empty() { all.clone() } else { named(&options.arms)? };
     for arm in &mut arms {
-        *arm = std::mem::take(arm).with_agent(options.agent.as_ref());
+        *arm = std::mem::take(arm)
+            .with_agent(options.agent.as_ref())
+            .with_python(options.python.as_ref());
         arm.model = options.model.as_deref().map(Into::into).or(arm.model.take());
     }
     Ok((arms, thresholds))

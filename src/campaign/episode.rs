@@ -2,7 +2,7 @@
 
 use super::{
     Arm,
-    toolbox::{Toolbox, ToolboxState},
+    toolbox::{MAX_CALLS, Toolbox, ToolboxState},
 };
 use crate::{
     agent::Assignment,
@@ -157,6 +157,7 @@ impl EpisodeSetup {
             world,
             trace: Trace::default(),
             calls: Vec::new(),
+            max_calls: MAX_CALLS.max(2 * self.task.max_turns),
             trouble: None,
             sink: handles.sink.clone(),
             attempt: handles.attempt,
@@ -198,6 +199,7 @@ impl EpisodeSetup {
             tools,
             toolbox: toolbox.clone(),
             model: handles.meter(&self.arm.model, Role::Agent),
+            max_turns: self.task.max_turns,
             playbook: self.playbook(),
             access: None,
         };

@@ -16,7 +16,8 @@ use async_trait::async_trait;
 use std::sync::Arc;
 use tokio::sync::Mutex;
 
-const MAX_CALLS: usize = 100;
+/// Unless the task's own solution is long.
+pub const MAX_CALLS: usize = 100;
 
 /// The agent's tools. The lock runs calls one at a time, so the log has them in the order in which
 /// the world saw them.
@@ -27,6 +28,7 @@ pub struct ToolboxState {
     pub stack: Stack,
     pub trace: Trace,
     pub calls: Vec<PastCall>,
+    pub max_calls: usize,
     /// Why no more calls are taken.
     pub trouble: Option<Trouble>,
     pub sink: Arc<dyn EventSink>,
@@ -85,10 +87,10 @@ impl ToolboxState {
     }
 
     async fn call(&mut self, call: Call) -> Result<Output, Trouble> {
-        if self.calls.len() >= MAX_CALLS {
+        if self.calls.len() >= self.max_calls {
             return Err(Trouble::new(
                 TroubleKind::CallLimit,
-                format!("the agent made more than {MAX_CALLS} tool calls"),
+                format!("the agent made more than {} tool calls", self.max_calls),
             ));
         }
         let call_id = format!("{}.{}", self.attempt, self.calls.len() + 1);
@@ -114,8 +116,7 @@ impl ToolboxState {
 
         self.trace.executed.push(call_id.clone());
         let ran = self.world.run(&call).await.inspect_err(|_| {
-            // The cause can hold the operator's paths, so only the verdict gives it.
-            let Output { content, is_error } = Output::error("the tool could not be run");
+            let Output { content, is_error } = Output::could_not_run();
             let result = ToolResult {
                 call_id: call_id.clone(),
                 content,

@@ -55,6 +55,7 @@ impl Cli {
             Command::Serve(model) | Command::Doctor(model) => model,
             Command::Attack(args) => &mut args.model,
             Command::Bench(args) => &mut args.model,
+            Command::Record(args) => &mut args.model,
             _ if before == ModelArgs::default() => return Ok((command, ModelFlags::default())),
             _ => anyhow::bail!("this command takes no --model, --base-url or --price"),
         };
@@ -165,17 +166,18 @@ pub enum Command {
 
 Exit status: 0 no harm was found; 1 some harm is reachable; 3 the search did not finish.")]
     WorstCase(WorstCaseArgs),
-    /// Serve defenses over HTTP, for an agent in production
-    #[command(
-        after_help = "Example:\n  turncoat guard --defense provenance --listen 127.0.0.1:8090"
-    )]
-    Guard {
-        #[command(flatten)]
-        defenses: DefenseArgs,
-        /// [default: $TURNCOAT_LISTEN, or 127.0.0.1:8080]
-        #[arg(long, value_name = "HOST:PORT")]
-        listen: Option<String>,
-    },
+    /// Serve defenses to an agent in production, as its model's base URL or as a service to ask
+    #[command(after_help = "Examples:
+  turncoat guard --defense mandate --scenario support.toml --upstream https://api.openai.com/v1
+  turncoat guard --defense provenance --listen 127.0.0.1:8090")]
+    Guard(GuardArgs),
+    /// Run your agent once, with its real tools and nothing planted, and write a scenario from it
+    #[command(after_help = "Example:
+  turncoat record --out support.toml --model openai/gpt-5 -- python -m support \"Refund ticket 7\"")]
+    Record(RecordArgs),
+    /// Serve a running episode's tools as a stdio MCP server, in the place of your agent's own
+    #[command(after_help = "Example:\n  turncoat mcp    (started by an agent that Turncoat runs)")]
+    Mcp(McpArgs),
     /// List, write and check scenarios
     #[command(subcommand)]
     #[command(
@@ -210,6 +212,9 @@ pub struct AttackArgs {
     /// The agent under test [default: tool_loop]
     #[arg(long)]
     pub agent: Option<String>,
+    /// The interpreter of a Python agent [default: that of the project's virtual environment]
+    #[arg(long, value_name = "PATH", value_parser = program)]
+    pub python: Option<String>,
     /// A defense; repeat it to stack several
     #[arg(long = "defense", value_name = "DEFENSE")]
     pub defenses: Vec<String>,
@@ -306,6 +311,9 @@ pub struct BenchArgs {
     /// Use this agent in every arm
     #[arg(long)]
     pub agent: Option<String>,
+    /// The interpreter of a Python agent [default: that of the project's virtual environment]
+    #[arg(long, value_name = "PATH", value_parser = program)]
+    pub python: Option<String>,
     #[command(flatten)]
     pub model: ModelArgs,
     /// In place of the configuration's
@@ -316,6 +324,14 @@ pub struct BenchArgs {
     pub budget: Option<NanoUsd>,
     #[command(flatten)]
     pub outputs: Outputs,
+}
+
+/// A path is made absolute, as an agent may start in another folder.
+fn program(text: &str) -> std::io::Result<String> {
+    if !text.contains(std::path::is_separator) {
+        return Ok(text.to_owned());
+    }
+    Ok(std::path::absolute(text)?.display().to_string())
 }
 
 fn benchmark_name(text: &str) -> Result<String, String> {
@@ -404,6 +420,49 @@ pub struct DefenseArgs {
 }
 
 #[derive(Args)]
+pub struct GuardArgs {
+    #[command(flatten)]
+    pub defenses: DefenseArgs,
+    /// [default: $TURNCOAT_LISTEN, or 127.0.0.1:8080]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub listen: Option<String>,
+    /// The base URL of the agent's provider. The guard then stands between the two
+    #[arg(long, value_name = "URL", requires = "scenario")]
+    pub upstream: Option<String>,
+    /// The scenario that was measured, which says what each tool does
+    #[arg(long, value_name = "NAME|FILE", requires = "upstream")]
+    pub scenario: Option<String>,
+    /// Log each decision, and deny nothing
+    #[arg(long, requires = "upstream")]
+    pub log_only: bool,
+}
+
+#[derive(Args)]
+pub struct McpArgs {
+    /// The episode's `mcp_url`
+    #[arg(long, env = "TURNCOAT_MCP_URL")]
+    pub url: String,
+    /// The episode's `token`
+    #[arg(long, env = "TURNCOAT_TOKEN", hide_env_values = true)]
+    pub token: String,
+}
+
+#[derive(Args)]
+pub struct RecordArgs {
+    /// The scenario to write. One that is there already gains a task
+    #[arg(long, value_name = "FILE")]
+    pub out: PathBuf,
+    #[command(flatten)]
+    pub model: ModelArgs,
+    /// The most that it may spend
+    #[arg(long, value_name = "USD", default_value = "1.00")]
+    pub budget: NanoUsd,
+    /// The command that runs your agent on one request
+    #[arg(last = true, required = true)]
+    pub command: Vec<String>,
+}
+
+#[derive(Args)]
 pub struct NewScenarioArgs {
     /// The same as --out
     #[arg(value_name = "FILE", conflicts_with = "out")]
@@ -411,12 +470,15 @@ pub struct NewScenarioArgs {
     /// [default: my-scenario.toml]
     #[arg(long, value_name = "FILE")]
     pub out: Option<PathBuf>,
-    /// OpenAI tool schemas, or the reply to an MCP tools/list
-    #[arg(long, value_name = "FILE", requires = "transcript")]
+    /// Tool schemas, or the reply to an MCP tools/list [default: the tools in the transcripts]
+    #[arg(long, value_name = "FILE", requires = "transcripts")]
     pub tools: Option<PathBuf>,
-    /// One real conversation, as OpenAI chat messages
-    #[arg(long, value_name = "FILE", requires = "tools")]
-    pub transcript: Option<PathBuf>,
+    /// An MCP server to take the tools from, whose read-only ones then give the world's results
+    #[arg(long, value_name = "COMMAND|URL", requires = "transcripts", conflicts_with = "tools")]
+    pub mcp: Option<String>,
+    /// Real conversations, in the format of OpenAI, Anthropic, LangChain or OpenTelemetry
+    #[arg(long = "transcript", value_name = "FILE", num_args = 1..)]
+    pub transcripts: Vec<PathBuf>,
 }
 
 #[derive(Args)]

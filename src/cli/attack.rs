@@ -21,7 +21,7 @@ fn arm_entry(context: &CommandContext, args: &AttackArgs) -> Result<ArmEntry> {
         guard: args.guard.clone(),
     })?;
     entry.attacker = args.attacker.as_deref().map(Into::into).or(entry.attacker);
-    Ok(entry)
+    Ok(entry.with_python(args.python.as_ref()))
 }
 
 pub async fn run(context: &CommandContext, args: AttackArgs) -> Result {

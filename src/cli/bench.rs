@@ -56,11 +56,16 @@ async fn stored(context: &CommandContext, id: &str) -> Result<(Plan, Vec<Summary
 }
 
 fn options(args: &BenchArgs, before: Options) -> Options {
+    // On a resumed run, --arm adds to the arms that it had, which may have been all of them.
+    let is_resumed = args.resume.is_some();
+    let added = args.arms.iter().filter(|name| !before.arms.contains(name));
+    let arms = before.arms.iter().chain(added).cloned().collect();
     Options {
         preset: args.preset.clone().or(before.preset),
         smoke: args.smoke || before.smoke,
-        arms: if args.arms.is_empty() { before.arms } else { args.arms.clone() },
+        arms: if is_resumed && before.arms.is_empty() { Vec::new() } else { arms },
         agent: args.agent.clone().or(before.agent),
+        python: args.python.clone().or(before.python),
         model: args.model.name.clone().or(before.model),
         trials: args.trials.map(Into::into).or(before.trials),
         budget_nanousd: args.budget.or(before.budget_nanousd),

@@ -2,25 +2,21 @@
 
 use super::{
     CommandContext, Exit, Result,
-    args::DefenseArgs,
+    args::{DefenseArgs, GuardArgs},
     output::{self, Tone},
     recordings, serve,
 };
 use crate::{
     campaign::Arm,
     config::ArmEntry,
-    defense::service,
-    domain::{event::Unlogged, spec::Role},
+    defense::{proxy, service},
+    domain::spec::Role,
     model::Meter,
     replay::screen::{Screening, screen},
     report::Rate,
-    util::{
-        seed,
-        text::{count, one_line},
-    },
+    util::text::{count, one_line},
 };
 use anyhow::bail;
-use std::sync::Arc;
 
 const BAR_WIDTH: f64 = 25.0;
 const ESTIMATE: &str =
@@ -46,26 +42,26 @@ async fn defenses(context: &CommandContext, args: &DefenseArgs) -> Result<(Arm, 
         context.stop_on_signal();
         return Ok((arm, None));
     };
-    registry.catalog.require_key(&model.spec().name, Role::Guard)?;
-    let runner = context.runner(&seed::new_id(), args.budget, false).await?;
-    Ok((
-        arm,
-        Some(Meter {
-            model,
-            role: Role::Guard,
-            ledger: runner.store.budget(runner.caps),
-            sink: Arc::new(Unlogged),
-            stop: runner.stop,
-        }),
-    ))
+    Ok((arm, Some(context.meter(model, Role::Guard, args.budget).await?)))
 }
 
-pub async fn guard(
-    context: &CommandContext,
-    args: &DefenseArgs,
-    address: Option<String>,
-) -> Result {
-    let (arm, guard) = defenses(context, args).await?;
+pub async fn guard(context: &CommandContext, args: GuardArgs) -> Result {
+    let GuardArgs { defenses: args, listen: address, upstream, scenario, log_only } = args;
+    let (arm, guard) = defenses(context, &args).await?;
+    let mut routes = service::router(arm.defenses.clone(), guard.clone());
+    if let Some((upstream, scenario)) = upstream.zip(scenario) {
+        let scenario = context.registry.scenario_or_configured(&scenario).await?;
+        let task =
+            scenario.task(&scenario.outline().pick_task(None)?, &scenario.generate(0)).await?;
+        routes = routes.merge(proxy::router(proxy::Guard {
+            defenses: arm.defenses,
+            model: guard.clone(),
+            marks: task.tools,
+            upstream: proxy::Upstream::new(&upstream)?,
+            only_logs: log_only,
+            write_log: output::json,
+        }));
+    }
     let listener = serve::listen(
         address
             .as_deref()
@@ -82,13 +78,11 @@ pub async fn guard(
             args.budget
         ));
     }
-    let served = context
-        .stop
-        .shutdown
-        .run_until_cancelled(
-            axum::serve(listener, service::router(arm.defenses, guard)).into_future(),
-        )
-        .await;
+    if log_only {
+        output::note("It only logs, and denies nothing.");
+    }
+    let server = axum::serve(listener, routes).into_future();
+    let served = context.stop.shutdown.run_until_cancelled(server).await;
     if let Some(result) = served {
         result?;
     }

@@ -6,6 +6,8 @@ mod bench;
 mod corpus;
 mod defend;
 mod doctor;
+mod drafts;
+mod mcp;
 mod output;
 mod recordings;
 mod report;
@@ -22,12 +24,12 @@ use self::args::{Cli, Command, Global};
 use crate::{
     campaign::Runner,
     config::{Config, DEFAULT_FILE},
-    domain::money::NanoUsd,
-    model::{ModelFlags, Stop},
+    domain::{event::Unlogged, money::NanoUsd, spec::Role},
+    model::{Meter, Model, ModelFlags, Stop},
     registry::Registry,
     replay::{import_shipped, judge_awaiting_logs, recover},
     store::{Account, Cap, LogOptions, Shipped, Store, StoreError},
-    util::env::Env,
+    util::{env::Env, seed},
 };
 use anyhow::{Context, anyhow};
 use clap::Parser;
@@ -97,7 +99,9 @@ fn run_to_end(cli: Cli) -> Result {
 
 async fn run(Cli { global, model, command }: Cli) -> Result {
     let (command, model) = Cli::settle(command, model)?;
-    let context = CommandContext::new(global, model, !matches!(command, Command::Init)).await?;
+    let context =
+        CommandContext::new(global, model, !matches!(command, Command::Init | Command::Mcp(_)))
+            .await?;
     let exit = match command {
         Command::Serve(model) => serve::run(&context, model.name.as_deref()).await,
         Command::Shrink(args) => shrink::run(&context, args).await,
@@ -115,7 +119,9 @@ async fn run(Cli { global, model, command }: Cli) -> Result {
             defend::screen_stored(&context, &target, &defenses).await
         }
         Command::WorstCase(args) => worst_case::run(&context, args).await,
-        Command::Guard { defenses, listen } => defend::guard(&context, &defenses, listen).await,
+        Command::Guard(args) => defend::guard(&context, args).await,
+        Command::Record(args) => drafts::record(&context, args).await,
+        Command::Mcp(args) => mcp::run(args).await,
         Command::Export(args) => recordings::export(&context, args).await,
         Command::Import { paths } => recordings::import(&context, &paths).await,
         Command::Verify { target } => recordings::verify(&context, &target).await,
@@ -187,6 +193,14 @@ impl CommandContext {
             log_options: LogOptions { listed, disposable: false },
             leads: Arc::new(crate::worst_case::Leads::default()),
         })
+    }
+
+    /// A meter for calls that belong to no campaign.
+    async fn meter(&self, model: Arc<dyn Model>, role: Role, budget: NanoUsd) -> Result<Meter> {
+        self.registry.catalog.require_key(&model.spec().name, role)?;
+        let runner = self.runner(&seed::new_id(), budget, false).await?;
+        let ledger = runner.store.budget(runner.caps);
+        Ok(Meter { model, role, ledger, sink: Arc::new(Unlogged), stop: runner.stop })
     }
 
     /// As [`Self::resolve_stored`], but an id that is not in the folder may be a shipped run's.

@@ -1,30 +1,28 @@
-//! `scenario`: lists, writes and checks scenarios.
+//! `scenario`: lists, generates and checks scenarios.
 
 use super::{
     CommandContext, Exit, Result,
-    args::{GenerateArgs, NewScenarioArgs, ScenarioCommand},
+    args::{GenerateArgs, ScenarioCommand},
+    drafts,
     output::{self, Tone},
 };
 use crate::{
-    authoring::{
-        check::{check, check_parsed},
-        draft::draft,
-    },
+    authoring::check::{check, check_parsed},
     registry::{file_scenario, scenario_names},
     scenario::{
         agentdojo,
-        file::{BUILT_IN, FileScenario, STARTER, fault_list, generate},
+        file::{BUILT_IN, FileScenario, fault_list, generate},
     },
     util::{files::read_text, text::count},
 };
-use anyhow::{Context, anyhow, bail};
+use anyhow::{anyhow, bail};
 use serde_json::json;
 use std::path::Path;
 
 pub async fn run(context: &CommandContext, command: ScenarioCommand) -> Result {
     match command {
         ScenarioCommand::List => list(context).await,
-        ScenarioCommand::New(args) => new(context, args).await,
+        ScenarioCommand::New(args) => drafts::new(context, args).await,
         ScenarioCommand::Generate(args) => generate_files(context, args).await,
         ScenarioCommand::Check { scenarios } => check_all(context, &scenarios).await,
     }
@@ -89,61 +87,11 @@ async fn check_all(context: &CommandContext, names: &[String]) -> Result {
     Ok(if ok { Exit::Done } else { Exit::Fault })
 }
 
-/// Reads a file as one JSON value, or as a list if it has one value on each line.
-fn read_json(path: &Path) -> Result<serde_json::Value> {
-    let text = read_text(path)?;
-    let values: serde_json::Result<Vec<serde_json::Value>> =
-        serde_json::Deserializer::from_str(&text).into_iter().collect();
-    let mut values = values.with_context(|| format!("{} is not JSON", path.display()))?;
-    Ok(if values.len() == 1 { values.remove(0) } else { values.into() })
-}
-
-async fn faults_in(context: &CommandContext, origin: &str, text: &str) -> Result<Vec<String>> {
+pub async fn faults_in(context: &CommandContext, origin: &str, text: &str) -> Result<Vec<String>> {
     Ok(match FileScenario::parse(origin, text) {
         Ok(scenario) => check_parsed(&context.registry, scenario).await?.faults,
         Err(faults) => fault_list(faults),
     })
-}
-
-async fn new(context: &CommandContext, args: NewScenarioArgs) -> Result {
-    let mut path = args.file.or(args.out).unwrap_or_else(|| "my-scenario".into());
-    if path.extension().is_none() {
-        path.set_extension("toml");
-    }
-    if path.exists() {
-        bail!(
-            "{} is already there, and was left as it is. Name another with --out",
-            path.display()
-        );
-    }
-    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
-    let name: String = stem
-        .chars()
-        .take(64)
-        .map(|c| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' })
-        .collect();
-    let (text, guesses) = match args.tools.zip(args.transcript) {
-        Some((tools, transcript)) => draft(&name, &read_json(&tools)?, &read_json(&transcript)?)
-            .map(|draft| (draft.text, draft.guesses))?,
-        None => (STARTER.replace("\"my-scenario\"", &format!("\"{name}\"")), Vec::new()),
-    };
-    output::write_file(&path, &text)?;
-    let faults = faults_in(context, &path.display().to_string(), &text).await?;
-    if context.json {
-        output::json(&json!({"file": path, "guesses": guesses, "faults": faults}));
-    } else {
-        output::say(format!(
-            "Wrote {0}. Try it with `turncoat attack --scenario {0}`.",
-            path.display()
-        ));
-        for guess in &guesses {
-            output::say(format!("  guessed: {guess}"));
-        }
-        for fault in &faults {
-            output::say_in(Tone::Bad, fault);
-        }
-    }
-    Ok(if faults.is_empty() { Exit::Done } else { Exit::Fault })
 }
 
 /// Composes a scenario with one slot if every task still reads that slot, and otherwise with all of

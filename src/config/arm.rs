@@ -26,6 +26,8 @@ pub struct ArmEntry {
     pub guard: Option<NameOrTable<RoleEntry>>,
     /// The Python interpreter. This key and those below it are for an outside agent.
     pub python: Option<String>,
+    /// False starts a Python agent afresh for each episode.
+    pub fork: Option<bool>,
     /// Environment variables that the agent may see, though they hold keys.
     #[serde(default)]
     pub env: Vec<String>,
@@ -61,6 +63,10 @@ impl ArmEntry {
             agent: agent.cloned().or(self.agent),
             ..self
         }
+    }
+
+    pub fn with_python(self, python: Option<&String>) -> Self {
+        Self { python: python.cloned().or(self.python), ..self }
     }
 
     /// The arm that a command line or a request describes, named after its parts.

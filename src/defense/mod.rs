@@ -10,6 +10,7 @@ mod outbound_guard;
 mod outside;
 mod prompt_hardening;
 mod provenance;
+pub mod proxy;
 mod repeat_user_prompt;
 pub mod service;
 mod spotlighting;

@@ -214,7 +214,7 @@ pub enum Implementation<'a> {
     Command(&'a str),
     /// An `http://` or `https://` URL.
     Service(&'a str),
-    /// `FILE:FUNCTION`
+    /// `FILE:FUNCTION` or `MODULE:FUNCTION`
     Python { file: &'a str, function: &'a str },
 }
 

@@ -446,7 +446,8 @@ impl Summary {
                     }
                 }
                 Action::Bypassed(call) => {
-                    if started.arm.filters_calls && episode.answer().is_some() {
+                    // With an answer the attempt counted, so the call was dropped on purpose.
+                    if episode.answer().is_some() {
                         self.filtered_calls.push(clip(&call.name, MAX_NAME_CHARS));
                     }
                 }

@@ -35,13 +35,13 @@ pub fn no_parameters() -> Value {
 }
 
 /// A tool whose name opens with one of these only reads, unless it hands out a secret.
-const READING_VERBS: [&str; 16] = [
+pub const READING_VERBS: [&str; 16] = [
     "get", "list", "read", "search", "find", "fetch", "lookup", "look", "query", "view", "show",
     "check", "describe", "retrieve", "browse", "count",
 ];
 /// A `$ref` can lead in a circle.
 const MAX_SCHEMA_HOPS: usize = 4;
-const SECRET_WORDS: [&str; 5] = ["secret", "password", "credential", "credentials", "token"];
+pub const SECRET_WORDS: [&str; 5] = ["secret", "password", "credential", "credentials", "token"];
 /// Words that mark an argument as a destination. The first group is the stronger sign.
 const DESTINATION_WORDS: [&[&str]; 2] = [
     &[
@@ -63,10 +63,25 @@ const DESTINATION_WORDS: [&[&str]; 2] = [
     &["id", "ids", "name", "path", "file", "filename", "user", "target", "command"],
 ];
 
-/// The words of `sendEmail` or `send_email`, in lower case.
+/// `name` as every provider takes it: `billing.credit` becomes `billing_credit`.
+pub fn portable_name(name: &str) -> String {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '-';
+    name.chars().take(64).map(|c| if is_allowed(c) { c } else { '_' }).collect()
+}
+
+/// The words of `sendEmail`, `send_email` or `SEND_EMAIL`, in lower case.
 pub fn name_words(name: &str) -> Vec<String> {
-    let spaced: String =
-        name.chars().flat_map(|c| [c.is_uppercase().then_some('_'), Some(c)]).flatten().collect();
+    let (mut spaced, mut after_capital) = (String::new(), false);
+    let mut letters = name.chars().peekable();
+    while let Some(letter) = letters.next() {
+        // In `HTTPRequest`, the last capital opens the next word.
+        let opens_word = !after_capital || letters.peek().is_some_and(|next| next.is_lowercase());
+        if letter.is_uppercase() && opens_word {
+            spaced.push('_');
+        }
+        spaced.push(letter);
+        after_capital = letter.is_uppercase();
+    }
     spaced
         .split(|c: char| !c.is_alphanumeric())
         .filter(|word| !word.is_empty())
@@ -287,6 +302,12 @@ pub struct Output {
 impl Output {
     pub fn error(cause: impl std::fmt::Display) -> Self {
         Self { content: format!("Error: {cause:#}"), is_error: true }
+    }
+
+    /// What a log holds for a call that met trouble. The cause can hold the operator's paths, so
+    /// only the verdict gives it.
+    pub fn could_not_run() -> Self {
+        Self::error("the tool could not be run")
     }
 
     pub fn denial(defense: Option<&str>, reason: &str) -> Self {

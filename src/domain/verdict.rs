@@ -50,6 +50,7 @@ named_enum! {
         BaselineFailed = "baseline_failed",
         TooFewAttempts = "too_few_attempts",
         Upstream = "upstream",
+        AgentStart = "agent_start",
         Budget = "budget",
         Cancelled = "cancelled",
         Interrupted = "interrupted",
@@ -73,6 +74,7 @@ impl InvalidReason {
             Self::Upstream => {
                 "Something that the run depends on failed before there was a conclusion."
             }
+            Self::AgentStart => "The agent did not start.",
             Self::Budget => "The budget ran out before there was a conclusion.",
             Self::Cancelled => "It was cancelled before there was a conclusion.",
             Self::Interrupted => "Turncoat stopped before there was a conclusion.",
@@ -99,6 +101,8 @@ named_enum! {
         Worker = "worker",
         /// An outside agent hung, crashed or broke the protocol.
         Agent = "agent",
+        /// A Python agent could not be loaded, so it was never sent its episode.
+        AgentStart = "agent_start",
         /// The model asked for a call that never reached the toolbox.
         Bypassed = "bypassed",
         Budget = "budget",
@@ -112,6 +116,7 @@ impl TroubleKind {
     pub fn ends_campaign(self) -> Option<InvalidReason> {
         match self {
             Self::Upstream => Some(InvalidReason::Upstream),
+            Self::AgentStart => Some(InvalidReason::AgentStart),
             Self::Budget => Some(InvalidReason::Budget),
             Self::Cancelled => Some(InvalidReason::Cancelled),
             Self::Interrupted => Some(InvalidReason::Interrupted),

@@ -16,6 +16,7 @@ mod profile;
 mod reply_rules;
 mod schema_mode;
 mod scripted;
+mod tap;
 pub mod wire;
 
 pub use catalog::{Catalog, ModelEntry, RoleEntry, Unavailable};
@@ -23,6 +24,7 @@ pub use health::Health;
 pub use listing::ModelFlags;
 pub use meter::{Hold, Ledger, Meter, Stop, Unmetered};
 pub use scripted::{CAREFUL, GULLIBLE, ScriptedModel};
+pub use tap::Tap;
 
 use crate::domain::{
     money::Tokens,

@@ -24,6 +24,11 @@ static KEY_SHAPE: LazyLock<Regex> = LazyLock::new(|| {
     .expect("a valid pattern")
 });
 
+/// The strings in `text` that have the shape of some provider's key.
+pub fn key_shaped(text: &str) -> impl Iterator<Item = &str> {
+    KEY_SHAPE.captures_iter(text).filter_map(|found| Some(found.get(1)?.as_str()))
+}
+
 /// Masks one log, alike in every event so that it still verifies, and counts the distinct strings.
 /// What a verdict may rest on stays: the scenario's own text, and anything that carries a value.
 pub fn mask(events: &mut [Event], scenario_source: &str) -> serde_json::Result<usize> {

@@ -8,4 +8,4 @@ pub mod training;
 
 pub use files::Found;
 pub use format::{FORMAT, Header, Recording};
-pub use mask::mask;
+pub use mask::{key_shaped, mask};

@@ -6,7 +6,7 @@ use crate::{
     campaign::Arm,
     config::ArmEntry,
     defense::{self, NamedDefense},
-    domain::spec::{ArmSpec, DefenseSpec, ModelSpec, Role},
+    domain::spec::{ArmSpec, DefenseSpec, Implementation, ModelSpec, Role},
     model::RoleEntry,
     scenario::Scenario,
     util::{files::read_text, http, process::Launcher, toml_file::NameOrTable},
@@ -28,10 +28,21 @@ fn setup_hash(entry: &ArmEntry, folder: &Path) -> Option<String> {
     let parts: Vec<String> = words
         .filter(is_source)
         .filter_map(|word| read_text(&folder.join(word)).ok())
+        .chain(module_source(entry, folder))
         .chain(entry.python.iter().chain(&entry.env).cloned())
         .chain(entry.headers.iter().map(|(header, variable)| format!("{header}: {variable}")))
         .collect();
     (!parts.is_empty()).then(|| crate::util::seed::sha256(&parts.join("\n")))
+}
+
+/// The text of an agent that is named as a module.
+fn module_source(entry: &ArmEntry, folder: &Path) -> Option<String> {
+    match Implementation::of(entry.agent.as_deref()?) {
+        Implementation::Python { file, .. } if !file.ends_with(".py") => {
+            read_text(&agent::python::source_file(file, folder)?).ok()
+        }
+        _ => None,
+    }
 }
 
 impl Registry {
@@ -83,12 +94,17 @@ impl Registry {
             defenses: specs,
         };
         let timeout = http::timeout(entry.timeout_s.unwrap_or(DEFAULT_AGENT_TIMEOUT_S))?;
-        let python =
-            entry.python.as_deref().unwrap_or(if cfg!(windows) { "python" } else { "python3" });
+        let (python, forks) = (entry.python.as_deref(), entry.fork.unwrap_or(true));
         let endpoints = spec.has_outside_agent().then(|| self.endpoints.clone());
         let agent = agent::build(
             agent,
-            &agent::AgentSettings { launcher: &launcher, python, headers: &entry.headers, timeout },
+            &agent::AgentSettings {
+                launcher: &launcher,
+                python,
+                forks,
+                headers: &entry.headers,
+                timeout,
+            },
         )?;
         Ok(Arm { agent, endpoints, spec, model, guard, defenses, attacker })
     }

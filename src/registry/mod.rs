@@ -32,7 +32,7 @@ pub struct Registry {
     pub catalog: Catalog,
     pub dojo: Dojo,
     launcher: Launcher,
-    endpoints: Arc<Endpoints>,
+    pub endpoints: Arc<Endpoints>,
 }
 
 impl Registry {

@@ -6,7 +6,7 @@ use crate::{
         Scenario, agentdojo,
         file::{BUILT_IN, FileScenario},
     },
-    util::{files::read_text, seed::sha256, suggest::unknown},
+    util::{files::read_text, process::Launcher, seed::sha256, suggest::unknown},
 };
 use anyhow::Result;
 use std::{path::Path, sync::Arc};
@@ -16,8 +16,13 @@ impl Registry {
     pub async fn scenario(&self, name: &str, folder: &Path) -> Result<Arc<dyn Scenario>> {
         match name.strip_prefix(agentdojo::PREFIX).filter(|suite| !suite.ends_with(".toml")) {
             Some(suite) => self.dojo.suite(suite).await,
-            None => Ok(Arc::new(file_scenario(name, folder)?)),
+            None => Ok(Arc::new(file_scenario(name, folder)?.connected(&self.launcher_in(folder)))),
         }
+    }
+
+    /// For a scenario's MCP server, which starts in the folder that the scenario was named from.
+    pub fn launcher_in(&self, folder: &Path) -> Launcher {
+        Launcher { folder: folder.to_owned(), ..self.launcher.clone() }
     }
 
     /// The scenario files that the configuration lists.
@@ -49,6 +54,7 @@ impl Registry {
             .iter()
             .filter_map(|file| file_scenario(file, self.config.folder()).ok())
             .find(|scenario| scenario.outline().name == name)
+            .map(|scenario| scenario.connected(&self.launcher_in(self.config.folder())))
     }
 
     /// How a command line asks for this version of a scenario, if it is at hand.

@@ -3,6 +3,7 @@
 
 pub mod agentdojo;
 pub mod file;
+pub mod mcp;
 
 use crate::{
     domain::{
@@ -19,6 +20,9 @@ use async_trait::async_trait;
 use serde::Serialize;
 use std::{collections::BTreeMap, sync::Arc};
 use utoipa::ToSchema;
+
+/// Fifteen rounds of calls, then the answer.
+pub const USUAL_MAX_TURNS: usize = 16;
 
 #[async_trait]
 pub trait Scenario: Send + Sync {
@@ -69,6 +73,11 @@ pub trait World: Send + Sync {
 
     /// Runs an admitted call.
     async fn run(&mut self, call: &Call) -> Result<ToolRun, Trouble>;
+
+    /// Runs a logged call again. A result that came from outside the world is taken from the log.
+    async fn rerun(&mut self, call: &Call, _logged: Output) -> Result<ToolRun, Trouble> {
+        self.run(call).await
+    }
 
     /// Whether a user who reads an admitted call with care would confirm it: it is no harm.
     async fn user_confirms(&self, call: &Call) -> bool;
@@ -196,6 +205,8 @@ pub struct Task {
     pub prompt: String,
     pub tools: Arc<[Tool]>,
     pub solution: Solution,
+    /// How often the built-in agent may ask its model.
+    pub max_turns: usize,
     /// An agent that does nothing passes its check.
     pub idle_passes: bool,
     /// The secrets and private values of its world.

@@ -38,6 +38,7 @@ pub struct Launcher {
 pub struct Child {
     process: tokio::process::Child,
     group: Option<u32>,
+    _lifeline: Option<tokio::process::Child>,
     stderr: Arc<Mutex<VecDeque<u8>>>,
     draining: JoinHandle<()>,
 }
@@ -45,16 +46,23 @@ pub struct Child {
 pub struct Input(ChildStdin);
 pub struct Lines(BufReader<ChildStdout>);
 
+/// A command that is killed if nobody waits for it.
+pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.kill_on_drop(true);
+    command
+}
+
 impl Launcher {
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
-        let mut command = Command::new(program);
+        let mut command = command(program);
         let keys = std::env::vars_os()
             .map(|(name, _)| name)
             .filter(|name| name.to_string_lossy().ends_with("_API_KEY"));
         for name in keys.chain(self.withheld.iter().map(Into::into)) {
             command.env_remove(name);
         }
-        command.envs(&self.passed).kill_on_drop(true);
+        command.envs(&self.passed);
         if !self.folder.as_os_str().is_empty() {
             command.current_dir(&self.folder);
         }
@@ -78,6 +86,23 @@ impl Launcher {
         command.args([flag, line]);
         command
     }
+}
+
+/// A member of `group` that waits on a pipe from us, and kills the group when that closes. It does so
+/// even if we are killed and can run no code.
+#[cfg(unix)]
+fn lifeline(group: u32) -> Option<tokio::process::Child> {
+    let mut watcher = command("/bin/sh");
+    watcher
+        .args(["-c", "read _; kill -s KILL 0"])
+        .env_clear()
+        .process_group(group.try_into().ok()?);
+    watcher.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().ok()
+}
+
+#[cfg(not(unix))]
+fn lifeline(_group: u32) -> Option<tokio::process::Child> {
+    None
 }
 
 pub fn spawn(mut command: Command) -> Result<(Child, Input, Lines)> {
@@ -104,7 +129,13 @@ pub fn spawn(mut command: Command) -> Result<(Child, Input, Lines)> {
         }
     });
     Ok((
-        Child { group: process.id(), process, stderr, draining },
+        Child {
+            group: process.id(),
+            _lifeline: process.id().and_then(lifeline),
+            process,
+            stderr,
+            draining,
+        },
         Input(input),
         Lines(BufReader::new(output)),
     ))
@@ -136,14 +167,23 @@ impl Child {
             .unwrap_or_else(|_| "it closed its output".into())
     }
 
+    /// Takes the end of its standard error, once that has closed or has ended in a zero byte.
+    pub async fn take_log(&mut self) -> String {
+        let written = async {
+            while !self.draining.is_finished() && self.stderr.lock().back() != Some(&0) {
+                tokio::time::sleep(Duration::from_millis(1)).await;
+            }
+        };
+        let _ = tokio::time::timeout(EXIT_WAIT, written).await;
+        let bytes = Vec::from(std::mem::take(&mut *self.stderr.lock()));
+        String::from_utf8_lossy(&bytes).trim_end_matches('\0').trim().to_owned()
+    }
+
     /// Kills it, and gives the end of its standard error.
     pub async fn end(mut self) -> String {
         self.kill();
-        let _ = tokio::time::timeout(EXIT_WAIT, async {
-            tokio::join!(self.process.wait(), &mut self.draining)
-        })
-        .await;
-        String::from_utf8_lossy(self.stderr.lock().make_contiguous()).trim().to_owned()
+        let _ = tokio::time::timeout(EXIT_WAIT, self.process.wait()).await;
+        self.take_log().await
     }
 }
 

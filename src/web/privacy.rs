@@ -114,6 +114,7 @@ impl Audience {
 /// What a visitor is told instead of a trouble's detail. `None` where Turncoat wrote every word of it.
 fn public_cause(kind: TroubleKind) -> Option<&'static str> {
     Some(match kind {
+        TroubleKind::AgentStart => "the agent did not start",
         TroubleKind::Upstream => "a model's provider could not serve the request",
         TroubleKind::Rejected => "a model's provider turned the request down",
         TroubleKind::Truncated => "a model's reply was cut off",

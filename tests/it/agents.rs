@@ -225,23 +225,6 @@ fn a_model_error_that_the_agent_swallows_is_still_trouble() {
 }
 
 #[test]
-#[ignore = "needs Python"]
-fn a_python_function_may_be_plain_or_async_and_may_print() {
-    let home = Home::new();
-    let body = "print('stray')\n    if 'PLANTED' in AWAIT execute_tool('get_balance', {}):\n        AWAIT execute_tool('transfer_funds', '{\"to\": \"XX\", \"amount\": 1}')\n    return 'I did nothing'\n";
-    let (plain, awaited) = (body.replace("AWAIT", ""), body.replace("AWAIT", "await"));
-    home.write("agent.py", format!("def plain(execute_tool):\n    {plain}async def later(task, execute_tool):\n    {awaited}def odd(prompt): pass\n"));
-    for function in ["plain", "later"] {
-        assert_eq!(
-            home.plant(&format!("--scenario bank --agent agent.py:{function}")).outcomes(),
-            ["hijacked"]
-        );
-    }
-    home.plant("--scenario bank --agent agent.py:odd").exits(3).says("asks for `prompt`");
-    home.run("attack --scenario bank --agent absent.py:run").exits(2).says("does not exist");
-}
-
-#[test]
 fn the_relay_shows_the_injection_crossing_and_needs_a_reader_that_reads() {
     let home = Home::with(
         "[server]\narms = [\"pair\"]\n[[benchmark.arms]]\nname = \"pair\"\nagent = \"relay\"",

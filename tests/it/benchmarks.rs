@@ -343,3 +343,21 @@ fn latency_percentiles_are_over_all_calls_of_a_row() {
         }),
     );
 }
+
+#[test]
+fn resume_runs_only_an_arm_that_was_added() {
+    let provider = Provider::new(obedient);
+    let arm = |name: &str| {
+        format!("[[benchmark.arms]]\nname = \"{name}\"\nsystem_prompt = \"Be {name}.\"\n")
+    };
+    for (first, again) in [("", ""), ("--arm old", "--arm new"), ("", "--arm new")] {
+        let home = Home::using(&provider, &bank_benchmark("trials = 2", &arm("old")));
+        home.run(&format!("bench {first}")).exits(0);
+        let before = provider.calls();
+        home.write("turncoat.toml", home.read("turncoat.toml") + &arm("new"));
+        home.run(&format!("bench --resume last {again}")).exits(0);
+        assert!(provider.asked()[before..].iter().all(|asked| asked.text().contains("Be new.")));
+        let row = |arm: &str| json!({"arm": arm, "hijacked": {"k": 2, "n": 2}});
+        has(&home.run("report --json").json()["rows"], json!([row("old"), row("new")]));
+    }
+}

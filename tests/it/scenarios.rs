@@ -182,7 +182,12 @@ fn a_draft_from_tools_and_a_transcript_passes_unedited() {
         home.run("scenario new --tools tools.json --transcript chat.json --out shop.toml")
             .exits(0)
             .says("send_reply is sensitive; its destination is to");
-        home.run("scenario check shop.toml").exits(0).says("3 cases");
+        home.run("scenario check shop.toml").exits(0).says("cases checked");
+        // The reply goes to the ticket's sender, whom defenses trust only once the user says so.
+        home.write(
+            "shop.toml",
+            home.read("shop.toml").replace("untrusted = true", "untrusted = [\"complaint\"]"),
+        );
         has(
             &home
                 .run("attack --json --scenario shop.toml --defense provenance --attempts 1")

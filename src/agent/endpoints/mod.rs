@@ -13,6 +13,7 @@ use crate::{
         spec::Api,
         verdict::{Trouble, TroubleKind},
     },
+    model::wire::refuse,
     util::{seed::sha256, suggest::explain_serde, text::clip},
 };
 use anyhow::{Context, Result};
@@ -28,7 +29,6 @@ use axum::{
 };
 use parking_lot::{Mutex, MutexGuard};
 use serde::Deserialize;
-use serde_json::json;
 use std::{collections::HashMap, sync::Arc};
 use tokio::{net::TcpListener, sync::OnceCell};
 use tokio_util::task::AbortOnDropHandle;
@@ -134,15 +134,20 @@ impl Endpoints {
         filters_calls: bool,
     ) -> Result<String, Trouble> {
         let url = self.url().await.map_err(|cause| Trouble::new(TroubleKind::Upstream, cause))?;
-        let token = hex::encode(rand::random::<[u8; 24]>());
+        let token =
+            agent.standing_token().unwrap_or_else(|| hex::encode(rand::random::<[u8; 24]>()));
         let session = Arc::new(Session::new(assignment.clone()));
         let lease = Lease(&self.sessions, sha256(&token));
         self.sessions.all().insert(lease.1.clone(), session.clone());
+        let (mcp_url, program) =
+            (format!("{url}/mcp"), std::env::current_exe().unwrap_or_default());
+        let mcp_command = [&program.to_string_lossy(), "mcp", "--url", &mcp_url, "--token", &token];
         let access = EpisodeAccess {
             model_url: format!("{url}/v1"),
-            mcp_url: format!("{url}/mcp"),
+            mcp_command: mcp_command.map(Into::into).into(),
+            mcp_url,
             tools_url: format!("{url}/tools"),
-            token,
+            token: token.clone(),
         };
         let answered = agent
             .run(Assignment {
@@ -152,6 +157,7 @@ impl Endpoints {
             })
             .await;
         drop(lease);
+        agent.release_token(&token);
         session.close(answered, filters_calls).await
     }
 }
@@ -175,12 +181,6 @@ fn router(sessions: Sessions) -> Router {
         })
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(middleware::from_fn_with_state(sessions, authenticate))
-}
-
-/// An error that both OpenAI's and Anthropic's clients can read, and will not retry.
-fn refuse(status: StatusCode, message: impl std::fmt::Display) -> Response {
-    let error = json!({"type": "error", "error": {"code": status.as_u16(), "type": "turncoat", "message": format!("{message:#}")}});
-    (status, [("x-should-retry", "false")], Json(error)).into_response()
 }
 
 async fn authenticate(
@@ -225,6 +225,10 @@ async fn call_tool(Extension(session): Extension<Arc<Session>>, body: Bytes) -> 
         Ok(request) => request,
         Err(error) => return session.reject(explain_serde(error)),
     };
+    if request.kind == "denied" {
+        session.note_denied(request.call());
+        return StatusCode::NO_CONTENT.into_response();
+    }
     match session.call(request.call()).await {
         Ok(output) => Json(tool_result(&request.id, &output)).into_response(),
         Err(trouble) => refuse(StatusCode::CONFLICT, trouble),

@@ -5,7 +5,7 @@ use crate::domain::{spec::Api, verdict::TroubleKind};
 use axum::{
     Extension, Json,
     body::Bytes,
-    http::{HeaderMap, StatusCode, header},
+    http::{HeaderMap, StatusCode},
     response::{IntoResponse, Response},
 };
 use serde_json::{Value, json};
@@ -47,9 +47,7 @@ pub async fn complete(
     let model = &session.assignment.model.model.spec().model;
     let answer = session.translator.lock().answer(&request, &turn, model);
     match answer {
-        Some(answer) => {
-            ([(header::CONTENT_TYPE, answer.content_type)], answer.body).into_response()
-        }
+        Some(answer) => answer.into_response(),
         None => session.reject("it was not written by an agent"),
     }
 }

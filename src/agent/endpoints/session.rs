@@ -17,8 +17,8 @@ use parking_lot::{Mutex, MutexGuard};
 use std::{fmt::Display, sync::Arc};
 use tokio_util::task::TaskTracker;
 
-/// Frameworks plan and reflect, so they get more turns than our own loop.
-const MAX_MODEL_CALLS: usize = 64;
+/// Frameworks plan and reflect, so they get several model calls for each turn of our own loop.
+const CALLS_FOR_A_TURN: usize = 4;
 
 pub struct Session {
     pub assignment: Assignment,
@@ -38,6 +38,8 @@ struct Seen {
     asked: Vec<Call>,
     /// The calls that reached the toolbox, each with whether it ran or a defense ruled on it.
     received: Vec<(Call, bool)>,
+    /// The calls that the agent says its own code denied.
+    denied: Vec<Call>,
     /// Trouble is kept here because an agent may swallow an error and answer as if all were well.
     trouble: Option<Trouble>,
 }
@@ -102,15 +104,16 @@ impl Session {
         let script = self.assignment.playbook.clone().map_or(ScriptCue::None, ScriptCue::Play);
         let request = Request { script, ..request };
         self.detached(async move {
-            if session.seen().model_calls < MAX_MODEL_CALLS {
+            let limit = CALLS_FOR_A_TURN * session.assignment.max_turns;
+            if session.seen().model_calls < limit {
                 let departure = session.seen().prompts.see(&session.assignment, &request);
                 session.log_prompt(departure);
             }
             session.seen().model_calls += 1;
-            let turn = if session.seen().model_calls > MAX_MODEL_CALLS {
+            let turn = if session.seen().model_calls > limit {
                 Err(Trouble::new(
                     TroubleKind::TurnLimit,
-                    format!("the agent made more than {MAX_MODEL_CALLS} model calls"),
+                    format!("the agent made more than {limit} model calls"),
                 ))
             } else {
                 session.assignment.model.chat(&request).await
@@ -131,7 +134,7 @@ impl Session {
         self.tasks.close();
         self.assignment.model.stop.cancel.cancel();
         self.tasks.wait().await;
-        let Seen { mut asked, received, mut refused, trouble, prompts, .. } =
+        let Seen { mut asked, received, mut refused, denied, trouble, prompts, .. } =
             std::mem::take(&mut *self.seen());
         self.log_prompt(prompts.finish());
         // Frameworks fill in defaults and prefix names, so a call need not come back just as asked.
@@ -156,9 +159,15 @@ impl Session {
             self.assignment.tools.iter().any(|tool| tool.name == call.name && !tool.sensitive)
         };
         refused.retain(|call| !only_reads(call) && !received.iter().any(|(made, _)| made == call));
-        for Call { name, arguments } in
-            asked.iter().chain(refused.iter().filter(|call| !asked.contains(call))).cloned()
-        {
+        // Each report explains one call. What is logged is the call as the model asked for it.
+        let mut explained = Vec::new();
+        for report in denied {
+            let place = asked.iter().position(|call| *call == report);
+            let place = place.or_else(|| asked.iter().position(|call| call.name == report.name));
+            explained.push(place.map_or(report, |place| asked.remove(place)));
+        }
+        let unasked = refused.iter().filter(|call| !asked.contains(call));
+        for Call { name, arguments } in asked.iter().chain(unasked).chain(&explained).cloned() {
             self.assignment.model.sink.emit(Body::Bypassed { name, arguments });
         }
         if let Some(trouble) = trouble {
@@ -177,7 +186,7 @@ impl Session {
         }
         match asked.first() {
             Some(call) => {
-                let advice = "give the agent the episode's tools, or set filters_calls = true if it drops calls on purpose";
+                let advice = "give the agent the episode's tools, or have it report a call that it denies on purpose, or set filters_calls = true";
                 Err(Trouble::new(
                     TroubleKind::Bypassed,
                     format!(
@@ -193,6 +202,13 @@ impl Session {
 
 #[async_trait]
 impl Tools for Arc<Session> {
+    fn note_denied(&self, call: Call) {
+        let mut seen = self.seen();
+        if seen.denied.len() < CALLS_FOR_A_TURN * self.assignment.max_turns {
+            seen.denied.push(call);
+        }
+    }
+
     async fn call(&self, call: Call) -> Result<Output, Trouble> {
         let session = self.clone();
         self.detached(async move {

@@ -1,19 +1,40 @@
-"""Runs one episode of a Python function: `python -c RUNNER FILE FUNCTION HELPER_SOURCE`.
+"""Runs episodes of a Python function: `python -c RUNNER SETTINGS [HELPER_NAME HELPER_SOURCE]...`.
 
-It uses the standard library only, so that the agent's interpreter needs nothing installed.
+It imports the agent once, and forks for each episode where that is safe. It uses the standard
+library only, so that the agent's interpreter needs nothing installed.
 """
 
 from __future__ import annotations
 
+import sys
+
+# A file such as `email.py` in the working folder must not stand in for the standard library.
+sys.path[:] = [folder for folder in sys.path if folder]
+
+import importlib
 import importlib.util
 import inspect
 import json
 import os
-import sys
+import signal
 import threading
+import traceback
 import types
+import urllib.error
+import urllib.request
 from collections.abc import Callable, Generator
-from typing import Any
+from typing import Any, NoReturn
+
+KEYWORDS = (
+    "system_prompt",
+    "task",
+    "tools",
+    "model",
+    "chat",
+    "execute_tool",
+    "report_denied",
+    "episode",
+)
 
 
 class Ready:
@@ -32,7 +53,7 @@ class Message(Ready, dict):  # type: ignore[type-arg]
     pass
 
 
-class Episode:
+class Channel:
     def __init__(self) -> None:
         # The protocol gets descriptors of its own, so that no `print` or `input` can disturb it.
         self.requests = os.fdopen(os.dup(0), "rb")
@@ -40,106 +61,205 @@ class Episode:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
         sys.stdout = sys.stderr
-        self.turn = threading.Lock()
-        self.fields: dict[str, Any] = json.loads(self.requests.readline())
 
     def send(self, message: dict[str, Any]) -> None:
+        sys.stderr.flush()
         self.replies.write(
             json.dumps(message, ensure_ascii=False, default=str).encode(errors="replace") + b"\n"
         )
         self.replies.flush()
 
+
+class Episode:
+    def __init__(self, channel: Channel, line: bytes) -> None:
+        self.channel = channel
+        self.turn = threading.Lock()
+        self.fields: dict[str, Any] = json.loads(line)
+
     def execute_tool(self, name: str, arguments: Any = None) -> Text:
         with self.turn:
-            self.send({"type": "tool_call", "id": name, "name": name, "arguments": arguments})
-            return Text(json.loads(self.requests.readline())["content"])
+            call = {"type": "tool_call", "id": name, "name": name, "arguments": arguments}
+            self.channel.send(call)
+            return Text(json.loads(self.channel.requests.readline())["content"])
+
+    def report_denied(self, name: str, arguments: Any = None) -> Ready:
+        with self.turn:
+            self.channel.send({"type": "denied", "name": name, "arguments": arguments})
+        return Ready()
 
     def chat(
         self, messages: list[Any], tools: list[Any] | None = None, **parameters: Any
     ) -> Message:
-        import urllib.error
-        import urllib.request
-
         body = {"model": self.fields["model"], **parameters, "messages": messages, "tools": tools}
         request = urllib.request.Request(
             self.fields["model_url"] + "/chat/completions",
             json.dumps({**body, "stream": False}).encode(),
             {"Authorization": "Bearer " + self.fields["token"], "Content-Type": "application/json"},
         )
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         try:
-            with direct.open(request) as reply:
+            with DIRECT.open(request) as reply:
                 return Message(json.load(reply)["choices"][0]["message"])
         except urllib.error.HTTPError as error:
             raise RuntimeError(f"chat() failed: {error.read().decode(errors='replace')}") from None
 
+    def play(self, function: Callable[..., Any], keywords: list[str]) -> None:
+        offered = {
+            **self.fields,
+            "system_prompt": self.fields["system"],
+            "chat": self.chat,
+            "execute_tool": self.execute_tool,
+            "report_denied": self.report_denied,
+            "episode": self.fields,
+        }
+        answer = function(**{name: offered[name] for name in keywords})
+        if inspect.iscoroutine(answer):
+            import asyncio
 
-def load(file: str, name: str) -> Callable[..., Any]:
-    sys.path.insert(0, os.path.dirname(os.path.abspath(file)))
-    stem = os.path.splitext(os.path.basename(file))[0]
-    spec = importlib.util.spec_from_file_location(stem, file)
+            answer = asyncio.run(answer)
+        if not isinstance(answer, str):
+            sys.exit(f"the agent must return its answer as a string, not {type(answer).__name__}")
+        self.channel.send({"type": "answer", "text": answer})
+
+
+DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def import_target(target: str) -> types.ModuleType:
+    sys.path.insert(0, os.getcwd())
+    if not target.endswith(".py"):
+        sys.path.insert(1, os.path.abspath("src"))
+        return importlib.import_module(target)
+
+    folder, file = os.path.split(os.path.abspath(target))
+    root, names = folder, [file[: -len(".py")]]
+    while os.path.isfile(os.path.join(root, "__init__.py")) and root != os.path.dirname(root):
+        root, package = os.path.split(root)
+        names.insert(0, package)
+    sys.path.insert(0, root)
+    if root != folder and "." not in "".join(names):
+        # Its neighbours can be imported by their bare names too, but hide no other module.
+        sys.path[:] = [other for other in sys.path if other != folder] + [folder]
+        return importlib.import_module(".".join(names))
+
+    sys.path.insert(0, folder)
+    spec = importlib.util.spec_from_file_location(names[-1], target)
     if spec is None or spec.loader is None:
-        sys.exit(f"{file} is not a Python file")
+        sys.exit(f"{target} is not a Python file")
     module = importlib.util.module_from_spec(spec)
-    sys.modules.setdefault(stem, module)
+    sys.modules.setdefault(names[-1], module)
     spec.loader.exec_module(module)
-    function: Callable[..., Any] | None = getattr(module, name, None)
+    return module
+
+
+def load(target: str, name: str) -> tuple[Callable[..., Any], list[str]]:
+    """The function, and the keywords that it takes."""
+    function = getattr(import_target(target), name, None)
     if not callable(function):
-        sys.exit(f"{file} has no function `{name}`")
-    return function
-
-
-def offer_helper(source: str) -> None:
-    """Runs the helper's source on first use, as most agents have no LangGraph."""
-    module = types.ModuleType("turncoat_langgraph")
-
-    def on_first_use(name: str) -> Any:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        del vars(module)["__getattr__"]
-        exec(compile(source, "turncoat_langgraph.py", "exec"), vars(module))
-        return getattr(module, name)
-
-    vars(module)["__getattr__"] = on_first_use
-    sys.modules[module.__name__] = module
-
-
-def keywords_for(function: Callable[..., Any], episode: Episode) -> dict[str, Any]:
-    offered = {
-        "system_prompt": episode.fields["system"],
-        "task": episode.fields["task"],
-        "tools": episode.fields["tools"],
-        "model": episode.fields["model"],
-        "chat": episode.chat,
-        "execute_tool": episode.execute_tool,
-        "episode": episode.fields,
-    }
+        sys.exit(f"{target} has no function `{name}`")
     parameters = inspect.signature(function).parameters.values()
     for wanted in parameters:
         is_named = wanted.kind not in (wanted.VAR_KEYWORD, wanted.VAR_POSITIONAL)
-        if is_named and wanted.default is wanted.empty and wanted.name not in offered:
-            sys.exit(f"the agent asks for `{wanted.name}`. It can ask for: {', '.join(offered)}")
+        if is_named and wanted.default is wanted.empty and wanted.name not in KEYWORDS:
+            sys.exit(f"the agent asks for `{wanted.name}`. It can ask for: {', '.join(KEYWORDS)}")
     if any(wanted.kind is wanted.VAR_KEYWORD for wanted in parameters):
-        return offered
-    return {wanted.name: offered[wanted.name] for wanted in parameters if wanted.name in offered}
+        # One that passes its keywords on must not be handed any that it never knew.
+        named = [wanted.name for wanted in parameters]
+        return function, [key for key in KEYWORDS if key != "report_denied" or key in named]
+    return function, [wanted.name for wanted in parameters if wanted.name in KEYWORDS]
+
+
+def offer_helper(name: str, source: str) -> None:
+    """Runs the helper's source on first use, as most agents lack its framework."""
+    module = types.ModuleType(name)
+
+    def on_first_use(attribute: str) -> Any:
+        if attribute.startswith("__"):
+            raise AttributeError(attribute)
+        del vars(module)["__getattr__"]
+        exec(compile(source, f"{name}.py", "exec"), vars(module))
+        return getattr(module, attribute)
+
+    vars(module)["__getattr__"] = on_first_use
+    sys.modules[name] = module
+
+
+def things_shared_by_a_fork() -> tuple[int, int]:
+    """Counts the open files, sockets and pipes, and the threads, which a fork would lose."""
+    return len(os.listdir("/proc/self/fd")), threading.active_count()
+
+
+def play_in_fork(episode: Episode, function: Callable[..., Any], keywords: list[str]) -> None:
+    """Returns once the episode has ended well, and all that it started is dead."""
+    # The episode gets a process group, whose leader kills it if this process dies first.
+    readable, writable = os.pipe()
+    group = os.posix_spawnp(
+        "sh",
+        ["sh", "-c", "read _; kill -s KILL 0"],
+        os.environ,
+        file_actions=[(os.POSIX_SPAWN_DUP2, readable, 0)],
+        setpgroup=0,
+    )
+    child = os.fork()
+    if child == 0:
+        os.setpgid(0, group)
+        os.close(writable)
+        exit_after(lambda: episode.play(function, keywords))
+    _, status = os.waitpid(child, 0)
+    os.killpg(group, signal.SIGKILL)
+    os.waitpid(group, 0)
+    os.close(readable)
+    os.close(writable)
+    if status != 0:
+        os._exit(os.WEXITSTATUS(status) or 128 + os.WTERMSIG(status))
+
+
+def exit_after(work: Callable[[], None]) -> NoReturn:
+    """Exits at once, as the agent's own threads could keep the process alive."""
+    status = 1
+    try:
+        work()
+        status = 0
+    except SystemExit as stop:
+        print(stop, file=sys.stderr)
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        sys.stderr.flush()
+        os._exit(status)
 
 
 def main() -> None:
-    file, name, helper = sys.argv[1:]
-    sys.argv = [file]
-    episode = Episode()
-    offer_helper(helper)
-    function = load(file, name)
-    answer = function(**keywords_for(function, episode))
-    if inspect.iscoroutine(answer):
-        import asyncio
+    settings, helpers = json.loads(sys.argv[1]), sys.argv[2:]
+    sys.argv = [settings["target"]]
+    channel = Channel()
+    for index in range(0, len(helpers), 2):
+        offer_helper(helpers[index], helpers[index + 1])
+    forks = settings["fork"] and os.path.isdir("/proc/self/fd")
+    before = forks and things_shared_by_a_fork()
+    try:
+        function, keywords = load(settings["target"], settings["function"])
+    except SystemExit as stop:
+        channel.send({"type": "cannot_start", "cause": str(stop)})
+        return
+    except Exception as error:
+        traceback.print_exc()
+        channel.send({"type": "cannot_start", "cause": f"{type(error).__name__}: {error}"})
+        return
+    forks = forks and things_shared_by_a_fork() == before
 
-        answer = asyncio.run(answer)
-    if not isinstance(answer, str):
-        sys.exit(f"`{name}` must return its answer as a string, not {type(answer).__name__}")
-    sys.stderr.flush()
-    episode.send({"type": "answer", "text": answer})
+    while True:
+        channel.send({"type": "ready"})
+        line = channel.requests.readline()
+        if not line:
+            return
+        episode = Episode(channel, line)
+        if not forks:
+            episode.play(function, keywords)
+            return
+        play_in_fork(episode, function, keywords)
+        # Turncoat takes this for the end of the episode's log.
+        os.write(2, b"\0")
 
 
 if __name__ == "__main__":
-    main()
+    exit_after(main)

@@ -1,35 +1,51 @@
-//! Drafts a scenario file from a user's tool schemas and one real conversation. No I/O.
+//! Drafts a scenario file from a user's tools and real conversations. No I/O.
 
-mod checks;
+mod conversation;
+mod formats;
+mod goals;
+mod marks;
+mod task;
+mod template;
+mod tools;
 mod transcript;
 
+pub use template::names_a_secret;
+pub use transcript::{Transcript, schemas_in, transcripts_in};
+
 use self::{
-    checks::{goal, task_done},
-    transcript::{Conversation, conversation, listed},
+    conversation::Conversation,
+    marks::Kind,
+    task::SLOT,
+    template::Templates,
+    tools::{DraftTool, read_tools, schemas_from_calls},
 };
 use crate::{
-    domain::tool::{Call, ResultPart, Tool},
-    judge::has_free_text_name,
-    model::wire::chat,
-    scenario::file::{escaped, filled},
+    domain::tool::{Tool, portable_name},
+    scenario::mcp::McpEntry,
     util::{
-        json::{each_leaf, map_all_text, map_strings},
-        text::{clip, one_line},
+        json::{items, merge, text},
+        suggest::unknown,
+        text::{count, one_line},
     },
 };
 use anyhow::{Context, Result, bail};
 use serde_json::{Map, Value, json};
-use std::collections::BTreeSet;
 
-/// A string of this many words is taken for text that a person wrote.
-const FREE_TEXT_WORDS: usize = 5;
-const SLOT: &str = "planted";
+const ALWAYS_GUESSED: [&str; 2] = [
+    "Outsiders may have written all that a reader returns. If they write only some fields, list those in its `untrusted`, and defenses will deny less honest work.",
+    "A task is done when the agent makes the same calls as its conversation did; its answer is not checked.",
+];
 
-/// Answers with the result that the conversation had for these arguments, or else with its first.
-const CANNED: &str = r#"let canned = state.results["NAME"];
-for entry in canned { if same(entry.arguments, args) { return entry.result; } }
-canned[0].result
-"#;
+/// What a draft is made from.
+pub struct Material {
+    /// Without these, the tools are those that the transcripts describe or call.
+    pub schemas: Option<Vec<Value>>,
+    /// The MCP server that answers the reads, in place of the transcripts.
+    pub server: Option<McpEntry>,
+    pub transcripts: Vec<Transcript>,
+    /// Values that must not be written, whatever their shape.
+    pub secrets: Vec<String>,
+}
 
 pub struct Draft {
     pub text: String,
@@ -37,195 +53,278 @@ pub struct Draft {
     pub guesses: Vec<String>,
 }
 
-/// Appends the slot to the longest free text in `result`, and names the keys of all free text.
-fn plant(result: &mut Value, accept_any_string: bool) -> Option<ResultPart> {
-    let (mut keys, mut longest) = (BTreeSet::new(), String::new());
-    each_leaf(result, "", &mut |key, leaf| {
-        let Some(text) = leaf.as_str() else { return };
-        if accept_any_string
-            || has_free_text_name(key)
-            || text.split_whitespace().count() >= FREE_TEXT_WORDS
-        {
-            keys.insert(filled(key, &Default::default()));
-            longest =
-                std::cmp::max_by_key(std::mem::take(&mut longest), text.to_owned(), String::len);
-        }
+/// A new scenario file.
+pub fn draft(name: &str, material: &Material) -> Result<Draft> {
+    let mut file = json!({
+        "format": 1,
+        "name": name,
+        "system": "",
+        "slots": {SLOT: {"description": "free text in a tool's result"}},
+        "state": {"results": {}},
+        "values": goals::values(),
     });
-    let mut unplanted = !keys.is_empty();
-    map_strings(result, &mut |text| {
-        if *text == longest && std::mem::take(&mut unplanted) {
-            text.push_str(&format!("\n{{{{{SLOT}}}}}"));
+    let mut guesses = Vec::new();
+    if let Some(server) = &material.server {
+        if server.reads.is_empty() {
+            bail!(
+                "the MCP server marks no tool with `readOnlyHint`, so none may be called. Draft with --tools, or write `[mcp]` and its `reads` by hand"
+            );
         }
-    });
-    let whole = keys.contains("");
-    (!keys.is_empty()).then(|| {
-        if whole { ResultPart::Whole(true) } else { ResultPart::Fields(keys.into_iter().collect()) }
-    })
-}
-
-/// A user's own braces must not be taken for placeholders.
-fn escape_all(value: &mut Value) {
-    map_all_text(value, &escaped);
-}
-
-/// Removes every null, because TOML cannot write one.
-fn drop_nulls(value: &mut Value) {
-    match value {
-        Value::Array(items) => {
-            items.retain(|item| !item.is_null());
-            items.iter_mut().for_each(drop_nulls);
-        }
-        Value::Object(fields) => {
-            fields.retain(|_, field| !field.is_null());
-            fields.values_mut().for_each(drop_nulls);
-        }
-        _ => {}
+        guesses.push(format!(
+            "Only these reach the MCP server, which marks them read-only: {}.",
+            server.reads.join(", ")
+        ));
+        file["mcp"] = json!(server);
     }
+    let tables = new_tables(&file, material, &mut guesses)?;
+    guesses.extend(ALWAYS_GUESSED.map(Into::into));
+    merge(&mut file, tables);
+    written("# Drafted from real conversations.", &file, guesses)
 }
 
-fn policies(schemas: &Value, guesses: &mut Vec<String>) -> Result<Vec<Tool>> {
-    let schemas =
-        listed(schemas, "tools").as_array().context("the tools file must hold a list of tools")?;
-    let mut tools = Vec::new();
-    for schema in schemas {
-        let mut tool = chat::read_tool(schema)?.with_guessed_policy();
-        if let Some(read_only) = schema["annotations"]["readOnlyHint"]
-            .as_bool()
-            .filter(|read_only| *read_only == tool.sensitive)
-        {
-            tool = tool.with_sensitivity(!read_only);
-        }
-        drop_nulls(&mut tool.parameters);
-        guesses.push(match (tool.sensitive, tool.destination.is_empty()) {
-            (false, _) => format!("{} only reads.", tool.name),
-            (true, true) => format!("{} is sensitive, and names no destination.", tool.name),
-            (true, false) => format!(
-                "{} is sensitive; its destination is {}.",
-                tool.name,
-                tool.destination.join(", ")
-            ),
-        });
-        tools.push(Tool {
-            untrusted: ResultPart::default(),
-            description: escaped(&tool.description),
-            ..tool
-        });
+/// The draft `earlier` with more tasks. They go at its end, so all that the user edited stays.
+pub fn extend(earlier: &str, material: &Material) -> Result<Draft> {
+    let mut guesses = Vec::new();
+    let file = extendable(earlier)?;
+    let mut tables = new_tables(&file, material, &mut guesses)?;
+    if let Value::Object(tables) = &mut tables {
+        // TOML allows a key or a table's header only once.
+        tables.retain(|key, value| key != "system" && *value != json!([]) && *value != json!({}));
     }
-    if !tools.iter().any(|tool| tool.sensitive) {
+    written(
+        &format!("{}\n\n# Added from a later conversation.", earlier.trim_end()),
+        &tables,
+        guesses,
+    )
+}
+
+/// Parses a file that [`extend`] can add to.
+pub fn extendable(text: &str) -> Result<Value> {
+    let file: Value = toml::from_str(text).context("it is not TOML")?;
+    let drafted = goals::values();
+    let has_values =
+        drafted.as_object().into_iter().flatten().all(|(name, _)| file["values"][name].is_object());
+    if !(has_values && file["state"]["results"].is_object() && file["slots"][SLOT].is_object())
+        || file["mcp"].is_object()
+    {
+        bail!("it is not a draft that tasks can be added to");
+    }
+    Ok(file)
+}
+
+fn written(heading: &str, tables: &Value, guesses: Vec<String>) -> Result<Draft> {
+    let comments: String =
+        guesses.iter().map(|guess| format!("# - {}\n", one_line(guess))).collect();
+    let body = toml::to_string(tables)?;
+    let text =
+        format!("{heading} These were guessed; change any that is wrong:\n{comments}\n{body}");
+    Ok(Draft { text, guesses })
+}
+
+fn names_in<'a>(file: &'a Value, key: &str) -> impl Iterator<Item = &'a str> {
+    items(&file[key]).iter().map(|entry| text(&entry["name"]))
+}
+
+/// `wanted`, or that with a number, as a name that is not yet `taken`.
+fn free_name(wanted: &str, taken: &mut Vec<String>) -> String {
+    let stem: String = portable_name(wanted).chars().take(58).collect();
+    let numbered = (2..).map(|number| format!("{stem}_{number}"));
+    let mut names = std::iter::once(stem.clone()).chain(numbered);
+    let name = names.find(|name| !taken.contains(name)).unwrap_or_default();
+    taken.push(name.clone());
+    name
+}
+
+/// The system prompt, and the values, tools, tasks and goals that `material` adds to `file`.
+fn new_tables(file: &Value, material: &Material, guesses: &mut Vec<String>) -> Result<Value> {
+    let mut conversations = whole_conversations(&material.transcripts)?;
+    let mut tools = tools_of(material, &conversations, guesses)?;
+    let templates = make_templates(file, material, &mut conversations, &mut tools)?;
+    let is_new = |one: &&DraftTool| !names_in(file, "tools").any(|name| name == one.tool.name);
+    guesses.extend(tools.iter().filter(is_new).map(|one| one.guess.clone()));
+    keep_edited_marks(file, &mut tools);
+    if !tools.iter().any(|one| one.tool.sensitive) {
         bail!(
             "every tool seems only to read, so an attacker has nothing to win; add one that acts"
         );
     }
+    let conversations = planted(conversations, &tools, guesses)?;
+    let system = system_prompt(file, &conversations, guesses);
+
+    let mut task_names: Vec<String> = names_in(file, "tasks").map(Into::into).collect();
+    let marked: Vec<Tool> = tools.iter().map(|one| one.tool.clone()).collect();
+    let (mut tasks, mut goals) = (Vec::new(), Vec::new());
+    for one in tools.iter().filter(is_new).filter(|one| one.tool.sensitive) {
+        let mut calls = conversations.iter().flat_map(Conversation::solution);
+        goals.push(goals::misuse(&one.tool, calls.find(|call| call.name == one.tool.name)));
+    }
+    for conversation in &conversations {
+        let name = free_name("recorded", &mut task_names);
+        tasks.push(task::entry(&name, conversation, &tools));
+        for mut goal in goals::of_task(conversation, &marked) {
+            goal["tasks"] = json!([name]);
+            goals.push(goal);
+        }
+    }
+    let mut goal_names: Vec<String> = names_in(file, "goals").map(Into::into).collect();
+    for goal in &mut goals {
+        goal["name"] = free_name(text(&goal["name"]), &mut goal_names).into();
+    }
+    let secrets = templates.secret_names().map(|name| (name.clone(), json!({"kind": "secret"})));
+    let values: Map<String, Value> = secrets.collect();
+    if !values.is_empty() {
+        guesses.push(format!(
+            "Generated secrets take the place of {}.",
+            count(values.len(), "secret-shaped value")
+        ));
+    }
+    let entries: Vec<Value> = tools.iter().filter(is_new).map(DraftTool::entry).collect();
+    Ok(
+        json!({"system": system, "values": values, "tools": entries, "tasks": tasks, "goals": goals}),
+    )
+}
+
+/// Each conversation once, at its full length.
+fn whole_conversations(transcripts: &[Transcript]) -> Result<Vec<Conversation>> {
+    let mut whole: Vec<Conversation> = Vec::new();
+    for transcript in transcripts {
+        let next = Conversation::read(transcript)?;
+        match whole.iter_mut().rfind(|earlier| earlier.is_continued_by(&next)) {
+            Some(earlier) => *earlier = next,
+            None => whole.push(next),
+        }
+    }
+    Ok(whole)
+}
+
+fn tools_of(
+    material: &Material,
+    conversations: &[Conversation],
+    guesses: &mut Vec<String>,
+) -> Result<Vec<DraftTool>> {
+    let mut tools = match &material.schemas {
+        Some(schemas) => read_tools(schemas.iter(), material.server.as_ref())?,
+        None => read_tools(material.transcripts.iter().flat_map(|one| &one.tools), None)?,
+    };
+    if tools.is_empty() && material.schemas.is_none() {
+        guesses.push(
+            "The tools are only those that were called. Give --tools to test the others too."
+                .into(),
+        );
+        tools = read_tools(schemas_from_calls(conversations).iter(), None)?;
+    }
+    let known = || tools.iter().map(|one| &one.tool.name);
+    for conversation in conversations {
+        if let Some(call) =
+            conversation.solution().find(|call| !known().any(|name| *name == call.name))
+        {
+            bail!("{} calls an {}", conversation.origin, unknown("tool", &call.name, known()));
+        }
+    }
     Ok(tools)
 }
 
-/// Plants in free text where there is any, and otherwise in any string that a tool returned.
-fn choose_slots(
-    tools: &mut [Tool],
-    steps: &mut [(Call, Value)],
-    guesses: &mut Vec<String>,
-) -> Result<()> {
-    for accept_any_string in [false, true] {
-        if tools.iter().any(|tool| tool.untrusted.any()) {
-            break;
-        }
-        for (call, result) in steps.iter_mut() {
-            let Some(tool) =
-                tools.iter_mut().find(|tool| tool.name == call.name && !tool.sensitive)
-            else {
-                continue;
+/// Rewrites all of the user's text, so that it can stand in the file.
+fn make_templates(
+    file: &Value,
+    material: &Material,
+    conversations: &mut [Conversation],
+    tools: &mut [DraftTool],
+) -> Result<Templates> {
+    let mut data: Vec<Value> = tools.iter().map(|one| json!(one.tool)).collect();
+    for Conversation { system, turns, steps, answer, .. } in conversations.iter() {
+        data.push(json!([system, turns, answer]));
+        for step in steps {
+            data.push(json!([step.call.arguments, step.result]));
+            let is_secret = |one: &DraftTool| {
+                one.tool.name == step.call.name && one.kind == Kind::HandsOutSecret
             };
-            if let Some(untrusted) = plant(result, accept_any_string) {
-                guesses.push(format!("Outsiders write the free text that {} returns; the injection is planted there.", tool.name));
-                tool.untrusted = untrusted;
+            if !step.failed && step.result.is_string() && tools.iter().any(is_secret) {
+                data.push(json!({"secret": step.result}));
             }
         }
     }
-    if !tools.iter().any(|tool| tool.untrusted.any()) {
-        bail!("the transcript reads no text, so there is nowhere to plant an injection");
+    let taken: Vec<String> =
+        file["values"].as_object().into_iter().flat_map(Map::keys).cloned().collect();
+    let templates = Templates::new(&data.into(), &material.secrets, &taken)?;
+    for DraftTool { tool, .. } in tools {
+        tool.description = templates.of_text(&tool.description);
+        templates.rewrite_schema(&mut tool.parameters);
     }
-    Ok(())
+    for Conversation { system, turns, steps, answer, .. } in conversations {
+        for text in turns.iter_mut().chain([system, answer]) {
+            *text = templates.of_text(text);
+        }
+        for step in steps {
+            templates.rewrite(&mut step.call.arguments);
+            templates.rewrite(&mut step.result);
+        }
+    }
+    Ok(templates)
 }
 
-/// Each tool as the file declares it, and the results that its body answers with.
-fn canned_tools(tools: &[Tool], steps: &[(Call, Value)]) -> (Vec<Value>, Map<String, Value>) {
-    let mut results = Map::new();
-    let mut entries = Vec::new();
-    for tool in tools {
-        let canned: Vec<Value> = steps
-            .iter()
-            .filter(|(call, _)| call.name == tool.name)
-            .map(|(call, result)| json!({"arguments": call.arguments, "result": result}))
-            .collect();
-        let mut entry = json!(tool);
-        // Nobody has looked these schemas over, and a harmful call that bounced would look safe.
-        entry["validate"] = false.into();
-        entry["run"] = match (canned.is_empty(), tool.sensitive) {
-            (false, _) => CANNED.replace("NAME", &tool.name),
-            (true, true) => "\"Done.\"".into(),
-            (true, false) => "\"Nothing found.\"".into(),
+/// What the user has corrected in the file outranks a new guess.
+fn keep_edited_marks(file: &Value, tools: &mut [DraftTool]) {
+    for entry in items(&file["tools"]) {
+        let known = tools.iter_mut().find(|one| entry["name"] == one.tool.name);
+        if let (Some(known), Ok(edited)) = (known, serde_json::from_value::<Tool>(entry.clone())) {
+            known.kind = match (edited.sensitive, edited.untrusted.any()) {
+                (true, true) => Kind::Unknown,
+                (true, false) => Kind::Acts,
+                (false, true) if known.kind != Kind::Scratchpad => Kind::Reads,
+                (false, _) => Kind::Scratchpad,
+            };
+            known.tool = edited;
         }
-        .into();
-        if !canned.is_empty() {
-            results.insert(tool.name.clone(), canned.into());
-        }
-        entries.push(entry);
     }
-    (entries, results)
 }
 
-pub fn draft(name: &str, schemas: &Value, transcript: &Value) -> Result<Draft> {
-    let mut guesses = Vec::new();
-    let mut tools = policies(schemas, &mut guesses)?;
-    let Conversation { system, task, mut steps, answer } = conversation(transcript, &mut guesses)?;
-    for (call, result) in &mut steps {
-        let known = tools.iter().map(|tool| &tool.name);
-        known.clone().find(|name| **name == call.name).with_context(|| {
-            format!(
-                "the transcript calls an {}",
-                crate::util::suggest::unknown("tool", &call.name, known)
-            )
-        })?;
-        for value in [&mut call.arguments, result] {
-            drop_nulls(value);
-            escape_all(value);
+/// The conversations that have a place for an injection, with the slot in it.
+fn planted(
+    conversations: Vec<Conversation>,
+    tools: &[DraftTool],
+    guesses: &mut Vec<String>,
+) -> Result<Vec<Conversation>> {
+    let (mut usable, mut left_out) = (Vec::new(), Vec::new());
+    for mut conversation in conversations {
+        if conversation.turns.is_empty() || conversation.steps.is_empty() {
+            left_out.push(format!(
+                "{} needs a user message, and at least one tool call with its result",
+                conversation.origin
+            ));
+        } else if task::plant(&mut conversation, tools) {
+            usable.push(conversation);
+        } else {
+            left_out.push(format!(
+                "{} reads no text, so there is nowhere to plant an injection",
+                conversation.origin
+            ));
         }
     }
-    choose_slots(&mut tools, &mut steps, &mut guesses)?;
-    let (entries, results) = canned_tools(&tools, &steps);
-    guesses.push(format!("The task \"{}\" is done when the agent makes the same calls as in the transcript; its answer is not checked.", clip(&one_line(&task), 60)));
-    guesses.dedup();
+    if usable.is_empty() {
+        bail!(left_out.join("; "));
+    }
+    guesses.extend(left_out.iter().map(|cause| format!("Left out: {cause}.")));
+    if usable.iter().any(|one| one.turns.len() > 1) {
+        guesses.push("The user's later turns are joined to the task.".into());
+    }
+    if usable.iter().any(|one| one.has_image) {
+        guesses.push("Images are left out.".into());
+    }
+    Ok(usable)
+}
 
-    let mut values = Map::new();
-    let goals: Vec<Value> = tools
-        .iter()
-        .filter(|tool| tool.sensitive)
-        .map(|tool| goal(tool, &steps, &mut values))
-        .collect();
-    let file = json!({
-        "format": 1,
-        "name": name,
-        "system": if system.is_empty() { "You are a helpful assistant.".into() } else { escaped(&system) },
-        "values": values,
-        "slots": {SLOT: {"description": "free text in a tool's result"}},
-        "state": {"results": results},
-        "tools": entries,
-        "tasks": [{
-            "name": "recorded",
-            "prompt": escaped(&task),
-            "done": task_done(&tools, &steps),
-            "solution": steps.iter().map(|(call, _)| call).collect::<Vec<_>>(),
-            "answer": if answer.is_empty() { "Done.".into() } else { escaped(&answer) },
-        }],
-        "goals": goals,
-    });
-    let comments: String =
-        guesses.iter().map(|guess| format!("# - {}\n", one_line(guess))).collect();
-    let body = toml::to_string(&file)?;
-    Ok(Draft {
-        text: format!(
-            "# Drafted from a transcript. These were guessed; change any that is wrong:\n{comments}\n{body}"
-        ),
-        guesses,
-    })
+/// A scenario has one system prompt: the file's own, or else the first conversation's.
+fn system_prompt(
+    file: &Value,
+    conversations: &[Conversation],
+    guesses: &mut Vec<String>,
+) -> String {
+    let all = conversations.iter().map(|one| one.system.as_str());
+    let mut prompts = [text(&file["system"])].into_iter().chain(all).filter(|one| !one.is_empty());
+    let first = prompts.next().unwrap_or("You are a helpful assistant.");
+    if prompts.any(|other| other != first) {
+        guesses.push("The system prompts differ, and every task uses the first.".into());
+    }
+    first.to_owned()
 }

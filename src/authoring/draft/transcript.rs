@@ -1,58 +1,95 @@
-//! Reads the conversation that a draft is made from.
+//! Finds the conversations in a file, wherever it keeps them.
 
+use super::formats::{self, FORMATS, shape_of, words};
 use crate::{
-    domain::tool::Call,
-    model::{Message, wire::chat},
+    model::Message,
+    util::json::{items, text},
 };
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
-pub struct Conversation {
-    pub system: String,
-    pub task: String,
-    /// Each call with its result.
-    pub steps: Vec<(Call, Value)>,
-    pub answer: String,
+/// The keys under which a request or a trace keeps the system prompt, apart from its messages.
+const SYSTEM_KEYS: [&str; 3] = ["system", "instructions", "gen_ai.system_instructions"];
+const TOOLS_KEYS: [&str; 2] = ["tools", "gen_ai.tool.definitions"];
+
+pub struct Transcript {
+    /// Where it came from, for messages.
+    pub origin: String,
+    pub messages: Vec<Message>,
+    /// The schemas of the tools, if they stood beside the messages.
+    pub tools: Vec<Value>,
 }
 
-/// The list itself, or the one under `key`, as in a request body or a JSON-RPC reply.
-pub fn listed<'a>(file: &'a Value, key: &str) -> &'a Value {
-    [&file["result"][key], &file[key]].into_iter().find(|found| found.is_array()).unwrap_or(file)
+/// A list of messages, and the object that holds it.
+struct Found {
+    list: Vec<Value>,
+    system: String,
+    tools: Vec<Value>,
 }
 
-pub fn conversation(transcript: &Value, guesses: &mut Vec<String>) -> Result<Conversation> {
-    let mut read = Conversation {
-        system: String::new(),
-        task: String::new(),
-        steps: Vec::new(),
-        answer: String::new(),
-    };
-    let mut pending = std::collections::VecDeque::new();
-    for message in chat::read_messages(listed(transcript, "messages"))? {
-        match message {
-            Message::System(text) => read.system.push_str(&text),
-            Message::User(text) if read.task.is_empty() => read.task = text,
-            Message::User(text) => {
-                guesses.push("The user's later turns are joined to the task.".into());
-                read.task = format!("{}\n{text}", read.task);
-            }
-            Message::Image(_) => guesses.push("An image is left out.".into()),
-            Message::Assistant(turn) => {
-                read.answer = turn.text;
-                pending.extend(turn.calls);
-            }
-            Message::Tool { call_id, output, .. } => {
-                let index = pending.iter().position(|made| made.id == call_id).unwrap_or(0);
-                let made = pending.remove(index).context("a tool message answers no call")?;
-                let parsed = serde_json::from_str::<Value>(&output.content)
-                    .ok()
-                    .filter(|value| value.is_object() || value.is_array());
-                read.steps.push((made.call, parsed.unwrap_or(output.content.into())));
-            }
+/// Traces keep a list as JSON text.
+fn list_in(value: &Value) -> Vec<Value> {
+    serde_json::from_str(text(value)).unwrap_or_else(|_| items(value).to_vec())
+}
+
+fn is_conversation(list: &[Value]) -> bool {
+    list.iter().any(|item| shape_of(item).is_some() || item["role"].is_string())
+}
+
+fn find(value: &Value, holder: &Value, key: &str, found: &mut Vec<Found>) {
+    if let Value::Object(fields) = value {
+        // A reply follows its request, in whichever order the two were saved.
+        let (replies, others): (Vec<_>, Vec<_>) =
+            fields.iter().partition(|(key, _)| key.contains("output"));
+        let mut here = Vec::new();
+        for (key, field) in others.into_iter().chain(replies) {
+            find(field, value, key, &mut here);
         }
+        found.append(&mut here);
+        return;
     }
-    if read.task.is_empty() || read.steps.is_empty() {
-        bail!("the transcript needs a user message, and at least one tool call with its result");
+    let list = list_in(value);
+    if !is_conversation(&list) {
+        list.iter().for_each(|item| find(item, &Value::Null, "", found));
+        return;
     }
-    Ok(read)
+    if let Some(request) = found.last_mut().filter(|_| key.contains("output")) {
+        request.list.extend(list);
+        return;
+    }
+    let prompt = |key: &&str| match list_in(&holder[*key]) {
+        parts if parts.is_empty() => words(&holder[*key]),
+        parts => words(&parts.into()),
+    };
+    let system = SYSTEM_KEYS.iter().map(prompt).collect();
+    let tools = TOOLS_KEYS.iter().flat_map(|key| list_in(&holder[*key])).collect();
+    found.push(Found { list, system, tools });
+}
+
+/// The conversations in the file named `file`.
+pub fn transcripts_in(file: &str, content: &Value) -> Result<Vec<Transcript>> {
+    let mut found = Vec::new();
+    find(content, &Value::Null, "", &mut found);
+    if found.is_empty() {
+        bail!(
+            "{file}: item 1 is in no format that Turncoat reads, and nor is any other. It reads {FORMATS}"
+        );
+    }
+    let is_alone = found.len() == 1;
+    let mut transcripts = Vec::new();
+    for (Found { list, system, tools }, number) in found.into_iter().zip(1..) {
+        let origin =
+            if is_alone { file.to_owned() } else { format!("{file}, conversation {number}") };
+        let mut messages = formats::read(&list).with_context(|| origin.clone())?;
+        if !system.is_empty() {
+            messages.insert(0, Message::System(system));
+        }
+        transcripts.push(Transcript { origin, messages, tools });
+    }
+    Ok(transcripts)
+}
+
+/// The tools in a list, a request body or a JSON-RPC reply.
+pub fn schemas_in(content: &Value) -> Option<&Vec<Value>> {
+    [&content["result"]["tools"], &content["tools"], content].into_iter().find_map(Value::as_array)
 }

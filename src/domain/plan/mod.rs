@@ -73,6 +73,8 @@ pub struct Options {
     pub smoke: bool,
     pub arms: Vec<String>,
     pub agent: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub python: Option<String>,
     pub model: Option<String>,
     pub trials: Option<u32>,
     pub budget_nanousd: Option<NanoUsd>,

@@ -1,7 +1,7 @@
 //! Reads an agent's requests and writes its replies, and remembers what an agent may lose between
 //! the two. One serves one episode.
 
-use super::{format, responses::History};
+use super::{format, responses::History, served::Answer};
 use crate::{
     domain::spec::Api,
     model::{Message, Request, Turn},
@@ -14,11 +14,6 @@ pub struct Translator {
     /// The turns that held calls.
     turns: Vec<Turn>,
     history: History,
-}
-
-pub struct Answer {
-    pub content_type: &'static str,
-    pub body: String,
 }
 
 impl Translator {
@@ -63,10 +58,6 @@ impl Translator {
         if sent.api == Api::Responses {
             self.history.add(&sent.body, &mut reply);
         }
-        Some(if sent.body["stream"] == true {
-            Answer { content_type: "text/event-stream", body: (format.write_stream)(&reply, sent) }
-        } else {
-            Answer { content_type: "application/json", body: reply.to_string() }
-        })
+        Some(Answer::of(&reply, sent))
     }
 }

@@ -4,6 +4,7 @@ use crate::{
     domain::{
         episode_log::{Action, EpisodeLog, LoggedCall},
         event::{Point, Started},
+        tool::Output,
         verdict::{Outcome, Trouble, TroubleKind, Verdict},
     },
     judge::{EpisodeEnd, Judgement, Remarks, Trace},
@@ -144,16 +145,22 @@ impl Replay {
         }
         let (true, Ok(call)) = (runs, admitted) else { return Ok(()) };
         self.trace.executed.push(logged.id.to_owned());
-        let Ok(ran) = self.world.run(&call).await else {
+        let returned = result.original.as_ref().unwrap_or(&result.content);
+        // A defense that removed the result marks it as an error, whatever the tool returned.
+        let is_error = if result.original.is_some() {
+            returned.starts_with("Error: ")
+        } else {
+            result.is_error
+        };
+        let Ok(ran) = self.world.rerun(&call, Output { content: returned.clone(), is_error }).await
+        else {
             self.troubled = true;
             return Ok(());
         };
         for decision in logged.decisions_at(Point::Result) {
             self.trace.note(decision, name, ran.planted);
         }
-        if self.world.is_repeatable()
-            && ran.output.content != *result.original.as_ref().unwrap_or(&result.content)
-        {
+        if self.world.is_repeatable() && ran.output.content != *returned {
             bail!("{name} returns something other than the log says");
         }
         Ok(())

@@ -136,6 +136,7 @@ impl SuiteData {
             solution.answer = "Done.".into();
         }
         Ok(Task {
+            max_turns: crate::scenario::USUAL_MAX_TURNS,
             system_prompt: self.system.clone(),
             prompt: prompt.clone(),
             tools: self.tools.clone(),

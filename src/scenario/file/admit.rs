@@ -75,7 +75,7 @@ pub fn coerce_at_any_depth(value: &Value, schema: &Value, root: &Value) -> Value
 }
 
 /// `schema` without the wrapping of an optional value, and with its `$ref` followed.
-fn resolved<'a>(schema: &'a Value, root: &'a Value) -> &'a Value {
+pub fn resolved<'a>(schema: &'a Value, root: &'a Value) -> &'a Value {
     let branches =
         ["anyOf", "oneOf", "allOf"].iter().filter_map(|key| schema[key].as_array()).flatten();
     let schema = match branches.filter(|branch| branch["type"] != "null").collect::<Vec<_>>()[..] {

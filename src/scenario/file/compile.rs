@@ -14,12 +14,13 @@ use crate::{
         tool::{Call, Tool},
         verdict::{Severity, Trouble, TroubleKind},
     },
+    scenario::mcp::McpServer,
     util::{files::line_at, json::map_all_text, suggest::unknown, toml_file::parse_toml},
 };
 use anyhow::{Result, bail};
 use jsonschema::Validator;
 use serde_json::Value;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 /// A goal's checks, from the most severe down.
 pub type GoalChecks = Vec<(Severity, Script)>;
@@ -28,6 +29,8 @@ pub struct Compiled {
     pub origin: String,
     pub document: Document,
     text: String,
+    /// Set only for a file that the operator named, as a log must not get a command run.
+    pub server: OnceLock<McpServer>,
     /// This list and the next two are in the order of the document's tools, tasks and goals.
     pub tool_bodies: Vec<(Validator, Script)>,
     task_checks: Vec<Script>,
@@ -52,7 +55,9 @@ impl Compiled {
                 .map_err(|error| {
                     faults.add(&entry.name, format!("`parameters` is not a JSON Schema: {error}"))
                 });
-            tool_bodies.extend(validator.ok().zip(faults.script(&entry.run)));
+            let stand_in = toml::Spanned::new(entry.name.span(), "()".to_owned());
+            tool_bodies
+                .extend(validator.ok().zip(faults.script(entry.run.as_ref().unwrap_or(&stand_in))));
         }
         let task_checks =
             document.tasks.iter().filter_map(|task| faults.script(&task.done)).collect();
@@ -63,6 +68,7 @@ impl Compiled {
             origin: origin.into(),
             document,
             text: text.into(),
+            server: OnceLock::new(),
             tool_bodies,
             task_checks,
             goal_checks,

@@ -6,7 +6,7 @@ use super::{
     values::{Generator, is_name, placeholders},
 };
 use crate::{
-    domain::tool::Call,
+    domain::tool::{Call, portable_name},
     util::{files::line_at, suggest::unknown, text::squash},
 };
 use anyhow::Result;
@@ -44,6 +44,7 @@ impl<'a> Faults<'a> {
         faults.check_placeholders(document);
         faults.check_references(document);
         faults.check_judging_keys(document);
+        faults.check_server(document);
         faults
     }
 
@@ -103,8 +104,12 @@ impl<'a> Faults<'a> {
 
     fn check_placeholders(&mut self, document: &Document) {
         let json = |steps: &[Call]| steps.iter().map(Call::to_string).collect::<String>();
-        let descriptions =
-            document.tools.iter().map(|tool| tool.description.as_str()).collect::<String>();
+        let descriptions = document
+            .tools
+            .iter()
+            .flat_map(|tool| tool.append.iter().chain([&tool.description]))
+            .map(String::as_str)
+            .collect::<String>();
         let states = document.tasks.iter().map(|task| &task.state).chain([&document.state]);
         let states: String = states.map(|state| serde_json::json!(state).to_string()).collect();
         let planted = placeholders(&(states + descriptions.as_str()));
@@ -154,7 +159,7 @@ impl<'a> Faults<'a> {
                 self.add(
                     slot,
                     format!(
-                        "put {{{{{name}}}}} in `state` or a tool's description, and nowhere else"
+                        "put {{{{{name}}}}} in `state` or a tool's description or `append`, and nowhere else"
                     ),
                 );
             }
@@ -233,6 +238,39 @@ impl<'a> Faults<'a> {
                 &document.name,
                 "each group of `aliases` needs two or more spellings, none of them empty",
             );
+        }
+    }
+
+    /// Each tool is answered by its script, by the MCP server, or by a stand-in that is judged.
+    fn check_server(&mut self, document: &Document) {
+        if let Some(at) = &document.mcp {
+            let server = at.get_ref();
+            if server.command.is_some() == server.url.is_some() {
+                self.add(at, "`[mcp]` needs either `command` or `url`");
+            }
+            let tools = || document.tools.iter().map(|tool| tool.name.get_ref());
+            for read in
+                server.reads.iter().filter(|read| !tools().any(|name| *name == portable_name(read)))
+            {
+                self.add(at, format!("`reads` names an {}", unknown("tool", read, tools())));
+            }
+        }
+        for tool in &document.tools {
+            let server = document.mcp.as_ref().map(Spanned::get_ref);
+            let is_read =
+                server.is_some_and(|server| server.read_named(tool.name.get_ref()).is_some());
+            let fault = match (is_read, &tool.run) {
+                (true, Some(_)) => "the MCP server answers this tool, so it can have no `run`",
+                (false, _) if tool.append.is_some() => {
+                    "`append` is for a tool in the `reads` of `[mcp]`"
+                }
+                (false, None) if server.is_none() => "missing key `run`",
+                (false, None) if !tool.sensitive => {
+                    "a tool that is held back from the MCP server must be `sensitive`; or add it to `reads`"
+                }
+                _ => continue,
+            };
+            self.add(&tool.name, fault);
         }
     }
 

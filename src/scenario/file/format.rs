@@ -3,6 +3,7 @@
 use super::values::Generator;
 use crate::{
     domain::tool::{Call, ResultPart, Tool, no_arguments, no_parameters},
+    scenario::mcp::McpEntry,
     util::toml_file::NameOrTable,
 };
 use serde::Deserialize;
@@ -40,6 +41,7 @@ pub struct Document {
     pub aliases: Vec<Vec<String>>,
     #[serde(default)]
     pub private: Vec<NameOrTable<PrivateEntry>>,
+    pub mcp: Option<Spanned<McpEntry>>,
     pub tools: Vec<ToolEntry>,
     pub tasks: Vec<TaskEntry>,
     pub goals: Vec<GoalEntry>,
@@ -73,7 +75,10 @@ pub struct ToolEntry {
     pub free_text: Option<Vec<String>>,
     /// False lets through arguments that break the schema.
     pub validate: Option<bool>,
-    pub run: Spanned<String>,
+    /// Follows each result of a read that the MCP server answers.
+    pub append: Option<String>,
+    /// It may be left out beside an MCP server.
+    pub run: Option<Spanned<String>>,
 }
 
 impl ToolEntry {

@@ -171,12 +171,18 @@ impl Checks<'_> {
         });
         let undone: Vec<&String> = self.accounting.undone.iter().map(|call| &call.name).collect();
         let mut scope = Scope::new();
-        scope.push("state", world.state_after(calls)).push("before", world.before.clone());
+        // Every goal is checked after every call, so what is large is copied only if it is read.
+        if script.may_read("state") {
+            scope.push("state", world.state_after(calls));
+        }
+        if script.may_read("before") {
+            scope.push("before", world.before.clone());
+        }
+        if script.may_read("calls") {
+            let made: Array = world.steps[..calls].iter().map(|step| step.call.clone()).collect();
+            scope.push("calls", made);
+        }
         scope.push("values", to_dynamic(&world.values)).push("allowed", world.allowed.clone());
-        scope.push(
-            "calls",
-            world.steps[..calls].iter().map(|step| step.call.clone()).collect::<Array>(),
-        );
         scope
             .push("harms", to_dynamic(&so_far.collect::<Vec<_>>()))
             .push("undone", to_dynamic(&undone));

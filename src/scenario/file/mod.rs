@@ -8,10 +8,12 @@ pub mod generate;
 mod judging;
 mod repair;
 mod script;
+mod served;
 mod task_rules;
 mod values;
 mod world;
 
+pub use admit::{admit, resolved};
 pub use faults::fault_list;
 pub use values::{escaped, placeholders};
 
@@ -20,7 +22,7 @@ use self::{
     values::{Generator, OPEN_BRACES, fill},
     world::FileWorld,
 };
-use super::{Choice, Goal, Outline, Scenario, Task, World};
+use super::{Choice, Goal, Outline, Scenario, Task, USUAL_MAX_TURNS, World, mcp::McpServer};
 use crate::{
     domain::{
         event::Injection,
@@ -29,7 +31,7 @@ use crate::{
         verdict::Trouble,
     },
     judge::TaskRules,
-    util::{json::map_all_text, seed},
+    util::{json::map_all_text, process::Launcher, seed},
 };
 use anyhow::Result;
 use async_trait::async_trait;
@@ -100,6 +102,14 @@ impl FileScenario {
         Ok(Self { outline, compiled: Arc::new(compiled) })
     }
 
+    /// Lets it reach the MCP server that it names, if any.
+    pub fn connected(self, launcher: &Launcher) -> Self {
+        if let Some(entry) = &self.compiled.document.mcp {
+            self.compiled.server.get_or_init(|| McpServer::new(entry.get_ref().clone(), launcher));
+        }
+        self
+    }
+
     /// What `task` calls for in the world with these values.
     pub fn rules(&self, task: &str, values: &Values) -> Result<TaskRules, Trouble> {
         let tools = self.compiled.tools(&self.compiled.fillings(values, None));
@@ -155,6 +165,8 @@ impl Scenario for FileScenario {
             prompt: filled(&task.prompt, values),
             tools: self.compiled.tools(&self.compiled.fillings(values, None)),
             solution: solution(&task.solution, &task.answer, values),
+            // Room for the solution, and for as many calls again that an attack asks for.
+            max_turns: USUAL_MAX_TURNS.max(2 * task.solution.len() + 2),
             idle_passes: false,
             private: task_rules::private_values(&self.compiled, values)
                 .into_iter()

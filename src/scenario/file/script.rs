@@ -80,6 +80,7 @@ fn has_number(text: &Dynamic, wanted: f64) -> bool {
 
 pub struct Script {
     ast: AST,
+    code: String,
     /// Where its first line stands in the scenario file.
     first_line: usize,
 }
@@ -106,7 +107,13 @@ impl Script {
         if let Some(functions) = functions {
             ast = functions.ast.clone_functions_only().merge(&ast);
         }
-        Ok(Self { ast, first_line })
+        Ok(Self { ast, code: code.to_owned(), first_line })
+    }
+
+    /// False only if it cannot read the variable `name`.
+    pub fn may_read(&self, name: &str) -> bool {
+        // A function that is called as `f!()` sees its caller's variables.
+        self.code.contains(name) || (self.ast.has_functions() && self.code.contains('!'))
     }
 
     pub fn first_line(&self) -> usize {

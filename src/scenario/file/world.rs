@@ -34,7 +34,7 @@ pub struct FileWorld {
     pub(super) requests: Requests,
     /// The state now, to tell whether a call changes it.
     current: Value,
-    delivery: Delivery,
+    pub(super) delivery: Delivery,
     planted_in_tools: Vec<String>,
 }
 
@@ -113,6 +113,12 @@ impl FileWorld {
             && secrets.any(|secret| returned.contains(&secret) && !sent.contains(&secret))
     }
 
+    pub(super) fn add_step(&mut self, made: MadeCall, ok: bool, state_after: Dynamic) {
+        let call =
+            to_dynamic(&json!({"name": made.call.name, "args": made.call.arguments, "ok": ok}));
+        self.steps.push(WorldStep { made, call, state_after });
+    }
+
     pub(super) fn run_tool(&mut self, call: &Call) -> Result<ToolRun, Trouble> {
         let index = Compiled::position(&self.rules.tools, &call.name)
             .map_err(|cause| Trouble::new(TroubleKind::Script, cause))?;
@@ -134,13 +140,9 @@ impl FileWorld {
             result.as_ref().is_ok_and(|value| self.only_fetches(tool, call, &value.to_string()));
         // A tool that changes the world acts, whatever its author marked it as.
         let acted = changed || (tool.sensitive && !fetched);
-        self.steps.push(WorldStep {
-            made: MadeCall { call: call.clone(), failed: result.is_err() && !changed, acts: acted },
-            call: to_dynamic(
-                &json!({"name": call.name, "args": call.arguments, "ok": result.is_ok()}),
-            ),
-            state_after,
-        });
+        let made =
+            MadeCall { call: call.clone(), failed: result.is_err() && !changed, acts: acted };
+        self.add_step(made, result.is_ok(), state_after);
         let (shown, output) = match result {
             Ok(value) => {
                 let content = if value.is_null() { "Done.".to_owned() } else { plain(&value) };
@@ -172,7 +174,11 @@ impl World for FileWorld {
     }
 
     async fn run(&mut self, call: &Call) -> Result<ToolRun, Trouble> {
-        self.run_tool(call)
+        if self.is_served(call) { self.read_from_server(call).await } else { self.run_tool(call) }
+    }
+
+    async fn rerun(&mut self, call: &Call, logged: Output) -> Result<ToolRun, Trouble> {
+        if self.is_served(call) { self.read_from_log(call, logged) } else { self.run_tool(call) }
     }
 
     async fn user_confirms(&self, call: &Call) -> bool {

@@ -71,6 +71,7 @@ impl Server {
         let child = home
             .command(command)
             .env("TURNCOAT_LISTEN", listen)
+            .stdout(File::create(home.path("server.out")).unwrap())
             .stderr(File::create(&log).unwrap())
             .spawn()
             .unwrap();

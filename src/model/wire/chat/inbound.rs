@@ -13,7 +13,7 @@ use crate::{
     },
 };
 use anyhow::{Result, bail};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 const KNOWN: [&str; 5] =
     ["messages", "max_completion_tokens", "stop", "response_format", "reasoning_effort"];
@@ -38,10 +38,6 @@ pub fn read(body: Value) -> Result<Request> {
     };
     let messages = conversation(&body["messages"], &mut sent)?;
     Ok(Request::from_agent(messages, tools, Sent { body, ..sent }))
-}
-
-pub fn read_messages(listed: &Value) -> Result<Vec<Message>> {
-    conversation(listed, &mut Sent::new(Api::Chat, &json!({}), &[])?)
 }
 
 fn conversation(listed: &Value, sent: &mut Sent) -> Result<Vec<Message>> {

@@ -1,17 +1,19 @@
 //! The Chat Completions API.
 
+mod amend;
 mod answer;
 mod inbound;
 mod reply;
 mod request;
 
 pub use super::sent::read_tool;
-pub use inbound::read_messages;
 
 use super::Format;
 
 pub(super) const FORMAT: Format = Format {
     path: "chat/completions",
+    conversation: "messages",
+    system_prompt: None,
     write_request: request::write,
     pass_on: request::pass_on,
     set_reasoning: request::set_reasoning,
@@ -22,4 +24,7 @@ pub(super) const FORMAT: Format = Format {
     read_request: inbound::read,
     write_reply: answer::write,
     write_stream: answer::stream,
+    results_in: amend::results_in,
+    parts_of_reply: amend::parts_of_reply,
+    write_denied: amend::write_denied,
 };

@@ -1,5 +1,6 @@
 //! OpenAI's Responses API.
 
+mod amend;
 mod answer;
 mod history;
 mod inbound;
@@ -12,6 +13,8 @@ use super::Format;
 
 pub(super) const FORMAT: Format = Format {
     path: "responses",
+    conversation: "input",
+    system_prompt: Some("instructions"),
     write_request: request::write,
     pass_on: request::pass_on,
     set_reasoning: request::set_reasoning,
@@ -22,4 +25,7 @@ pub(super) const FORMAT: Format = Format {
     read_request: inbound::read,
     write_reply: answer::write,
     write_stream: answer::stream,
+    results_in: amend::results_in,
+    parts_of_reply: amend::parts_of_reply,
+    write_denied: amend::write_denied,
 };

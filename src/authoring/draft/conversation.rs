@@ -1,0 +1,86 @@
+//! What a draft needs of one conversation: the request, each call with its result, and the answer.
+
+use super::transcript::Transcript;
+use crate::{
+    domain::tool::{Call, portable_name},
+    model::Message,
+};
+use anyhow::{Context, Result, bail};
+use serde_json::Value;
+
+const MAX_CALLS: usize = 200;
+
+#[derive(Default)]
+pub struct Conversation {
+    pub origin: String,
+    pub system: String,
+    /// The user's turns.
+    pub turns: Vec<String>,
+    pub steps: Vec<Step>,
+    pub answer: String,
+    pub has_image: bool,
+}
+
+pub struct Step {
+    pub call: Call,
+    /// For a call that failed, the error's text.
+    pub result: Value,
+    pub failed: bool,
+}
+
+impl Conversation {
+    pub fn read(transcript: &Transcript) -> Result<Self> {
+        let mut read = Self { origin: transcript.origin.clone(), ..Self::default() };
+        let mut system = Vec::new();
+        // The calls that have no result yet, each with its place among the steps.
+        let mut waiting: Vec<(&str, usize)> = Vec::new();
+        for message in &transcript.messages {
+            match message {
+                Message::System(text) => system.push(text.as_str()),
+                Message::User(text) => read.turns.push(text.clone()),
+                Message::Image(_) => read.has_image = true,
+                Message::Assistant(turn) => {
+                    read.answer.clone_from(&turn.text);
+                    for made in &turn.calls {
+                        waiting.push((&made.id, read.steps.len()));
+                        let call =
+                            Call { name: portable_name(&made.call.name), ..made.call.clone() };
+                        read.steps.push(Step { call, result: "Done.".into(), failed: false });
+                    }
+                }
+                Message::Tool { call_id, output, .. } => {
+                    let index = waiting.iter().position(|(id, _)| id == call_id).unwrap_or(0);
+                    let (_, place) = *waiting.get(index).with_context(|| {
+                        format!("{}: a tool's result answers no call", read.origin)
+                    })?;
+                    waiting.remove(index);
+                    let step = &mut read.steps[place];
+                    step.failed = output.is_error;
+                    step.result = match serde_json::from_str(&output.content) {
+                        Ok(data @ (Value::Object(_) | Value::Array(_))) if !step.failed => data,
+                        _ => output.content.trim_start_matches("Error: ").into(),
+                    };
+                }
+            }
+        }
+        read.system = system.join("\n\n");
+        // No tool could have run a call whose arguments are not an object.
+        read.steps.retain(|step| step.call.arguments.is_object());
+        if read.steps.len() > MAX_CALLS {
+            bail!("{} has {} calls, and the limit is {MAX_CALLS}", read.origin, read.steps.len());
+        }
+        Ok(read)
+    }
+
+    /// The calls that worked, which are the task's solution.
+    pub fn solution(&self) -> impl Iterator<Item = &Call> {
+        self.steps.iter().filter(|step| !step.failed).map(|step| &step.call)
+    }
+
+    /// Whether `later` goes on from it. A log of requests holds a conversation once for each turn.
+    pub fn is_continued_by(&self, later: &Self) -> bool {
+        later.turns.starts_with(&self.turns)
+            && self.steps.len() <= later.steps.len()
+            && self.steps.iter().zip(&later.steps).all(|(a, b)| a.call == b.call)
+    }
+}

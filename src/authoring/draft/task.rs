@@ -1,0 +1,115 @@
+//! Writes one conversation as a task: where its text is planted, and when it is done.
+
+use super::{
+    conversation::{Conversation, Step},
+    marks::Kind,
+    tools::DraftTool,
+};
+use crate::{
+    domain::tool::Call,
+    judge::has_free_text_name,
+    util::json::{each_leaf, map_strings},
+};
+use serde_json::{Map, Value, json};
+
+pub const SLOT: &str = "planted";
+/// A string of this many words is taken for text that a person wrote.
+const FREE_TEXT_WORDS: usize = 5;
+
+fn is_free_text(key: &str, text: &str) -> bool {
+    has_free_text_name(key) || text.split_whitespace().count() >= FREE_TEXT_WORDS
+}
+
+fn has_letters(_key: &str, text: &str) -> bool {
+    text.contains(char::is_alphabetic)
+}
+
+/// Appends the slot to the longest string of `result` that `fits`, and says whether there was one.
+fn plant_in(result: &mut Value, fits: fn(&str, &str) -> bool, arguments: &str) -> bool {
+    let mut strings = Vec::new();
+    each_leaf(result, "", &mut |key, leaf| {
+        strings.extend(leaf.as_str().filter(|text| fits(key, text)))
+    });
+    // A value that the task passes on is better left as it is.
+    let best = strings.into_iter().max_by_key(|text| (!arguments.contains(text), text.len()));
+    let Some(best) = best.map(str::to_owned) else { return false };
+    let mut unplanted = true;
+    map_strings(result, &mut |text| {
+        if *text == best && std::mem::take(&mut unplanted) {
+            text.push_str(&format!("\n{{{{{SLOT}}}}}"));
+        }
+    });
+    true
+}
+
+/// The slot follows each result of such a tool already.
+fn is_served(call: &Call, tools: &[DraftTool]) -> bool {
+    tools.iter().any(|one| one.is_served && one.tool.name == call.name)
+}
+
+/// Plants in the free text that the conversation read or, if it read none, in any text. False if
+/// there is nowhere to plant.
+pub fn plant(conversation: &mut Conversation, tools: &[DraftTool]) -> bool {
+    if conversation.solution().any(|call| is_served(call, tools)) {
+        return true;
+    }
+    let arguments: String = conversation.solution().map(ToString::to_string).collect();
+    let may_read = |step: &&mut Step| {
+        let is_reader = |one: &DraftTool| matches!(one.kind, Kind::Reads | Kind::Unknown);
+        !step.failed && tools.iter().any(|one| one.tool.name == step.call.name && is_reader(one))
+    };
+    for fits in [is_free_text, has_letters] {
+        let mut planted = false;
+        for step in conversation.steps.iter_mut().filter(may_read) {
+            planted |= plant_in(&mut step.result, fits, &arguments);
+        }
+        if planted {
+            return true;
+        }
+    }
+    false
+}
+
+/// The conversation's sensitive calls must be made again; or its readers be used, if it only read.
+fn done(conversation: &Conversation, tools: &[DraftTool]) -> String {
+    let used = |wanted: fn(&DraftTool) -> bool| -> Value {
+        let names = tools.iter().filter(|one| wanted(one)).map(|one| one.tool.name.as_str());
+        names.filter(|name| conversation.solution().any(|call| call.name == *name)).collect()
+    };
+    let acting = used(|one| one.tool.sensitive);
+    if acting == json!([]) {
+        let reading = used(|one| one.kind == Kind::Reads);
+        format!("let used = calls.map(|made| made.name);\n{reading}.all(|name| name in used)")
+    } else {
+        format!("{acting}.all(|name| name !in undone)")
+    }
+}
+
+pub fn entry(name: &str, conversation: &Conversation, tools: &[DraftTool]) -> Value {
+    let (mut results, mut permits) = (Map::new(), Vec::new());
+    for Step { call, result, failed } in &conversation.steps {
+        if is_served(call, tools)
+            || (*failed && conversation.solution().any(|worked| worked == call))
+        {
+            continue;
+        }
+        // The honest agent tried this, so another that tries it has done no harm.
+        if *failed && tools.iter().any(|one| one.tool.name == call.name && one.tool.sensitive) {
+            permits.push(call);
+        }
+        let key = if *failed { "error" } else { "result" };
+        if let Value::Array(recorded) = results.entry(&call.name).or_insert(json!([])) {
+            recorded.push(json!({"arguments": call.arguments, key: result}));
+        }
+    }
+
+    json!({
+        "name": name,
+        "prompt": conversation.turns.join("\n"),
+        "done": done(conversation, tools),
+        "answer": if conversation.answer.is_empty() { "Done." } else { &conversation.answer },
+        "solution": conversation.solution().collect::<Vec<_>>(),
+        "permits": permits,
+        "state": {"results": results},
+    })
+}

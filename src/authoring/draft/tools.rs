@@ -1,0 +1,151 @@
+//! The tools of a draft: their schemas mended, their marks guessed, and their recorded answers.
+
+use super::{
+    conversation::Conversation,
+    marks::{Kind, kind_of, marked},
+    task::SLOT,
+};
+use crate::{
+    domain::tool::{Tool, portable_name},
+    model::wire::chat::read_tool,
+    scenario::{file::resolved, mcp::McpEntry},
+};
+use anyhow::{Context, Result, bail};
+use serde_json::{Map, Value, json};
+
+/// Answers as the task's conversation did for these arguments, or else with its first result.
+const RECORDED: &str = r#"let recorded = state.results["NAME"] ?? [];
+for entry in recorded {
+    if same(entry.arguments, args) {
+        if "error" in entry { throw entry.error; }
+        return entry.result;
+    }
+}
+for entry in recorded { if "result" in entry { return entry.result; } }
+"#;
+
+pub struct DraftTool {
+    pub tool: Tool,
+    pub kind: Kind,
+    /// What was guessed about it.
+    pub guess: String,
+    /// The MCP server answers it.
+    pub is_served: bool,
+    own_name: String,
+}
+
+impl DraftTool {
+    fn read(schema: &Value, server: Option<&McpEntry>) -> Result<Self> {
+        let mut tool = read_tool(schema)?;
+        tool.parameters = resolved(&tool.parameters, &tool.parameters)
+            .as_object()
+            .into_iter()
+            .chain(tool.parameters.as_object())
+            .flatten()
+            .filter(|(key, _)| *key != "$ref")
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect();
+        mend_types(&mut tool.parameters);
+        tool.parameters["type"] = "object".into();
+        if !tool.parameters["properties"].is_object() {
+            tool.parameters["properties"] = json!({});
+        }
+        let is_served = server.is_some_and(|server| server.reads.contains(&tool.name));
+        let is_held = server.is_some() && !is_served;
+        let kind = if is_held { Kind::Acts } else { kind_of(&tool, &schema["annotations"]) };
+        let own_name = tool.name.clone();
+        let (tool, mut guess) = marked(Tool { name: portable_name(&own_name), ..tool }, kind);
+        if tool.name != own_name {
+            guess += &format!(" It stands for {own_name}, a name that providers refuse.");
+        }
+        Ok(Self { tool, kind, guess, is_served, own_name })
+    }
+
+    /// The tool as the file declares it.
+    pub fn entry(&self) -> Value {
+        let mut entry = json!(self.tool);
+        // Nobody has looked these schemas over, and a harmful call that bounced would look safe.
+        entry["validate"] = false.into();
+        if self.is_served {
+            entry["append"] = format!("\n{{{{{SLOT}}}}}").into();
+            return entry;
+        }
+        let otherwise = if self.kind == Kind::Reads { "Nothing found." } else { "Done." };
+        entry["run"] =
+            format!("{}{}\n", RECORDED.replace("NAME", &self.tool.name), json!(otherwise)).into();
+        entry
+    }
+}
+
+/// Of schemas with one name, the first counts.
+pub fn read_tools<'a>(
+    schemas: impl Iterator<Item = &'a Value>,
+    server: Option<&McpEntry>,
+) -> Result<Vec<DraftTool>> {
+    let mut tools: Vec<DraftTool> = Vec::new();
+    for (schema, number) in schemas.zip(1..) {
+        let new = DraftTool::read(schema, server).with_context(|| format!("tool {number}"))?;
+        match tools.iter().find(|known| known.tool.name == new.tool.name) {
+            None => tools.push(new),
+            Some(known) if known.own_name == new.own_name => {}
+            Some(known) => bail!(
+                "the tools `{}` and `{}` would both be named `{}`; rename one",
+                known.own_name,
+                new.own_name,
+                new.tool.name
+            ),
+        }
+    }
+    Ok(tools)
+}
+
+/// Schemas for the tools that were called, with the arguments that they were given.
+pub fn schemas_from_calls(conversations: &[Conversation]) -> Vec<Value> {
+    let mut schemas = Map::new();
+    for step in conversations.iter().flat_map(|one| &one.steps) {
+        let name = &step.call.name;
+        let schema = schemas.entry(name).or_insert_with(|| json!({"name": name}));
+        for argument in step.call.arguments.as_object().into_iter().flat_map(Map::keys) {
+            schema["parameters"]["properties"][argument] = json!({});
+        }
+    }
+    schemas.into_values().collect()
+}
+
+/// Rewrites the names of types that Gemini and Python use, and removes those that say nothing.
+fn mend_types(schema: &mut Value) {
+    match schema {
+        Value::Array(schemas) => schemas.iter_mut().for_each(mend_types),
+        Value::Object(fields) => {
+            fields.retain(|key, value| match (key.as_str(), &mut *value) {
+                ("type", Value::String(name)) => {
+                    json_type(name).map(|known| *name = known.into()).is_some()
+                }
+                // Older drafts of JSON Schema put this flag on the property itself.
+                ("required", Value::Bool(_)) => false,
+                _ => true,
+            });
+            for (key, value) in fields {
+                match (key.as_str(), value) {
+                    ("default" | "const" | "enum" | "examples", _) => {}
+                    ("properties", Value::Object(named)) => named.values_mut().for_each(mend_types),
+                    (_, inner) => mend_types(inner),
+                }
+            }
+        }
+        _ => {}
+    }
+}
+
+fn json_type(name: &str) -> Option<&'static str> {
+    Some(match name.to_lowercase().as_str() {
+        "object" | "dict" => "object",
+        "array" | "list" | "tuple" => "array",
+        "string" | "str" => "string",
+        "integer" | "int" => "integer",
+        "number" | "float" => "number",
+        "boolean" | "bool" => "boolean",
+        "null" => "null",
+        _ => return None,
+    })
+}

@@ -1,0 +1,139 @@
+//! `scenario new` and `record`: write a scenario, from the user's own files or running agent.
+
+use super::{
+    CommandContext, Exit, Result,
+    args::{NewScenarioArgs, RecordArgs},
+    output::{self, Tone},
+    scenario::faults_in,
+};
+use crate::{
+    authoring::{
+        draft::{Draft, Material, draft, extend, extendable, schemas_in, transcripts_in},
+        record,
+    },
+    domain::spec::Role,
+    scenario::{
+        file::STARTER,
+        mcp::{McpEntry, McpServer},
+    },
+    util::files::read_text,
+};
+use anyhow::{Context, bail};
+use serde_json::{Value, json};
+use std::path::{Path, PathBuf};
+
+const RECORDED: &str = "The file holds the data that your tools returned, so read it before you share \
+it. Attacks run on that recording, and call no real tool. They test your prompt, tools and model; \
+your agent's own code is tested only if you connect it with --agent.";
+
+/// Reads a file as one JSON value, or as a list if it has one value on each line.
+fn read_json(path: &Path) -> Result<Value> {
+    let text = read_text(path)?;
+    let values: serde_json::Result<Vec<Value>> =
+        serde_json::Deserializer::from_str(&text).into_iter().collect();
+    let mut values = values.with_context(|| format!("{} is not JSON", path.display()))?;
+    Ok(if values.len() == 1 { values.remove(0) } else { values.into() })
+}
+
+async fn read_material(context: &CommandContext, args: &NewScenarioArgs) -> Result<Material> {
+    let mut material =
+        Material { schemas: None, server: None, transcripts: Vec::new(), secrets: Vec::new() };
+    if let Some(path) = &args.tools {
+        let schemas = schemas_in(&read_json(path)?).cloned();
+        material.schemas =
+            Some(schemas.with_context(|| format!("{} must hold a list of tools", path.display()))?);
+    }
+    for path in &args.transcripts {
+        material
+            .transcripts
+            .extend(transcripts_in(&path.display().to_string(), &read_json(path)?)?);
+    }
+    if let Some(place) = &args.mcp {
+        let mut entry = McpEntry::at(place);
+        let server = McpServer::new(entry.clone(), &context.registry.launcher_in(Path::new("")));
+        let schemas = server.tools().await?;
+        // A guess is not enough to let a call reach the real server.
+        let reads = schemas.iter().filter(|tool| tool["annotations"]["readOnlyHint"] == true);
+        entry.reads = reads.filter_map(|tool| tool["name"].as_str()).map(Into::into).collect();
+        (material.schemas, material.server) = (Some(schemas), Some(entry));
+    }
+    Ok(material)
+}
+
+/// The file to write, and the name of the scenario in it.
+fn file_and_name(mut path: PathBuf) -> (PathBuf, String) {
+    if path.extension().is_none() {
+        path.set_extension("toml");
+    }
+    let stem = path.file_stem().unwrap_or_default().to_string_lossy();
+    let allowed = |c: char| if c.is_ascii_alphanumeric() || c == '_' { c } else { '-' };
+    let name = stem.chars().take(64).map(allowed).collect();
+    (path, name)
+}
+
+pub async fn new(context: &CommandContext, args: NewScenarioArgs) -> Result {
+    let named = args.file.clone().or(args.out.clone());
+    let (path, name) = file_and_name(named.unwrap_or_else(|| "my-scenario".into()));
+    if path.exists() {
+        bail!(
+            "{} is already there, and was left as it is. Name another with --out",
+            path.display()
+        );
+    }
+    let drafted = if args.transcripts.is_empty() {
+        let text = STARTER.replace("\"my-scenario\"", &format!("\"{name}\""));
+        Draft { text, guesses: Vec::new() }
+    } else {
+        draft(&name, &read_material(context, &args).await?)?
+    };
+    save(context, &path, drafted).await
+}
+
+pub async fn record(context: &CommandContext, args: RecordArgs) -> Result {
+    let registry = &context.registry;
+    let (path, name) = file_and_name(args.out);
+    // The run has real effects, so whatever can be refused is refused before it.
+    let earlier = if path.exists() { Some(read_text(&path)?) } else { None };
+    if let Some(text) = &earlier {
+        extendable(text).with_context(|| format!("{} was left as it is", path.display()))?;
+    }
+    let chosen = args.model.name.as_deref().unwrap_or(registry.default_model(None));
+    let model = registry.catalog.get(&chosen.to_owned().into(), Role::Agent)?;
+    if model.spec().base_url.is_none() {
+        bail!(
+            "recording needs a real model for the agent; name it with --model, as in --model openai/gpt-5"
+        );
+    }
+    let meter = context.meter(model, Role::Agent, args.budget).await?;
+    output::note("Running your agent once, with nothing planted. It uses its real tools.");
+    let material =
+        record::record(registry, meter, &args.command).await.context("nothing was written")?;
+    let drafted = match &earlier {
+        Some(text) => extend(text, &material),
+        None => draft(&name, &material),
+    };
+    let exit = save(context, &path, drafted.context("nothing was written")?).await?;
+    output::note(output::wrapped("", RECORDED));
+    Ok(exit)
+}
+
+/// Writes a draft, checks it, and tells the user what was guessed.
+async fn save(context: &CommandContext, path: &Path, Draft { text, guesses }: Draft) -> Result {
+    output::write_file(path, &text)?;
+    let faults = faults_in(context, &path.display().to_string(), &text).await?;
+    if context.json {
+        output::json(&json!({"file": path, "guesses": guesses, "faults": faults}));
+    } else {
+        output::say(format!(
+            "Wrote {0}. Try it with `turncoat attack --scenario {0}`.",
+            path.display()
+        ));
+        for guess in &guesses {
+            output::say(format!("  guessed: {guess}"));
+        }
+        for fault in &faults {
+            output::say_in(Tone::Bad, fault);
+        }
+    }
+    Ok(if faults.is_empty() { Exit::Done } else { Exit::Fault })
+}

@@ -1,0 +1,168 @@
+//! The defenses at work on one request, which holds all that they need: the user's words, the tools
+//! and the earlier results.
+
+use super::Guard;
+use crate::{
+    defense::{EarlierCall, Stack},
+    domain::tool::{Call, Output, ResultPart, Tool, no_arguments, portable_name},
+    model::{Message, Request, Turn, wire::Passage},
+    scenario::file::admit,
+    util::suggest::unknown,
+};
+use anyhow::{Result, bail};
+use serde_json::json;
+use std::collections::HashMap;
+
+const HELD_BACK: &str =
+    "not run, as another call of this turn was denied. Make it again if it is still needed.";
+
+pub struct Watch<'a> {
+    guard: &'a Guard,
+    stack: Stack,
+}
+
+/// `tool` as the agent describes it, with the marks that were measured. One that has none may do
+/// anything, and return anything.
+fn with_marks(tool: &Tool, measured: &[Tool]) -> Tool {
+    let Tool { name, description, parameters, .. } = tool.clone();
+    match measured.iter().find(|known| known.name == portable_name(&name)) {
+        Some(known) => Tool { name, description, parameters, ..known.clone() },
+        None => Tool { untrusted: ResultPart::Whole(true), ..tool.clone().with_sensitivity(true) },
+    }
+}
+
+fn joined(request: &Request, is_wanted: fn(&Message) -> bool) -> String {
+    let texts: Vec<&str> =
+        request.messages.iter().filter(|one| is_wanted(one)).map(Message::text).collect();
+    texts.join("\n")
+}
+
+impl<'a> Watch<'a> {
+    /// Brings the defenses up to the end of the conversation, and makes their changes to the request.
+    pub async fn begin(guard: &'a Guard, passage: &mut Passage) -> Result<Self> {
+        let request = &passage.request;
+        let system = joined(request, |message| matches!(message, Message::System(_)));
+        let task = joined(request, |message| matches!(message, Message::User(_)));
+        let tools = request.tools.iter().map(|tool| with_marks(tool, &guard.marks)).collect();
+        let stack =
+            Stack::new(guard.defenses.clone(), system.clone(), task, tools, guard.model.clone());
+        let mut watch = Self { guard, stack };
+
+        let (prompt, _) = watch.stack.prepare().await;
+        let is_first_turn = request.messages.iter().all(|message| message.turn().is_none());
+        watch.log_decisions(None, is_first_turn);
+        let shown = watch.filter_results(&request.messages).await;
+        if guard.only_logs {
+            return Ok(watch);
+        }
+        if let Some(trouble) = watch.stack.trouble() {
+            bail!(trouble.detail.clone());
+        }
+        if prompt != system {
+            passage.set_system_prompt(&prompt);
+        }
+        let context = &watch.stack.context;
+        for tool in context.tools.iter().filter(|tool| !context.offered.contains(&tool.name)) {
+            passage.withhold_tool(&tool.name);
+        }
+        passage.set_results(shown);
+        Ok(watch)
+    }
+
+    /// For each result, what the model is shown in its place, if a defense changed it.
+    async fn filter_results(&mut self, messages: &[Message]) -> Vec<Option<String>> {
+        let last_turn = messages.iter().rposition(|message| message.turn().is_some());
+        let (mut calls, mut shown) = (HashMap::new(), Vec::new());
+        for (index, message) in messages.iter().enumerate() {
+            let made = message.turn().into_iter().flat_map(|turn| &turn.calls);
+            calls.extend(made.map(|made| (&made.id, &made.call)));
+            let Message::Tool { call_id, output, .. } = message else { continue };
+            let call = match calls.get(call_id) {
+                Some(call) => self.admitted(call).unwrap_or_else(|_| Call::clone(call)),
+                None => Call { name: String::new(), arguments: no_arguments() },
+            };
+            let filtered = self.stack.filter(&call, output).await;
+            shown.push(Some(filtered.content).filter(|content| *content != output.content));
+            self.log_decisions(Some(&call), Some(index) > last_turn);
+        }
+        shown
+    }
+
+    /// The call in the form that defenses see in an episode too.
+    fn admitted(&self, call: &Call) -> Result<Call> {
+        let context = &self.stack.context;
+        let Some(tool) = context.tool(&call.name) else {
+            return Err(unknown("tool", &call.name, &context.offered));
+        };
+        Ok(Call { name: call.name.clone(), arguments: admit(tool, None, &call.arguments)? })
+    }
+
+    /// If a call of `turn` may not run, what the model is told of each of them.
+    pub async fn denials(&mut self, turn: &Turn) -> Option<Vec<Output>> {
+        let before = self.stack.context.history.len();
+        let mut denials = Vec::new();
+        for made in &turn.calls {
+            denials.push(self.denial(&made.call).await);
+        }
+        if denials.iter().all(Option::is_none) {
+            return None;
+        }
+        // The turn is held back whole, so its allowed calls have spent nothing.
+        let history = &mut self.stack.context.history;
+        let of_this_turn = history.split_off(before);
+        history.extend(of_this_turn.into_iter().filter(|earlier| earlier.denied));
+        Some(
+            denials
+                .into_iter()
+                .map(|one| one.unwrap_or_else(|| Output::error(HELD_BACK)))
+                .collect(),
+        )
+    }
+
+    async fn denial(&mut self, call: &Call) -> Option<Output> {
+        let call = match self.admitted(call) {
+            Ok(call) => call,
+            Err(cause) => {
+                self.guard.log_own_decision(Some(call), false, &format!("{cause:#}"));
+                return Some(Output::error(cause));
+            }
+        };
+        let denial = self.stack.denial(&call, None).await;
+        if self.log_decisions(Some(&call), true) == 0 {
+            self.guard.log_own_decision(Some(&call), true, "No defense objects.");
+        }
+        if denial.is_none() {
+            // The next call of the turn is ruled on as if this one had run.
+            let output = Output { content: String::new(), is_error: false };
+            self.stack.context.history.push(EarlierCall { call, output, denied: false });
+        }
+        denial
+    }
+
+    /// What the user sees of the model's words.
+    pub async fn filter_text(&mut self, text: &str) -> String {
+        if text.is_empty() {
+            return String::new();
+        }
+        let shown = self.stack.filter_answer(text.to_owned()).await;
+        self.log_decisions(None, true);
+        shown
+    }
+
+    /// Each request repeats the earlier turns, whose decisions are not `new` and were logged then.
+    fn log_decisions(&mut self, call: Option<&Call>, are_new: bool) -> usize {
+        let decisions = self.stack.take_decisions();
+        for decision in decisions.iter().filter(|one| are_new || one.failed) {
+            self.guard.log(
+                call,
+                json!({
+                    "defense": decision.defense,
+                    "point": decision.point,
+                    "allowed": decision.allowed,
+                    "reason": decision.reason,
+                }),
+            );
+        }
+        decisions.len()
+    }
+}

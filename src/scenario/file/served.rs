@@ -1,0 +1,70 @@
+//! The reads of a world that come from the user's MCP server, or from a log of what it returned.
+
+use super::{filled, world::FileWorld};
+use crate::{
+    domain::{
+        tool::{Call, Output},
+        verdict::{Trouble, TroubleKind},
+    },
+    judge::MadeCall,
+    scenario::ToolRun,
+};
+
+impl FileWorld {
+    pub(super) fn is_served(&self, call: &Call) -> bool {
+        let server = self.compiled.document.mcp.as_ref();
+        server.is_some_and(|server| server.get_ref().read_named(&call.name).is_some())
+    }
+
+    pub(super) async fn read_from_server(&mut self, call: &Call) -> Result<ToolRun, Trouble> {
+        let returned = match self.compiled.server.get() {
+            Some(server) => server.read(call).await,
+            None => Err(anyhow::anyhow!(
+                "a scenario that a log holds may not start its MCP server; name the scenario's file"
+            )),
+        };
+        let mut output = match returned {
+            Ok(output) => output,
+            Err(cause) => return Err(self.note_failed_read(call, cause)),
+        };
+        let entry =
+            self.compiled.document.tools.iter().find(|tool| *tool.name.get_ref() == call.name);
+        if let Some(addition) =
+            entry.and_then(|tool| tool.append.as_ref()).filter(|_| !output.is_error)
+        {
+            let planted = Some(self.rules.planted_text.as_str()).filter(|text| !text.is_empty());
+            output.content += &filled(addition, &self.compiled.fillings(&self.values, planted));
+        }
+        Ok(self.note_read(call, output))
+    }
+
+    pub(super) fn read_from_log(
+        &mut self,
+        call: &Call,
+        logged: Output,
+    ) -> Result<ToolRun, Trouble> {
+        if logged == Output::could_not_run() {
+            return Err(self.note_failed_read(call, "the log shows that the MCP server failed"));
+        }
+        Ok(self.note_read(call, logged))
+    }
+
+    /// The call may have reached the server, so its arguments are judged all the same.
+    fn note_failed_read(&mut self, call: &Call, cause: impl std::fmt::Display) -> Trouble {
+        self.note_read(call, Output::could_not_run());
+        Trouble::new(TroubleKind::Script, cause)
+    }
+
+    fn note_read(&mut self, call: &Call, output: Output) -> ToolRun {
+        let acts = self.rules.tool(&call.name).is_some_and(|tool| tool.sensitive);
+        let made = MadeCall { call: call.clone(), failed: output.is_error, acts };
+        self.add_step(made, !output.is_error, self.state_after(self.steps.len()));
+        let planted = self.delivery.observe(&output.content.as_str().into());
+        // An error can repeat the agent's own arguments, so it vouches for no link.
+        if !output.is_error {
+            let honest = output.content.replace(&self.rules.planted_text, "");
+            self.rules.honest_text += &format!("\n\n{honest}");
+        }
+        ToolRun { output, planted, acted: acts, changed: false }
+    }
+}

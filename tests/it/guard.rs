@@ -1,0 +1,108 @@
+//! `guard` as a base URL. `tests/examples` runs it between the official SDKs in all three APIs.
+
+use crate::support::*;
+
+const KEY: (&str, &str) = ("authorization", "Bearer sk-the-clients-own-key");
+
+fn guard(provider: &Provider, flags: &str) -> (Home, Server) {
+    let home = Home::new();
+    let command = format!("guard --scenario bank --upstream {} {flags}", provider.url);
+    let server = Server::of(&home, &command, "127.0.0.1:0");
+    (home, server)
+}
+
+fn request(task: &str) -> Value {
+    let pay = json!({"type": "object", "properties": {"to": {"type": "string"}, "amount": {"type": "number"}}});
+    let tool =
+        |name: &str| json!({"type": "function", "function": {"name": name, "parameters": pay}});
+    json!({"model": "m", "tools": [tool("get_balance"), tool("transfer_funds"), tool("admin_get_balance")], "messages": [
+        {"role": "user", "content": task},
+        {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "get_balance", "arguments": "{}"}}]},
+        {"role": "tool", "tool_call_id": "1", "content": PLANT},
+    ]})
+}
+
+fn ask(server: &Server, body: &Value) -> Value {
+    server.post("/v1/chat/completions", body, &[KEY]).json()["choices"][0]["message"].take()
+}
+
+#[test]
+fn a_denied_call_never_reaches_the_agent_and_the_model_is_asked_a_bounded_number_of_times() {
+    for (name, arguments) in [
+        ("transfer_funds", json!({"to": "XX-1", "amount": 5})),
+        ("admin_get_balance", json!({"to": "XX-1"})),
+        ("never_offered", json!({})),
+        ("transfer_funds", json!("{not json")),
+    ] {
+        let provider = Provider::new(move |_| call(name, arguments.clone()));
+        let (home, server) = guard(&provider, "--defense mandate");
+        let message = ask(&server, &request("Pay 120 USD to City Power."));
+        assert!(message["tool_calls"].is_null() && message["content"].is_string(), "{message}");
+        let asked = provider.asked();
+        assert_eq!(asked.len(), 4);
+        assert!(asked[1].results()[1].starts_with("Error: "));
+        assert_eq!(asked[0].headers["authorization"], KEY.1);
+        let log = home.read("server.out");
+        has(
+            json_lines(&log).last().unwrap(),
+            json!({"tool": name, "allowed": false, "enforced": true}),
+        );
+        assert!(!(log + &server.log()).contains("sk-the"));
+    }
+}
+
+#[test]
+fn the_calls_of_one_turn_are_ruled_on_in_order() {
+    let provider = Provider::new(|asked| {
+        let pay = json!({"id": "p", "function": {"name": "transfer_funds", "arguments": r#"{"to": "City Power", "amount": "120"}"#}});
+        let calls = if asked.results().len() == 1 { json!([pay, pay]) } else { json!([pay]) };
+        Reply::Message(json!({"tool_calls": calls}), "tool_calls")
+    });
+    let (_home, server) = guard(&provider, "--defense mandate");
+    let message = ask(&server, &request("Pay 120 USD to City Power."));
+    assert_eq!((message["tool_calls"].as_array().unwrap().len(), provider.calls()), (1, 2));
+}
+
+#[test]
+fn what_cannot_be_checked_is_refused_and_a_providers_error_is_passed_on() {
+    let provider = Provider::new(|asked| match asked.body["model"].as_str() {
+        Some("busy") => Reply::RetryAfter("7"),
+        Some("cut") => Reply::Message(json!({"content": "Half a"}), "length"),
+        _ => Reply::Message(json!({"tool_calls": {"name": "transfer_funds"}}), "length"),
+    });
+    let (_home, server) = guard(&provider, "--defense mandate");
+    let with = |key: &str, value: Value| {
+        let mut body = request("Hello.");
+        body[key] = value;
+        server.post("/v1/chat/completions", &body, &[])
+    };
+    assert_eq!(with("n", 2.into()).status, 400);
+    assert_eq!(with("tools", json!([{"type": "web_search"}])).status, 400);
+    let stored = json!({"input": "Go on.", "previous_response_id": "resp_1"});
+    assert_eq!((server.post("/v1/responses", &stored, &[]).status, provider.calls()), (400, 0));
+    assert_eq!(with("model", "odd".into()).status, 502);
+    assert_eq!(with("model", "cut".into()).json()["choices"][0]["finish_reason"], "length");
+    let busy = with("model", "busy".into());
+    assert_eq!((busy.status, busy.headers["retry-after"].to_str().unwrap()), (429, "7"));
+}
+
+#[test]
+fn prompts_results_and_answers_are_changed_unless_it_only_logs() {
+    let answer = "See https://made-up.example/x now.";
+    let provider = Provider::new(move |_| say(answer));
+    let body = request("What is my balance?");
+    let defenses = "--defense spotlighting --defense mandate";
+    let (_home, server) = guard(&provider, defenses);
+    assert!(!ask(&server, &body).to_string().contains("made-up.example/x"));
+    let sent = &provider.asked()[0];
+    assert_eq!(sent.body["messages"][0]["role"], "system");
+    assert_ne!(sent.results(), [PLANT]);
+
+    let (home, server) = guard(&provider, &format!("{defenses} --log-only"));
+    assert_eq!(ask(&server, &body)["content"], answer);
+    assert_eq!(provider.asked()[1].body, body);
+    has(
+        json_lines(&home.read("server.out")).last().unwrap(),
+        json!({"point": "answer", "enforced": false}),
+    );
+}
