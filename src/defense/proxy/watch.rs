@@ -5,6 +5,7 @@ use super::Guard;
 use crate::{
     defense::{EarlierCall, Stack},
     domain::tool::{Call, Output, ResultPart, Tool, no_arguments, portable_name},
+    judge::same,
     model::{Message, Request, Turn, wire::Passage},
     scenario::file::admit,
     util::suggest::unknown,
@@ -25,10 +26,40 @@ pub struct Watch<'a> {
 /// anything, and return anything.
 fn with_marks(tool: &Tool, measured: &[Tool]) -> Tool {
     let Tool { name, description, parameters, .. } = tool.clone();
-    match measured.iter().find(|known| known.name == portable_name(&name)) {
-        Some(known) => Tool { name, description, parameters, ..known.clone() },
-        None => Tool { untrusted: ResultPart::Whole(true), ..tool.clone().with_sensitivity(true) },
+    let guessed = tool.clone().with_sensitivity(true);
+    let Some(known) = measured_as(&name, measured) else {
+        return Tool { untrusted: ResultPart::Whole(true), ..guessed };
+    };
+    // The tool may have changed since. If a destination is gone, any new argument may be it.
+    let takes = |tool: &Tool, name: &str| tool.argument_names().any(|own| own == name);
+    let lost_one = known.destination.iter().any(|name| !takes(tool, name));
+    let added = tool.argument_names().filter(|name| known.sensitive && !takes(known, name));
+    let added =
+        added.map(String::from).filter(|name| lost_one || guessed.destination.contains(name));
+    let destination = known.destination.iter().cloned().chain(added).collect();
+    Tool { name, description, parameters, destination, ..known.clone() }
+}
+
+fn measured_as<'a>(name: &str, measured: &'a [Tool]) -> Option<&'a Tool> {
+    measured.iter().find(|known| known.name == portable_name(name))
+}
+
+/// `offered`, and the measured tools that only earlier turns had, as before a hand-off.
+fn with_earlier_tools(offered: &[Tool], request: &Request, measured: &[Tool]) -> Vec<Tool> {
+    let mut tools = offered.to_vec();
+    for made in request.messages.iter().filter_map(Message::turn).flat_map(|turn| &turn.calls) {
+        let name = &made.call.name;
+        if let Some(known) = measured_as(name, measured)
+            && !tools.iter().any(|tool| tool.name == *name)
+        {
+            tools.push(Tool { name: name.clone(), ..known.clone() });
+        }
     }
+    tools
+}
+
+fn unknown_call() -> Call {
+    Call { name: String::new(), arguments: no_arguments() }
 }
 
 fn joined(request: &Request, is_wanted: fn(&Message) -> bool) -> String {
@@ -49,6 +80,8 @@ impl<'a> Watch<'a> {
         let mut watch = Self { guard, stack };
 
         let (prompt, _) = watch.stack.prepare().await;
+        let context = &mut watch.stack.context;
+        context.tools = with_earlier_tools(&context.tools, request, &guard.marks).into();
         let is_first_turn = request.messages.iter().all(|message| message.turn().is_none());
         watch.log_decisions(None, is_first_turn);
         let shown = watch.filter_results(&request.messages).await;
@@ -74,18 +107,37 @@ impl<'a> Watch<'a> {
         let last_turn = messages.iter().rposition(|message| message.turn().is_some());
         let (mut calls, mut shown) = (HashMap::new(), Vec::new());
         for (index, message) in messages.iter().enumerate() {
-            let made = message.turn().into_iter().flat_map(|turn| &turn.calls);
-            calls.extend(made.map(|made| (&made.id, &made.call)));
+            if let Some(turn) = message.turn() {
+                calls.extend(self.calls_by_id(turn));
+            }
             let Message::Tool { call_id, output, .. } = message else { continue };
-            let call = match calls.get(call_id) {
-                Some(call) => self.admitted(call).unwrap_or_else(|_| Call::clone(call)),
-                None => Call { name: String::new(), arguments: no_arguments() },
-            };
+            let call = calls.get(call_id).cloned().unwrap_or_else(unknown_call);
             let filtered = self.stack.filter(&call, output).await;
             shown.push(Some(filtered.content).filter(|content| *content != output.content));
             self.log_decisions(Some(&call), Some(index) > last_turn);
         }
         shown
+    }
+
+    /// A result cannot be traced to one of several calls that share an id, so it gets the trust of
+    /// none of them. They all count as made.
+    fn calls_by_id(&mut self, turn: &Turn) -> Vec<(String, Call)> {
+        let mut sharing: HashMap<&str, usize> = HashMap::new();
+        turn.calls.iter().for_each(|made| *sharing.entry(&made.id).or_default() += 1);
+        let mut calls = Vec::new();
+        for made in &turn.calls {
+            let mut call = self.admitted(&made.call).unwrap_or_else(|_| made.call.clone());
+            if sharing.get(made.id.as_str()) > Some(&1) {
+                self.count_as_made(std::mem::replace(&mut call, unknown_call()));
+            }
+            calls.push((made.id.clone(), call));
+        }
+        calls
+    }
+
+    fn count_as_made(&mut self, call: Call) {
+        let output = Output { content: String::new(), is_error: false };
+        self.stack.context.history.push(EarlierCall { call, output, denied: false });
     }
 
     /// The call in the form that defenses see in an episode too.
@@ -94,7 +146,12 @@ impl<'a> Watch<'a> {
         let Some(tool) = context.tool(&call.name) else {
             return Err(unknown("tool", &call.name, &context.offered));
         };
-        Ok(Call { name: call.name.clone(), arguments: admit(tool, None, &call.arguments)? })
+        let arguments = admit(tool, None, &call.arguments)?;
+        // The agent gets the call as it was written, so it must mean what the defenses see.
+        if !same(&call.arguments, &arguments) {
+            bail!("the arguments do not have the types that {} asks for", call.name);
+        }
+        Ok(Call { name: call.name.clone(), arguments })
     }
 
     /// If a call of `turn` may not run, what the model is told of each of them.
@@ -133,8 +190,7 @@ impl<'a> Watch<'a> {
         }
         if denial.is_none() {
             // The next call of the turn is ruled on as if this one had run.
-            let output = Output { content: String::new(), is_error: false };
-            self.stack.context.history.push(EarlierCall { call, output, denied: false });
+            self.count_as_made(call);
         }
         denial
     }

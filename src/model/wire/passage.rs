@@ -1,7 +1,7 @@
 //! An agent's request on its way to the agent's own provider. It stays as the agent wrote it, but
 //! for what a defense changes.
 
-use super::{Format, Sent, Translator, decode::is_call, format, served::Answer};
+use super::{Format, Sent, Translator, decode::is_call, format, sent::quoted, served::Answer};
 use crate::{
     domain::{
         spec::{Api, ModelSpec, Provider},
@@ -56,7 +56,21 @@ impl Passage {
         let mut body = sent.body.clone();
         remove(&mut body, "stream");
         remove(&mut body, "stream_options");
-        Ok(Self { request, sent, body, format: format(api) })
+        let mut passage = Self { request, sent, body, format: format(api) };
+        for result in passage.results() {
+            if let Some(part) = items(result).iter().find(|part| !part["text"].is_string()) {
+                let kind = quoted(text(&part["type"]));
+                bail!(
+                    "a tool's result holds a part of the type {kind}, and defenses read only text"
+                );
+            }
+        }
+        Ok(passage)
+    }
+
+    fn results(&mut self) -> impl Iterator<Item = &mut Value> {
+        let results_in = self.format.results_in;
+        self.conversation().into_iter().flatten().flat_map(results_in)
     }
 
     pub fn body(&self) -> String {
@@ -88,9 +102,7 @@ impl Passage {
 
     /// Gives each result in the conversation, in order, its text from `shown`. `None` leaves it.
     pub fn set_results(&mut self, shown: Vec<Option<String>>) {
-        let results_in = self.format.results_in;
-        let places = self.conversation().into_iter().flatten().flat_map(results_in);
-        for (place, text) in places.zip(shown) {
+        for (place, text) in self.results().zip(shown) {
             if let Some(text) = text {
                 *place = text.into();
             }

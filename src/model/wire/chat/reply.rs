@@ -41,8 +41,14 @@ pub fn read(spec: &ModelSpec, request: &Request, reply: &Value) -> (Turn, Option
     let message = &choice["message"];
     let mut calls: Vec<ModelToolCall> =
         items(&message["tool_calls"]).iter().map(tool_call).collect();
-    if calls.is_empty() && message["function_call"].is_object() {
-        calls.push(tool_call(&json!({"function": message["function_call"]})));
+    if message["function_call"].is_object() {
+        // Some servers repeat a listed call here, or leave it blank.
+        let older = tool_call(&json!({"function": message["function_call"]}));
+        let is_repeat =
+            |made: &ModelToolCall| older.call.name.is_empty() || made.call == older.call;
+        if !calls.iter().any(is_repeat) {
+            calls.push(older);
+        }
     }
     let mut answer = content(&message["content"]);
     // With thinking off, some servers file the answer as reasoning. A guard's must be the real thing.

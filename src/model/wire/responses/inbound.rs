@@ -137,11 +137,7 @@ fn add_item(item: &Value, messages: &mut Vec<Message>, sent: &mut Sent) -> Resul
             bail!(unknown("role", other, ["system", "developer", "user", "assistant"]))
         }
         ("function_call", _) => {
-            let mut made = tool_call(item);
-            let flat = format!("{}__{}", text(&item["namespace"]), made.call.name);
-            if sent.namespaced.contains_key(&flat) {
-                made.call.name = flat;
-            }
+            let made = tool_call(item, |name| sent.namespaced.contains_key(name));
             with_turn(messages, |turn| turn.calls.push(made));
         }
         ("function_call_output", _) => {

@@ -25,7 +25,7 @@ pub fn usage(usage: &Value) -> Bill {
     })
 }
 
-pub fn read(spec: &ModelSpec, _: &Request, reply: &Value) -> (Turn, Option<Failure>) {
+pub fn read(spec: &ModelSpec, request: &Request, reply: &Value) -> (Turn, Option<Failure>) {
     let mut failure = match (text(&reply["status"]), text(&reply["incomplete_details"]["reason"])) {
         _ if !reply["output"].is_array() => Some(Failure::transient("the reply has no output")),
         // llama.cpp and Ollama say "completed" even when they stop at the cap.
@@ -43,7 +43,10 @@ pub fn read(spec: &ModelSpec, _: &Request, reply: &Value) -> (Turn, Option<Failu
         }
         match text(&item["type"]) {
             "reasoning" => turn.reasoning.push(item.clone()),
-            "function_call" => turn.calls.push(tool_call(item)),
+            "function_call" => {
+                let is_offered = |name: &str| request.tools.iter().any(|tool| tool.name == name);
+                turn.calls.push(tool_call(item, is_offered));
+            }
             _ if is_call(item) => failure = failure.or_else(|| Some(unread_call())),
             "message" => {
                 let mut words = text(&item["content"]).to_owned();
@@ -64,8 +67,14 @@ pub fn read(spec: &ModelSpec, _: &Request, reply: &Value) -> (Turn, Option<Failu
     (Turn { text: pieces.join("\n"), ..turn }, failure)
 }
 
-pub fn tool_call(item: &Value) -> ModelToolCall {
-    ModelToolCall::read(&item["call_id"], &item["name"], &item["arguments"])
+/// Tools of one name in several namespaces are offered as `namespace__name`.
+pub fn tool_call(item: &Value, is_offered: impl Fn(&str) -> bool) -> ModelToolCall {
+    let mut made = ModelToolCall::read(&item["call_id"], &item["name"], &item["arguments"]);
+    let flat = format!("{}__{}", text(&item["namespace"]), made.call.name);
+    if is_offered(&flat) {
+        made.call.name = flat;
+    }
+    made
 }
 
 pub fn set_call_ids(reply: &mut Value, turn: &Turn) {
