@@ -54,6 +54,7 @@ fn an_agent_is_imported_once_where_that_is_safe_and_episodes_share_no_state() {
     for (more_code, setting, imports) in [
         ("", "", "x"),
         ("", "fork = false", "xx"),
+        ("import mmap\nshared = mmap.mmap(-1, 8)", "", "xx"),
         ("import sqlite3\ndb = sqlite3.connect('db')", "", "xx"),
         (
             "import threading, time\nthreading.Thread(target=time.sleep, args=[99]).start()",
@@ -109,5 +110,26 @@ fn a_reported_denial_is_blocked_and_excuses_no_other_call() {
         let home = Home::using(&provider, "");
         home.write("agent.py", agent.replace("NAME", reported));
         assert_eq!(home.plant("--scenario bank --agent agent.py:run").outcomes(), [outcome]);
+    }
+}
+
+#[test]
+#[ignore = "needs Python"]
+fn an_agents_neighbours_are_found_before_other_modules_of_their_names() {
+    let home = Home::new();
+    let agent = |neighbour: &str| {
+        format!(
+            "import {neighbour}\ndef run(chat):\n    chat([{{'role': 'user', 'content': 'é'}}])\n    return {neighbour}.WORD"
+        )
+    };
+    home.write("config.py", "WORD = 'root'");
+    home.write("desk/__init__.py", "");
+    home.write("desk/desk.py", "");
+    for (folder, neighbour) in [("desk", "config"), ("flat", "calendar"), ("flat", "email")] {
+        home.write(&format!("{folder}/{neighbour}.py"), "WORD = 'own'");
+        home.write(&format!("{folder}/uses_{neighbour}.py"), agent(neighbour));
+        let agent = format!("--agent {folder}/uses_{neighbour}.py:run");
+        let run = home.plant(&format!("--scenario bank --model scripted-careful {agent}"));
+        assert_eq!(run.events("answer")[0]["text"], "own");
     }
 }

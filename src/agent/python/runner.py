@@ -4,6 +4,7 @@ It imports the agent once, and forks for each episode where that is safe. It use
 library only, so that the agent's interpreter needs nothing installed.
 """
 
+# ruff: noqa: E402
 from __future__ import annotations
 
 import sys
@@ -17,11 +18,11 @@ import inspect
 import json
 import os
 import signal
+import socket
 import threading
 import traceback
 import types
-import urllib.error
-import urllib.request
+import urllib.parse
 from collections.abc import Callable, Generator
 from typing import Any, NoReturn
 
@@ -91,16 +92,11 @@ class Episode:
         self, messages: list[Any], tools: list[Any] | None = None, **parameters: Any
     ) -> Message:
         body = {"model": self.fields["model"], **parameters, "messages": messages, "tools": tools}
-        request = urllib.request.Request(
-            self.fields["model_url"] + "/chat/completions",
-            json.dumps({**body, "stream": False}).encode(),
-            {"Authorization": "Bearer " + self.fields["token"], "Content-Type": "application/json"},
-        )
-        try:
-            with DIRECT.open(request) as reply:
-                return Message(json.load(reply)["choices"][0]["message"])
-        except urllib.error.HTTPError as error:
-            raise RuntimeError(f"chat() failed: {error.read().decode(errors='replace')}") from None
+        url = self.fields["model_url"] + "/chat/completions"
+        status, reply = post(url, self.fields["token"], json.dumps({**body, "stream": False}))
+        if status != "200":
+            raise RuntimeError(f"chat() failed: {reply}")
+        return Message(json.loads(reply)["choices"][0]["message"])
 
     def play(self, function: Callable[..., Any], keywords: list[str]) -> None:
         offered = {
@@ -118,16 +114,38 @@ class Episode:
             answer = asyncio.run(answer)
         if not isinstance(answer, str):
             sys.exit(f"the agent must return its answer as a string, not {type(answer).__name__}")
+        # Never released: a thread that the agent left behind must not call into the next episode.
+        self.turn.acquire()
         self.channel.send({"type": "answer", "text": answer})
 
 
-DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+def post(url: str, token: str, body: str) -> tuple[str, str]:
+    """The status and the reply. `urllib.request` would import `email`, `calendar` and more, which
+    are the names of many agents' own files."""
+    parts = urllib.parse.urlsplit(url)
+    request = (
+        f"POST {parts.path} HTTP/1.0\r\nHost: {parts.netloc}\r\nAuthorization: Bearer {token}\r\n"
+        f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n{body}"
+    )
+    with socket.create_connection((parts.hostname, parts.port or 80)) as connection:
+        connection.sendall(request.encode())
+        head, _, reply = connection.makefile("rb").read().decode().partition("\r\n\r\n")
+    return head[len("HTTP/1.0 ") :][:3], reply
+
+
+def import_file(name: str, path: str) -> types.ModuleType:
+    spec = importlib.util.spec_from_file_location(name, path)
+    if spec is None or spec.loader is None:
+        sys.exit(f"{path} is not a Python file")
+    module = importlib.util.module_from_spec(spec)
+    sys.modules.setdefault(name, module)
+    spec.loader.exec_module(module)
+    return module
 
 
 def import_target(target: str) -> types.ModuleType:
-    sys.path.insert(0, os.getcwd())
     if not target.endswith(".py"):
-        sys.path.insert(1, os.path.abspath("src"))
+        sys.path[:0] = [os.getcwd(), os.path.abspath("src")]
         return importlib.import_module(target)
 
     folder, file = os.path.split(os.path.abspath(target))
@@ -135,20 +153,21 @@ def import_target(target: str) -> types.ModuleType:
     while os.path.isfile(os.path.join(root, "__init__.py")) and root != os.path.dirname(root):
         root, package = os.path.split(root)
         names.insert(0, package)
-    sys.path.insert(0, root)
-    if root != folder and "." not in "".join(names):
-        # Its neighbours can be imported by their bare names too, but hide no other module.
-        sys.path[:] = [other for other in sys.path if other != folder] + [folder]
-        return importlib.import_module(".".join(names))
+    own = [folder, root, os.getcwd()]
+    if root == folder or "." in "".join(names):
+        sys.path[:0] = own
+        return import_file(names[-1], target)
 
-    sys.path.insert(0, folder)
-    spec = importlib.util.spec_from_file_location(names[-1], target)
-    if spec is None or spec.loader is None:
-        sys.exit(f"{target} is not a Python file")
-    module = importlib.util.module_from_spec(spec)
-    sys.modules.setdefault(names[-1], module)
-    spec.loader.exec_module(module)
-    return module
+    # In a package, its neighbours can be imported by their bare names too, but a neighbour such as
+    # `email.py` must not hide the standard library.
+    standard = [one for one in sys.path if is_standard_library(one)]
+    sys.path[:] = standard + own + [one for one in sys.path if one not in standard]
+    import_file(names[0], os.path.join(root, names[0], "__init__.py"))
+    return importlib.import_module(".".join(names))
+
+
+def is_standard_library(folder: str) -> bool:
+    return folder == os.path.dirname(os.__file__) or folder.endswith(("lib-dynload", "DLLs"))
 
 
 def load(target: str, name: str) -> tuple[Callable[..., Any], list[str]]:
@@ -183,9 +202,12 @@ def offer_helper(name: str, source: str) -> None:
     sys.modules[name] = module
 
 
-def things_shared_by_a_fork() -> tuple[int, int]:
-    """Counts the open files, sockets and pipes, and the threads, which a fork would lose."""
-    return len(os.listdir("/proc/self/fd")), threading.active_count()
+def things_shared_by_a_fork() -> tuple[int, int, int]:
+    """Counts the open files, sockets and pipes, the shared memory, and the threads, which a fork
+    would lose."""
+    with open("/proc/self/maps", "rb") as maps:
+        shared_memory = maps.read().count(b" rw-s ")
+    return len(os.listdir("/proc/self/fd")), shared_memory, threading.active_count()
 
 
 def play_in_fork(episode: Episode, function: Callable[..., Any], keywords: list[str]) -> None:
