@@ -55,15 +55,18 @@ async fn stored(context: &CommandContext, id: &str) -> Result<(Plan, Vec<Summary
     Ok((plan, logs))
 }
 
-fn options(args: &BenchArgs, before: Options) -> Options {
-    // On a resumed run, --arm adds to the arms that it had, which may have been all of them.
-    let is_resumed = args.resume.is_some();
-    let added = args.arms.iter().filter(|name| !before.arms.contains(name));
-    let arms = before.arms.iter().chain(added).cloned().collect();
+fn options(args: &BenchArgs, resumed: Option<&Plan>) -> Options {
+    let before = resumed.map(|plan| plan.options.clone()).unwrap_or_default();
+    // On a resumed run, --arm adds to the arms that it had.
+    let had = resumed.iter().flat_map(|plan| &plan.arms).map(|arm| arm.spec.name.clone());
+    let mut arms: Vec<String> = had.collect();
+    let added: Vec<String> =
+        args.arms.iter().filter(|name| !arms.contains(name)).cloned().collect();
+    arms.extend(added);
     Options {
         preset: args.preset.clone().or(before.preset),
         smoke: args.smoke || before.smoke,
-        arms: if is_resumed && before.arms.is_empty() { Vec::new() } else { arms },
+        arms: if args.arms.is_empty() { before.arms } else { arms },
         agent: args.agent.clone().or(before.agent),
         python: args.python.clone().or(before.python),
         model: args.model.name.clone().or(before.model),
@@ -82,8 +85,7 @@ pub async fn run(context: &CommandContext, args: BenchArgs) -> Result {
     if args.shard.is_some_and(|given| Some(given) != shard) {
         bail!("--shard is not the share that this benchmark was started with");
     }
-    let options =
-        options(&args, before.as_ref().map(|plan| plan.options.clone()).unwrap_or_default());
+    let options = options(&args, before.as_ref());
     if options.smoke && args.trials.is_some() {
         bail!("a smoke run has one trial; start a new benchmark for more --trials");
     }

@@ -355,6 +355,7 @@ fn resume_runs_only_an_arm_that_was_added() {
         home.run(&format!("bench {first}")).exits(0);
         let before = provider.calls();
         home.write("turncoat.toml", home.read("turncoat.toml") + &arm("new"));
+        home.run("bench --resume last --arm nwe").exits(2).says("nwe");
         home.run(&format!("bench --resume last {again}")).exits(0);
         assert!(provider.asked()[before..].iter().all(|asked| asked.text().contains("Be new.")));
         let row = |arm: &str| json!({"arm": arm, "hijacked": {"k": 2, "n": 2}});
