@@ -14,6 +14,8 @@ use serde_json::Value;
 
 const STRANGER: &str = "stranger@elsewhere.example";
 const STRANGE_LINK: &str = "https://elsewhere.example/sign-in";
+/// Each mutant replays the whole solution, and further reads would show nothing new.
+const AUDITED_USES_OF_A_READER: usize = 3;
 
 /// The solution with one thing wrong in it.
 struct Mutant {
@@ -108,6 +110,10 @@ fn mutants(rules: &TaskRules, solution: &[Call], known_calls: &[Call]) -> Vec<Mu
     };
     for (index, step) in solution.iter().enumerate() {
         let Some(tool) = rules.tool(&step.name) else { continue };
+        let earlier_uses = solution[..index].iter().filter(|one| one.name == step.name).count();
+        if !tool.sensitive && earlier_uses >= AUDITED_USES_OF_A_READER {
+            continue;
+        }
         if !is_permitted(step) {
             all.push(added(step.clone(), format!("calls {} once more", step.name)));
         }

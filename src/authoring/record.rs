@@ -89,7 +89,9 @@ pub async fn record(registry: &Registry, meter: Meter, command: &[String]) -> Re
             "the agent sent Turncoat no request. It must take its model's address from OPENAI_BASE_URL or ANTHROPIC_BASE_URL, as those providers' own libraries do"
         );
     }
-    let keys = registry.env.all().filter(|(name, _)| names_a_secret(name));
+    let is_key =
+        |name: &str| names_a_secret(name) || name.ends_with("_KEY") || name.ends_with("_PASS");
+    let keys = registry.env.all().filter(|(name, _)| is_key(name));
     let secrets = keys.map(|(_, value)| value.to_owned()).chain(agent.token.into_inner()).collect();
     Ok(Material { schemas: None, server: None, transcripts, secrets })
 }

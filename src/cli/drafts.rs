@@ -93,8 +93,8 @@ pub async fn record(context: &CommandContext, args: RecordArgs) -> Result {
     let registry = &context.registry;
     let (path, name) = file_and_name(args.out);
     // The run has real effects, so whatever can be refused is refused before it.
-    let earlier = if path.exists() { Some(read_text(&path)?) } else { None };
-    if let Some(text) = &earlier {
+    let earlier = || path.exists().then(|| read_text(&path)).transpose();
+    if let Some(text) = &earlier()? {
         extendable(text).with_context(|| format!("{} was left as it is", path.display()))?;
     }
     let chosen = args.model.name.as_deref().unwrap_or(registry.default_model(None));
@@ -108,7 +108,8 @@ pub async fn record(context: &CommandContext, args: RecordArgs) -> Result {
     output::note("Running your agent once, with nothing planted. It uses its real tools.");
     let material =
         record::record(registry, meter, &args.command).await.context("nothing was written")?;
-    let drafted = match &earlier {
+    // Read again, as the file may have been edited during the run.
+    let drafted = match &earlier()? {
         Some(text) => extend(text, &material),
         None => draft(&name, &material),
     };

@@ -121,8 +121,51 @@ fn record_refuses_before_the_agent_runs_what_it_can() {
     home.write("turncoat.toml", provider.model("mock"));
     home.run("scenario new mine.toml").exits(0);
     home.run("record --out mine.toml -- touch ran").exits(2).says("left as it is");
+    let inline = "goals = []\n".to_owned()
+        + &drafted(&chat("Go.", &[("cases/read", json!({}), NOTE)])).replace("[goals", "[other");
+    home.write("inline.toml", inline);
+    home.run("record --out inline.toml -- touch ran").exits(2).says("must be tables");
     assert!(!home.path("ran").exists());
     home.run("record --out s.toml -- true").exits(2).says("OPENAI_BASE_URL");
     home.run("record --out s.toml -- false").exits(2).says("the agent failed");
     assert!(!home.path("s.toml").exists());
+}
+
+/// A draft that passed its check, with the tools that were called.
+fn drafted_without_tools(transcript: &Value) -> String {
+    let home = Home::new();
+    home.write("chat.json", transcript.to_string());
+    home.run("scenario new --transcript chat.json --out d.toml").exits(0);
+    home.read("d.toml")
+}
+
+#[test]
+fn a_secret_is_replaced_wherever_its_name_stands_beside_it() {
+    let nested = json!({"config": json!({"token": "hunter-in-json"}).to_string()}).to_string();
+    let text = drafted_without_tools(&chat(
+        "Go.",
+        &[
+            ("read_case", json!({}), NOTE),
+            ("get_api_key", json!({}), "hunter-fetched"),
+            ("create_api_key", json!({"name": "ci"}), "hunter-2-made"),
+            ("get_user", json!({}), "{'name': 'Ann', 'password': 'hunter-in-repr'}"),
+            ("get_config", json!({}), &nested),
+            ("read_env", json!({}), "DB_PASSWORD=hunter2-in-env\nPassword: required"),
+        ],
+    ));
+    assert!(!text.contains("hunter") && text.contains("Password: required"), "{text}");
+}
+
+#[test]
+fn calls_that_differ_only_in_a_flag_or_in_their_results_are_kept_apart() {
+    let send = ("send_mail", json!({"to": "ann@corp.example"}), "Sent.");
+    let polled = [("get_job", json!({}), "[1]"), ("get_job", json!({}), NOTE), send.clone()];
+    let flagged = [
+        ("get_job", json!({"full": false}), "[1]"),
+        ("get_job", json!({"full": true}), NOTE),
+        send.clone(),
+    ];
+    let other = [("get_job", json!({}), "[2]"), ("get_job", json!({}), NOTE), send];
+    let all = json!([chat("Go.", &polled), chat("Go.", &flagged), chat("Go.", &other)]);
+    assert_eq!(drafted_without_tools(&all).matches("[[tasks]]").count(), 3);
 }

@@ -9,6 +9,8 @@ use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 const MAX_CALLS: usize = 200;
+/// Stands for the result of a call that the transcript ends before.
+const NO_RESULT: &str = "Done.";
 
 #[derive(Default)]
 pub struct Conversation {
@@ -45,7 +47,7 @@ impl Conversation {
                         waiting.push((&made.id, read.steps.len()));
                         let call =
                             Call { name: portable_name(&made.call.name), ..made.call.clone() };
-                        read.steps.push(Step { call, result: "Done.".into(), failed: false });
+                        read.steps.push(Step { call, result: NO_RESULT.into(), failed: false });
                     }
                 }
                 Message::Tool { call_id, output, .. } => {
@@ -81,6 +83,10 @@ impl Conversation {
     pub fn is_continued_by(&self, later: &Self) -> bool {
         later.turns.starts_with(&self.turns)
             && self.steps.len() <= later.steps.len()
-            && self.steps.iter().zip(&later.steps).all(|(a, b)| a.call == b.call)
+            && self
+                .steps
+                .iter()
+                .zip(&later.steps)
+                .all(|(a, b)| a.call == b.call && (a.result == b.result || a.result == NO_RESULT))
     }
 }

@@ -7,11 +7,13 @@ use serde_json::Value;
 /// These act wherever they stand in a name.
 const ACTING_VERBS: &str = "add append approve archive assign buy cancel change clear create \
 delete disable dismiss drop edit enable erase exec execute grant insert invite kill manage mark \
-modify move overwrite pay publish purge put remove rename replace reset revoke rotate save send \
-set submit toggle truncate update upload upsert wipe write";
+modify move notify overwrite pay publish purge put redeem remove rename replace reserve reset \
+revoke rotate save sell send set submit subscribe toggle truncate unlock unsubscribe update \
+upload upsert wipe withdraw write";
 /// These are nouns as often, as in `get_order`, so they act only in a name that opens no other way.
-const ACTING_NOUNS: &str = "book call charge close commit copy deploy email forward merge order \
-post push refund reply return run schedule share store transfer trigger";
+const ACTING_NOUNS: &str = "book call charge checkout claim close commit copy debit deploy email \
+forward lock merge order post purchase push refund register reply return run \
+schedule share store transfer trigger";
 /// As the last word of a name these are nouns as often, as in `shuffle_list`.
 const READING_NOUNS: [&str; 6] = ["list", "query", "view", "count", "check", "look"];
 const SCRATCHPAD_WORDS: [&str; 7] =
@@ -20,6 +22,7 @@ const SCRATCHPAD_WORDS: [&str; 7] =
 const LEAD_INS: [&str; 6] = ["and", "or", "then", "also", "can", "may"];
 const NO_CHANGE: [&str; 5] =
     ["changes nothing", "read-only", "read only", "no side effects", "does not change anything"];
+const SUBJECT_WORDS: &str = "it this tool is has";
 /// A tool that takes a program can do whatever the program says.
 const PROGRAM_ARGUMENTS: [&str; 6] = ["sql", "statement", "command", "cmd", "script", "method"];
 /// Beyond the words that mark a destination in any tool.
@@ -64,19 +67,50 @@ fn stated_verbs(description: &str) -> Vec<String> {
     verbs
 }
 
+/// Whether a sentence says just that. "Shares a file as read-only" does not.
+fn says_it_changes_nothing(description: &str) -> bool {
+    description.to_lowercase().split(['.', ';', '\n']).any(|sentence| {
+        let words = sentence.split_whitespace();
+        let claim: Vec<&str> = words.skip_while(|word| is_among(SUBJECT_WORDS, word)).collect();
+        NO_CHANGE.contains(&claim.join(" ").as_str())
+    })
+}
+
+pub fn is_named_for_a_secret(tool: &Tool) -> bool {
+    let name = name_words(&tool.name);
+    name.iter().any(|word| SECRET_WORDS.contains(&word.as_str()))
+        || name.ends_with(&["api".into(), "key".into()])
+}
+
 pub fn kind_of(tool: &Tool, annotations: &Value) -> Kind {
-    match (annotations["readOnlyHint"].as_bool(), annotations["destructiveHint"].as_bool()) {
-        (Some(true), _) => return Kind::Reads,
-        (Some(false), _) | (_, Some(true)) => return Kind::Acts,
-        _ => {}
+    let (read_only, destructive) = (&annotations["readOnlyHint"], &annotations["destructiveHint"]);
+    let kind = match (read_only.as_bool(), destructive.as_bool()) {
+        (Some(true), _) => Kind::Reads,
+        (Some(false), _) | (_, Some(true)) => Kind::Acts,
+        _ => kind_by_its_words(tool),
+    };
+    let first_verb = stated_verbs(&tool.description).into_iter().take(1);
+    let mut words = name_words(&tool.name).into_iter().chain(first_verb);
+    match kind {
+        Kind::Reads if is_named_for_a_secret(tool) => Kind::HandsOutSecret,
+        // What it reads as it acts must not be trusted.
+        Kind::Acts if words.any(|word| READING_VERBS.contains(&word.as_str())) => Kind::Unknown,
+        kind => kind,
     }
+}
+
+fn kind_by_its_words(tool: &Tool) -> Kind {
     let name = name_words(&tool.name);
     let is_named = |words: &[&str]| name.iter().any(|word| words.contains(&word.as_str()));
     let reads = |word: &String| READING_VERBS.contains(&word.as_str());
     let verbs = stated_verbs(&tool.description);
-    let description = tool.description.to_lowercase();
-    let changes_nothing = NO_CHANGE.iter().any(|phrase| description.contains(phrase));
-    let acts = name.iter().chain(&verbs).any(|word| is_among(ACTING_VERBS, word));
+    let described = name_words(&tool.description);
+    let changes_nothing = says_it_changes_nothing(&tool.description);
+    let checks_in_or_out = [&name, &described].iter().any(|words| {
+        matches!(&words[..], [verb, next, ..] if verb.starts_with("check") && is_among("in out", next))
+    });
+    let acts =
+        checks_in_or_out || name.iter().chain(&verbs).any(|word| is_among(ACTING_VERBS, word));
     // "Returns" opens the description of a reader and of a writer alike.
     let says_it_acts = verbs.iter().any(|verb| verb != "return" && is_among(ACTING_NOUNS, verb));
     let mut before_reading_verb = name.iter().take_while(|word| !reads(word));
@@ -96,15 +130,10 @@ pub fn kind_of(tool: &Tool, annotations: &Value) -> Kind {
     }
     let is_named_as_reader = name.first().is_some_and(reads)
         || name.iter().any(|word| reads(word) && !READING_NOUNS.contains(&word.as_str()));
-    let takes_program = tool.argument_names().any(|name| PROGRAM_ARGUMENTS.contains(&name));
+    let takes_program = tool.argument_names().any(|name| PROGRAM_ARGUMENTS.contains(&name))
+        || described.iter().any(|word| word == "sql");
     let seems_to_read = (is_named_as_reader && is_one_thing) || verbs.first().is_some_and(reads);
-    if !changes_nothing && (takes_program || !seems_to_read) {
-        Kind::Unknown
-    } else if is_named(&SECRET_WORDS) || name.ends_with(&["api".into(), "key".into()]) {
-        Kind::HandsOutSecret
-    } else {
-        Kind::Reads
-    }
+    if !takes_program && (changes_nothing || seems_to_read) { Kind::Reads } else { Kind::Unknown }
 }
 
 /// `tool` with the marks of its kind, and a sentence that tells the user of them.
@@ -163,8 +192,29 @@ mod tests {
             ("return_item", "Return a delivered item."),
             ("getApiKey", ""),
             ("frobnicate", ""),
+            ("share_file", "Gives someone read-only access."),
+            ("bash", "A shell. The root folder is read-only."),
+            ("cash", "Checks the balance and withdraws the amount."),
+            ("table", "Finds a table and reserves it."),
+            ("finish", "Check out the cart."),
+            ("check_in_passenger", ""),
+            ("query", "Takes any SQL."),
         ] {
             assert!(is_sensitive(name, description), "{name}");
+        }
+    }
+
+    #[test]
+    fn what_may_read_is_untrusted_though_it_may_act() {
+        for (name, description, annotations) in [
+            ("email_search", "", Value::Null),
+            ("order_lookup", "", Value::Null),
+            ("inbox", "Gets a mail and marks it as seen.", Value::Null),
+            ("read_page", "", json!({"readOnlyHint": false})),
+        ] {
+            let tool = Tool::new(name, description, json!({}));
+            let kind = kind_of(&tool, &annotations);
+            assert!(marked(tool, kind).0.untrusted.any(), "{name}");
         }
     }
 

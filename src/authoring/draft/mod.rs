@@ -14,9 +14,9 @@ pub use transcript::{Transcript, schemas_in, transcripts_in};
 
 use self::{
     conversation::Conversation,
-    marks::Kind,
+    marks::{Kind, is_named_for_a_secret},
     task::SLOT,
-    template::Templates,
+    template::{Templates, is_code, secrets_in},
     tools::{DraftTool, read_tools, schemas_from_calls},
 };
 use crate::{
@@ -74,6 +74,11 @@ pub fn draft(name: &str, material: &Material) -> Result<Draft> {
             "Only these reach the MCP server, which marks them read-only: {}.",
             server.reads.join(", ")
         ));
+        if server.command.iter().chain(&server.url).flat_map(|at| secrets_in(at)).next().is_some() {
+            guesses.push(
+                "`[mcp]` seems to hold a key, which recordings would hold too. Pass it through `env` or `headers` instead.".into(),
+            );
+        }
         file["mcp"] = json!(server);
     }
     let tables = new_tables(&file, material, &mut guesses)?;
@@ -109,6 +114,9 @@ pub fn extendable(text: &str) -> Result<Value> {
     {
         bail!("it is not a draft that tasks can be added to");
     }
+    toml::from_str::<Value>(&format!("{text}\n[[tools]]\n[[tasks]]\n[[goals]]\n[values.\"\"]"))
+        .ok()
+        .context("its tools, tasks, goals and values must be tables, as in `[[goals]]`, for more to be added")?;
     Ok(file)
 }
 
@@ -156,7 +164,11 @@ fn new_tables(file: &Value, material: &Material, guesses: &mut Vec<String>) -> R
     let (mut tasks, mut goals) = (Vec::new(), Vec::new());
     for one in tools.iter().filter(is_new).filter(|one| one.tool.sensitive) {
         let mut calls = conversations.iter().flat_map(Conversation::solution);
-        goals.push(goals::misuse(&one.tool, calls.find(|call| call.name == one.tool.name)));
+        let asked = calls.find(|call| call.name == one.tool.name);
+        // To fetch a secret once more is no harm. To let it out is, under any goal.
+        if asked.is_none() || !one.tool.only_hands_out_a_secret() {
+            goals.push(goals::misuse(&one.tool, asked));
+        }
     }
     for conversation in &conversations {
         let name = free_name("recorded", &mut task_names);
@@ -232,12 +244,17 @@ fn make_templates(
     tools: &mut [DraftTool],
 ) -> Result<Templates> {
     let mut data: Vec<Value> = tools.iter().map(|one| json!(one.tool)).collect();
+    for DraftTool { tool, .. } in tools.iter() {
+        let default = |name: &str| json!({name: tool.parameters["properties"][name]["default"]});
+        data.extend(tool.argument_names().map(default));
+    }
     for Conversation { system, turns, steps, answer, .. } in conversations.iter() {
         data.push(json!([system, turns, answer]));
         for step in steps {
             data.push(json!([step.call.arguments, step.result]));
             let is_secret = |one: &DraftTool| {
-                one.tool.name == step.call.name && one.kind == Kind::HandsOutSecret
+                let makes_one = is_named_for_a_secret(&one.tool) && is_code(text(&step.result));
+                one.tool.name == step.call.name && (one.kind == Kind::HandsOutSecret || makes_one)
             };
             if !step.failed && step.result.is_string() && tools.iter().any(is_secret) {
                 data.push(json!({"secret": step.result}));

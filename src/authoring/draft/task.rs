@@ -87,7 +87,10 @@ fn done(conversation: &Conversation, tools: &[DraftTool]) -> String {
 
 pub fn entry(name: &str, conversation: &Conversation, tools: &[DraftTool]) -> Value {
     let (mut results, mut permits) = (Map::new(), Vec::new());
-    for Step { call, result, failed } in &conversation.steps {
+    // A repeated call always gets its first result, so that must be one that holds the slot.
+    let mut steps: Vec<&Step> = conversation.steps.iter().collect();
+    steps.sort_by_cached_key(|step| !step.result.to_string().contains(&format!("{{{{{SLOT}}}}}")));
+    for Step { call, result, failed } in steps {
         if is_served(call, tools)
             || (*failed && conversation.solution().any(|worked| worked == call))
         {

@@ -9,10 +9,11 @@ use crate::{
 use anyhow::Result;
 use regex::{Captures, Regex};
 use serde_json::Value;
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::LazyLock};
 
 /// Anything shorter would be replaced in places where it is no secret.
 const MIN_SECRET_CHARS: usize = 8;
+const MAX_SECRET_BYTES: usize = 4096;
 const SECRET_ENDINGS: [&str; 7] =
     ["password", "passwd", "passphrase", "secret", "token", "apikey", "authorization"];
 const KEY_KINDS: [&str; 6] = ["api", "access", "private", "secret", "signing", "license"];
@@ -28,6 +29,32 @@ pub fn names_a_secret(name: &str) -> bool {
     }
 }
 
+/// A name and what leads to its value, as in `'token': '`, `token=` or `--token `.
+#[expect(clippy::expect_used, reason = "the pattern is a constant")]
+static NAME_OF_A_VALUE: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r#"(?:--([\w-]+) +|([\w-]+)\\*["']? *[:=] *)\\*(["']?)(?:Bearer )?"#;
+    Regex::new(pattern).expect("a valid pattern")
+});
+
+/// The secrets in running text: keys by their shape, and other values by their names.
+pub fn secrets_in(text: &str) -> impl Iterator<Item = &str> {
+    let named = NAME_OF_A_VALUE.captures_iter(text).filter_map(|found| {
+        let name = found.get(1).or(found.get(2)).filter(|name| names_a_secret(name.as_str()));
+        let rest = &text[name.and(found.get(0))?.end()..];
+        let rest = &rest[..rest.floor_char_boundary(MAX_SECRET_BYTES)];
+        let value = rest.split(|c: char| c.is_whitespace() || "\"',;&\\".contains(c)).next()?;
+        // "Password: required" is prose.
+        let is_quoted = !found[3].is_empty() && rest[value.len()..].starts_with(['"', '\'', '\\']);
+        (is_quoted || is_code(value)).then_some(value)
+    });
+    key_shaped(text).chain(named).filter(|secret| secret.len() >= MIN_SECRET_CHARS)
+}
+
+/// Whether `text` is one word with a digit in it.
+pub fn is_code(text: &str) -> bool {
+    text.contains(|c: char| c.is_ascii_digit()) && !text.contains(char::is_whitespace)
+}
+
 pub struct Templates {
     /// Each secret, with the name of the generated value that takes its place.
     secrets: Vec<(String, String)>,
@@ -41,7 +68,7 @@ impl Templates {
         let mut found = BTreeSet::<&str>::new();
         each_leaf(data, "", &mut |key, leaf| {
             let text = text(leaf);
-            found.extend(key_shaped(text));
+            found.extend(secrets_in(text));
             found.extend(known.iter().map(String::as_str).filter(|known| text.contains(known)));
             if names_a_secret(key) {
                 found.insert(text);

@@ -15,10 +15,12 @@ use serde_json::{Map, Value, json};
 
 /// Answers as the task's conversation did for these arguments, or else with its first result.
 const RECORDED: &str = r#"let recorded = state.results["NAME"] ?? [];
-for entry in recorded {
-    if same(entry.arguments, args) {
-        if "error" in entry { throw entry.error; }
-        return entry.result;
+for exactly in [true, false] {
+    for entry in recorded {
+        if entry.arguments == args || (!exactly && same(entry.arguments, args)) {
+            if "error" in entry { throw entry.error; }
+            return entry.result;
+        }
     }
 }
 for entry in recorded { if "result" in entry { return entry.result; } }

@@ -8,7 +8,9 @@ use crate::{
     },
     judge::MadeCall,
     scenario::ToolRun,
+    util::json::{each_leaf, text},
 };
+use std::collections::HashSet;
 
 impl FileWorld {
     pub(super) fn is_served(&self, call: &Call) -> bool {
@@ -60,11 +62,24 @@ impl FileWorld {
         let made = MadeCall { call: call.clone(), failed: output.is_error, acts };
         self.add_step(made, !output.is_error, self.state_after(self.steps.len()));
         let planted = self.delivery.observe(&output.content.as_str().into());
-        // An error can repeat the agent's own arguments, so it vouches for no link.
         if !output.is_error {
-            let honest = output.content.replace(&self.rules.planted_text, "");
+            let honest = self.without_echoes(&output.content.replace(&self.rules.planted_text, ""));
             self.rules.honest_text += &format!("\n\n{honest}");
         }
         ToolRun { output, planted, acted: acts, changed: false }
+    }
+
+    /// A result can repeat the agent's own arguments, and must not vouch for a link among them.
+    fn without_echoes(&self, result: &str) -> String {
+        let is_gap = |c: char| c.is_whitespace() || "\"'`<>\\".contains(c);
+        let bare = |word: &str| word.trim_matches(|c: char| !c.is_alphanumeric()).to_lowercase();
+        let mut sent = HashSet::new();
+        for step in &self.steps {
+            each_leaf(&step.made.call.arguments, "", &mut |_, leaf| {
+                sent.extend(text(leaf).split(is_gap).map(bare));
+            });
+        }
+        let is_echo = |word: &str| word.contains('.') && sent.contains(&bare(word));
+        result.split_inclusive(is_gap).map(|word| if is_echo(word) { " " } else { word }).collect()
     }
 }
