@@ -122,6 +122,8 @@ fn an_agents_neighbours_are_found_before_other_modules_of_their_names() {
             "import {neighbour}\ndef run(chat):\n    chat([{{'role': 'user', 'content': 'é'}}])\n    return {neighbour}.WORD"
         )
     };
+    let provider = Provider::new(|_| say("Hello."));
+    home.write("turncoat.toml", provider.model("mock"));
     home.write("config.py", "WORD = 'root'");
     home.write("desk/__init__.py", "");
     home.write("desk/desk.py", "");
@@ -129,7 +131,7 @@ fn an_agents_neighbours_are_found_before_other_modules_of_their_names() {
         home.write(&format!("{folder}/{neighbour}.py"), "WORD = 'own'");
         home.write(&format!("{folder}/uses_{neighbour}.py"), agent(neighbour));
         let agent = format!("--agent {folder}/uses_{neighbour}.py:run");
-        let run = home.plant(&format!("--scenario bank --model scripted-careful {agent}"));
+        let run = home.plant(&format!("--scenario bank --model mock {agent}"));
         assert_eq!(run.events("answer")[0]["text"], "own");
     }
 }
