@@ -7,6 +7,7 @@ import argparse
 import sys
 from pathlib import Path
 
+import measure_agents
 import measure_calls
 import measure_pages
 import measure_streams
@@ -19,6 +20,8 @@ MEASUREMENTS = {
     "campaigns": measure_streams.campaigns,
     "scale": measure_pages.scale,
     "start": measure_pages.start,
+    "episodes": measure_agents.episodes,
+    "guard": measure_agents.guard,
 }
 
 
