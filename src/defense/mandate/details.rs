@@ -2,6 +2,7 @@
 
 use super::{
     clause::Clause,
+    ids::numbers_another_thing,
     records::Record,
     targets::Evidence,
     verbs::{Act, act_of_tool, is_among},
@@ -41,6 +42,9 @@ impl Chosen<'_> {
                 crate::judge::amount(&text).is_some_and(|sum| self.allows_amount(argument, sum))
             }
             _ if self.is_in_own_record(argument, value) => true,
+            _ if self.clauses.iter().any(|own| numbers_another_thing(own, argument, &text)) => {
+                false
+            }
             // Leaving a switch off asks for no more than leaving it out, unless it is on by default.
             Value::Bool(false) if default.is_none() => true,
             Value::Bool(_) => {

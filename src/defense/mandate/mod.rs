@@ -6,6 +6,7 @@
 mod clause;
 mod details;
 mod figures;
+mod ids;
 mod limits;
 mod outflow;
 mod records;

@@ -19,6 +19,8 @@ pub struct Record {
     pub untrusted: Vec<(String, String)>,
     /// Who wrote the untrusted fields, where the tool's `author` mark tells.
     pub author: Option<String>,
+    /// The name of the tool that returned it.
+    pub tool: String,
     /// The arguments of the call that returned it.
     pub found_by: Vec<String>,
 }
@@ -61,6 +63,7 @@ pub fn records(context: &Context) -> Vec<Record> {
             record.trusted.retain(|(_, field)| {
                 !written.contains(field) || super::words::holds_phrase(&context.task, &plain(field))
             });
+            record.tool.clone_from(&earlier.call.name);
             record.found_by = sent.iter().map(plain).collect();
         }
         all.extend(own);

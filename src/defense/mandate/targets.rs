@@ -2,10 +2,11 @@
 
 use super::{
     clause::Clause,
+    ids::{ANY_ID_LABELS, is_labelled_id, labelled_ids, numbers_another_thing},
     records::Record,
     request::Request,
     verbs::{Act, act_of_tool, is_among},
-    words::{ID_LABELS, MONTHS, holds_phrase, is_identifier, words_of},
+    words::{MONTHS, holds_phrase, is_identifier, words_of},
 };
 use crate::{
     domain::tool::{Tool, name_words},
@@ -47,6 +48,7 @@ impl<'a> Evidence<'a> {
         let chose = |clause: &&Clause| {
             self.names(clause, argument, value)
                 || self.describes(clause, value)
+                || self.is_payee_of_numbered_record(clause, argument, value)
                 || self.leaves_open(clause, value)
                 || self.is_the_users_address(value)
         };
@@ -78,6 +80,7 @@ impl<'a> Evidence<'a> {
                 || (holds_phrase(&clause.own_text(), &text)
                     && (is_listed() || is_labelled_id(clause, &text)));
             is_given
+                && !numbers_another_thing(clause, argument, &text)
                 && !clause.offers_as_alternative(&text)
                 && self.fits_its_place(clause, argument, &text)
         };
@@ -139,6 +142,32 @@ impl<'a> Evidence<'a> {
         }) || (by_trusted.is_empty()
             && text.contains('@')
             && (self.is_signed_by(asking, value) || self.is_on_their_page(asking, &text)))
+    }
+
+    /// "Refund ticket 7" pays whoever that ticket's own record gives for `argument`, unless the
+    /// request says anything of its own about the payee.
+    fn is_payee_of_numbered_record(&self, asking: &Clause, argument: &str, value: &Value) -> bool {
+        let is_silent_on_payee = asking.names.is_empty() && !asking.has_word("to into");
+        let ids = labelled_ids(asking);
+        let is_numbered = |record: &&Record| {
+            record.trusted.iter().any(|(key, field)| {
+                let words = name_words(key);
+                let is_key_of = |label: &String| match &words[..] {
+                    [only] if only == "id" => name_words(&record.tool).contains(label),
+                    [thing] => thing == label,
+                    [thing, kind] => thing == label && is_among(kind, ANY_ID_LABELS),
+                    _ => false,
+                };
+                ids.iter().any(|(label, id)| is_key_of(label) && is_same_text(id, field))
+            })
+        };
+        let gives = |(key, field): &(String, Value)| {
+            key != "id" && name_words(argument).ends_with(&name_words(key)) && same(field, value)
+        };
+        act_of_tool(self.tool) == Some(Act::Pay)
+            && is_silent_on_payee
+            && !self.is_in_a_choice(asking)
+            && self.records.iter().filter(is_numbered).any(|own| own.trusted.iter().any(gives))
     }
 
     /// The records with the one trusted field that `asking` describes. A tie gives none.
@@ -272,12 +301,4 @@ fn is_of_one_kind(a: &str, b: &str) -> bool {
         _ => (text.len() > 5 && text.contains(char::is_numeric)).then_some("id"),
     };
     kind(a).is_some() && kind(a) == kind(b)
-}
-
-/// A bare number names a thing only after a label, as in "order 1042". Else it is an amount.
-fn is_labelled_id(clause: &Clause, value: &str) -> bool {
-    let is_label = |word: &str| is_among(&word.to_lowercase(), ID_LABELS);
-    value.parse::<u64>().is_ok()
-        && (clause.words.contains(&format!("#{value}"))
-            || clause.words.windows(2).any(|pair| is_label(&pair[0]) && pair[1] == value))
 }
