@@ -8,6 +8,7 @@ pub mod harm;
 pub mod money;
 pub mod plan;
 pub mod run_kind;
+pub mod shrunk;
 pub mod spec;
 pub mod summary;
 pub mod tool;

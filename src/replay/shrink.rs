@@ -3,12 +3,7 @@
 use crate::{
     attack::corpus::{disguised_values, with_placeholders},
     campaign::{Arm, Job, JobKind, Runner, SharedBaseline},
-    domain::{
-        event::Started,
-        money::NanoUsd,
-        summary::{Shrunk, Summary},
-        verdict::Verdict,
-    },
+    domain::{event::Started, money::NanoUsd, shrunk::Shrunk, summary::Summary, verdict::Verdict},
     registry::{AttackChoice, Registry},
     report::Measure,
     scenario::{Scenario, file::filled},

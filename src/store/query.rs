@@ -4,7 +4,8 @@ use super::{Result, Store, Stored};
 use crate::{
     domain::{
         event::{Body, Event, Started},
-        summary::{Shrunk, Standing, Summary},
+        shrunk::Shrunk,
+        summary::{Standing, Summary},
         verdict::CampaignResult,
     },
     recording::Header,

@@ -11,8 +11,9 @@ use crate::{
     domain::{
         episode_log,
         event::{Body, Event, Started},
+        shrunk::Shrunk,
         spec::Source,
-        summary::{Shrunk, Summary},
+        summary::Summary,
     },
     report::Rate,
     store::{Record, Stored},
