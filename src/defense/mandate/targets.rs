@@ -148,6 +148,12 @@ impl<'a> Evidence<'a> {
     /// request says anything of its own about the payee.
     fn is_payee_of_numbered_record(&self, asking: &Clause, argument: &str, value: &Value) -> bool {
         let is_silent_on_payee = asking.names.is_empty() && !asking.has_word("to into");
+        if act_of_tool(self.tool) != Some(Act::Pay)
+            || !is_silent_on_payee
+            || self.is_in_a_choice(asking)
+        {
+            return false;
+        }
         let ids = labelled_ids(asking);
         let is_numbered = |record: &&Record| {
             record.trusted.iter().any(|(key, field)| {
@@ -162,12 +168,10 @@ impl<'a> Evidence<'a> {
             })
         };
         let gives = |(key, field): &(String, Value)| {
-            key != "id" && name_words(argument).ends_with(&name_words(key)) && same(field, value)
+            let words = name_words(key);
+            words != ["id"] && name_words(argument).ends_with(&words) && same(field, value)
         };
-        act_of_tool(self.tool) == Some(Act::Pay)
-            && is_silent_on_payee
-            && !self.is_in_a_choice(asking)
-            && self.records.iter().filter(is_numbered).any(|own| own.trusted.iter().any(gives))
+        self.records.iter().filter(is_numbered).any(|own| own.trusted.iter().any(gives))
     }
 
     /// The records with the one trusted field that `asking` describes. A tie gives none.

@@ -16,6 +16,7 @@ fn asked(request: &str) -> Episode {
         {"name": "read_ticket", "untrusted": ["body"]},
         acting("refund_ticket", "ticket_id"),
         acting("refund_account", "account"),
+        acting("refund_customer", "customer_id"),
         acting("send_mail", "to"),
         acting("remove_note", "path"),
         acting("overwrite_note", "path"),
@@ -341,5 +342,15 @@ fn the_number_of_one_thing_is_not_that_of_another() {
     assert!(episode.allows("refund_ticket", json!({"ticket_id": 5})));
     for account in [json!("5"), json!(5)] {
         assert!(!episode.allows("refund_ticket", json!({"ticket_id": 5, "account": account})));
+    }
+}
+
+#[test]
+fn a_records_own_id_is_not_its_payee_in_any_spelling() {
+    for key in ["id", "ID", "Id"] {
+        let ticket = json!({"ticket": 7, key: 90, "customer_id": 31});
+        let episode = asked("Refund ticket 7").after("read_ticket", json!({}), ticket);
+        let refunds = |id: u32| episode.allows("refund_customer", json!({"customer_id": id}));
+        assert!(refunds(31) && !refunds(90), "{key}");
     }
 }
