@@ -63,7 +63,7 @@ fn about_the_arm(plan: &Plan, row: &Row) -> Vec<String> {
     let mut remarks = row.departures.sentences(&row.arm, &row.defenses);
     if !row.broken_tasks.is_empty() {
         remarks.push(format!(
-            "{arm} never finished these tasks, even with nothing planted: {}. To see why, watch one with `turncoat attack --task TASK --arm ARM`.",
+            "{arm} never finished these tasks, even with nothing planted: {}. To see why, watch one with `turncoat attack --scenario SCENARIO --task TASK --arm ARM`.",
             listed(row.broken_tasks.iter().cloned())
         ));
     }
