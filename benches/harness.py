@@ -116,11 +116,21 @@ class Timed:
     cpu_s: float
 
 
+def stat_fields(stat: Path) -> list[str]:
+    """Those after the process's name, which may hold spaces."""
+    return stat.read_text().rpartition(")")[2].split()
+
+
+def cpu_so_far_s(pid: int) -> float:
+    user, system = stat_fields(Path(f"/proc/{pid}/stat"))[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 def children() -> set[int]:
     found = set()
     for stat in Path("/proc").glob("[0-9]*/stat"):
         with suppress(OSError):
-            if int(stat.read_text().rpartition(")")[2].split()[1]) == os.getpid():
+            if int(stat_fields(stat)[1]) == os.getpid():
                 found.add(int(stat.parent.name))
     return found
 
@@ -206,12 +216,12 @@ class Turncoat:
             process.wait()
 
     @contextmanager
-    def serve(self) -> Iterator[Server]:
-        with self.start("serve") as process:
+    def serve(self, command: str = "serve", *flags: str) -> Iterator[Server]:
+        with self.start(command, *flags) as process:
 
             def ports() -> list[str]:
                 require(process.poll() is None, f"the server ended: {self.output()}")
-                return re.findall(r"listening on http://127\.0\.0\.1:(\d+)\n", self.output())
+                return re.findall(r" on http://127\.0\.0\.1:(\d+)\n", self.output())
 
             wait_until(ports, "the server to listen", every=0.001)
             yield Server(process, int(ports()[0]))
