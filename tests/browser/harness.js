@@ -121,8 +121,9 @@ class Site {
   /** Runs a campaign to its end through the API, and returns its id. */
   async campaign(request) {
     const body = JSON.stringify({ scenario: "bank", model: "agent", ...request });
-    const { id } = await this.api("campaigns", { method: "POST", headers: { "content-type": "application/json" }, body });
+    const { id, versus_id } = await this.api("campaigns", { method: "POST", headers: { "content-type": "application/json" }, body });
     await this.events(id);
+    if (versus_id) await this.events(versus_id);
     return id;
   }
 
