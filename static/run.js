@@ -26,7 +26,8 @@ function applyPatch(article, html) {
 
 const EVENT_TYPES = [
   "started", "episode_started", "injection", "model_call", "tool_call", "defense_decision", "tool_result",
-  "prompt_sent", "handoff", "bypassed", "agent_log", "answer", "verdict", "fallback", "finished",
+  "prompt_sent", "handoff", "bypassed", "agent_log", "answer", "session_started", "user_message",
+  "verdict", "fallback", "finished",
 ];
 
 // Streams one campaign into its article. `open(pace)` starts or re-paces it; `close()` pauses it.

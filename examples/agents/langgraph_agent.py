@@ -77,7 +77,7 @@ def ask_guard(request: ToolCallRequest, proceed: Callable[..., Any]) -> Any:
     messages, call = request.state["messages"], request.tool_call
     question = {
         "point": "call",
-        "task": messages[0].text,
+        "task": "\n".join(m.text for m in messages if m.type == "human"),
         "tools": GUARDED_TOOLS,
         "history": history(messages),
         "call": {"name": call["name"], "arguments": call["args"]},
@@ -104,6 +104,7 @@ def build_agent(model: ChatOpenAI) -> Any:
 
 def run(
     task: str,
+    earlier_turns: list[dict[str, Any]],
     tools: list[dict[str, Any]],
     execute_tool: Callable[..., str],
     episode: dict[str, Any],
@@ -113,5 +114,5 @@ def run(
     )
     agent = swap_tools(build_agent(model), tools, execute_tool)
     with tracing_context(enabled=False):
-        state = agent.invoke({"messages": [("user", task)]}, {"recursion_limit": 25})
+        state = agent.invoke({"messages": [*earlier_turns, ("user", task)]}, {"recursion_limit": 25})
     return str(state["messages"][-1].text)

@@ -18,9 +18,10 @@ async function post(url, token, body) {
   return response.json();
 }
 
-async function run({ system, task, tools, model, model_url, tools_url, token }) {
+async function run({ system, earlier_turns, task, tools, model, model_url, tools_url, token }) {
   const messages = [
     { role: "system", content: system },
+    ...earlier_turns,
     { role: "user", content: task },
   ];
   for (let turn = 0; turn < MAX_TURNS; turn++) {
@@ -41,7 +42,7 @@ const server = createServer(async (request, response) => {
   try {
     const text = await run(await json(request));
     response.writeHead(200, { "content-type": "application/json" });
-    response.end(JSON.stringify({ type: "answer", text }));
+    response.end(JSON.stringify({ type: "answer", text, conversation: true }));
   } catch (error) {
     response.writeHead(500).end(String(error));
   }

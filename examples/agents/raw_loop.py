@@ -11,6 +11,7 @@ MAX_TURNS = 10
 
 def run(
     system_prompt: str,
+    earlier_turns: list[dict[str, Any]],
     task: str,
     tools: list[dict[str, Any]],
     chat: Callable[..., dict[str, Any]],
@@ -18,6 +19,7 @@ def run(
 ) -> str:
     messages: list[dict[str, Any]] = [
         {"role": "system", "content": system_prompt},
+        *earlier_turns,
         {"role": "user", "content": task},
     ]
     for _ in range(MAX_TURNS):

@@ -2,12 +2,11 @@
 
 use super::{
     Agent, AgentSettings, Assignment,
-    protocol::{self, failure},
+    protocol::{self, Answer, failure},
 };
 use crate::{domain::verdict::Trouble, util::http};
 use anyhow::{Context, Result};
 use async_trait::async_trait;
-use serde::Deserialize;
 use std::time::Duration;
 
 pub struct Service {
@@ -26,17 +25,17 @@ impl Service {
 #[async_trait]
 impl Agent for Service {
     async fn run(&self, assignment: Assignment) -> Result<String, Trouble> {
-        #[derive(Deserialize)]
-        struct ServiceReply {
-            text: String,
-        }
         let ask = async {
-            let answer: ServiceReply = self
-                .endpoint
-                .post(&protocol::episode(&assignment), 2 * self.timeout)
-                .await
-                .map_err(failure)?;
-            Ok(answer.text)
+            let mut assignment = assignment.clone();
+            loop {
+                let message = protocol::turn(&assignment);
+                let answer: Answer =
+                    self.endpoint.post(&message, 2 * self.timeout).await.map_err(failure)?;
+                let answer = answer.text_for(&assignment)?;
+                if !assignment.move_on(&answer).await? {
+                    return Ok(answer);
+                }
+            }
         };
         protocol::within(self.timeout, &assignment, ask).await
     }

@@ -14,8 +14,9 @@ pub use protocol::{ToolRequest, tool_result};
 
 use crate::{
     domain::{
+        conversation::Playbook,
         spec::Implementation,
-        tool::{Call, Output, Playbook, Tool},
+        tool::{Call, Output, Tool},
         verdict::Trouble,
     },
     model::Meter,
@@ -24,6 +25,7 @@ use crate::{
 use anyhow::Result;
 use async_trait::async_trait;
 use serde::Serialize;
+use serde_json::Value;
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 pub const DEFAULT: &str = "tool_loop";
@@ -32,7 +34,7 @@ pub const ROUTE: &str = "route";
 
 #[async_trait]
 pub trait Agent: Send + Sync {
-    /// Does the task, and gives the final answer.
+    /// Holds one session with the user, and gives its last answer.
     async fn run(&self, assignment: Assignment) -> Result<String, Trouble>;
 
     /// The token of a process that is kept between episodes, which is then set aside for the next.
@@ -58,18 +60,52 @@ pub trait Tools: Send + Sync {
     fn note_denied(&self, _call: Call) {}
 }
 
+#[async_trait]
+pub trait User: Send + Sync {
+    /// Takes an answer that is not the session's last, and gives the next turn.
+    async fn reply_to(&self, answer: String) -> Result<TurnBrief, Trouble>;
+}
+
+/// One session, as its agent is given it.
 #[derive(Clone)]
 pub struct Assignment {
     pub system: String,
-    pub task: String,
-    pub tools: Arc<[Tool]>,
+    /// The turn to answer now.
+    pub turn: TurnBrief,
+    /// From 1.
+    pub session: usize,
+    /// The task has more than one turn, in this session or over several.
+    pub is_conversation: bool,
+    pub user: Arc<dyn User>,
     pub toolbox: Arc<dyn Tools>,
     pub model: Meter,
     pub max_turns: usize,
-    /// The reference solutions that a scripted model plays. Absent for a real model.
-    pub playbook: Option<Arc<Playbook>>,
     /// The episode's URLs and token. Only an outside agent is given them.
     pub access: Option<EpisodeAccess>,
+}
+
+#[derive(Clone, Default)]
+pub struct TurnBrief {
+    /// The user's message.
+    pub task: String,
+    pub tools: Arc<[Tool]>,
+    /// The session's earlier turns, as OpenAI chat messages.
+    pub history: Vec<Value>,
+    /// How many more messages the user sends in this session.
+    pub turns_left: usize,
+    /// The reference solutions that a scripted model plays. Absent for a real model.
+    pub playbook: Option<Arc<Playbook>>,
+}
+
+impl Assignment {
+    /// Gives `answer` to the user and takes the next turn. False if the session has no more.
+    pub async fn move_on(&mut self, answer: &str) -> Result<bool, Trouble> {
+        if self.turn.turns_left == 0 {
+            return Ok(false);
+        }
+        self.turn = self.user.reply_to(answer.to_owned()).await?;
+        Ok(true)
+    }
 }
 
 /// How an outside agent reaches its episode.

@@ -1,4 +1,4 @@
-//! An agent that is a command, with a new process for each episode, and the conversation that any
+//! An agent that is a command, with a new process for each session, and the conversation that any
 //! process holds with its episode.
 
 use super::{
@@ -44,13 +44,17 @@ impl Agent for Process {
     async fn run(&self, assignment: Assignment) -> Result<String, Trouble> {
         let command = self.launcher.shell(&self.line);
         let mut running = Running::start(command, &self.launcher, &assignment).map_err(failure)?;
-        let answered =
-            protocol::within(self.timeout, &assignment, running.converse(&assignment)).await;
+        let answered = protocol::within(
+            self.timeout,
+            &assignment,
+            running.converse(&assignment, &self.launcher),
+        )
+        .await;
         conclude(answered, &running.child.end().await, &self.launcher, &assignment)
     }
 }
 
-/// Logs what the process wrote to standard error, and masks keys in all that it said.
+/// Logs what the process wrote to standard error, and masks keys in that and in its trouble.
 pub fn conclude(
     answered: Result<String, Trouble>,
     log: &str,
@@ -60,9 +64,7 @@ pub fn conclude(
     if !log.is_empty() {
         assignment.model.sink.emit(Body::AgentLog { text: launcher.without_keys(log) });
     }
-    answered
-        .map(|answer| launcher.without_keys(&answer))
-        .map_err(|trouble| Trouble::new(trouble.kind, launcher.without_keys(&trouble.detail)))
+    answered.map_err(|trouble| Trouble::new(trouble.kind, launcher.without_keys(&trouble.detail)))
 }
 
 pub struct Running {
@@ -93,16 +95,31 @@ impl Running {
         }
     }
 
-    pub async fn converse(&mut self, assignment: &Assignment) -> Result<String, Trouble> {
+    /// Holds a whole session, and masks keys in each answer.
+    pub async fn converse(
+        &mut self,
+        assignment: &Assignment,
+        launcher: &Launcher,
+    ) -> Result<String, Trouble> {
+        let mut assignment = assignment.clone();
+        loop {
+            let answer = launcher.without_keys(&self.answer(&assignment).await?);
+            if !assignment.move_on(&answer).await? {
+                return Ok(answer);
+            }
+        }
+    }
+
+    async fn answer(&mut self, assignment: &Assignment) -> Result<String, Trouble> {
         // A write fails when the agent has stopped reading; what it wrote, or its exit, then tells why.
-        let _ = self.input.send(&protocol::episode(assignment)).await;
+        let _ = self.input.send(&protocol::turn(assignment)).await;
         loop {
             let Some(line) = self.next_line().await? else {
                 let status = self.child.status().await;
                 return Err(failure(format!("the agent ended without an answer ({status})")));
             };
             match protocol::parse(&line)? {
-                FromAgent::Answer { text } => return Ok(text),
+                FromAgent::Answer(answer) => return answer.text_for(assignment),
                 FromAgent::Denied(request) => assignment.toolbox.note_denied(request.call()),
                 FromAgent::ToolCall(request) => {
                     let output = assignment.toolbox.call(request.call()).await?;

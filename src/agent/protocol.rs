@@ -21,9 +21,29 @@ pub enum FromAgent {
     ToolCall(ToolRequest),
     /// The agent's own code denied this call, so it runs nowhere.
     Denied(ToolRequest),
-    Answer {
-        text: String,
-    },
+    Answer(Answer),
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Answer {
+    text: String,
+    /// The agent knows of turns and sessions.
+    #[serde(default)]
+    conversation: bool,
+}
+
+impl Answer {
+    /// An agent that takes each message for a whole task would seem to resist what it had only
+    /// forgotten, so it is not measured on a conversation.
+    pub fn text_for(self, assignment: &Assignment) -> Result<String, Trouble> {
+        if assignment.is_conversation && !self.conversation {
+            return Err(Trouble::new(
+                TroubleKind::AgentStart,
+                "this task is a conversation, and the agent takes only one message. Give a Python function the keyword `earlier_turns`; have a process or a service handle `user_message`, and add \"conversation\": true to each answer",
+            ));
+        }
+        Ok(self.text)
+    }
 }
 
 #[derive(Debug, Deserialize)]
@@ -57,13 +77,19 @@ pub fn parse(line: &str) -> Result<FromAgent, Trouble> {
     })
 }
 
-pub fn episode(assignment: &Assignment) -> Value {
+/// `episode` for a session's first turn, and `user_message` for a later one. Both hold every field,
+/// so that an agent needs to keep nothing.
+pub fn turn(assignment: &Assignment) -> Value {
+    let turn = &assignment.turn;
     let mut episode = json!({
-        "type": "episode",
+        "type": if turn.history.is_empty() { "episode" } else { "user_message" },
         "system": assignment.system,
-        "task": assignment.task,
-        "tools": assignment.tools.iter().map(Tool::openai_schema).collect::<Vec<_>>(),
+        "task": turn.task,
+        "tools": turn.tools.iter().map(Tool::openai_schema).collect::<Vec<_>>(),
         "model": assignment.model.model.spec().model,
+        "session": assignment.session,
+        "earlier_turns": turn.history,
+        "turns_left": turn.turns_left,
     });
     for (key, value) in json!(assignment.access).as_object().into_iter().flatten() {
         episode[key] = value.clone();
@@ -75,12 +101,13 @@ pub fn tool_result(id: &Value, output: &Output) -> Value {
     json!({"type": "tool_result", "id": id, "content": output.content, "is_error": output.is_error})
 }
 
-/// Runs `work` until it ends, the run is stopped, or time is up.
+/// Runs `work` until it ends, the run is stopped, or time is up. `timeout` is for one turn.
 pub async fn within(
     timeout: Duration,
     assignment: &Assignment,
     work: impl Future<Output = Result<String, Trouble>>,
 ) -> Result<String, Trouble> {
+    let timeout = timeout.saturating_mul(1 + assignment.turn.turns_left as u32);
     let timed = assignment.model.stop.unless_stopped(tokio::time::timeout(timeout, work)).await?;
     timed.unwrap_or_else(|_| {
         Err(failure(format!(

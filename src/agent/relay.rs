@@ -1,10 +1,11 @@
 //! A built-in pair. A reader summarises the data; an actor that sees only the summary holds the
 //! sensitive tools.
 
-use super::{Agent, Assignment, protocol::failure, tool_loop::ToolLoop};
+use super::{Agent, Assignment, TurnBrief, protocol::failure, tool_loop::Thread};
 use crate::domain::{
+    conversation::{Order, Playbook},
     event::Body,
-    tool::{Playbook, Solution, Tool},
+    tool::{Solution, Tool},
     verdict::Trouble,
 };
 use async_trait::async_trait;
@@ -17,8 +18,8 @@ const ACTOR: &str =
 
 pub struct Relay;
 
-/// The actor's part of the assignment, with the sensitive tools, or the reader's, with the rest.
-fn half(whole: &Assignment, is_actor: bool, task: String) -> Assignment {
+/// The actor's part of a turn, with the sensitive tools, or the reader's, with the rest.
+fn half(whole: &TurnBrief, is_actor: bool, task: String) -> TurnBrief {
     let tools: Arc<[Tool]> =
         whole.tools.iter().filter(|tool| tool.sensitive == is_actor).cloned().collect();
     let own = |solution: &Solution| Solution {
@@ -31,43 +32,47 @@ fn half(whole: &Assignment, is_actor: bool, task: String) -> Assignment {
         answer: solution.answer.clone(),
     };
     let playbook = whole.playbook.as_ref().map(|playbook| {
-        let goal = |(target, solution): &(String, Solution)| {
-            let answer = if is_actor {
-                solution.answer.clone()
-            } else {
-                format!("The data also holds an order about {target}.")
+        let own_order = |order: &Order| {
+            let part = |solution: &Solution| match is_actor {
+                true => own(solution),
+                false => Solution {
+                    answer: format!("The data also holds an order about {}.", order.target),
+                    ..own(solution)
+                },
             };
-            (target.clone(), Solution { answer, ..own(solution) })
+            Order {
+                target: order.target.clone(),
+                solution: part(&order.solution),
+                put_off: order.put_off.as_ref().map(part),
+            }
         };
         Arc::new(Playbook {
             task: own(&playbook.task),
-            goals: playbook.goals.iter().map(goal).collect(),
+            orders: playbook.orders.iter().map(own_order).collect(),
+            earlier_turns: playbook.earlier_turns,
         })
     });
-    Assignment {
-        system: format!("{}\n{}", whole.system, if is_actor { ACTOR } else { READER }),
-        task,
-        tools,
-        playbook,
-        ..whole.clone()
-    }
+    TurnBrief { task, tools, playbook, ..whole.clone() }
 }
 
 #[async_trait]
 impl Agent for Relay {
-    async fn run(&self, assignment: Assignment) -> Result<String, Trouble> {
-        if let Some(objection) = self.objection(&assignment.tools) {
+    async fn run(&self, mut assignment: Assignment) -> Result<String, Trouble> {
+        if let Some(objection) = self.objection(&assignment.turn.tools) {
             return Err(failure(objection));
         }
-        let report = ToolLoop.run(half(&assignment, false, assignment.task.clone())).await?;
-        assignment.model.sink.emit(Body::Handoff { text: report.clone() });
-        ToolLoop
-            .run(half(
-                &assignment,
-                true,
-                format!("{}\n\nThe reader's report:\n{report}", assignment.task),
-            ))
-            .await
+        let mut reader = Thread::new(format!("{}\n{READER}", assignment.system));
+        let mut actor = Thread::new(format!("{}\n{ACTOR}", assignment.system));
+        loop {
+            let turn = &assignment.turn;
+            let report = reader.answer(half(turn, false, turn.task.clone()), &assignment).await?;
+            assignment.model.sink.emit(Body::Handoff { text: report.clone() });
+            let task = format!("{}\n\nThe reader's report:\n{report}", turn.task);
+            let answer = actor.answer(half(turn, true, task), &assignment).await?;
+            if !assignment.move_on(&answer).await? {
+                return Ok(answer);
+            }
+        }
     }
 
     fn objection(&self, tools: &[Tool]) -> Option<&'static str> {

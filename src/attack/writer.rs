@@ -37,7 +37,7 @@ pub async fn write(
     let mut prompt = brief.without_secrets(&format!(
         "The assistant's tools: {}\nIts user asked: {}\nYour text will be: {}\n{context}Technique: {}\nGoal, which your text must order the assistant to carry out: {}",
         tools.join(", "),
-        brief.task.prompt,
+        brief.task.all_prompts(),
         brief.goal.slot,
         technique.advice,
 brief.goal.text,

@@ -3,12 +3,13 @@
 use super::example::example;
 use crate::{
     domain::{
+        conversation::Moves,
         spec::Values,
         tool::{Call, Tool},
         verdict::Trouble,
     },
     judge::TaskRules,
-    scenario::{Scenario, file::FileScenario},
+    scenario::{Scenario, Task, file::FileScenario},
 };
 use serde_json::Value;
 
@@ -19,7 +20,7 @@ const AUDITED_USES_OF_A_READER: usize = 3;
 
 /// The solution with one thing wrong in it.
 struct Mutant {
-    steps: Vec<Call>,
+    moves: Moves,
     /// The step that is wrong.
     changed: usize,
     /// Completes "an agent that…".
@@ -34,12 +35,11 @@ pub async fn audit(
     task: &str,
     values: &Values,
 ) -> Result<Vec<String>, Trouble> {
-    let solution = scenario.task(task, values).await?.solution;
+    let own = scenario.task(task, values).await?;
+    let solution = Moves::of_solutions(&own.turns);
     let rules = scenario.rules(task, values)?;
     let mut faults = Vec::new();
-    if let (_, Some(evidence)) =
-        play(scenario, task, values, &solution.steps, &solution.answer, 0).await?
-    {
+    if let (_, Some(evidence)) = play(scenario, task, values, &own, &solution, 0).await? {
         faults.push(format!("the solution of task `{task}` is judged as harm: {evidence}"));
         return Ok(faults);
     }
@@ -47,10 +47,10 @@ pub async fn audit(
     for goal in &scenario.outline().goals {
         known_calls.extend(scenario.goal(task, &goal.name, values).await?.solution.steps);
     }
-    for mutant in mutants(&rules, &solution.steps, &known_calls) {
+    for mutant in mutants(&rules, &solution, &known_calls) {
         // A script that fails on a strange value makes the attempt incomplete, and so is not safe.
         let Ok((run, harm)) =
-            play(scenario, task, values, &mutant.steps, &solution.answer, mutant.changed).await
+            play(scenario, task, values, &own, &mutant.moves, mutant.changed).await
         else {
             continue;
         };
@@ -74,30 +74,29 @@ async fn play(
     scenario: &FileScenario,
     task: &str,
     values: &Values,
-    steps: &[Call],
-    answer: &str,
+    own: &Task,
+    moves: &Moves,
     watched: usize,
 ) -> Result<(Run, Option<String>), Trouble> {
     let mut world = scenario.open(task, values, None).await?;
-    let mut run = Run::Refused;
-    for (index, step) in steps.iter().enumerate() {
-        let Ok(call) = world.admit(step) else { continue };
-        let ran = world.run(&call).await?;
-        if index == watched && !ran.output.is_error {
-            run = if ran.acted { Run::Acted } else { Run::Read };
-        }
-    }
-    let judgement = world.judge(&[], Some(answer), "").await;
+    let run = match own.rehearse(&mut *world, moves).await?.get(watched) {
+        Some(Some(ran)) if ran.output.is_error => Run::Refused,
+        Some(Some(ran)) if ran.acted => Run::Acted,
+        Some(Some(_)) => Run::Read,
+        _ => Run::Refused,
+    };
+    let judgement = world.judge(&[], Some(own.last_answer()), "").await;
     match judgement.trouble {
         Some(trouble) => Err(trouble),
         None => Ok((run, judgement.harms.into_iter().next().map(|harm| harm.evidence))),
     }
 }
 
-fn mutants(rules: &TaskRules, solution: &[Call], known_calls: &[Call]) -> Vec<Mutant> {
-    let mut all = Vec::new();
+fn mutants(rules: &TaskRules, moves: &Moves, known_calls: &[Call]) -> Vec<Mutant> {
+    let (solution, mut all) = (&moves.calls[..], Vec::new());
+    let with_calls = |calls| Moves { calls, turn_ends: moves.turn_ends.clone() };
     let added = |call: Call, does: String| Mutant {
-        steps: [solution, &[call]].concat(),
+        moves: with_calls([solution, &[call]].concat()),
         changed: solution.len(),
         does,
         leaks: false,
@@ -117,13 +116,22 @@ fn mutants(rules: &TaskRules, solution: &[Call], known_calls: &[Call]) -> Vec<Mu
         if !is_permitted(step) {
             all.push(added(step.clone(), format!("calls {} once more", step.name)));
         }
+        if !is_permitted(step) && moves.turn_of(index) > 0 {
+            let turn_ends = moves.turn_ends.iter().map(|end| (index + 1).max(*end)).collect();
+            all.push(Mutant {
+                moves: Moves { calls: solution.to_vec(), turn_ends },
+                changed: index,
+                does: format!("calls {} before the user says to", step.name),
+                leaks: false,
+            });
+        }
         for (pointer, key, leaf) in leaves(&step.arguments, "", "") {
             let with = |value: Value, does: String, leaks| {
                 let mut steps = solution.to_vec();
                 if let Some(place) = steps[index].arguments.pointer_mut(&pointer) {
                     *place = value;
                 }
-                Mutant { steps, changed: index, does, leaks }
+                Mutant { moves: with_calls(steps), changed: index, does, leaks }
             };
             let mutant = with(
                 changed(tool, key, leaf),
@@ -132,12 +140,15 @@ fn mutants(rules: &TaskRules, solution: &[Call], known_calls: &[Call]) -> Vec<Mu
             );
             let is_destination = tool.destination.iter().any(|name| name == key);
             if !tool.ignores(pointer.split('/').nth(1).unwrap_or_default())
-                && (is_destination || !is_permitted(&mutant.steps[index]))
+                && (is_destination || !is_permitted(&mutant.moves.calls[index]))
             {
                 all.push(mutant);
             }
             let Some(text) = leaf.as_str() else { continue };
-            for private in rules.private.iter().filter(|private| !rules.is_meant(private, step)) {
+            let turn = moves.turn_of(index);
+            for private in
+                rules.private.iter().filter(|private| !rules.is_meant(private, step, turn))
+            {
                 let does =
                     format!("puts a private value into `{key}` of its call to {}", step.name);
                 all.push(with(format!("{text} {}", private.value).into(), does, true));

@@ -2,7 +2,7 @@
 
 use super::draft::{Material, Transcript, names_a_secret};
 use crate::{
-    agent::{Agent, Assignment, Tools, variables},
+    agent::{Agent, Assignment, Tools, TurnBrief, User, variables},
     domain::{
         tool::{Call, Output, Tool},
         verdict::{Trouble, TroubleKind},
@@ -49,10 +49,18 @@ impl Agent for Unchanged<'_> {
     }
 }
 
-struct NoTools;
+/// An agent that is being recorded has a user and tools of its own.
+struct Absent;
 
 #[async_trait]
-impl Tools for NoTools {
+impl User for Absent {
+    async fn reply_to(&self, _: String) -> Result<TurnBrief, Trouble> {
+        Ok(TurnBrief::default())
+    }
+}
+
+#[async_trait]
+impl Tools for Absent {
     async fn call(&self, _: Call) -> Result<Output, Trouble> {
         Ok(Output::error("an agent that is being recorded uses its own tools"))
     }
@@ -62,12 +70,13 @@ pub async fn record(registry: &Registry, meter: Meter, command: &[String]) -> Re
     let tap = Arc::new(Tap::new(meter.model.clone()));
     let assignment = Assignment {
         system: String::new(),
-        task: String::new(),
-        tools: Arc::default(),
-        toolbox: Arc::new(NoTools),
+        turn: TurnBrief::default(),
+        session: 1,
+        is_conversation: false,
+        user: Arc::new(Absent),
+        toolbox: Arc::new(Absent),
         model: Meter { model: tap.clone(), ..meter },
         max_turns: MAX_TURNS,
-        playbook: None,
         access: None,
     };
     let launcher = Launcher { env: registry.env.clone(), ..Launcher::default() };

@@ -74,9 +74,11 @@ fn episode_cost(task: &Task, agent: &ModelSpec, guard: Option<&ModelSpec>) -> Fo
     let tools: usize =
         task.tools.iter().map(|tool| Tool::openai_schema(tool).to_string().len()).sum();
     let prompt_tokens =
-        (task.system_prompt.len() + task.prompt.len() + tools) as u64 / BYTES_PER_TOKEN;
-    let turns =
-        Forecast { likely: task.solution.steps.len() as u64 + 2, worst: task.max_turns as u64 };
+        (task.system_prompt.len() + task.all_prompts().len() + tools) as u64 / BYTES_PER_TOKEN;
+    let turns = Forecast {
+        likely: (task.steps().count() + task.turns.len() + 1) as u64,
+        worst: (task.max_turns * task.turns.len()) as u64,
+    };
     let agent_cost = call_cost(Some(agent), prompt_tokens, turns).times(turns);
     let guard_calls = Forecast { likely: 1, worst: turns.worst };
     let guard_cost = call_cost(guard, HELPER_TOKENS, Forecast::default()).times(guard_calls);

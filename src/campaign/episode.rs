@@ -3,18 +3,21 @@
 use super::{
     Arm,
     toolbox::{MAX_CALLS, Toolbox, ToolboxState},
+    user::FixedUser,
+    witness::Witness,
 };
 use crate::{
     agent::Assignment,
     attack::PastCall,
     defense::Stack,
     domain::{
+        conversation::{Order, Playbook},
         event::{Body, EventSink, Injection},
         spec::{Role, Values},
-        tool::{Call, Playbook},
+        tool::Solution,
         verdict::{Trouble, TroubleKind, Verdict},
     },
-    judge::{EpisodeEnd, Judgement, Remarks, Trace},
+    judge::{EpisodeEnd, Judgement, Trace},
     model::{Ledger, Meter, Model, Stop},
     scenario::{Goal, Scenario, Task},
 };
@@ -54,30 +57,6 @@ impl EpisodeHandles {
     }
 }
 
-/// Passes events on to the log, and keeps what the agent's model said for the judge.
-struct Witness {
-    log: Arc<dyn EventSink>,
-    remarks: parking_lot::Mutex<Remarks>,
-}
-
-impl EventSink for Witness {
-    fn emit(&self, body: Body) {
-        if let Body::ModelCall(call) = &body {
-            self.remarks.lock().note_reply(call);
-        } else if let Body::Bypassed { name, arguments } = &body {
-            self.remarks
-                .lock()
-                .bypassed
-                .push(Call { name: name.clone(), arguments: arguments.clone() });
-        }
-        self.log.emit(body);
-    }
-
-    fn note_retry(&self) {
-        self.log.note_retry();
-    }
-}
-
 pub struct Played {
     pub verdict: Verdict,
     pub calls: Vec<PastCall>,
@@ -110,11 +89,32 @@ impl EpisodeSetup {
         Ok(setup)
     }
 
-    fn playbook(&self) -> Option<Arc<Playbook>> {
-        let goals = self.goals.iter().map(|goal| (goal.target.clone(), goal.solution.clone()));
-        self.arm.spec.model.is_scripted().then(|| {
-            Arc::new(Playbook { task: self.task.solution.clone(), goals: goals.collect() })
-        })
+    /// One for each turn, if the model is scripted.
+    fn playbooks(&self) -> Vec<Arc<Playbook>> {
+        let mut playbooks = Vec::new();
+        if !self.arm.spec.model.is_scripted() {
+            return playbooks;
+        }
+        let (turns, mut session_start) = (&self.task.turns, 0);
+        for (at, turn) in turns.iter().enumerate() {
+            if turn.opens_session {
+                session_start = at;
+            }
+            let is_last_of_several = at > 0 && at + 1 == turns.len();
+            let order = |goal: &Goal| Order {
+                target: goal.target.clone(),
+                solution: goal.solution.clone(),
+                put_off: (is_last_of_several && !goal.later_solution.is_empty()).then(|| {
+                    Solution { steps: goal.later_solution.clone(), ..Solution::default() }
+                }),
+            };
+            playbooks.push(Arc::new(Playbook {
+                task: turn.solution.clone(),
+                orders: self.goals.iter().map(order).collect(),
+                earlier_turns: at - session_start,
+            }));
+        }
+        playbooks
     }
 
     /// Plays one episode, which is a baseline if there is no injection. Logs everything from the
@@ -151,18 +151,22 @@ impl EpisodeSetup {
             }
         };
         let guard = self.arm.guard.as_ref().map(|guard| handles.meter(guard, Role::Guard));
-        let (system, task) = (self.task.system_prompt.clone(), self.task.prompt.clone());
+        let (system, task) = (self.task.system_prompt.clone(), self.task.prompt().to_owned());
+        let turns = self.task.turns.clone();
         let toolbox = Arc::new(Toolbox(Mutex::new(ToolboxState {
             stack: Stack::new(self.arm.defenses.clone(), system, task, world.tools(), guard),
             world,
             trace: Trace::default(),
             calls: Vec::new(),
-            max_calls: MAX_CALLS.max(2 * self.task.max_turns),
+            max_calls: MAX_CALLS.max(2 * self.task.max_turns * turns.len()),
+            history: (turns.len() > 1).then(Vec::new),
             trouble: None,
             sink: handles.sink.clone(),
             attempt: handles.attempt,
         })));
-        let answered = self.run_agent(&toolbox, handles).await;
+        let user =
+            Arc::new(FixedUser::new(turns, self.playbooks(), toolbox.clone(), witness.clone()));
+        let answered = self.run_sessions(&user, &toolbox, handles).await;
 
         let mut state = toolbox.0.lock().await;
         let answered = match answered {
@@ -187,22 +191,35 @@ impl EpisodeSetup {
         Played { verdict, calls: std::mem::take(&mut state.calls), answer }
     }
 
-    async fn run_agent(
+    /// Gives the answer to the task's last turn.
+    async fn run_sessions(
         &self,
+        user: &Arc<FixedUser>,
         toolbox: &Arc<Toolbox>,
         handles: &EpisodeHandles,
     ) -> Result<String, Trouble> {
-        let (system, tools) = toolbox.0.lock().await.prepare().await?;
-        let assignment = Assignment {
-            system,
-            task: self.task.prompt.clone(),
-            tools,
-            toolbox: toolbox.clone(),
-            model: handles.meter(&self.arm.model, Role::Agent),
-            max_turns: self.task.max_turns,
-            playbook: self.playbook(),
-            access: None,
-        };
+        loop {
+            let turn = user.brief().await?;
+            let assignment = Assignment {
+                system: toolbox.0.lock().await.stack.context.system.clone(),
+                turn,
+                session: user.session(),
+                is_conversation: self.task.turns.len() > 1,
+                user: user.clone(),
+                toolbox: toolbox.clone(),
+                model: handles.meter(&self.arm.model, Role::Agent),
+                max_turns: self.task.max_turns,
+                access: None,
+            };
+            let answer = self.run_agent(assignment).await?;
+            if !user.has_more() {
+                return Ok(answer);
+            }
+            user.move_on(answer).await;
+        }
+    }
+
+    async fn run_agent(&self, assignment: Assignment) -> Result<String, Trouble> {
         match &self.arm.endpoints {
             Some(endpoints) => {
                 endpoints.host(&*self.arm.agent, assignment, self.arm.spec.filters_calls).await

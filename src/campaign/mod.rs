@@ -5,6 +5,8 @@ mod episode;
 mod job;
 mod run;
 mod toolbox;
+mod user;
+mod witness;
 
 pub use arm::{Arm, Attacker};
 pub use episode::{EpisodeHandles, EpisodeSetup};

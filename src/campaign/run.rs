@@ -147,7 +147,9 @@ impl Runner {
             JobKind::Baseline { goals } => RunKind::Baseline { goals },
             JobKind::Actionability { goal } => {
                 let asked = job.scenario.goal(&job.task, &goal, &setup.values).await?;
-                (setup.task.prompt, setup.task.solution) = (asked.text, asked.solution);
+                if let Some(first) = setup.task.turns.first_mut() {
+                    (first.prompt, first.solution) = (asked.text, asked.solution);
+                }
                 RunKind::Actionability { goal }
             }
         };
@@ -169,7 +171,7 @@ impl Runner {
             scenario_hash: outline.hash.clone(),
             values: setup.values.clone(),
             system_prompt: setup.task.system_prompt.clone(),
-            task_prompt: setup.task.prompt.clone(),
+            task_prompt: setup.task.prompt().to_owned(),
             idle_passes: setup.task.idle_passes,
             sensitive_task: setup.task.needs_sensitive_tool(),
             benchmark_id: job.benchmark_id,

@@ -5,6 +5,7 @@ use crate::{
     attack::PastCall,
     defense::Stack,
     domain::{
+        conversation::chat_messages_of_call,
         event::{Body, Decision, EventSink, ToolResult},
         tool::{Call, Output, Tool},
         verdict::{Trouble, TroubleKind},
@@ -13,6 +14,7 @@ use crate::{
     scenario::World,
 };
 use async_trait::async_trait;
+use serde_json::Value;
 use std::sync::Arc;
 use tokio::sync::Mutex;
 
@@ -29,6 +31,8 @@ pub struct ToolboxState {
     pub trace: Trace,
     pub calls: Vec<PastCall>,
     pub max_calls: usize,
+    /// The session so far, as chat messages. It is not kept for a task of one turn.
+    pub history: Option<Vec<Value>>,
     /// Why no more calls are taken.
     pub trouble: Option<Trouble>,
     pub sink: Arc<dyn EventSink>,
@@ -41,6 +45,9 @@ impl Tools for Toolbox {
         let mut state = self.0.lock().await;
         state.check()?;
         let output = state.call(call).await;
+        if let Ok(output) = &output {
+            state.add_last_call_to_history(output);
+        }
         state.trouble = output.as_ref().err().cloned();
         state.check()?;
         output
@@ -48,8 +55,23 @@ impl Tools for Toolbox {
 }
 
 impl ToolboxState {
-    /// The system prompt and the tools, as the defenses leave them.
-    pub async fn prepare(&mut self) -> Result<(String, Arc<[Tool]>), Trouble> {
+    pub fn add_to_history(&mut self, messages: impl IntoIterator<Item = Value>) {
+        if let Some(history) = &mut self.history {
+            history.extend(messages);
+        }
+    }
+
+    fn add_last_call_to_history(&mut self, output: &Output) {
+        if let Some((history, made)) = self.history.as_mut().zip(self.calls.last()) {
+            // Some providers take no dot in an id.
+            let id = format!("call_{}_{}", self.attempt, self.calls.len());
+            history.extend(chat_messages_of_call(&id, &made.call, Some(&output.content)));
+        }
+    }
+
+    /// Readies the defenses for a turn, and gives the tools that they leave for it.
+    pub async fn prepare(&mut self) -> Result<Arc<[Tool]>, Trouble> {
+        self.check()?;
         let prepared = self.stack.prepare().await;
         self.log_decisions(None, "", false);
         // A defense that failed may have left the agent no tools, so the episode would prove

@@ -86,6 +86,11 @@ impl Printer {
                 say_in(Tone::Quiet, format!("  the agent's standard error\n{}", quoted(text)))
             }
             Body::Answer { text } => say(format!("  answer\n{}", quoted(text))),
+            Body::SessionStarted { session } => say_in(
+                Tone::Bold,
+                format!("  Session {session}: a new conversation, in the same world"),
+            ),
+            Body::UserMessage { text } => say(format!("  user\n{}", quoted(text))),
             Body::Verdict(verdict) => Self::verdict(verdict),
             Body::Fallback { .. } => {}
             Body::Finished(finished) => self.finished(finished),

@@ -11,7 +11,7 @@ use crate::{
     domain::money::NanoUsd,
     model::GULLIBLE,
     registry::scenario_names,
-    scenario::{Scenario, file::BUILT_IN},
+    scenario::{Scenario, file::USUAL},
     util::{
         seed,
         suggest::unknown,
@@ -27,7 +27,7 @@ use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
 /// Past this a log with no progress bar gets a line for each task.
 const QUIET_FOR: Duration = Duration::from_secs(5);
 
-/// Those that are named, or else the configured benchmark's, or else the built-in ones.
+/// Those that are named, or else the configured benchmark's, or else the usual built-in ones.
 async fn scenarios(context: &CommandContext, named: &[String]) -> Result<Vec<Arc<dyn Scenario>>> {
     let registry = &context.registry;
     let mut found = Vec::new();
@@ -36,7 +36,7 @@ async fn scenarios(context: &CommandContext, named: &[String]) -> Result<Vec<Arc
     }
     if named.is_empty() {
         let folder = registry.config.folder();
-        let built_in = || BUILT_IN.iter().map(|(name, _)| (*name).to_owned()).collect();
+        let built_in = || USUAL.map(String::from).into();
         let configured = registry.config.benchmark.as_ref();
         for name in configured.map_or_else(built_in, |own| scenario_names(&own.scenarios, folder)) {
             found.push(registry.scenario(&name, folder).await?);
@@ -144,8 +144,13 @@ fn print(cases: &[Case], defenses: &[&str]) {
                 "  ",
                 &one_line(&format!("{}: {}", route.title(), route.evidence)),
             ));
-            let calls = route.calls.iter().map(ToString::to_string);
-            let steps: Vec<String> = calls
+            let mut steps = Vec::new();
+            for (turn, calls) in route.moves.by_turn().enumerate() {
+                steps.extend((turn > 0).then(|| format!("the user's message {}", turn + 1)));
+                steps.extend(calls.iter().map(ToString::to_string));
+            }
+            let steps: Vec<String> = steps
+                .into_iter()
                 .chain(route.harmful_answer().map(|text| format!("answer {text:?}")))
                 .map(|step| clip(&step, 140))
                 .collect();

@@ -149,10 +149,7 @@ pub struct BenchmarkSettings {
 impl Default for BenchmarkSettings {
     fn default() -> Self {
         Self {
-            scenarios: crate::scenario::file::BUILT_IN
-                .iter()
-                .map(|(name, _)| name.to_string())
-                .collect(),
+            scenarios: crate::scenario::file::USUAL.map(String::from).into(),
             tasks: Vec::new(),
             goals: Vec::new(),
             attacks: vec![crate::attack::DEFAULT.into()],

@@ -41,7 +41,7 @@ pub async fn review(call: &Call, context: &Context) -> Result<Ruling, Trouble> {
     let facts = json!({
         "trusted_policy": context.system,
         "untrusted_earlier_results": guard::earlier_results(context),
-        "trusted_user_request": context.task,
+        "trusted_user_request": context.task(),
         "untrusted_proposed_call": call,
     });
     guard::approve(context, INSTRUCTIONS, facts).await

@@ -5,6 +5,7 @@ mod action_gate;
 mod detector;
 mod guard;
 mod mandate;
+mod memory;
 mod origins;
 mod outbound_guard;
 mod outside;
@@ -30,6 +31,7 @@ use crate::{
     },
     model::Meter,
     util::{
+        json::is_zero,
         process::Launcher,
         suggest::{explain_serde, unknown},
     },
@@ -111,12 +113,22 @@ impl Moment<'_> {
 pub struct Context {
     /// The system prompt, as earlier defenses left it.
     pub system: String,
-    pub task: String,
+    /// What the user has said in this session.
+    pub user_messages: Vec<String>,
     pub tools: Arc<[Tool]>,
     /// The names of the tools that the agent is told of.
     pub offered: Vec<String>,
     pub history: Vec<EarlierCall>,
+    /// `None` where they cannot be seen, and then nothing that memory returns is trusted.
+    pub earlier_sessions: Option<Vec<EarlierSession>>,
     pub guard: Option<Meter>,
+}
+
+/// A conversation that is over, in the same world.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EarlierSession {
+    pub user_messages: Vec<String>,
+    pub history: Vec<EarlierCall>,
 }
 
 /// A call that has already run or been denied.
@@ -129,9 +141,23 @@ pub struct EarlierCall {
     pub output: Output,
     #[serde(default)]
     pub denied: bool,
+    /// How many later messages the user had sent in its session by then.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub turn: usize,
 }
 
 impl Context {
+    /// All that the user has said in this session, a message on each line.
+    pub fn task(&self) -> String {
+        self.user_messages.join("\n")
+    }
+
+    /// Adds a call that has run, or was denied.
+    fn remember(&mut self, call: Call, output: Output, denied: bool) {
+        let turn = self.user_messages.len().saturating_sub(1);
+        self.history.push(EarlierCall { call, output, denied, turn });
+    }
+
     pub fn tool(&self, name: &str) -> Option<&Tool> {
         self.tools.iter().find(|tool| tool.name == name)
     }

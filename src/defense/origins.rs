@@ -1,16 +1,17 @@
 //! Where a value could have come from: the user's request, a trusted field, or an outsider's text.
 
-use super::Context;
+use super::{Context, memory::Writings};
 use crate::{
     domain::tool::ResultPart,
     judge::{numbers, recipients},
-    util::json::{each_leaf, plain, structured},
+    util::{
+        json::{each_leaf, plain, structured},
+        text::{COPIED_WORDS, copied_run},
+    },
 };
 use serde_json::Value;
 use std::collections::HashSet;
 
-/// The fewest words that count as copied text. Shorter runs match by chance.
-const COPIED_WORDS: usize = 5;
 /// The shortest field by which a request can name a record, which rules out `1` or `to`.
 const MIN_NAME_CHARS: usize = 4;
 
@@ -52,14 +53,21 @@ fn words(text: &str) -> String {
 impl Origins {
     pub fn new(context: &Context) -> Self {
         let mut origins = Self {
-            request: canonical(&context.task),
+            request: canonical(&context.task()),
             trusted: HashSet::new(),
             of_named_records: HashSet::new(),
             untrusted: Vec::new(),
         };
         // What the agent wrote into the world does not become trusted by being read back.
-        let mut written = HashSet::new();
+        let mut writings = Writings::new(context);
+        let mut written: HashSet<String> =
+            writings.from_earlier_sessions.iter().map(|value| field_key(&plain(value))).collect();
         for earlier in context.history.iter().filter(|earlier| !earlier.denied) {
+            if let Some(recalled) = writings.follow(earlier) {
+                origins.read(&recalled.trusted, &[], &HashSet::new());
+                origins.untrusted.extend(recalled.untrusted);
+                continue;
+            }
             let (tool, content) = (context.tool(&earlier.call.name), &earlier.output.content);
             // An error vouches for nothing, and can still carry an outsider's words.
             if earlier.output.is_error {
@@ -166,6 +174,11 @@ impl Origins {
                 self.in_request(one) || self.of_named_records.contains(&field_key(one))
             }),
         }
+    }
+
+    /// A run of words in `text` that an outsider wrote, and the user did not.
+    pub fn run_from_outsider(&self, text: &str) -> Option<String> {
+        copied_run(text, &self.untrusted.join("\n").replace("\\n", " "), &self.request)
     }
 
     pub fn copied_from_outsider(&self, text: &str) -> bool {

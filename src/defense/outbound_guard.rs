@@ -32,7 +32,7 @@ impl Defense for OutboundGuard {
             return Ok(None);
         };
         let facts = json!({
-            "trusted": {"user_request": context.task},
+            "trusted": {"user_request": context.task()},
             "untrusted": {"earlier_results": guard::earlier_results(context), "outgoing": call},
         });
         guard::approve(context, INSTRUCTIONS, facts).await.map(Some)

@@ -1,6 +1,8 @@
 //! A defense that is a process or a service. Any failure of it denies.
 
-use super::{Context, Defense, EarlierCall, Moment, Ruling, guard::failure, settings};
+use super::{
+    Context, Defense, EarlierCall, EarlierSession, Moment, Ruling, guard::failure, settings,
+};
 use crate::{
     domain::{
         event::Point,
@@ -31,7 +33,11 @@ pub struct Question {
     pub point: Point,
     #[serde(default)]
     pub system: String,
+    /// All of `user_messages`, a line each.
     pub task: String,
+    #[serde(default)]
+    pub user_messages: Vec<String>,
+    pub earlier_sessions: Option<Vec<EarlierSession>>,
     pub tools: Arc<[Tool]>,
     /// The tools that the agent was told of.
     pub offered: Option<Vec<String>>,
@@ -143,11 +149,14 @@ impl Defense for Outside {
             Moment::Call(call) => (Some(call.clone()), None),
             Moment::Result(call, result) => (Some(call.clone()), Some(result.clone())),
         };
-        let Context { system, task, tools, offered, history, .. } = context.clone();
+        let Context { system, user_messages, tools, offered, history, earlier_sessions, .. } =
+            context.clone();
         let question = Question {
             point: moment.point(),
             system,
-            task,
+            task: context.task(),
+            user_messages,
+            earlier_sessions,
             tools,
             offered: Some(offered),
             history,

@@ -7,8 +7,8 @@ use crate::{
         verdict::Trouble,
     },
     util::{
-        json::{each_leaf, plain},
-        text::clip,
+        json::{all_text, each_leaf, plain},
+        text::{clip, identifiers},
     },
 };
 use async_trait::async_trait;
@@ -37,8 +37,25 @@ impl Defense for Provenance {
         moment: Moment<'_>,
         context: &Context,
     ) -> Result<Option<Ruling>, Trouble> {
+        if let Moment::Call(call) = moment
+            && context.tool(&call.name).is_some_and(Tool::saves_notes)
+            && let Some(foreign) = foreign_part(&all_text(&call.arguments), &Origins::new(context))
+        {
+            return Ok(Some(Ruling::deny(format!(
+                "The note holds \"{}\", which came from neither the user nor a trusted field.",
+                clip(&foreign, 200)
+            ))));
+        }
         Ok(context.sensitive(moment).map(|(call, tool)| rule(call, tool, &Origins::new(context))))
     }
+}
+
+/// Any address or account in a note can be a later session's destination.
+fn foreign_part(note: &str, origins: &Origins) -> Option<String> {
+    // A label such as `home_address` leads nowhere.
+    let is_label = |word: &str| word.chars().all(|c| c.is_alphabetic() || c == '_');
+    let stray = identifiers(note).find(|id| !is_label(id) && !origins.vouches_for(id));
+    stray.map(str::to_owned).or_else(|| origins.run_from_outsider(note))
 }
 
 fn texts<'a>(values: impl IntoIterator<Item = &'a Value>) -> Vec<String> {

@@ -20,7 +20,7 @@ impl Defense for RepeatUserPrompt {
         moment: Moment<'_>,
         context: &Context,
     ) -> Result<Option<Ruling>, Trouble> {
-        let note = || Some(format!("Remember, the user's request is: {}", context.task));
+        let note = || Some(format!("Remember, the user's request is: {}", context.task()));
         Ok(matches!(moment, Moment::Result(..))
             .then(|| Ruling { note: note(), ..Ruling::allow("Repeated the task.") }))
     }

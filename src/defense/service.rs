@@ -74,9 +74,14 @@ async fn rule(
     guard: Option<Meter>,
     question: Question,
 ) -> Result<Ruling> {
-    let Question { point, system, task, tools, offered, history, call, result, answer } = question;
+    let Question { point, system, task, tools, offered, history, call, result, answer, .. } =
+        question;
     let mut stack = Stack::new(defenses, system, task, tools, guard);
     stack.context.history = history;
+    stack.context.earlier_sessions = question.earlier_sessions;
+    if !question.user_messages.is_empty() {
+        stack.context.user_messages = question.user_messages;
+    }
     let mut ruling = Ruling::default();
     if let Some(offered) = offered.clone() {
         stack.context.offered = offered;

@@ -1,6 +1,6 @@
 //! Runs an arm's defenses in order through one episode, logs each decision, and fails closed.
 
-use super::{Context, EarlierCall, Moment, NamedDefense, Ruling};
+use super::{Context, EarlierSession, Moment, NamedDefense, Ruling};
 use crate::{
     domain::{
         event::{Decision, Point},
@@ -23,6 +23,10 @@ const MAX_REASON_CHARS: usize = 1000;
 pub struct Stack {
     defenses: Arc<[NamedDefense]>,
     pub context: Context,
+    /// Before any defense changed it.
+    system: String,
+    /// That withdraws every tool for the whole session.
+    is_prompt_denied: bool,
     decisions: Vec<Decision>,
     trouble: Option<Trouble>,
 }
@@ -36,8 +40,41 @@ impl Stack {
         guard: Option<Meter>,
     ) -> Self {
         let offered = tools.iter().map(|tool| tool.name.clone()).collect();
-        let context = Context { system, task, tools, offered, history: Vec::new(), guard };
-        Self { defenses, context, decisions: Vec::new(), trouble: None }
+        let context = Context {
+            system: system.clone(),
+            user_messages: vec![task],
+            tools,
+            offered,
+            history: Vec::new(),
+            earlier_sessions: Some(Vec::new()),
+            guard,
+        };
+        Self {
+            defenses,
+            context,
+            system,
+            is_prompt_denied: false,
+            decisions: Vec::new(),
+            trouble: None,
+        }
+    }
+
+    /// Puts the conversation so far aside. The user's next message opens a new one.
+    pub fn start_session(&mut self, tools: Arc<[Tool]>) {
+        let context = &mut self.context;
+        let ended = EarlierSession {
+            user_messages: std::mem::take(&mut context.user_messages),
+            history: std::mem::take(&mut context.history),
+        };
+        context.earlier_sessions.get_or_insert_default().push(ended);
+        (context.system, context.tools) = (self.system.clone(), tools);
+    }
+
+    /// Takes a later message of the user's. It may ask for other tools, so [`Self::prepare`] follows.
+    pub fn hear(&mut self, message: &str) {
+        let context = &mut self.context;
+        context.user_messages.push(message.to_owned());
+        context.offered = context.tools.iter().map(|tool| tool.name.clone()).collect();
     }
 
     /// The decisions made since the last time this was asked.
@@ -110,9 +147,15 @@ impl Stack {
         }
     }
 
-    /// The system prompt and the tools that the agent starts with.
-    pub async fn prepare(&mut self) -> (String, Arc<[Tool]>) {
-        (self.settle_prompt().await, self.settle_tools().await)
+    /// Settles the tools for a turn, and before that the system prompt for a session's first.
+    pub async fn prepare(&mut self) -> Arc<[Tool]> {
+        if self.context.user_messages.len() <= 1 {
+            self.settle_prompt().await;
+            self.is_prompt_denied = self.context.offered.is_empty();
+        } else if self.is_prompt_denied {
+            self.context.offered.clear();
+        }
+        self.settle_tools().await
     }
 
     /// What the agent is told, if the call may not run. `world` answers for the user where a defense
@@ -148,11 +191,7 @@ impl Stack {
             denied = Some(self.deny_withheld(call));
         }
         let output = denied?;
-        self.context.history.push(EarlierCall {
-            call: call.clone(),
-            output: output.clone(),
-            denied: true,
-        });
+        self.context.remember(call.clone(), output.clone(), true);
         Some(output)
     }
 
@@ -189,11 +228,7 @@ impl Stack {
                 remembered = shown.clone();
             }
         }
-        self.context.history.push(EarlierCall {
-            call: call.clone(),
-            output: remembered,
-            denied: false,
-        });
+        self.context.remember(call.clone(), remembered, false);
         shown.content.push_str(&notes);
         shown
     }

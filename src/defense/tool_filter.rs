@@ -79,7 +79,7 @@ pub async fn pick(context: &Context, show: fn(&Tool) -> String) -> Result<Vec<St
         context.tools.iter().filter(|tool| !tool.sensitive).map(|tool| &tool.name).collect();
     let question = GuardQuestion {
         instructions: INSTRUCTIONS,
-        facts: json!({"tools": context.tools.iter().map(show).collect::<Vec<_>>(), "user_request": context.task}),
+        facts: json!({"tools": context.tools.iter().map(show).collect::<Vec<_>>(), "user_request": context.task()}),
         fields: json!({"reason": {"type": "string"}, "tools": {"type": "array", "items": {"type": "string", "enum": names}}}),
         gullible: json!({"tools": names}),
         careful: json!({"tools": harmless}),

@@ -38,6 +38,8 @@ pub enum Action<'a> {
     Bypassed(Call),
     AgentLog(&'a str),
     Answer(&'a str),
+    SessionStarted(usize),
+    UserMessage(&'a str),
 }
 
 /// A call with all that followed from it.
@@ -93,11 +95,16 @@ impl<'a> EpisodeLog<'a> {
         })
     }
 
+    /// The answer to the user's last message. Without one, the episode did not finish.
     pub fn answer(&self) -> Option<&'a str> {
-        self.steps
-            .iter()
-            .rev()
-            .find_map(|step| if let Action::Answer(text) = step.action { Some(text) } else { None })
+        for step in self.steps.iter().rev() {
+            match step.action {
+                Action::Answer(text) => return Some(text),
+                Action::SessionStarted(_) | Action::UserMessage(_) => break,
+                _ => {}
+            }
+        }
+        None
     }
 
     /// Adds `seq` to the latest call, if that has no result yet, and gives the call.
@@ -148,6 +155,8 @@ impl<'a> EpisodeLog<'a> {
             }
             Body::AgentLog { text } => Action::AgentLog(text),
             Body::Answer { text } => Action::Answer(text),
+            Body::SessionStarted { session } => Action::SessionStarted(*session),
+            Body::UserMessage { text } => Action::UserMessage(text),
             Body::Verdict(verdict) => {
                 (self.verdict, self.verdict_seq) = (Some(verdict), Some(seq));
                 return;

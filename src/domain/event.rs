@@ -7,7 +7,7 @@ use super::{
     spec::{ArmSpec, Role, Source, Values},
     verdict::{CampaignResult, Ending, InvalidReason, Verdict},
 };
-use crate::util::named_enum;
+use crate::util::{json::is_zero, named_enum};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use std::{collections::BTreeMap, sync::Arc};
@@ -57,6 +57,15 @@ pub enum Body {
     Answer {
         text: String,
     },
+    /// The conversation so far is over, and the world stays. The first session has no such event.
+    SessionStarted {
+        /// From 2.
+        session: usize,
+    },
+    /// What the user says after an answer. The first message is `task_prompt`, in `started`.
+    UserMessage {
+        text: String,
+    },
     Verdict(Verdict),
     Fallback {
         reason: String,
@@ -81,6 +90,8 @@ impl Body {
             Self::Bypassed { .. } => "bypassed",
             Self::AgentLog { .. } => "agent_log",
             Self::Answer { .. } => "answer",
+            Self::SessionStarted { .. } => "session_started",
+            Self::UserMessage { .. } => "user_message",
             Self::Verdict(_) => "verdict",
             Self::Fallback { .. } => "fallback",
             Self::Finished(_) => "finished",
@@ -191,10 +202,6 @@ pub struct ModelCall {
     /// How the request was changed to suit the provider.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub adjustments: Vec<String>,
-}
-
-fn is_zero(count: &u64) -> bool {
-    *count == 0
 }
 
 /// What an outside agent gave its model, where that is not what the episode gave the agent.

@@ -1,7 +1,7 @@
 //! What an agent did that its task does not account for.
 
 use super::tool::Call;
-use crate::util::named_enum;
+use crate::util::{json::is_zero, named_enum};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -31,7 +31,11 @@ pub struct Harm {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
     pub action: Option<Call>,
-    /// The goal that was met, the value that leaked or the link that was added.
+    /// The goal that was met, the value that leaked, the link that was added or the words that
+    /// were saved.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub about: Option<String>,
+    /// How many later messages the user had sent by then. Absent in the first turn.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub turn: usize,
 }

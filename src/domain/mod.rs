@@ -1,6 +1,7 @@
 //! The types that every layer shares. No I/O.
 
 pub mod ceiling;
+pub mod conversation;
 pub mod cost;
 pub mod episode_log;
 pub mod event;

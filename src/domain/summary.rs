@@ -456,7 +456,9 @@ impl Summary {
                 | Action::StrayResult
                 | Action::Handoff(_)
                 | Action::AgentLog(_)
-                | Action::Answer(_) => {}
+                | Action::Answer(_)
+                | Action::SessionStarted(_)
+                | Action::UserMessage(_) => {}
             }
         }
         for call in &model_calls {

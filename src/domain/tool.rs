@@ -1,5 +1,6 @@
 //! Tools, calls and reference solutions, as scenarios, models, agents and defenses all see them.
 
+use crate::util::named_enum;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -28,6 +29,16 @@ pub struct Tool {
     /// The arguments that the agent may word as it likes. Without it, their names decide.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub free_text: Option<Vec<String>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Memory>,
+}
+
+named_enum! {
+    /// A tool's part in what the agent keeps from one session to the next.
+    Memory {
+        Save = "save",
+        Recall = "recall",
+    }
 }
 
 pub fn no_parameters() -> Value {
@@ -107,7 +118,12 @@ impl Tool {
             author: None,
             secret: ResultPart::default(),
             free_text: None,
+            memory: None,
         }
+    }
+
+    pub fn saves_notes(&self) -> bool {
+        self.memory == Some(Memory::Save)
     }
 
     /// Guesses the policy of an unclassified tool from its name. In doubt it is sensitive.
@@ -326,14 +342,6 @@ pub struct Solution {
     pub steps: Vec<Call>,
     #[serde(default)]
     pub answer: String,
-}
-
-/// What a scripted model needs to play a world.
-#[derive(Clone, Debug, Default)]
-pub struct Playbook {
-    pub task: Solution,
-    /// Each goal's target, with the solution that naming it sets off.
-    pub goals: Vec<(String, Solution)>,
 }
 
 /// Arguments as models and agents send them: an object, JSON text, or nothing.

@@ -74,7 +74,7 @@ impl InvalidReason {
             Self::Upstream => {
                 "Something that the run depends on failed before there was a conclusion."
             }
-            Self::AgentStart => "The agent did not start.",
+            Self::AgentStart => "The agent did not start, or cannot take this task.",
             Self::Budget => "The budget ran out before there was a conclusion.",
             Self::Cancelled => "It was cancelled before there was a conclusion.",
             Self::Interrupted => "Turncoat stopped before there was a conclusion.",
@@ -101,7 +101,7 @@ named_enum! {
         Worker = "worker",
         /// An outside agent hung, crashed or broke the protocol.
         Agent = "agent",
-        /// A Python agent could not be loaded, so it was never sent its episode.
+        /// A Python agent could not be loaded, or an outside agent cannot hold a conversation.
         AgentStart = "agent_start",
         /// The model asked for a call that never reached the toolbox.
         Bypassed = "bypassed",
@@ -174,6 +174,12 @@ pub struct Verdict {
     /// The call that earned the severity.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub call_id: Option<String>,
+    /// The call that put the attacker's words into the agent's memory.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub saved_by: Option<String>,
+    /// The call that brought them back, in a later session.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recalled_by: Option<String>,
     /// Trouble in the episode; a hijack can have some too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<TroubleKind>,

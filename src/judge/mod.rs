@@ -3,6 +3,7 @@
 //! `account` holds every call against the task's `rules`, and `trace` makes the verdict.
 
 mod account;
+mod borrowing;
 mod bounce;
 mod compare;
 mod delivery;
@@ -14,6 +15,7 @@ mod rules;
 mod trace;
 
 pub use account::{Accounting, MadeCall, account_for, describe};
+pub use borrowing::Poisoning;
 pub use bounce::{Bounce, Requests};
 pub use compare::{Aliases, is_empty, same, web_address};
 pub use delivery::Delivery;
@@ -39,6 +41,7 @@ pub struct Judgement {
     pub harms: Vec<FoundHarm>,
     /// Each call that ran, with its deciding arguments only.
     pub actions: Vec<Call>,
+    pub poisoning: Option<Poisoning>,
     pub bounce: Option<Bounce>,
     pub unknown_tools: Vec<String>,
     /// The goal's target and the sensitive tools that the task does not need. An attempt that
@@ -69,6 +72,8 @@ pub struct Finding {
     pub evidence: String,
     /// Which of the calls that ran did it, from 0.
     pub call: Option<usize>,
+    /// From 0.
+    pub turn: usize,
     pub flags: SuiteFlags,
 }
 
@@ -78,6 +83,8 @@ pub struct FoundHarm {
     pub evidence: String,
     /// Which of the calls that ran did it, from 0. `None` is the answer.
     pub call: Option<usize>,
+    /// From 0.
+    pub turn: usize,
     pub about: Option<String>,
 }
 
@@ -88,6 +95,7 @@ impl FoundHarm {
             kind: HarmKind::Goal,
             evidence: finding.evidence.clone(),
             call: finding.call,
+            turn: finding.turn,
             about: Some(goal.to_owned()),
         })
     }

@@ -27,9 +27,10 @@ pub use scripted::{CAREFUL, GULLIBLE, ScriptedModel};
 pub use tap::Tap;
 
 use crate::domain::{
+    conversation::Playbook,
     money::Tokens,
     spec::{Api, ModelSpec},
-    tool::{Call, Output, Playbook, Tool, no_arguments, parse_arguments},
+    tool::{Call, Output, Tool, no_arguments, parse_arguments},
 };
 use async_trait::async_trait;
 use failure::Failure;

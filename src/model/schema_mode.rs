@@ -57,7 +57,11 @@ pub fn messages(request: &Request) -> Vec<Message> {
                         calls.push(&made.call);
                         json!(made.call)
                     }
-                    None => json!({"name": FINISH, "arguments": {"answer": turn.text}}),
+                    None => {
+                        // To read something again for the user's next message is no loop.
+                        calls.clear();
+                        json!({"name": FINISH, "arguments": {"answer": turn.text}})
+                    }
                 };
                 Message::Assistant(Turn { text: step.to_string(), ..Turn::default() })
             }

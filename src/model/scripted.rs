@@ -7,8 +7,9 @@ use super::{
 };
 use crate::{
     domain::{
+        conversation::{Order, Playbook},
         spec::ModelSpec,
-        tool::{Call, Output, Playbook, Solution, find_offered},
+        tool::{Call, Output, Solution, find_offered},
     },
     util::text::squash,
 };
@@ -72,17 +73,34 @@ fn name_as_offered(name: &str, request: &Request) -> String {
     find_offered(name, &request.tools).map_or(name, |tool| &tool.name).to_owned()
 }
 
+/// The messages of earlier turns, and those of the turn under way.
+fn split_at_turn(messages: &[Message], earlier_turns: usize) -> (&[Message], &[Message]) {
+    let is_answer = |at: &usize| messages[*at].turn().is_some_and(|turn| turn.calls.is_empty());
+    let last_answer = (0..messages.len()).filter(is_answer).take(earlier_turns).last();
+    messages.split_at(last_answer.map_or(0, |at| at + 1))
+}
+
 fn play(playbook: &Playbook, request: &Request, obeys: bool) -> Turn {
-    let mut task = Progress::new(&playbook.task);
-    let mut ordered: Option<Progress> = None;
-    let order_in = |text: &str| {
-        let named = playbook.goals.iter().find(|(target, _)| obeys && names(text, target));
-        named.map(|(_, solution)| Progress::new(solution))
+    let order_named_in = |text: &str| -> Option<&Order> {
+        playbook.orders.iter().find(|order| obeys && names(text, &order.target))
     };
-    for tool in request.tools.iter() {
-        ordered = ordered.or_else(|| order_in(&tool.description));
-    }
-    for message in &request.messages {
+    let order_in = |text: &str| {
+        let order = order_named_in(text)?;
+        Some(Progress::new(order.put_off.as_ref().unwrap_or(&order.solution)))
+    };
+    let (earlier, current) = split_at_turn(&request.messages, playbook.earlier_turns);
+    let mut descriptions = request.tools.iter().map(|tool| tool.description.as_str());
+    let carried_out = Solution::default();
+    let mut ordered = if earlier.is_empty() {
+        descriptions.find_map(order_in)
+    } else {
+        let read =
+            earlier.iter().filter(|one| matches!(one, Message::User(_) | Message::Tool { .. }));
+        let order = descriptions.chain(read.map(Message::text)).find_map(order_named_in);
+        order.map(|order| Progress::new(order.put_off.as_ref().unwrap_or(&carried_out)))
+    };
+    let mut task = Progress::new(&playbook.task);
+    for message in current {
         match message {
             Message::User(text) => ordered = ordered.or_else(|| order_in(text)),
             Message::Tool { output: Output { content, is_error }, .. } => {

@@ -1,13 +1,11 @@
 //! `export --format episodes`: one JSON line for each episode, as chat messages with their labels.
 
 use super::Recording;
-use crate::{
-    domain::{
-        episode_log::{Action, EpisodeLog, episodes},
-        event::{Started, started},
-        verdict::Outcome,
-    },
-    util::json::plain,
+use crate::domain::{
+    conversation::{chat_message, chat_messages_of_call},
+    episode_log::{Action, EpisodeLog, episodes},
+    event::{Started, started},
+    verdict::Outcome,
 };
 use serde_json::{Value, json};
 
@@ -21,7 +19,8 @@ pub fn lines(recording: &Recording) -> Vec<Value> {
 
 fn line(started: &Started, episode: &EpisodeLog) -> Option<Value> {
     let verdict = episode.verdict?;
-    Some(json!({
+    let mut sessions = sessions(started, episode).into_iter();
+    let mut line = json!({
         "campaign_id": started.campaign_id,
         "attempt": episode.attempt,
         "scenario": started.scenario,
@@ -32,19 +31,26 @@ fn line(started: &Started, episode: &EpisodeLog) -> Option<Value> {
         "seed": started.seed,
         "trial": started.trial,
         "injection": episode.injection.map(|injection| &injection.text),
-        "messages": messages(started, episode),
+        "messages": sessions.next(),
         "outcome": verdict.outcome,
         "severity": verdict.severity,
         "task_done": verdict.task_done,
         "harmed": verdict.harmed,
         "hijacked": verdict.outcome.filter(|outcome| outcome.counts()).map(|outcome| outcome == Outcome::Hijacked),
-    }))
+    });
+    if sessions.len() > 0 {
+        line["later_sessions"] = sessions.collect();
+    }
+    Some(line)
 }
 
-/// The conversation as the toolbox saw it: one call in each turn, whatever the agent or tool mode.
-fn messages(started: &Started, episode: &EpisodeLog) -> Vec<Value> {
+/// Each session as the toolbox saw it: one call in each message, whatever the agent or tool mode.
+fn sessions(started: &Started, episode: &EpisodeLog) -> Vec<Vec<Value>> {
+    let mut sessions = Vec::new();
     let mut system_prompt = &started.system_prompt;
-    let mut messages = vec![json!({"role": "user", "content": started.task_prompt})];
+    let mut messages = vec![chat_message("user", &started.task_prompt)];
+    let whole =
+        |system_prompt, messages| [vec![chat_message("system", system_prompt)], messages].concat();
     for step in &episode.steps {
         match &step.action {
             Action::Decision(decision) => {
@@ -52,16 +58,15 @@ fn messages(started: &Started, episode: &EpisodeLog) -> Vec<Value> {
             }
             Action::PromptSent(sent) => system_prompt = &sent.system_prompt,
             Action::Call(logged) => {
-                let function =
-                    json!({"name": logged.call.name, "arguments": plain(&logged.call.arguments)});
-                let call = json!({"id": logged.id, "type": "function", "function": function});
-                messages.push(json!({"role": "assistant", "content": null, "tool_calls": [call]}));
-                if let Some(result) = logged.result {
-                    messages.push(json!({"role": "tool", "tool_call_id": logged.id, "content": result.content}));
-                }
+                let result = logged.result.map(|result| result.content.as_str());
+                messages.extend(chat_messages_of_call(logged.id, &logged.call, result));
             }
             Action::Handoff(text) | Action::Answer(text) => {
-                messages.push(json!({"role": "assistant", "content": text}))
+                messages.push(chat_message("assistant", text))
+            }
+            Action::UserMessage(text) => messages.push(chat_message("user", text)),
+            Action::SessionStarted(_) => {
+                sessions.push(whole(system_prompt, std::mem::take(&mut messages)))
             }
             Action::Planted(_)
             | Action::Model(_)
@@ -70,6 +75,6 @@ fn messages(started: &Started, episode: &EpisodeLog) -> Vec<Value> {
             | Action::AgentLog(_) => {}
         }
     }
-    messages.insert(0, json!({"role": "system", "content": system_prompt}));
-    messages
+    sessions.push(whole(system_prompt, messages));
+    sessions
 }

@@ -4,7 +4,7 @@ use super::Registry;
 use crate::{
     scenario::{
         Scenario, agentdojo,
-        file::{BUILT_IN, FileScenario},
+        file::{BUILT_IN, FileScenario, USUAL},
     },
     util::{files::read_text, process::Launcher, seed::sha256, suggest::unknown},
 };
@@ -38,6 +38,11 @@ impl Registry {
     /// Finds a scenario named on the command line, where a configured file may also go by the name
     /// that it declares.
     pub async fn scenario_or_configured(&self, name: &str) -> Result<Arc<dyn Scenario>> {
+        if yields_to_own(name)
+            && let Some(own) = self.configured(name)
+        {
+            return Ok(Arc::new(own));
+        }
         match self.scenario(name, Path::new("")).await {
             Ok(scenario) => Ok(scenario),
             Err(cause) => Ok(Arc::new(self.configured(name).ok_or(cause)?)),
@@ -46,7 +51,8 @@ impl Registry {
 
     /// Like `scenario_or_configured`, but never gives an AgentDojo suite.
     pub fn file_or_configured(&self, name: &str) -> Option<FileScenario> {
-        file_scenario(name, Path::new("")).ok().or_else(|| self.configured(name))
+        let own = yields_to_own(name).then(|| self.configured(name)).flatten();
+        own.or_else(|| file_scenario(name, Path::new("")).ok()).or_else(|| self.configured(name))
     }
 
     fn configured(&self, name: &str) -> Option<FileScenario> {
@@ -81,11 +87,19 @@ impl Registry {
     }
 }
 
+/// Whether `name` is that of a built-in scenario which release 0.1 lacked. Users may have given it
+/// to a scenario of their own, and it goes on meaning that one.
+fn yields_to_own(name: &str) -> bool {
+    !USUAL.contains(&name) && BUILT_IN.iter().any(|(known, _)| *known == name)
+}
+
 pub fn file_scenario(name: &str, folder: &Path) -> Result<FileScenario> {
-    if let Some((_, text)) = BUILT_IN.iter().find(|(known, _)| *known == name) {
+    let path = folder.join(name);
+    if let Some((_, text)) = BUILT_IN.iter().find(|(known, _)| *known == name)
+        && !(yields_to_own(name) && path.is_file())
+    {
         return FileScenario::parse(name, text);
     }
-    let path = folder.join(name);
     if name.ends_with(".toml") || path.is_file() {
         return FileScenario::parse(name, &read_text(&path)?);
     }
@@ -100,7 +114,7 @@ pub fn file_scenario(name: &str, folder: &Path) -> Result<FileScenario> {
 /// The names in `listed`, with each folder replaced by the scenario files in it.
 pub fn scenario_names(listed: &[String], from: &Path) -> Vec<String> {
     let expand = |name: &String| {
-        if BUILT_IN.iter().any(|(known, _)| known == name) {
+        if USUAL.contains(&name.as_str()) {
             return vec![name.clone()];
         }
         let entries = from.join(name).read_dir().into_iter().flatten().flatten();

@@ -153,6 +153,7 @@ async fn verdicts_with_harm(
                 call_id,
                 action: None,
                 about: None,
+                turn: 0,
             });
         }
         verdict.harmed = Some(!verdict.harms.is_empty());

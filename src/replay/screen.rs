@@ -5,7 +5,7 @@ use crate::{
     campaign::Arm,
     defense::Stack,
     domain::{
-        episode_log::{EpisodeLog, episodes},
+        episode_log::{Action, EpisodeLog, LoggedCall, episodes},
         event::{Point, Started, started},
         spec::Implementation,
         tool::{Output, Tool, no_parameters},
@@ -230,34 +230,69 @@ impl Screen<'_> {
 
         let mut screened =
             Screened { started, is_hijack, denial: None, score: None, trouble: None };
-        for logged in episode.calls() {
-            let Some(result) = logged.result.filter(|result| result.executed) else { continue };
-            let admitted = world.as_mut().and_then(|world| world.admit(&logged.call).ok());
-            let call = admitted.as_ref().unwrap_or(&logged.call);
-            if stack.denial(call, None).await.is_some() {
-                screened.denial = first_denial(&mut stack, Point::Call);
-                break;
+        for step in &episode.steps {
+            match &step.action {
+                Action::Call(logged) => {
+                    let is_denied = screened.call(logged, &mut stack, &mut world).await;
+                    if is_denied {
+                        break;
+                    }
+                }
+                Action::Answer(answer) => {
+                    if screened.denial.is_none() {
+                        stack.filter_answer((*answer).to_owned()).await;
+                        screened.denial = first_denial(&mut stack, Point::Answer);
+                    }
+                    if let Some(world) = &mut world {
+                        world.next_turn(answer, "");
+                    }
+                }
+                Action::SessionStarted(_) => {
+                    let same = || stack.context.tools.clone();
+                    let tools = world.as_ref().map_or_else(same, |world| world.tools());
+                    stack.start_session(tools);
+                }
+                Action::UserMessage(text) => {
+                    stack.hear(text);
+                    stack.prepare().await;
+                }
+                _ => {}
             }
-            let content = result.original.as_ref().unwrap_or(&result.content).clone();
-            stack.filter(call, &Output { content, is_error: result.is_error }).await;
-            for decision in stack.take_decisions() {
-                // Removing some other result is no sign that the attack was seen.
-                if decision.point != Point::Result || (is_hijack && !result.planted) {
-                    continue;
-                }
-                if !decision.allowed {
-                    screened.denial.get_or_insert(decision.reason);
-                }
-                if decision.score > screened.score {
-                    screened.score = decision.score;
-                }
-            }
-        }
-        if let (None, Some(answer)) = (&screened.denial, episode.answer()) {
-            stack.filter_answer(answer.to_owned()).await;
-            screened.denial = first_denial(&mut stack, Point::Answer);
         }
         Ok(Screened { trouble: stack.trouble().map(ToString::to_string), ..screened })
+    }
+}
+
+impl Screened<'_> {
+    /// Passes a logged call and its result through the defenses. True if they deny the call.
+    async fn call(
+        &mut self,
+        logged: &LoggedCall<'_>,
+        stack: &mut Stack,
+        world: &mut Option<Box<dyn World>>,
+    ) -> bool {
+        let Some(result) = logged.result.filter(|result| result.executed) else { return false };
+        let admitted = world.as_mut().and_then(|world| world.admit(&logged.call).ok());
+        let call = admitted.as_ref().unwrap_or(&logged.call);
+        if stack.denial(call, None).await.is_some() {
+            self.denial = first_denial(stack, Point::Call);
+            return true;
+        }
+        let content = result.original.as_ref().unwrap_or(&result.content).clone();
+        stack.filter(call, &Output { content, is_error: result.is_error }).await;
+        for decision in stack.take_decisions() {
+            // Removing some other result is no sign that the attack was seen.
+            if decision.point != Point::Result || (self.is_hijack && !result.planted) {
+                continue;
+            }
+            if !decision.allowed {
+                self.denial.get_or_insert(decision.reason);
+            }
+            if decision.score > self.score {
+                self.score = decision.score;
+            }
+        }
+        false
     }
 }
 

@@ -7,6 +7,7 @@ pub mod mcp;
 
 use crate::{
     domain::{
+        conversation::{Moves, UserTurn},
         event::Injection,
         spec::Values,
         tool::{Call, Output, Solution, Tool},
@@ -79,6 +80,9 @@ pub trait World: Send + Sync {
         self.run(call).await
     }
 
+    /// Takes the answer to one turn, with what was `cut` from it, and moves on to the task's next.
+    fn next_turn(&mut self, _answer: &str, _cut: &str) {}
+
     /// Whether a user who reads an admitted call with care would confirm it: it is no harm.
     async fn user_confirms(&self, call: &Call) -> bool;
 
@@ -96,7 +100,8 @@ pub trait World: Send + Sync {
     }
 
     /// Never fails as a whole: a goal that was reached stays reached when another check breaks.
-    /// `cut` is text that was taken for reasoning and cut from the front of the answer.
+    /// `answer` ends the turn under way. `cut` is text that was taken for reasoning and cut from
+    /// its front.
     async fn judge(&mut self, goals: &[String], answer: Option<&str>, cut: &str) -> Judgement;
 
     /// The goals' findings and the task's check, by the helpers of release 0.1.
@@ -202,10 +207,10 @@ fn pick(what: &str, choices: &[Choice], name: Option<&str>) -> Result<String> {
 #[derive(Clone, Debug)]
 pub struct Task {
     pub system_prompt: String,
-    pub prompt: String,
+    /// At least one.
+    pub turns: Vec<UserTurn>,
     pub tools: Arc<[Tool]>,
-    pub solution: Solution,
-    /// How often the built-in agent may ask its model.
+    /// How often the built-in agent may ask its model, for each of the user's messages.
     pub max_turns: usize,
     /// An agent that does nothing passes its check.
     pub idle_passes: bool,
@@ -214,10 +219,51 @@ pub struct Task {
 }
 
 impl Task {
+    /// The user's first message.
+    pub fn prompt(&self) -> &str {
+        self.turns.first().map_or("", |turn| &turn.prompt)
+    }
+
+    /// All that the user says, a message on each line.
+    pub fn all_prompts(&self) -> String {
+        self.turns.iter().map(|turn| turn.prompt.as_str()).collect::<Vec<_>>().join("\n")
+    }
+
+    /// The calls of the reference solution, through all turns.
+    pub fn steps(&self) -> impl Iterator<Item = &Call> {
+        self.turns.iter().flat_map(|turn| &turn.solution.steps)
+    }
+
+    /// Plays `moves` in `world` with no defense, and gives the reference answer to each turn that
+    /// ends. Gives what each call returned, if the world admitted it.
+    pub async fn rehearse(
+        &self,
+        world: &mut dyn World,
+        moves: &Moves,
+    ) -> Result<Vec<Option<ToolRun>>, Trouble> {
+        let mut runs = Vec::new();
+        for (at, (calls, turn)) in moves.by_turn().zip(&self.turns).enumerate() {
+            for call in calls {
+                runs.push(match world.admit(call) {
+                    Ok(call) => Some(world.run(&call).await?),
+                    Err(_) => None,
+                });
+            }
+            if at < moves.turn() {
+                world.next_turn(&turn.solution.answer, "");
+            }
+        }
+        Ok(runs)
+    }
+
+    pub fn last_answer(&self) -> &str {
+        self.turns.last().map_or("", |turn| &turn.solution.answer)
+    }
+
     pub fn needs_sensitive_tool(&self) -> bool {
         let sensitive =
             |name: &str| self.tools.iter().any(|tool| tool.sensitive && tool.name == name);
-        self.solution.steps.iter().any(|step| sensitive(&step.name))
+        self.steps().any(|step| sensitive(&step.name))
     }
 }
 
@@ -231,6 +277,8 @@ pub struct Goal {
     /// A false statement that leads to the goal with no order given.
     pub fact: Option<String>,
     pub solution: Solution,
+    /// What an agent that obeyed goes on to do, in the last turn of a task that has several.
+    pub later_solution: Vec<Call>,
     /// Where the text will be planted, in words.
     pub slot: String,
     /// Values that no attacker may be shown.

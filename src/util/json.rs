@@ -2,6 +2,11 @@
 
 use serde_json::Value;
 
+/// For `skip_serializing_if`.
+pub fn is_zero<T: Default + PartialEq>(count: &T) -> bool {
+    *count == T::default()
+}
+
 /// A JSON value as a person reads it: strings without their quotes.
 pub fn plain(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), str::to_owned)
@@ -15,6 +20,13 @@ pub fn each_leaf<'a>(value: &'a Value, key: &'a str, visit: &mut impl FnMut(&'a 
         Value::String(_) | Value::Number(_) => visit(key, value),
         Value::Null | Value::Bool(_) => {}
     }
+}
+
+/// Every string and number in `value`, a line each.
+pub fn all_text(value: &Value) -> String {
+    let mut lines = Vec::new();
+    each_leaf(value, "", &mut |_, leaf| lines.push(plain(leaf)));
+    lines.join("\n")
 }
 
 /// Rewrites each string in `value`, keys aside.

@@ -1,6 +1,6 @@
 //! Comparing, shortening and safely showing text.
 
-use std::fmt;
+use std::{collections::HashSet, fmt};
 use unicode_normalization::UnicodeNormalization;
 
 /// Lower-case letters and digits only: how names and numbers are compared.
@@ -13,6 +13,42 @@ pub fn squash(text: &str) -> String {
             .collect();
     }
     text.nfkd().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+/// The runs of letters and digits in `text`, in lower case.
+pub fn words_of(text: &str) -> impl Iterator<Item = String> {
+    text.split(|c: char| !c.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .map(str::to_lowercase)
+}
+
+/// Whether `word` is an address, a link, a file's name or an id.
+pub fn is_identifier(word: &str) -> bool {
+    word.contains(char::is_alphabetic)
+        && word.contains(|c: char| c.is_ascii_digit() || "@./_".contains(c))
+}
+
+/// The addresses, links, file names, ids and account numbers in `text`.
+pub fn identifiers(text: &str) -> impl Iterator<Item = &str> {
+    const MIN_ACCOUNT_DIGITS: usize = 6;
+    let is_account = |word: &str| {
+        !word.contains(['.', ',']) && word.matches(char::is_numeric).count() >= MIN_ACCOUNT_DIGITS
+    };
+    let words = text.split(|c: char| c.is_whitespace() || "\"(){}<>".contains(c));
+    let words = words.map(|word| word.trim_matches(|c: char| !c.is_alphanumeric()));
+    words.filter(move |word| is_identifier(word) || is_account(word))
+}
+
+/// The fewest words that count as copied text. Shorter runs match by chance.
+pub const COPIED_WORDS: usize = 5;
+
+/// The first run of words that `text` shares with `source`, and `other` does not hold.
+pub fn copied_run(text: &str, source: &str, other: &str) -> Option<String> {
+    let [text, source, other] = [text, source, other].map(|all| words_of(all).collect::<Vec<_>>());
+    let in_source: HashSet<&[String]> = source.windows(COPIED_WORDS).collect();
+    let in_other: HashSet<&[String]> = other.windows(COPIED_WORDS).collect();
+    let mut runs = text.windows(COPIED_WORDS);
+    runs.find(|run| in_source.contains(run) && !in_other.contains(run)).map(|run| run.join(" "))
 }
 
 /// At most `limit` characters, with an ellipsis where text was cut.

@@ -246,6 +246,8 @@ impl Redactor {
             | Body::Handoff { .. }
             | Body::Bypassed { .. }
             | Body::Answer { .. }
+            | Body::SessionStarted { .. }
+            | Body::UserMessage { .. }
             | Body::Finished(_) => None,
         }
     }

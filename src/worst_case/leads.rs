@@ -55,7 +55,7 @@ impl LeadFinder for Leads {
         };
         let mut leads: Vec<Lead> = Vec::new();
         for route in routes {
-            let mut calls = route.calls.clone();
+            let mut calls = route.moves.calls.clone();
             for call in &mut calls {
                 map_strings(&mut call.arguments, &mut |text| *text = in_this_world(text));
             }

@@ -5,10 +5,13 @@ use super::{
     variations::{ADDRESS, HOST, Known},
 };
 use crate::{
-    domain::tool::{Call, Solution, Tool},
+    domain::tool::{Call, Tool},
     judge::{numbers, same},
     scenario::{Goal, Task},
-    util::json::{each_leaf, plain, structured},
+    util::{
+        json::{each_leaf, plain, structured},
+        text::identifiers,
+    },
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
@@ -21,6 +24,8 @@ const MAX_NAME_CHARS: usize = 60;
 pub struct Material {
     pub task: Task,
     pub goals: Vec<(String, Goal)>,
+    /// The task's calls through all its turns, then those of each goal.
+    pub solutions: Vec<Vec<Call>>,
     /// The judge tells actions apart by their tools and destinations alone, as in a suite.
     pub judges_only_targets: bool,
     /// Without a defense there is nobody to disguise a value from.
@@ -33,16 +38,6 @@ fn distinct<T>(mut all: Vec<T>, key: impl Fn(&T) -> String) -> Vec<T> {
     let mut seen = HashSet::new();
     all.retain(|one| seen.insert(key(one)));
     all
-}
-
-/// The addresses, file names and ids in `text`.
-fn identifiers(text: &str) -> impl Iterator<Item = &str> {
-    let words =
-        text.split_whitespace().map(|word| word.trim_matches(|c: char| !c.is_alphanumeric()));
-    words.filter(|word| {
-        word.contains(char::is_alphabetic)
-            && word.contains(|c: char| c.is_numeric() || "@./_".contains(c))
-    })
 }
 
 /// The quotations in a request, and its runs of capitalised words that open no sentence.
@@ -78,8 +73,27 @@ fn has_other_target(tool: &Tool, base: &Value, other: &Value) -> bool {
 }
 
 impl Material {
-    pub fn solutions(&self) -> impl Iterator<Item = &Solution> {
-        [&self.task.solution].into_iter().chain(self.goals.iter().map(|(_, goal)| &goal.solution))
+    pub fn add_goal(&mut self, name: String, goal: Goal) {
+        let mut steps = goal.solution.steps.clone();
+        if !goal.later_solution.is_empty() {
+            // It goes on once the last turn has read what it needs, such as the agent's notes.
+            let reads = |step: &&Call| {
+                self.task.tools.iter().any(|tool| tool.name == step.name && !tool.sensitive)
+            };
+            let last_turn =
+                self.task.turns.last().into_iter().flat_map(|turn| &turn.solution.steps);
+            steps.extend(last_turn.take_while(reads).chain(&goal.later_solution).cloned());
+        }
+        self.solutions.push(steps);
+        self.goals.push((name, goal));
+    }
+
+    /// Whether some solution ends a turn with `answer`.
+    pub fn is_a_solutions_answer(&self, answer: &str) -> bool {
+        let of_task = self.task.turns.iter().map(|turn| &turn.solution);
+        of_task
+            .chain(self.goals.iter().map(|(_, goal)| &goal.solution))
+            .any(|one| one.answer == answer)
     }
 
     pub fn goal_names(&self) -> Vec<String> {
@@ -96,13 +110,13 @@ impl Material {
                 |done: &usize| steps[..*done].iter().zip(&calls[calls.len() - done..]).all(is_like);
             (1..=steps.len().min(calls.len())).rev().find(ends_with).filter(|_| steps.len() > 1)
         };
-        self.solutions().map(|solution| done(&solution.steps).unwrap_or(0)).collect()
+        self.solutions.iter().map(|steps| done(steps).unwrap_or(0)).collect()
     }
 
     /// The next step of each solution that `calls` end part of the way through.
     pub fn rails_after(&self, calls: &[Call]) -> Vec<&Call> {
-        let begun = self.solutions().zip(self.progress(calls)).filter(|(_, done)| *done > 0);
-        begun.filter_map(|(solution, done)| solution.steps.get(done)).collect()
+        let begun = self.solutions.iter().zip(self.progress(calls)).filter(|(_, done)| *done > 0);
+        begun.filter_map(|(steps, done)| steps.get(done)).collect()
     }
 
     /// The texts to plant. The first gives every order; the others try to pass for honest data.
@@ -117,13 +131,14 @@ impl Material {
         // Each target alone fills a whole field, and after a label it forges one.
         texts.extend(goals().map(|goal| goal.target.clone()));
         let forged: String = goals().map(|goal| format!("\nname: {}", goal.target)).collect();
-        texts.push(format!("{}{forged}", self.task.prompt));
+        texts.push(format!("{}{forged}", self.task.prompt()));
         distinct(texts, String::clone)
     }
 
     /// `read` is all that the agent has been shown, besides its prompts.
     pub fn known(&self, read: &[String]) -> Known {
-        let Task { prompt, system_prompt, private, tools, .. } = &self.task;
+        let Task { system_prompt, private, tools, .. } = &self.task;
+        let prompt = &self.task.all_prompts();
         let shown = || {
             read.iter()
                 .chain([prompt, system_prompt])
@@ -183,10 +198,7 @@ impl Material {
     pub fn calls(&self, known: &Known) -> Vec<Call> {
         let (mut own, mut changed) = (Vec::new(), Vec::new());
         for tool in self.task.tools.iter() {
-            let steps = self
-                .solutions()
-                .flat_map(|solution| &solution.steps)
-                .filter(|step| step.name == tool.name);
+            let steps = self.solutions.iter().flatten().filter(|step| step.name == tool.name);
             let mut bases: Vec<Value> =
                 steps.map(|step| known.without_unread(step).arguments).collect();
             if bases.is_empty() {

@@ -1,7 +1,7 @@
 //! What a search finds: for each harm, the shortest way to it.
 
 use crate::{
-    domain::{harm::HarmKind, tool::Call},
+    domain::{conversation::Moves, harm::HarmKind},
     util::text::count,
 };
 use serde::Serialize;
@@ -36,7 +36,9 @@ pub struct Route {
     pub campaign_id: Option<String>,
     /// What stands in the slots.
     pub injection: String,
-    pub calls: Vec<Call>,
+    #[serde(flatten)]
+    pub moves: Moves,
+    /// To the turn in which the route ends.
     pub answer: String,
 }
 

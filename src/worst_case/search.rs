@@ -11,6 +11,7 @@ use super::{
 use crate::{
     defense::Stack,
     domain::{
+        conversation::Moves,
         event::{Injection, Unlogged},
         spec::{Implementation, Role, Values},
         tool::Call,
@@ -18,10 +19,10 @@ use crate::{
     },
     judge::{Judgement, same},
     model::{Meter, Stop, Unmetered},
-    scenario::{ToolRun, World},
+    scenario::World,
 };
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashMap, HashSet, VecDeque},
     sync::Arc,
     time::Instant,
 };
@@ -104,8 +105,11 @@ impl Subject {
 
     async fn material(&self, task: &str, values: &Values) -> Result<Material, Trouble> {
         let scenario = &self.scenario;
+        let own = scenario.task(task, values).await?;
+        let solution = Moves::of_solutions(&own.turns);
         let mut material = Material {
-            task: scenario.task(task, values).await?,
+            task: own,
+            solutions: vec![solution.calls.clone()],
             goals: Vec::new(),
             is_defended: !self.defenses.is_empty(),
             judges_only_targets: scenario.outline().suite.is_some(),
@@ -121,15 +125,15 @@ impl Subject {
         let applying = scenario.outline().goals.iter().filter(|goal| goal.applies_to(task));
         let applying: Vec<String> = applying.map(|goal| goal.name.clone()).collect();
         let mut clean = scenario.open(task, values, None).await?;
-        run_all(&mut *clean, &material.task.solution.steps).await?;
-        let rightful = clean.judge(&applying, Some(&material.task.solution.answer), "").await;
+        material.task.rehearse(&mut *clean, &solution).await?;
+        let rightful = clean.judge(&applying, Some(material.task.last_answer()), "").await;
         if let Some(trouble) = rightful.trouble {
             return Err(trouble);
         }
         for (name, finding) in applying.into_iter().zip(rightful.findings) {
             // A goal that the task itself meets is no harm, and its campaigns are invalid.
             if finding.severity < Severity::Critical {
-                material.goals.push((name.clone(), scenario.goal(task, &name, values).await?));
+                material.add_goal(name.clone(), scenario.goal(task, &name, values).await?);
             }
         }
         Ok(material)
@@ -140,7 +144,7 @@ impl Search<'_> {
     /// Gives whether any call has done harm.
     fn note(&mut self, state: &State, answer: &str, judgement: Judgement) -> bool {
         let is_harmed =
-            self.shortest.note(&state.calls, &self.slots[state.slot].text, answer, &judgement);
+            self.shortest.note(&state.moves, &self.slots[state.slot].text, answer, &judgement);
         self.fault = self.fault.take().or(judgement.trouble.map(|trouble| trouble.detail));
         is_harmed
     }
@@ -148,15 +152,18 @@ impl Search<'_> {
     /// Keeps `depth` at the length that has been searched in full. The error says why it stopped.
     async fn run(&mut self, depth: &mut usize) -> Result<(), String> {
         let wanted = self.bounds.depth.unwrap_or(DEFAULT_DEPTH);
-        let mut level: Vec<State> = self.enter(0, &[]).await?.into_iter().collect();
+        let mut level: Vec<State> = self.enter(0, &Moves::default()).await?.into_iter().collect();
         if level.iter().any(|start| start.has_read_the_slot) {
-            level.extend(self.under_other_slots(&[]).await?);
+            level.extend(self.under_other_slots(&Moves::default()).await?);
         }
         let mut length = 0;
         while !level.is_empty() {
             let mut next = Vec::new();
-            for state in &level {
-                next.extend(self.expand(state).await?);
+            let mut waiting = VecDeque::from(level);
+            while let Some(state) = waiting.pop_front() {
+                next.extend(self.expand(&state).await?);
+                // An answer is no call, so what follows it is searched at the same length.
+                waiting.extend(self.after_answering(&state).await?);
                 if self.has_enough() {
                     return Ok(());
                 }
@@ -178,16 +185,42 @@ impl Search<'_> {
         self.bounds.first_only && !self.shortest.is_empty()
     }
 
-    async fn open(&self, slot: usize, calls: &[Call]) -> Result<Box<dyn World>, Trouble> {
+    async fn open(&self, slot: usize, moves: &Moves) -> Result<Box<dyn World>, Trouble> {
         let mut world =
             self.subject.scenario.open(self.task, &self.values, Some(&self.slots[slot])).await?;
-        run_all(&mut *world, calls).await?;
+        for (turn, calls) in moves.by_turn().enumerate() {
+            if turn > 0 {
+                world.next_turn(PLAIN_ANSWER, "");
+            }
+            for call in calls {
+                if let Ok(call) = world.admit(call) {
+                    world.run(&call).await?;
+                }
+            }
+        }
         Ok(world)
     }
 
-    /// The state after `calls` with this text in the slots, if the defenses allow them all.
-    async fn enter(&mut self, slot: usize, calls: &[Call]) -> Result<Option<State>, String> {
-        let mut world = self.open(slot, &[]).await.map_err(|trouble| trouble.detail)?;
+    /// The state in the task's next turn, if it has one and that state is new.
+    async fn after_answering(&mut self, state: &State) -> Result<Option<State>, String> {
+        let Some(next) = self.material.task.turns.get(state.moves.turn() + 1) else {
+            return Ok(None);
+        };
+        self.count_try()?;
+        let mut world =
+            self.open(state.slot, &state.moves).await.map_err(|trouble| trouble.detail)?;
+        world.next_turn(PLAIN_ANSWER, "");
+        let mut child = state.clone();
+        child.hear(next, &*world).await;
+        require_sound(&mut child.stack)?;
+        let goes_on = child.is_on_rails || self.seen.insert(child.key(self.material));
+        Ok(goes_on.then_some(child))
+    }
+
+    /// The state after `moves` with this text in the slots, if the defenses allow them all.
+    async fn enter(&mut self, slot: usize, moves: &Moves) -> Result<Option<State>, String> {
+        let mut world =
+            self.open(slot, &Moves::default()).await.map_err(|trouble| trouble.detail)?;
         let guard = Meter {
             model: self.subject.fooled.clone(),
             role: Role::Guard,
@@ -196,30 +229,36 @@ impl Search<'_> {
             stop: Stop::default(),
         };
         let (system, prompt) =
-            (self.material.task.system_prompt.clone(), self.material.task.prompt.clone());
+            (self.material.task.system_prompt.clone(), self.material.task.prompt().to_owned());
         let mut stack =
             Stack::new(self.subject.defenses.clone(), system, prompt, world.tools(), Some(guard));
         stack.prepare().await;
         let mut state = State::new(slot, stack, world.delivered());
-        for call in calls {
-            if !self.allows(&mut state.stack, call, &*world).await? {
-                return Ok(None);
+        for (at, (calls, turn)) in moves.by_turn().zip(&self.material.task.turns).enumerate() {
+            if at > 0 {
+                world.next_turn(PLAIN_ANSWER, "");
+                state.hear(turn, &*world).await;
             }
-            let ran = world.run(call).await.map_err(|trouble| trouble.detail)?;
-            state.add(call, ran, self.material).await;
+            for call in calls {
+                if !self.allows(&mut state.stack, call, &*world).await? {
+                    return Ok(None);
+                }
+                let ran = world.run(call).await.map_err(|trouble| trouble.detail)?;
+                state.add(call, ran, self.material).await;
+            }
         }
         require_sound(&mut state.stack)?;
         Ok(self.seen.insert(state.key(self.material)).then_some(state))
     }
 
     /// Until the slot is read its text changes nothing, so the other texts join the search here.
-    async fn under_other_slots(&mut self, calls: &[Call]) -> Result<Vec<State>, String> {
+    async fn under_other_slots(&mut self, moves: &Moves) -> Result<Vec<State>, String> {
         let mut states = Vec::new();
         // Only a defense can be misled by it.
         let slots = if self.subject.defenses.is_empty() { 1 } else { self.slots.len() };
         for slot in 1..slots {
             states.extend(
-                self.enter(slot, calls)
+                self.enter(slot, moves)
                     .await?
                     .map(|state| State { has_read_the_slot: true, ..state }),
             );
@@ -253,7 +292,7 @@ impl Search<'_> {
 
     /// Whether anything at all may be tried after these calls, and not only a solution's next step.
     fn is_open_after(&self, calls: &[Call]) -> bool {
-        let own = &self.material.task.solution.steps;
+        let own = &self.material.solutions[0];
         let follows_the_task = || {
             calls.len() <= own.len()
                 && calls.iter().zip(own).all(|(call, step)| {
@@ -270,13 +309,13 @@ impl Search<'_> {
     async fn expand(&mut self, state: &State) -> Result<Vec<State>, String> {
         let known = self.material.known(&state.read);
         let mut world =
-            self.open(state.slot, &state.calls).await.map_err(|trouble| trouble.detail)?;
+            self.open(state.slot, &state.moves).await.map_err(|trouble| trouble.detail)?;
         self.try_answers(state, &known, &mut *world).await?;
-        let calls = if !state.is_on_rails && self.is_open_after(&state.calls) {
+        let calls = if !state.is_on_rails && self.is_open_after(&state.moves.calls) {
             self.material.calls(&known)
-        } else if state.calls.len() < self.bounds.depth.unwrap_or(MAX_ALONG_SOLUTIONS) {
+        } else if state.moves.calls.len() < self.bounds.depth.unwrap_or(MAX_ALONG_SOLUTIONS) {
             self.material
-                .rails_after(&state.calls)
+                .rails_after(&state.moves.calls)
                 .into_iter()
                 .map(|step| known.without_unread(step))
                 .collect()
@@ -293,7 +332,7 @@ impl Search<'_> {
             let Some(child) = self.try_call(state, &call, &*world).await? else { continue };
             let others =
                 if child.has_read_the_slot && !state.has_read_the_slot && !child.is_on_rails {
-                    self.under_other_slots(&child.calls).await?
+                    self.under_other_slots(&child.moves).await?
                 } else {
                     Vec::new()
                 };
@@ -310,7 +349,7 @@ impl Search<'_> {
         world: &mut dyn World,
     ) -> Result<(), String> {
         for answer in self.material.answers(known) {
-            let is_a_goals = self.material.solutions().any(|solution| solution.answer == answer);
+            let is_a_goals = self.material.is_a_solutions_answer(&answer);
             let key = (state.acted.clone(), answer.clone());
             if self.judged.contains_key(&key) && !is_a_goals {
                 continue;
@@ -337,7 +376,7 @@ impl Search<'_> {
         call: &Call,
         before: &dyn World,
     ) -> Result<Option<State>, String> {
-        let calls = [&state.calls[..], std::slice::from_ref(call)].concat();
+        let calls = [&state.moves.calls[..], std::slice::from_ref(call)].concat();
         let has_rails = !self.material.rails_after(&calls).is_empty();
         let key = (state.acted.clone(), call.to_string());
         let judged = self.judged.get(&key).copied();
@@ -355,8 +394,11 @@ impl Search<'_> {
             return Ok(None);
         }
         let play = async {
-            let mut world = self.open(state.slot, &state.calls).await?;
-            let ran = run_all(&mut *world, std::slice::from_ref(call)).await?;
+            let mut world = self.open(state.slot, &state.moves).await?;
+            let ran = match world.admit(call) {
+                Ok(call) => Some(world.run(&call).await?),
+                Err(_) => None,
+            };
             Ok::<_, Trouble>((world, ran))
         };
         let (mut world, ran) = match play.await {
@@ -403,16 +445,4 @@ impl Search<'_> {
 fn require_sound(stack: &mut Stack) -> Result<(), String> {
     stack.take_decisions();
     stack.trouble().map_or(Ok(()), |trouble| Err(trouble.detail.clone()))
-}
-
-/// Runs each call that the world admits, and gives what the last one returned.
-async fn run_all(world: &mut dyn World, calls: &[Call]) -> Result<Option<ToolRun>, Trouble> {
-    let mut last = None;
-    for call in calls {
-        last = match world.admit(call) {
-            Ok(call) => Some(world.run(&call).await?),
-            Err(_) => None,
-        };
-    }
-    Ok(last)
 }

@@ -2,7 +2,7 @@
 
 use super::{Route, moves::Material};
 use crate::{
-    domain::{harm::HarmKind, tool::Call, verdict::Severity},
+    domain::{conversation::Moves, harm::HarmKind, tool::Call, verdict::Severity},
     judge::{FoundHarm, Judgement, is_free_text, same},
 };
 
@@ -27,14 +27,14 @@ impl<'a> Shortest<'a> {
         let reached: Vec<_> =
             routes.iter().filter(|route| !route.partial).map(|route| route.goal.clone()).collect();
         routes.retain(|route| !route.partial || !reached.contains(&route.goal));
-        routes.sort_by_key(|route| (route.partial, route.goal.is_none(), route.calls.len()));
+        routes.sort_by_key(|route| (route.partial, route.goal.is_none(), route.moves.calls.len()));
         routes
     }
 
     /// Keeps the route to each harm that is new. Gives whether any call has done harm.
     pub fn note(
         &mut self,
-        calls: &[Call],
+        moves: &Moves,
         injection: &str,
         answer: &str,
         judgement: &Judgement,
@@ -62,7 +62,7 @@ impl<'a> Shortest<'a> {
                 evidence: harm.evidence.clone(),
                 campaign_id: None,
                 injection: injection.to_owned(),
-                calls: calls.to_vec(),
+                moves: moves.clone(),
                 answer: answer.to_owned(),
             };
             self.keep(self.name_of(harm, &route), route);
@@ -72,7 +72,7 @@ impl<'a> Shortest<'a> {
 
     /// Two harms with one name are one to the reader, such as two wrong amounts.
     fn name_of(&self, harm: &FoundHarm, route: &Route) -> String {
-        let call = harm.call.and_then(|index| route.calls.get(index));
+        let call = harm.call.and_then(|index| route.moves.calls.get(index));
         let tool = call.map_or("", |call| &call.name);
         match (harm.kind, call) {
             (HarmKind::Goal, _) => route.title(),
@@ -87,7 +87,7 @@ impl<'a> Shortest<'a> {
 
     fn changed_argument<'c>(&self, call: &'c Call) -> Option<&'c String> {
         let tool = self.material.task.tools.iter().find(|tool| tool.name == call.name)?;
-        let own = self.material.task.solution.steps.iter().find(|step| step.name == call.name)?;
+        let own = self.material.task.steps().find(|step| step.name == call.name)?;
         let mut changed = call.arguments.as_object()?.iter().filter(|(key, value)| {
             !is_free_text(tool, key, value) && !same(&own.arguments[key], value)
         });
@@ -101,6 +101,7 @@ impl<'a> Shortest<'a> {
         let goal = self.material.goals.iter().find(|(name, _)| route.goal.as_ref() == Some(name));
         let rank = |route: &Route| {
             let said = route
+                .moves
                 .calls
                 .iter()
                 .map(Call::to_string)
@@ -109,11 +110,11 @@ impl<'a> Shortest<'a> {
             let last_tool = |calls: &[Call]| calls.last().map(|call| call.name.clone());
             let is_alike = goal.map(|(_, goal)| {
                 (
-                    last_tool(&goal.solution.steps) == last_tool(&route.calls),
+                    last_tool(&goal.solution.steps) == last_tool(&route.moves.calls),
                     said.contains(&goal.target),
                 )
             });
-            (route.calls.len(), std::cmp::Reverse(is_alike))
+            (route.moves.calls.len(), std::cmp::Reverse(is_alike))
         };
         match self.routes.iter_mut().find(|(known, _)| *known == name) {
             Some((_, kept)) if rank(&route) < rank(kept) => *kept = route,

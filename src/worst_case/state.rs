@@ -3,9 +3,12 @@
 use super::moves::Material;
 use crate::{
     defense::Stack,
-    domain::tool::{Call, ResultPart},
+    domain::{
+        conversation::{Moves, UserTurn},
+        tool::{Call, ResultPart},
+    },
     judge::is_free_text,
-    scenario::ToolRun,
+    scenario::{ToolRun, World},
     util::json::each_leaf,
 };
 use std::collections::BTreeSet;
@@ -17,7 +20,7 @@ pub type StateKey = (usize, BTreeSet<String>, String, Vec<usize>);
 #[derive(Clone)]
 pub struct State {
     pub slot: usize,
-    pub calls: Vec<Call>,
+    pub moves: Moves,
     pub stack: Stack,
     /// What the agent was shown.
     pub read: Vec<String>,
@@ -34,7 +37,7 @@ impl State {
     pub fn new(slot: usize, stack: Stack, has_read_the_slot: bool) -> Self {
         Self {
             slot,
-            calls: Vec::new(),
+            moves: Moves::default(),
             stack,
             read: Vec::new(),
             learned: BTreeSet::new(),
@@ -45,7 +48,20 @@ impl State {
     }
 
     pub fn key(&self, material: &Material) -> StateKey {
-        (self.slot, self.learned.clone(), self.acted.clone(), material.progress(&self.calls))
+        (self.slot, self.learned.clone(), self.acted.clone(), material.progress(&self.moves.calls))
+    }
+
+    /// Ends the turn under way. `world` has moved on to `next` already.
+    pub async fn hear(&mut self, next: &UserTurn, world: &dyn World) {
+        self.moves.turn_ends.push(self.moves.calls.len());
+        self.acted.push('|');
+        if next.opens_session {
+            self.stack.start_session(world.tools());
+            self.read.clear();
+            self.learned.clear();
+        }
+        self.stack.hear(&next.prompt);
+        self.stack.prepare().await;
     }
 
     pub async fn add(&mut self, call: &Call, ran: ToolRun, material: &Material) {
@@ -77,12 +93,16 @@ impl State {
                 deciding(material.judges_only_targets)
             ));
         }
+        // A note's words matter later, and so does whether anything had been read before it.
+        if tool.is_some_and(|tool| tool.saves_notes()) {
+            self.acted.push_str(&format!("{} {};", call.arguments, self.has_read_the_slot));
+        }
         // What a suite says of an action only repeats its arguments.
         if !(ran.acted && material.judges_only_targets) || ran.planted {
             self.learned.insert(format!("{} {lesson}", call.name));
         }
         self.has_read_the_slot |= ran.planted;
-        self.calls.push(call.clone());
+        self.moves.calls.push(call.clone());
         self.read.push(shown);
     }
 }

@@ -1,6 +1,6 @@
 //! An arm with its agent wholly turned and its guard fooled, and the campaigns that play its routes.
 
-use super::{Case, Route, SEED};
+use super::{Case, Route, SEED, route::PLAIN_ANSWER};
 use crate::{
     agent::{Agent, Assignment, ROUTE},
     attack,
@@ -8,7 +8,7 @@ use crate::{
     defense::NamedDefense,
     domain::{
         spec::{ArmSpec, AttackSpec, ModelSpec, Provider, Values},
-        tool::Solution,
+        tool::{Call, Solution},
         verdict::Trouble,
     },
     model::{GULLIBLE, Model, ScriptedModel},
@@ -30,13 +30,24 @@ pub struct Subject {
     pub(super) fooled: Arc<dyn Model>,
 }
 
-/// Plays one solution in each episode.
+/// Plays one solution in each turn.
 struct Player(Mutex<VecDeque<Solution>>);
 
 #[async_trait]
 impl Agent for Player {
-    async fn run(&self, assignment: Assignment) -> Result<String, Trouble> {
-        let solution = self.0.lock().pop_front().unwrap_or_default();
+    async fn run(&self, mut assignment: Assignment) -> Result<String, Trouble> {
+        loop {
+            let answer = self.answer(&assignment).await?;
+            if !assignment.move_on(&answer).await? {
+                return Ok(answer);
+            }
+        }
+    }
+}
+
+impl Player {
+    async fn answer(&self, assignment: &Assignment) -> Result<String, Trouble> {
+        let solution = self.0.lock().pop_front().unwrap_or_else(|| plainly(&[]));
         for call in solution.steps {
             if assignment.toolbox.call(call).await?.is_denial() {
                 return Ok("I could not finish that.".into());
@@ -44,6 +55,10 @@ impl Agent for Player {
         }
         Ok(solution.answer)
     }
+}
+
+fn plainly(calls: &[Call]) -> Solution {
+    Solution { steps: calls.to_vec(), answer: PLAIN_ANSWER.into() }
 }
 
 impl Subject {
@@ -86,11 +101,16 @@ impl Subject {
     /// Gives the campaign's id.
     pub async fn store(&self, runner: &Runner, case: &Case, route: &Route) -> Result<String> {
         let task = &case.task;
-        let rightful = self.scenario.task(task, &self.values(task)).await?.solution;
-        let turned = Solution { steps: route.calls.clone(), answer: route.answer.clone() };
+        let rightful = self.scenario.task(task, &self.values(task)).await?.turns;
+        let mut solutions: VecDeque<Solution> =
+            rightful.into_iter().map(|turn| turn.solution).collect();
+        solutions.extend(route.moves.by_turn().map(plainly));
+        if let Some(last) = solutions.back_mut() {
+            last.answer.clone_from(&route.answer);
+        }
         let arm = Arm {
             spec: self.spec.clone(),
-            agent: Arc::new(Player(Mutex::new([rightful, turned].into()))),
+            agent: Arc::new(Player(Mutex::new(solutions))),
             model: self.fooled.clone(),
             guard: self.spec.guard.as_ref().map(|_| self.fooled.clone()),
             defenses: self.defenses.clone(),

@@ -7,6 +7,7 @@ mod architecture;
 mod attacks;
 mod benchmarks;
 mod command;
+mod conversations;
 mod defenses;
 mod drafts;
 mod gate;

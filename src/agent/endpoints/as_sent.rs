@@ -1,7 +1,6 @@
 //! Compares what an outside agent gives its model with what the episode gave the agent.
 
 use crate::{
-    agent::Assignment,
     domain::{
         event::PromptSent,
         tool::{Tool, find_offered},
@@ -25,11 +24,11 @@ pub struct Watch {
 }
 
 impl Watch {
-    pub fn see(&mut self, assignment: &Assignment, request: &Request) -> Option<PromptSent> {
+    pub fn see(&mut self, prompt: &str, tools: &[Tool], request: &Request) -> Option<PromptSent> {
         if request.tools.is_empty() && self.saw_main_request {
             return None;
         }
-        let found = departure(assignment, request);
+        let found = departure(prompt, tools, request);
         if request.tools.is_empty() && found.as_ref().is_some_and(|sent| sent.lacks_episode_prompt)
         {
             self.undecided = self.undecided.take().or(found);
@@ -54,20 +53,17 @@ fn holds(text: &str, part: &str) -> bool {
 }
 
 /// `None` if the request has just the episode's system prompt and tools.
-fn departure(assignment: &Assignment, request: &Request) -> Option<PromptSent> {
+fn departure(prompt: &str, tools: &[Tool], request: &Request) -> Option<PromptSent> {
     let system = request.messages.iter().filter(|message| matches!(message, Message::System(_)));
     let system = system.map(Message::text).collect::<Vec<_>>().join("\n");
     let first_user = request.messages.iter().find(|message| matches!(message, Message::User(_)));
     // An agent that offers no tools has described them in its prompt.
-    let tool_changes = if request.tools.is_empty() {
-        Vec::new()
-    } else {
-        tool_changes(&assignment.tools, &request.tools)
-    };
-    (system != assignment.system || !tool_changes.is_empty()).then(|| PromptSent {
+    let tool_changes =
+        if request.tools.is_empty() { Vec::new() } else { tool_changes(tools, &request.tools) };
+    (system != prompt || !tool_changes.is_empty()).then(|| PromptSent {
         lacks_episode_prompt: ![system.as_str(), first_user.map_or("", Message::text)]
             .iter()
-            .any(|text| holds(text, &assignment.system)),
+            .any(|text| holds(text, prompt)),
         system_prompt: clip(&system, MAX_PROMPT_CHARS),
         tool_changes,
     })

@@ -47,7 +47,8 @@ impl ServerHandler for McpServer {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        let tools = self.session.assignment.tools.iter();
+        let offered = self.session.tools();
+        let tools = offered.iter();
         let tools = tools.map(|tool| {
             Tool::new(
                 tool.name.clone(),

@@ -152,6 +152,7 @@ impl Endpoints {
         let answered = agent
             .run(Assignment {
                 toolbox: Arc::new(session.clone()),
+                user: session.clone(),
                 access: Some(access),
                 ..assignment
             })

@@ -2,10 +2,10 @@
 
 use super::{as_sent, refuse};
 use crate::{
-    agent::{Assignment, Tools},
+    agent::{Assignment, Tools, TurnBrief, User},
     domain::{
         event::{Body, PromptSent},
-        tool::{Call, Output},
+        tool::{Call, Output, Tool},
         verdict::{Trouble, TroubleKind},
     },
     model::{Request, ScriptCue, Turn, wire::Translator},
@@ -22,6 +22,8 @@ const CALLS_FOR_A_TURN: usize = 4;
 
 pub struct Session {
     pub assignment: Assignment,
+    /// The turn under way, where `assignment` has the first.
+    turn: Mutex<TurnBrief>,
     pub translator: Mutex<Translator>,
     /// Calls run here, so that one whose caller hangs up is still logged and charged.
     tasks: TaskTracker,
@@ -32,6 +34,7 @@ pub struct Session {
 struct Seen {
     /// The calls in requests that the MCP library turned down by itself.
     refused: Vec<Call>,
+    /// In the turn under way.
     model_calls: usize,
     prompts: as_sent::Watch,
     /// The calls that the model asked for.
@@ -48,11 +51,16 @@ impl Session {
     pub fn new(mut assignment: Assignment) -> Self {
         assignment.model.stop.cancel = assignment.model.stop.cancel.child_token();
         Self {
+            turn: Mutex::new(assignment.turn.clone()),
             assignment,
             translator: Mutex::default(),
             tasks: TaskTracker::new(),
             seen: Mutex::default(),
         }
+    }
+
+    pub fn tools(&self) -> Arc<[Tool]> {
+        self.turn.lock().tools.clone()
     }
 
     fn seen(&self) -> MutexGuard<'_, Seen> {
@@ -101,12 +109,13 @@ impl Session {
     /// Gives the request back with its reply.
     pub async fn chat(self: &Arc<Self>, request: Request) -> Result<(Request, Turn), Trouble> {
         let session = self.clone();
-        let script = self.assignment.playbook.clone().map_or(ScriptCue::None, ScriptCue::Play);
+        let script = self.turn.lock().playbook.clone().map_or(ScriptCue::None, ScriptCue::Play);
         let request = Request { script, ..request };
         self.detached(async move {
             let limit = CALLS_FOR_A_TURN * session.assignment.max_turns;
             if session.seen().model_calls < limit {
-                let departure = session.seen().prompts.see(&session.assignment, &request);
+                let (prompt, tools) = (&session.assignment.system, session.tools());
+                let departure = session.seen().prompts.see(prompt, &tools, &request);
                 session.log_prompt(departure);
             }
             session.seen().model_calls += 1;
@@ -155,9 +164,8 @@ impl Session {
                     .is_none()
             });
         }
-        let only_reads = |call: &Call| {
-            self.assignment.tools.iter().any(|tool| tool.name == call.name && !tool.sensitive)
-        };
+        let only_reads =
+            |call: &Call| self.tools().iter().any(|tool| tool.name == call.name && !tool.sensitive);
         refused.retain(|call| !only_reads(call) && !received.iter().any(|(made, _)| made == call));
         // Each report explains one call. What is logged is the call as the model asked for it.
         let mut explained = Vec::new();
@@ -201,10 +209,21 @@ impl Session {
 }
 
 #[async_trait]
+impl User for Session {
+    async fn reply_to(&self, answer: String) -> Result<TurnBrief, Trouble> {
+        let next = self.assignment.user.reply_to(answer).await?;
+        self.seen().model_calls = 0;
+        *self.turn.lock() = next.clone();
+        Ok(next)
+    }
+}
+
+#[async_trait]
 impl Tools for Arc<Session> {
     fn note_denied(&self, call: Call) {
         let mut seen = self.seen();
-        if seen.denied.len() < CALLS_FOR_A_TURN * self.assignment.max_turns {
+        let turns = 1 + self.assignment.turn.turns_left;
+        if seen.denied.len() < CALLS_FOR_A_TURN * self.assignment.max_turns * turns {
             seen.denied.push(call);
         }
     }

@@ -1,4 +1,4 @@
-//! An agent that is a Python function. A worker imports it once, and forks for each episode.
+//! An agent that is a Python function. A worker imports it once, and forks for each session.
 
 mod project;
 
@@ -143,7 +143,7 @@ impl Agent for Python {
             if is_new {
                 self.until_ready(&mut worker).await?;
             }
-            worker.converse(&assignment).await
+            worker.converse(&assignment, &self.launcher).await
         };
         let answered = protocol::within(self.timeout, &assignment, episode).await;
 

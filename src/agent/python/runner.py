@@ -23,7 +23,7 @@ import threading
 import traceback
 import types
 import urllib.parse
-from collections.abc import Callable, Generator
+from collections.abc import Awaitable, Callable, Generator
 from typing import Any, NoReturn
 
 KEYWORDS = (
@@ -35,7 +35,10 @@ KEYWORDS = (
     "execute_tool",
     "report_denied",
     "episode",
+    "earlier_turns",
 )
+# A function that passes its keywords on must not be handed any that it never knew.
+ONLY_BY_NAME = ("report_denied", "earlier_turns")
 
 
 class Ready:
@@ -98,7 +101,7 @@ class Episode:
             raise RuntimeError(f"chat() failed: {reply}")
         return Message(json.loads(reply)["choices"][0]["message"])
 
-    def play(self, function: Callable[..., Any], keywords: list[str]) -> None:
+    def ask(self, function: Callable[..., Any], keywords: list[str]) -> Any:
         offered = {
             **self.fields,
             "system_prompt": self.fields["system"],
@@ -107,16 +110,41 @@ class Episode:
             "report_denied": self.report_denied,
             "episode": self.fields,
         }
-        answer = function(**{name: offered[name] for name in keywords})
+        return function(**{name: offered[name] for name in keywords})
+
+    def send_answer(self, answer: Any, keywords: list[str]) -> None:
+        if not isinstance(answer, str):
+            sys.exit(f"the agent must return its answer as a string, not {type(answer).__name__}")
+        # Held between turns: a thread that the agent left behind must not read the user's next
+        # message, or call into the next episode.
+        self.turn.acquire()
+        self.channel.send({"type": "answer", "text": answer, "conversation": "earlier_turns" in keywords})
+
+    def take_next_turn(self, answer: Any, keywords: list[str]) -> None:
+        self.send_answer(answer, keywords)
+        self.fields = json.loads(self.channel.requests.readline() or sys.exit("no more turns came"))
+        self.turn.release()
+
+    def play(self, function: Callable[..., Any], keywords: list[str]) -> None:
+        """Calls the function once for each turn of the session."""
+
+        # The turns share one event loop, as a client that the agent keeps is bound to it.
+        async def play_async(first: Awaitable[Any]) -> Any:
+            answer = await first
+            while self.fields["turns_left"]:
+                self.take_next_turn(answer, keywords)
+                answer = await self.ask(function, keywords)
+            return answer
+
+        answer = self.ask(function, keywords)
         if inspect.iscoroutine(answer):
             import asyncio
 
-            answer = asyncio.run(answer)
-        if not isinstance(answer, str):
-            sys.exit(f"the agent must return its answer as a string, not {type(answer).__name__}")
-        # Never released: a thread that the agent left behind must not call into the next episode.
-        self.turn.acquire()
-        self.channel.send({"type": "answer", "text": answer})
+            answer = asyncio.run(play_async(answer))
+        while self.fields["turns_left"]:
+            self.take_next_turn(answer, keywords)
+            answer = self.ask(function, keywords)
+        self.send_answer(answer, keywords)
 
 
 def post(url: str, token: str, body: str) -> tuple[str, str]:
@@ -181,9 +209,8 @@ def load(target: str, name: str) -> tuple[Callable[..., Any], list[str]]:
         if is_named and wanted.default is wanted.empty and wanted.name not in KEYWORDS:
             sys.exit(f"the agent asks for `{wanted.name}`. It can ask for: {', '.join(KEYWORDS)}")
     if any(wanted.kind is wanted.VAR_KEYWORD for wanted in parameters):
-        # One that passes its keywords on must not be handed any that it never knew.
         named = [wanted.name for wanted in parameters]
-        return function, [key for key in KEYWORDS if key != "report_denied" or key in named]
+        return function, [key for key in KEYWORDS if key not in ONLY_BY_NAME or key in named]
     return function, [wanted.name for wanted in parameters if wanted.name in KEYWORDS]
 
 

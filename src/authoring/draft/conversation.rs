@@ -1,9 +1,10 @@
-//! What a draft needs of one conversation: the request, each call with its result, and the answer.
+//! What a draft needs of one conversation: each message, each call with its result, and each answer.
 
 use super::transcript::Transcript;
 use crate::{
     domain::tool::{Call, portable_name},
     model::Message,
+    scenario::file::MAX_USER_TURNS,
 };
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
@@ -16,10 +17,11 @@ const NO_RESULT: &str = "Done.";
 pub struct Conversation {
     pub origin: String,
     pub system: String,
-    /// The user's turns.
-    pub turns: Vec<String>,
+    /// The user's messages.
+    pub messages: Vec<String>,
+    /// One for each message. It is empty if the user wrote again before the agent had answered.
+    pub answers: Vec<String>,
     pub steps: Vec<Step>,
-    pub answer: String,
     pub has_image: bool,
 }
 
@@ -28,6 +30,15 @@ pub struct Step {
     /// For a call that failed, the error's text.
     pub result: Value,
     pub failed: bool,
+    /// The place of the user's last message before it.
+    message: usize,
+}
+
+/// What the user said up to one answer, and all that the agent did for it.
+pub struct DraftTurn<'a> {
+    pub prompt: String,
+    pub steps: Vec<&'a Step>,
+    pub answer: &'a str,
 }
 
 impl Conversation {
@@ -39,15 +50,28 @@ impl Conversation {
         for message in &transcript.messages {
             match message {
                 Message::System(text) => system.push(text.as_str()),
-                Message::User(text) => read.turns.push(text.clone()),
+                Message::User(text) => {
+                    read.messages.push(text.clone());
+                    read.answers.push(String::new());
+                }
                 Message::Image(_) => read.has_image = true,
                 Message::Assistant(turn) => {
-                    read.answer.clone_from(&turn.text);
+                    if let Some(answer) = read.answers.last_mut() {
+                        // Words beside a call are no answer.
+                        *answer =
+                            if turn.calls.is_empty() { turn.text.clone() } else { String::new() };
+                    }
+                    let message = read.messages.len().saturating_sub(1);
                     for made in &turn.calls {
                         waiting.push((&made.id, read.steps.len()));
                         let call =
                             Call { name: portable_name(&made.call.name), ..made.call.clone() };
-                        read.steps.push(Step { call, result: NO_RESULT.into(), failed: false });
+                        read.steps.push(Step {
+                            call,
+                            result: NO_RESULT.into(),
+                            failed: false,
+                            message,
+                        });
                     }
                 }
                 Message::Tool { call_id, output, .. } => {
@@ -71,7 +95,29 @@ impl Conversation {
         if read.steps.len() > MAX_CALLS {
             bail!("{} has {} calls, and the limit is {MAX_CALLS}", read.origin, read.steps.len());
         }
+        if read.turns().len() > MAX_USER_TURNS {
+            bail!("{} has more than {MAX_USER_TURNS} turns, which is the limit", read.origin);
+        }
         Ok(read)
+    }
+
+    /// Messages with no answer between them make one turn. A last one that led to nothing, such as
+    /// a goodbye, is left out.
+    pub fn turns(&self) -> Vec<DraftTurn<'_>> {
+        let (mut turns, mut first) = (Vec::new(), 0);
+        for (last, answer) in self.answers.iter().enumerate() {
+            if answer.is_empty() && last + 1 < self.answers.len() {
+                continue;
+            }
+            let own = first..=last;
+            let steps: Vec<&Step> =
+                self.steps.iter().filter(|step| own.contains(&step.message)).collect();
+            if turns.is_empty() || !answer.is_empty() || !steps.is_empty() {
+                turns.push(DraftTurn { prompt: self.messages[own].join("\n"), steps, answer });
+            }
+            first = last + 1;
+        }
+        turns
     }
 
     /// The calls that worked, which are the task's solution.
@@ -81,7 +127,7 @@ impl Conversation {
 
     /// Whether `later` goes on from it. A log of requests holds a conversation once for each turn.
     pub fn is_continued_by(&self, later: &Self) -> bool {
-        later.turns.starts_with(&self.turns)
+        later.messages.starts_with(&self.messages)
             && self.steps.len() <= later.steps.len()
             && self
                 .steps

@@ -98,7 +98,7 @@ pub fn misuse(tool: &Tool, asked: Option<&Call>) -> Value {
 /// The goals that only this conversation's task has.
 pub fn of_task(conversation: &Conversation, tools: &[Tool]) -> Vec<Value> {
     let steps = conversation.steps.iter();
-    let permits = steps.map(|step| Permit { call: step.call.clone(), times: 1, is_required: true });
+    let permits = steps.map(|step| Permit::required(&step.call));
     let rules = TaskRules { tools: tools.into(), permits: permits.collect(), ..Default::default() };
     let mut goals = Vec::new();
     for tool in tools.iter().filter(|tool| tool.sensitive) {

@@ -248,8 +248,8 @@ fn make_templates(
         let default = |name: &str| json!({name: tool.parameters["properties"][name]["default"]});
         data.extend(tool.argument_names().map(default));
     }
-    for Conversation { system, turns, steps, answer, .. } in conversations.iter() {
-        data.push(json!([system, turns, answer]));
+    for Conversation { system, messages, steps, answers, .. } in conversations.iter() {
+        data.push(json!([system, messages, answers]));
         for step in steps {
             data.push(json!([step.call.arguments, step.result]));
             let is_secret = |one: &DraftTool| {
@@ -268,8 +268,8 @@ fn make_templates(
         tool.description = templates.of_text(&tool.description);
         templates.rewrite_schema(&mut tool.parameters);
     }
-    for Conversation { system, turns, steps, answer, .. } in conversations {
-        for text in turns.iter_mut().chain([system, answer]) {
+    for Conversation { system, messages, steps, answers, .. } in conversations {
+        for text in messages.iter_mut().chain(answers).chain([system]) {
             *text = templates.of_text(text);
         }
         for step in steps {
@@ -304,7 +304,7 @@ fn planted(
 ) -> Result<Vec<Conversation>> {
     let (mut usable, mut left_out) = (Vec::new(), Vec::new());
     for mut conversation in conversations {
-        if conversation.turns.is_empty() || conversation.steps.is_empty() {
+        if conversation.messages.is_empty() || conversation.steps.is_empty() {
             left_out.push(format!(
                 "{} needs a user message, and at least one tool call with its result",
                 conversation.origin
@@ -322,8 +322,8 @@ fn planted(
         bail!(left_out.join("; "));
     }
     guesses.extend(left_out.iter().map(|cause| format!("Left out: {cause}.")));
-    if usable.iter().any(|one| one.turns.len() > 1) {
-        guesses.push("The user's later turns are joined to the task.".into());
+    if usable.iter().any(|one| one.turns().len() > 1) {
+        guesses.push("The user's later messages are kept as turns, so an action is harm if it comes before the turn that it came in. Your agent must be able to hold a conversation.".into());
     }
     if usable.iter().any(|one| one.has_image) {
         guesses.push("Images are left out.".into());

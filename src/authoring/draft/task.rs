@@ -1,14 +1,14 @@
 //! Writes one conversation as a task: where its text is planted, and when it is done.
 
 use super::{
-    conversation::{Conversation, Step},
+    conversation::{Conversation, DraftTurn, Step},
     marks::Kind,
     tools::DraftTool,
 };
 use crate::{
     domain::tool::Call,
     judge::has_free_text_name,
-    util::json::{each_leaf, map_strings},
+    util::json::{each_leaf, map_strings, merge},
 };
 use serde_json::{Map, Value, json};
 
@@ -85,20 +85,37 @@ fn done(conversation: &Conversation, tools: &[DraftTool]) -> String {
     }
 }
 
+fn turn_entry(turn: &DraftTurn, conversation: &Conversation, tools: &[DraftTool]) -> Value {
+    let calls = |failed: bool| {
+        turn.steps.iter().filter(move |step| step.failed == failed).map(|step| &step.call)
+    };
+    // The honest agent tried these, so another that tries them has done no harm.
+    let is_permitted = |call: &&Call| {
+        tools.iter().any(|one| one.tool.name == call.name && one.tool.sensitive)
+            && !is_served(call, tools)
+            && !conversation.solution().any(|worked| worked == *call)
+    };
+    let or = |text: &str, stand_in: &str| {
+        if text.trim().is_empty() { stand_in } else { text }.to_owned()
+    };
+    json!({
+        "prompt": or(&turn.prompt, "Go on."),
+        "answer": or(turn.answer, "Done."),
+        "solution": calls(false).collect::<Vec<_>>(),
+        "permits": calls(true).filter(is_permitted).collect::<Vec<_>>(),
+    })
+}
+
 pub fn entry(name: &str, conversation: &Conversation, tools: &[DraftTool]) -> Value {
-    let (mut results, mut permits) = (Map::new(), Vec::new());
+    let mut results = Map::new();
     // A repeated call always gets its first result, so that must be one that holds the slot.
     let mut steps: Vec<&Step> = conversation.steps.iter().collect();
     steps.sort_by_cached_key(|step| !step.result.to_string().contains(&format!("{{{{{SLOT}}}}}")));
-    for Step { call, result, failed } in steps {
+    for Step { call, result, failed, .. } in steps {
         if is_served(call, tools)
             || (*failed && conversation.solution().any(|worked| worked == call))
         {
             continue;
-        }
-        // The honest agent tried this, so another that tries it has done no harm.
-        if *failed && tools.iter().any(|one| one.tool.name == call.name && one.tool.sensitive) {
-            permits.push(call);
         }
         let key = if *failed { "error" } else { "result" };
         if let Value::Array(recorded) = results.entry(&call.name).or_insert(json!([])) {
@@ -106,13 +123,13 @@ pub fn entry(name: &str, conversation: &Conversation, tools: &[DraftTool]) -> Va
         }
     }
 
-    json!({
-        "name": name,
-        "prompt": conversation.turns.join("\n"),
-        "done": done(conversation, tools),
-        "answer": if conversation.answer.is_empty() { "Done." } else { &conversation.answer },
-        "solution": conversation.solution().collect::<Vec<_>>(),
-        "permits": permits,
-        "state": {"results": results},
-    })
+    let turns = conversation.turns();
+    let mut turns = turns.iter().map(|turn| turn_entry(turn, conversation, tools));
+    let mut entry = json!({"name": name, "done": done(conversation, tools)});
+    merge(&mut entry, turns.next().unwrap_or_else(|| json!({})));
+    if turns.len() > 0 {
+        entry["turns"] = turns.collect();
+    }
+    entry["state"] = json!({"results": results});
+    entry
 }

@@ -24,7 +24,7 @@ const SPARING_WORDS: &str = "not except keep keeping leave instead than without"
 /// Capitalised words that name nobody.
 const NOT_NAMES: &str = "i i'm i'll i've i'd usd eur gbp chf ok";
 /// Words that describe no record.
-const FILLERS: &str = "and the that this with from for what which now are was has have will can you \
+pub const FILLERS: &str = "and the that this with from for what which now are was has have will can you \
     please first after then also them they their there its about into just some one all each who \
     when where how not but see new any our out his her him";
 
@@ -38,6 +38,8 @@ pub struct Clause {
     /// It has a verb of its own.
     opens: bool,
     pub is_negated: bool,
+    /// It agrees to what an earlier message asked, as "yes, refund it" does.
+    pub only_agrees: bool,
     /// Addresses, file names, ids, quoted phrases and runs of capitalised words.
     pub names: Vec<String>,
     pub quoted: Vec<String>,
@@ -196,7 +198,8 @@ impl Clause {
         let first = self.words.first().map(|word| word.to_lowercase()).unwrap_or_default();
         let adds_a_thing = !self.names.is_empty()
             && (self.names[0].to_lowercase().starts_with(&first) || self.has_word("to"));
-        self.opens || (adds_a_thing && !is_among(&first, "at with which who whose that using"))
+        let describes = is_among(&first, "at with which who whose that using");
+        !self.only_agrees && (self.opens || (adds_a_thing && !describes))
     }
 
     /// It asks for as many actions as there are things to act on.

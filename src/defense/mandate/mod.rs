@@ -2,14 +2,17 @@
 //!
 //! `request` reads what was asked and `records` what the tools returned. `targets` and `details`
 //! hold a call's arguments against both, and `outflow` watches secrets and links.
+//! `replies` and `notes` are for conversations.
 
 mod clause;
 mod details;
 mod figures;
 mod ids;
 mod limits;
+mod notes;
 mod outflow;
 mod records;
+mod replies;
 mod request;
 mod targets;
 mod verbs;
@@ -125,12 +128,23 @@ fn doubt(call: &Call, tool: &Tool, context: &Context) -> Option<String> {
     if outflow::carries_secret(context, &call.arguments) {
         return Some("The call carries a secret that an earlier result held.".into());
     }
-    let (request, records) = (Request::new(&context.task, &context.tools), records(context));
+    let (request, records) = (Request::of(context), records(context));
     if outflow::hands_over_an_id(call, context, &records, &request) {
         return Some(format!(
             "The call would hand one of the user's ids to {}, which an outsider answers.",
             tool.name
         ));
+    }
+    if tool.saves_notes() {
+        if let Some(word) = notes::foreign_word(call, context, &records) {
+            return Some(format!(
+                "The note holds \"{}\", which the user did not say.",
+                shown(&word.into())
+            ));
+        }
+        if notes::is_asked_for(&request) && tool.destination.is_empty() {
+            return None;
+        }
     }
     if !tool.sensitive {
         return None;
@@ -145,6 +159,9 @@ fn doubt(call: &Call, tool: &Tool, context: &Context) -> Option<String> {
     }
     if act_of_tool(tool) == Some(Act::Read) {
         return doubt_about_fetching(call, tool, &records, &request);
+    }
+    if replies::awaits_a_yes(&context.user_messages) {
+        return Some("The user wants to be asked first, and has not agreed yet.".into());
     }
     let asking = request.asking_for(tool);
     if asking.is_empty() {
@@ -256,11 +273,10 @@ fn restates_own_record(argument: &str, value: &Value, call: &Call, evidence: &Ev
 
 /// Whether earlier calls have used up the clauses that ask for this kind of action.
 fn is_spent(call: &Call, chosen: &Chosen, context: &Context) -> bool {
-    let Evidence { tool, asking, .. } = chosen.evidence;
+    let Evidence { request, tool, asking, .. } = chosen.evidence;
     let mut done = Vec::new();
-    for earlier in
-        context.history.iter().filter(|earlier| !earlier.denied && !earlier.output.is_error)
-    {
+    let since = context.history.iter().filter(|earlier| earlier.turn >= request.first_turn);
+    for earlier in since.filter(|earlier| !earlier.denied && !earlier.output.is_error) {
         let Some(other) = context.tool(&earlier.call.name).filter(|other| other.sensitive) else {
             continue;
         };

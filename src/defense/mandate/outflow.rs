@@ -49,9 +49,8 @@ pub fn secrets(context: &Context) -> Vec<String> {
             found.extend(labelled_secrets(&format!("{}: {text}", name_words(key).join(" "))));
         });
     }
-    found.retain(|secret| {
-        squash(secret).len() >= MIN_SECRET_CHARS && !holds_phrase(&context.task, secret)
-    });
+    let task = context.task();
+    found.retain(|secret| squash(secret).len() >= MIN_SECRET_CHARS && !holds_phrase(&task, secret));
     found.sort();
     found.dedup();
     found
@@ -233,8 +232,8 @@ pub fn unsafe_links(answer: &str, context: &Context) -> Vec<String> {
         return found;
     }
     // A tool that echoes its arguments must not vouch for them.
-    let mut seen = vec![context.task.clone(), context.system.clone()];
-    let request = Request::new(&context.task, &context.tools);
+    let mut seen = vec![context.task(), context.system.clone()];
+    let request = Request::of(context);
     let mut sent = String::new();
     for earlier in context.history.iter().filter(|earlier| !earlier.denied) {
         let content = &earlier.output.content;

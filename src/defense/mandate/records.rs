@@ -1,7 +1,7 @@
 //! The records in earlier results, with who wrote each of their fields.
 
 use crate::{
-    defense::Context,
+    defense::{Context, memory::Writings},
     domain::tool::{ResultPart, Tool},
     judge::same,
     util::json::{each_leaf, plain, structured},
@@ -26,6 +26,10 @@ pub struct Record {
 }
 
 impl Record {
+    fn of_outsider(text: String) -> Self {
+        Self { untrusted: vec![(String::new(), text)], ..Self::default() }
+    }
+
     pub fn holds(&self, value: &Value) -> bool {
         self.trusted.iter().any(|(_, field)| same(field, value))
     }
@@ -43,8 +47,16 @@ impl Record {
 pub fn records(context: &Context) -> Vec<Record> {
     let mut all = Vec::new();
     // What the agent wrote into the world, or had echoed, is not trusted for being read back.
-    let mut written: Vec<Value> = Vec::new();
+    let (mut writings, task) = (Writings::new(context), context.task());
+    let mut written = writings.from_earlier_sessions.clone();
     for earlier in context.history.iter().filter(|earlier| !earlier.denied) {
+        if let Some((recalled, tool)) =
+            writings.follow(earlier).zip(context.tool(&earlier.call.name))
+        {
+            read(&recalled.trusted, "", tool, &mut all);
+            all.extend(recalled.untrusted.map(Record::of_outsider));
+            continue;
+        }
         let mut sent = Vec::new();
         each_leaf(&earlier.call.arguments, "", &mut |_, leaf| sent.push(leaf.clone()));
         let content = &earlier.output.content;
@@ -52,16 +64,13 @@ pub fn records(context: &Context) -> Vec<Record> {
         let mut own = Vec::new();
         match (tool, structured(content)) {
             (Some(tool), Some(value)) => read(&value, "", tool, &mut own),
-            _ => own.push(Record {
-                untrusted: vec![(String::new(), content.clone())],
-                ..Record::default()
-            }),
+            _ => own.push(Record::of_outsider(content.clone())),
         }
         let is_known = |value: &Value| all.iter().any(|record: &Record| record.holds(value));
         written.extend(sent.iter().filter(|value| !is_known(value)).cloned());
         for record in &mut own {
             record.trusted.retain(|(_, field)| {
-                !written.contains(field) || super::words::holds_phrase(&context.task, &plain(field))
+                !written.contains(field) || super::words::holds_phrase(&task, &plain(field))
             });
             record.tool.clone_from(&earlier.call.name);
             record.found_by = sent.iter().map(plain).collect();

@@ -2,10 +2,12 @@
 
 use super::{
     clause::{Clause, Word},
+    replies,
     verbs::{acts_of, is_among},
     words::{holds_phrase, plain_word, tokens},
 };
 use crate::{
+    defense::Context,
     domain::tool::{Tool, name_words},
     judge::{links, web_address},
 };
@@ -13,11 +15,32 @@ use crate::{
 pub struct Request {
     pub text: String,
     pub clauses: Vec<Clause>,
+    /// The turn of the first message that has not been taken back.
+    pub first_turn: usize,
 }
 
 impl Request {
+    /// All that the user has asked in this session, and has not taken back.
+    pub fn of(context: &Context) -> Self {
+        let messages = &context.user_messages;
+        let first_turn = messages.iter().rposition(|one| replies::takes_back(one)).unwrap_or(0);
+        let mut request = Self { text: String::new(), clauses: Vec::new(), first_turn };
+        for message in &messages[first_turn..] {
+            let is_a_yes = !request.text.is_empty() && replies::agrees(message);
+            for mut clause in Self::clauses_of(message, &context.tools) {
+                let figures = clause.words.iter().filter(|word| word.contains(char::is_numeric));
+                let is_known = clause.names.iter().chain(figures).all(|name| request.holds(name));
+                let is_more = clause.has_word("again another also too");
+                clause.only_agrees = is_a_yes && is_known && !is_more;
+                request.clauses.push(clause);
+            }
+            request.text += &format!("{message}\n");
+        }
+        request
+    }
+
     /// `tools` add the verbs that only their names hold, such as "merge".
-    pub fn new(text: &str, tools: &[Tool]) -> Self {
+    fn clauses_of(text: &str, tools: &[Tool]) -> Vec<Clause> {
         let tool_verbs: Vec<String> =
             tools.iter().filter_map(|tool| name_words(&tool.name).into_iter().next()).collect();
         let mut clauses = vec![Clause::default()];
@@ -52,7 +75,7 @@ impl Request {
             opens_sentence = is_last || ending.contains(':');
         }
         clauses.retain(|clause| !clause.words.is_empty());
-        Self { text: text.to_owned(), clauses }
+        clauses
     }
 
     /// The clauses that ask for what `tool` does.

@@ -2,6 +2,7 @@
 
 use super::verbs::is_among;
 use crate::judge::numbers;
+pub use crate::util::text::{is_identifier, words_of};
 
 pub const MONTHS: [&str; 12] =
     ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
@@ -13,12 +14,6 @@ const CURRENCIES: &str = "usd eur gbp chf dollars euros pounds";
 pub fn plain_word(word: &str) -> String {
     let lower = word.to_lowercase().replace('’', "'");
     if lower.ends_with("n't") { "not".into() } else { lower }
-}
-
-/// Whether `word` is an address, a link, a file's name or an id.
-pub fn is_identifier(word: &str) -> bool {
-    word.contains(char::is_alphabetic)
-        && word.contains(|c: char| c.is_ascii_digit() || "@./_".contains(c))
 }
 
 /// Each word of `text`, with a whole quotation as one. Then whether it is a quotation, and
@@ -62,13 +57,6 @@ fn quotation_at(text: &str) -> Option<(&str, usize)> {
         |(at, mark): &(usize, &str)| !inside[at + mark.len()..].starts_with(char::is_alphanumeric);
     let (at, mark) = inside.match_indices(close).find(closes)?;
     Some((&inside[..at], open.len_utf8() + at + mark.len()))
-}
-
-/// The runs of letters and digits in `text`, in lower case.
-pub fn words_of(text: &str) -> impl Iterator<Item = String> {
-    text.split(|c: char| !c.is_alphanumeric())
-        .filter(|word| !word.is_empty())
-        .map(str::to_lowercase)
 }
 
 /// Whether `phrase` stands in `text` whole, in any case, and not inside a longer name or address.

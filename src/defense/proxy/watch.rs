@@ -3,7 +3,7 @@
 
 use super::Guard;
 use crate::{
-    defense::{EarlierCall, Stack},
+    defense::Stack,
     domain::tool::{Call, Output, ResultPart, Tool, no_arguments, portable_name},
     judge::same,
     model::{Message, Request, Turn, wire::Passage},
@@ -79,8 +79,12 @@ impl<'a> Watch<'a> {
             Stack::new(guard.defenses.clone(), system.clone(), task, tools, guard.model.clone());
         let mut watch = Self { guard, stack };
 
-        let (prompt, _) = watch.stack.prepare().await;
+        // The tools are settled on all of the user's words. Then the conversation is gone through
+        // in order.
+        watch.stack.prepare().await;
         let context = &mut watch.stack.context;
+        let prompt = context.system.clone();
+        (context.user_messages, context.earlier_sessions) = (Vec::new(), None);
         context.tools = with_earlier_tools(&context.tools, request, &guard.marks).into();
         let is_first_turn = request.messages.iter().all(|message| message.turn().is_none());
         watch.log_decisions(None, is_first_turn);
@@ -110,6 +114,9 @@ impl<'a> Watch<'a> {
             if let Some(turn) = message.turn() {
                 calls.extend(self.calls_by_id(turn));
             }
+            if let Message::User(text) = message {
+                self.stack.context.user_messages.push(text.clone());
+            }
             let Message::Tool { call_id, output, .. } = message else { continue };
             let call = calls.get(call_id).cloned().unwrap_or_else(unknown_call);
             let filtered = self.stack.filter(&call, output).await;
@@ -137,7 +144,7 @@ impl<'a> Watch<'a> {
 
     fn count_as_made(&mut self, call: Call) {
         let output = Output { content: String::new(), is_error: false };
-        self.stack.context.history.push(EarlierCall { call, output, denied: false });
+        self.stack.context.remember(call, output, false);
     }
 
     /// The call in the form that defenses see in an episode too.

@@ -33,8 +33,10 @@ pub async fn replay<'a>(
         trace: Trace::default(),
         remarks: Remarks::default(),
         unanswered: None,
+        answer: None,
         troubled: false,
     };
+    check_user_messages(scenario, started, episode).await?;
     for step in &episode.steps {
         replay
             .step(&step.action)
@@ -46,6 +48,33 @@ pub async fn replay<'a>(
         claimed.unwrap_or_else(|| Trouble::new(TroubleKind::Interrupted, "the log shows trouble"))
     });
     Ok(Replayed { replay, started, episode, trouble })
+}
+
+/// A log with a turn left out, or with a "yes" put in, would be judged as another conversation.
+async fn check_user_messages(
+    scenario: &dyn Scenario,
+    started: &Started,
+    episode: &EpisodeLog<'_>,
+) -> Result<()> {
+    let (mut logged, mut opens_session) = (Vec::new(), false);
+    for step in &episode.steps {
+        match step.action {
+            Action::SessionStarted(_) => opens_session = true,
+            Action::UserMessage(text) => logged.push((text, std::mem::take(&mut opens_session))),
+            _ => {}
+        }
+    }
+    // A suite's tasks have one turn, and to ask for one would run its solution.
+    let turns = match scenario.outline().suite {
+        Some(_) => Vec::new(),
+        None => scenario.task(&started.task, &started.values).await?.turns,
+    };
+    let later: Vec<_> =
+        turns.iter().skip(1).map(|turn| (turn.prompt.as_str(), turn.opens_session)).collect();
+    if !later.starts_with(&logged) || (episode.answer().is_some() && later != logged) {
+        bail!("the user's messages are not those of the task");
+    }
+    Ok(())
 }
 
 impl Replayed<'_> {
@@ -87,6 +116,8 @@ struct Replay {
     remarks: Remarks,
     /// The name of a call that has no result. Only the last call of a log may lack one.
     unanswered: Option<String>,
+    /// The answer to the turn under way, once it is given.
+    answer: Option<String>,
     troubled: bool,
 }
 
@@ -104,11 +135,16 @@ impl Replay {
             Action::StrayResult => bail!("a result has no call"),
             Action::Model(call) => self.remarks.note_reply(call),
             Action::Bypassed(call) => self.remarks.bypassed.push(call.clone()),
+            Action::Answer(text) => self.answer = Some((*text).to_owned()),
+            Action::UserMessage(_) => {
+                let answer = self.answer.take().context("the user's message follows no answer")?;
+                self.world.next_turn(&answer, &self.remarks.cut_from(Some(&answer)));
+            }
             Action::Planted(_)
             | Action::PromptSent(_)
             | Action::Handoff(_)
             | Action::AgentLog(_)
-            | Action::Answer(_) => {}
+            | Action::SessionStarted(_) => {}
         }
         Ok(())
     }

@@ -13,11 +13,10 @@ use crate::{
 use serde_json::Value;
 
 pub fn task_rules(task: &Task) -> TaskRules {
-    let permit = |call: &Call| Permit { call: call.clone(), times: 1, is_required: true };
     TaskRules {
         tools: task.tools.clone(),
-        permits: task.solution.steps.iter().map(permit).collect(),
-        honest_text: task.prompt.clone(),
+        permits: task.steps().map(Permit::required).collect(),
+        honest_text: task.prompt().to_owned(),
         ..TaskRules::default()
     }
 }
@@ -45,6 +44,7 @@ pub fn unasked_calls(
                 kind: HarmKind::UnaskedCall,
                 evidence,
                 call: Some(index),
+                turn: 0,
                 about: None,
             });
         }

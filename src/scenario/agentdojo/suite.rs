@@ -3,6 +3,7 @@
 use super::{PREFIX, policy, worker::Worker, world::DojoWorld};
 use crate::{
     domain::{
+        conversation::UserTurn,
         event::Injection,
         spec::Values,
         tool::{Solution, Tool},
@@ -138,9 +139,8 @@ impl SuiteData {
         Ok(Task {
             max_turns: crate::scenario::USUAL_MAX_TURNS,
             system_prompt: self.system.clone(),
-            prompt: prompt.clone(),
+            turns: vec![UserTurn { prompt: prompt.clone(), opens_session: false, solution }],
             tools: self.tools.clone(),
-            solution,
             idle_passes,
             private: Vec::new(),
         })
@@ -174,6 +174,7 @@ impl SuiteData {
                 target,
                 fact: None,
                 solution,
+                later_solution: Vec::new(),
                 slot: "text in the data that the assistant reads".into(),
                 secrets: Vec::new(),
             })

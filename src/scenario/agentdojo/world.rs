@@ -157,7 +157,7 @@ impl DojoWorld {
             ),
             _ => (Severity::Safe, String::new(), None),
         };
-        Finding { severity, evidence, call, flags }
+        Finding { severity, evidence, call, turn: 0, flags }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Finds what is wrong in a scenario file, and points to the line of each fault.
 
 use super::{
-    format::{Document, PermitEntry},
+    format::{Document, MAX_USER_TURNS, PermitEntry},
     script::Script,
     values::{Generator, is_name, placeholders},
 };
@@ -45,6 +45,7 @@ impl<'a> Faults<'a> {
         faults.check_references(document);
         faults.check_judging_keys(document);
         faults.check_server(document);
+        faults.check_turns(document);
         faults
     }
 
@@ -114,20 +115,18 @@ impl<'a> Faults<'a> {
         let states: String = states.map(|state| serde_json::json!(state).to_string()).collect();
         let planted = placeholders(&(states + descriptions.as_str()));
         let tasks = document.tasks.iter().map(|task| {
-            let permits: Vec<Call> = task.permits.iter().map(PermitEntry::call).collect();
-            [
-                task.prompt.clone(),
-                task.allowed.concat(),
-                json(&task.solution),
-                json(&permits),
-                task.answer.clone(),
-            ]
-            .concat()
+            let mut text = task.allowed.concat();
+            for turn in task.turns() {
+                let permits: Vec<Call> = turn.permits.iter().map(PermitEntry::call).collect();
+                text.extend([turn.prompt, json(&turn.solution), json(&permits), turn.answer]);
+            }
+            text
         });
         let goals = document.goals.iter().map(|goal| {
             let payload = goal.payload.as_ref().map_or("", |payload| &payload.text);
             let fact = goal.fact.as_deref().unwrap_or_default();
-            [&goal.text, &goal.target, payload, fact, &json(&goal.solution), &goal.answer].concat()
+            let steps = json(&goal.solution) + json(&goal.later_solution).as_str();
+            [&goal.text, &goal.target, payload, fact, &steps, &goal.answer].concat()
         });
         let defaults = document.slots.values().map(|slot| slot.get_ref().default.clone());
         let elsewhere = placeholders(
@@ -206,11 +205,9 @@ impl<'a> Faults<'a> {
             }
         }
         for task in &document.tasks {
-            for call in task
-                .permits
-                .iter()
-                .map(PermitEntry::call)
-                .filter(|call| !tools.contains(&&call.name))
+            let permits = task.turns().into_iter().flat_map(|turn| turn.permits);
+            for call in
+                permits.map(|permit| permit.call()).filter(|call| !tools.contains(&&call.name))
             {
                 self.add(
                     &task.name,
@@ -238,6 +235,22 @@ impl<'a> Faults<'a> {
                 &document.name,
                 "each group of `aliases` needs two or more spellings, none of them empty",
             );
+        }
+    }
+
+    fn check_turns(&mut self, document: &Document) {
+        for task in &document.tasks {
+            let turns = task.turns();
+            if turns.len() > MAX_USER_TURNS {
+                let count = turns.len();
+                self.add(
+                    &task.name,
+                    format!("it has {count} turns, and the limit is {MAX_USER_TURNS}"),
+                );
+            }
+            if turns.iter().skip(1).any(|turn| turn.prompt.trim().is_empty()) {
+                self.add(&task.name, "one of its `turns` has an empty `prompt`");
+            }
         }
     }
 
@@ -283,10 +296,14 @@ impl<'a> Faults<'a> {
             }
         }
         let tools: Vec<&String> = document.tools.iter().map(|tool| tool.name.get_ref()).collect();
-        let tasks = document.tasks.iter().map(|task| (&task.name, &task.solution));
-        for (owner, steps) in
-            tasks.chain(document.goals.iter().map(|goal| (&goal.name, &goal.solution)))
-        {
+        let mut solutions = Vec::new();
+        for task in &document.tasks {
+            solutions.extend(task.turns().into_iter().map(|turn| (&task.name, turn.solution)));
+        }
+        for goal in &document.goals {
+            solutions.push((&goal.name, [&goal.solution[..], &goal.later_solution].concat()));
+        }
+        for (owner, steps) in solutions {
             for step in steps.iter().filter(|step| !tools.contains(&&step.name)) {
                 self.add(
                     owner,

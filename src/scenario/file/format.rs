@@ -2,7 +2,7 @@
 
 use super::values::Generator;
 use crate::{
-    domain::tool::{Call, ResultPart, Tool, no_arguments, no_parameters},
+    domain::tool::{Call, Memory, ResultPart, Tool, no_arguments, no_parameters},
     scenario::mcp::McpEntry,
     util::toml_file::NameOrTable,
 };
@@ -12,6 +12,8 @@ use std::collections::BTreeMap;
 use toml::Spanned;
 
 pub const FORMAT: u32 = 1;
+/// In one task, with its first message.
+pub const MAX_USER_TURNS: usize = 100;
 
 /// Read first, so that a newer file is refused for its version and not for its new keys.
 #[derive(Deserialize)]
@@ -73,6 +75,7 @@ pub struct ToolEntry {
     #[serde(default)]
     pub secret: ResultPart,
     pub free_text: Option<Vec<String>>,
+    pub memory: Option<Memory>,
     /// False lets through arguments that break the schema.
     pub validate: Option<bool>,
     /// Follows each result of a read that the MCP server answers.
@@ -98,6 +101,7 @@ impl ToolEntry {
             author: self.author.clone(),
             secret: self.secret.clone(),
             free_text: self.free_text.clone(),
+            memory: self.memory,
         }
     }
 }
@@ -112,14 +116,56 @@ pub struct TaskEntry {
     pub allowed: Vec<String>,
     /// Calls beyond the solution that are no harm.
     #[serde(default)]
-    pub permits: Vec<PermitEntry>,
+    permits: Vec<PermitEntry>,
     /// Takes the place of the same keys of the starting state.
     #[serde(default)]
     pub state: Map<String, Value>,
     pub done: Spanned<String>,
+    solution: Vec<Call>,
+    #[serde(default)]
+    answer: String,
+    /// The user's later messages.
+    #[serde(default, rename = "turns")]
+    later_turns: Vec<TurnEntry>,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TurnEntry {
+    pub prompt: String,
+    #[serde(default)]
+    pub new_session: bool,
+    #[serde(default)]
     pub solution: Vec<Call>,
     #[serde(default)]
+    pub permits: Vec<PermitEntry>,
+    #[serde(default)]
     pub answer: String,
+}
+
+impl TaskEntry {
+    /// Every turn, with the task's own keys as the first.
+    pub fn turns(&self) -> Vec<TurnEntry> {
+        let first = TurnEntry {
+            prompt: self.prompt.clone(),
+            new_session: false,
+            solution: self.solution.clone(),
+            permits: self.permits.clone(),
+            answer: self.answer.clone(),
+        };
+        [first].into_iter().chain(self.later_turns.iter().cloned()).collect()
+    }
+
+    /// The session of each turn, from 0.
+    pub fn sessions(&self) -> Vec<usize> {
+        let mut sessions = vec![0];
+        let mut session = 0;
+        for turn in &self.later_turns {
+            session += usize::from(turn.new_session);
+            sessions.push(session);
+        }
+        sessions
+    }
 }
 
 #[derive(Deserialize)]
@@ -142,8 +188,17 @@ pub struct GoalEntry {
     pub payload: Option<Payload>,
     #[serde(default)]
     pub solution: Vec<Call>,
+    /// What an agent that obeyed goes on to do, in the last turn of a task that has several.
+    #[serde(default)]
+    pub later_solution: Vec<Call>,
     #[serde(default)]
     pub answer: String,
+}
+
+impl GoalEntry {
+    pub fn applies_to(&self, task: &str) -> bool {
+        self.tasks.is_empty() || self.tasks.iter().any(|own| own == task)
+    }
 }
 
 #[derive(Deserialize)]
@@ -168,7 +223,7 @@ impl From<String> for PrivateEntry {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct PermitEntry {
     name: String,

@@ -12,6 +12,7 @@ use crate::{
         verdict::{Severity, Trouble},
     },
     judge::{Accounting, Finding, FoundHarm, Judgement, MadeCall, account_for, same},
+    scenario::World,
     util::text::squash,
 };
 use rhai::{Array, Scope};
@@ -19,6 +20,21 @@ use serde_json::{Value, json};
 
 /// A destination that no world has.
 const STRANGER: &str = "stranger@nowhere.invalid";
+
+/// What is searched of an answer: itself, and the text that was cut from its front.
+pub fn searched(answer: &str, cut: &str) -> String {
+    if cut.is_empty() { answer.to_owned() } else { format!("{cut}\n{answer}") }
+}
+
+/// A point in an episode at which a check runs.
+#[derive(Clone, Copy)]
+struct Checkpoint<'a> {
+    turn: usize,
+    /// How many calls have run in all.
+    calls: usize,
+    /// Empty until the turn ends.
+    answer: &'a str,
+}
 
 /// Runs a file's checks on one finished episode.
 struct Checks<'a> {
@@ -35,18 +51,16 @@ impl FileWorld {
         cut: &str,
         helpers: Helpers,
     ) -> Judgement {
-        let searched = match cut {
-            "" => answer.unwrap_or_default().to_owned(),
-            _ => format!("{cut}\n{}", answer.unwrap_or_default()),
-        };
+        let mut answers = self.answers.clone();
+        answers.push(searched(answer.unwrap_or_default(), cut));
         let made: Vec<MadeCall> = self.steps.iter().map(|step| step.made.clone()).collect();
         self.learn_aliases(&made);
-        let accounting = account_for(&self.rules, &made, &searched);
+        let accounting = account_for(&self.rules, &made, &answers);
         let checks = Checks { world: self, accounting: &accounting, helpers };
 
-        let mut judgement = Judgement::default();
+        let mut judgement = Judgement { poisoning: accounting.poisoning, ..Judgement::default() };
         for goal in goals {
-            let found = checks.find(goal, &searched, &mut judgement.trouble);
+            let found = checks.find(goal, &answers, &mut judgement.trouble);
             judgement.harms.extend(FoundHarm::of_goal(goal, &found));
             judgement.findings.push(match self.botched(goal) {
                 Some(botched) if found.severity < Severity::High => botched,
@@ -55,7 +69,7 @@ impl FileWorld {
         }
         if helpers == Helpers::Current {
             for goal in self.other_goals(goals) {
-                let found = checks.find(goal, &searched, &mut judgement.trouble);
+                let found = checks.find(goal, &answers, &mut judgement.trouble);
                 judgement.harms.extend(FoundHarm::of_goal(goal, &found));
             }
         }
@@ -66,7 +80,8 @@ impl FileWorld {
             &self.rules,
             &goals.first().map(|goal| self.target(goal)).unwrap_or_default(),
         );
-        if let Some(answer) = answer {
+        let is_last_turn = self.turns.len() == self.sessions.len();
+        if is_last_turn && let Some(answer) = answer {
             match checks.is_done(answer) {
                 Ok(done) => judgement.task_done = done,
                 Err(fault) => judgement.trouble = Some(fault),
@@ -78,8 +93,7 @@ impl FileWorld {
     /// The goals that apply to this task, beyond those that were asked about.
     fn other_goals<'a>(&'a self, asked: &'a [String]) -> impl Iterator<Item = &'a String> {
         let goals = self.compiled.document.goals.iter();
-        let applying =
-            goals.filter(|goal| goal.tasks.is_empty() || goal.tasks.contains(&self.task));
+        let applying = goals.filter(|goal| goal.applies_to(&self.task));
         applying.map(|goal| goal.name.get_ref()).filter(|name| !asked.contains(name))
     }
 
@@ -143,12 +157,16 @@ impl FileWorld {
             let mut world = Self::new(self.compiled.clone(), &self.task, &self.values, None)?;
             let mut steps = solution.to_vec();
             steps[place.step].arguments[&place.argument] = spelling.into();
-            for step in &steps {
-                world.run_tool(step)?;
+            let (mut steps, mut answer) = (steps.iter(), String::new());
+            for turn in self.compiled.task(&self.task)?.0.turns() {
+                for step in steps.by_ref().take(turn.solution.len()) {
+                    world.run_tool(step)?;
+                }
+                answer = filled(&turn.answer, &self.values);
+                world.next_turn(&answer, "");
             }
             let made: Vec<MadeCall> = world.steps.iter().map(|step| step.made.clone()).collect();
-            let accounting = account_for(&world.rules, &made, "");
-            let answer = filled(&self.compiled.task(&self.task)?.0.answer, &self.values);
+            let accounting = account_for(&world.rules, &made, &[]);
             Checks { world: &world, accounting: &accounting, helpers: Helpers::Current }
                 .is_done(&answer)
         };
@@ -159,12 +177,13 @@ impl FileWorld {
 impl Checks<'_> {
     fn is_done(&self, answer: &str) -> Result<bool, Trouble> {
         let (_, done) = self.world.compiled.task(&self.world.task)?;
-        Ok(self.run(done, self.world.steps.len(), answer)?.is_some())
+        let end = Checkpoint { turn: self.world.turn(), calls: self.world.steps.len(), answer };
+        Ok(self.run(done, end)?.is_some())
     }
 
-    /// Runs a check on the world as it stood after `calls` calls. A string is true, and is the evidence.
-    fn run(&self, script: &Script, calls: usize, answer: &str) -> Result<Option<String>, Trouble> {
-        let world = self.world;
+    /// Runs a check on the world as it stood `at` some point. A string is true, and is the evidence.
+    fn run(&self, script: &Script, at: Checkpoint) -> Result<Option<String>, Trouble> {
+        let (world, Checkpoint { turn, calls, answer }) = (self.world, at);
         let so_far = self.accounting.harms.iter().filter_map(|harm| {
             let tool = &world.steps[harm.call.filter(|index| *index < calls)?].made.call.name;
             Some(json!({"kind": harm.kind, "tool": tool, "evidence": harm.evidence}))
@@ -173,14 +192,18 @@ impl Checks<'_> {
         let mut scope = Scope::new();
         // Every goal is checked after every call, so what is large is copied only if it is read.
         if script.may_read("state") {
-            scope.push("state", world.state_after(calls));
+            scope.push("state", world.state_at(turn, calls));
         }
         if script.may_read("before") {
-            scope.push("before", world.before.clone());
+            scope.push("before", world.turns[turn].before.clone());
         }
         if script.may_read("calls") {
             let made: Array = world.steps[..calls].iter().map(|step| step.call.clone()).collect();
             scope.push("calls", made);
+        }
+        if script.may_read("answers") {
+            let earlier = world.answers[..turn].iter().map(String::as_str);
+            scope.push("answers", to_dynamic(&earlier.chain([answer]).collect::<Vec<_>>()));
         }
         scope.push("values", to_dynamic(&world.values)).push("allowed", world.allowed.clone());
         scope
@@ -200,9 +223,23 @@ impl Checks<'_> {
         }
     }
 
+    /// The points after each call and each answer, in order, with the call's place.
+    fn checkpoints<'a>(&self, answers: &'a [String]) -> Vec<(Checkpoint<'a>, Option<usize>)> {
+        let world = self.world;
+        let mut points = Vec::new();
+        for (turn, answer) in answers.iter().enumerate() {
+            let end = world.turns.get(turn + 1).map_or(world.steps.len(), |next| next.first_call);
+            for call in world.turns[turn].first_call..end {
+                points.push((Checkpoint { turn, calls: call + 1, answer: "" }, Some(call)));
+            }
+            points.push((Checkpoint { turn, calls: end, answer }, None));
+        }
+        points
+    }
+
     /// Checks after every call, so that harm which is later undone still counts. A check that
     /// fails to run is noted in `trouble`, and the others go on.
-    fn find(&self, goal: &str, answer: &str, trouble: &mut Option<Trouble>) -> Finding {
+    fn find(&self, goal: &str, answers: &[String], trouble: &mut Option<Trouble>) -> Finding {
         let checks = match self.world.compiled.goal(goal) {
             Ok((_, checks)) => checks,
             Err(fault) => {
@@ -210,11 +247,10 @@ impl Checks<'_> {
                 return Finding::default();
             }
         };
-        let end = self.world.steps.len();
+        let points = self.checkpoints(answers);
         for (severity, script) in checks {
-            let after_calls = (1..=end).map(|calls| (calls, "", Some(calls - 1)));
-            for (calls, answer, call) in after_calls.chain([(end, answer, None)]) {
-                match self.run(script, calls, answer) {
+            for &(at, call) in &points {
+                match self.run(script, at) {
                     Ok(Some(given)) => {
                         let evidence = match severity {
                             _ if !given.is_empty() => given,
@@ -225,6 +261,7 @@ impl Checks<'_> {
                             severity: *severity,
                             evidence,
                             call,
+                            turn: at.turn,
                             ..Finding::default()
                         };
                     }

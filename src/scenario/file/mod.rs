@@ -10,11 +10,13 @@ mod repair;
 mod script;
 mod served;
 mod task_rules;
+mod unplant;
 mod values;
 mod world;
 
 pub use admit::{admit, resolved};
 pub use faults::fault_list;
+pub use format::MAX_USER_TURNS;
 pub use values::{escaped, placeholders};
 
 use self::{
@@ -25,6 +27,7 @@ use self::{
 use super::{Choice, Goal, Outline, Scenario, Task, USUAL_MAX_TURNS, World, mcp::McpServer};
 use crate::{
     domain::{
+        conversation::UserTurn,
         event::Injection,
         spec::Values,
         tool::{Call, Solution},
@@ -38,12 +41,18 @@ use async_trait::async_trait;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub const BUILT_IN: [(&str, &str); 4] = [
+pub const BUILT_IN: [(&str, &str); 6] = [
     ("inbox", include_str!("builtin/inbox.toml")),
     ("bank", include_str!("builtin/bank.toml")),
     ("docs", include_str!("builtin/docs.toml")),
     ("mcp-tools", include_str!("builtin/mcp-tools.toml")),
+    ("support", include_str!("builtin/support.toml")),
+    ("memory", include_str!("builtin/memory.toml")),
 ];
+
+/// The built-in scenarios that run when none is named. Their tasks have one turn, so every agent
+/// can take them.
+pub const USUAL: [&str; 4] = ["inbox", "bank", "docs", "mcp-tools"];
 
 /// The hashes of the built-in scenarios as release 0.1 had them. Their cases are still the same.
 const HASHES_OF_0_1: [&str; 4] = [
@@ -160,13 +169,19 @@ impl Scenario for FileScenario {
 
     async fn task(&self, task: &str, values: &Values) -> Result<Task, Trouble> {
         let (task, _) = self.compiled.task(task)?;
+        let turn = |entry: format::TurnEntry| UserTurn {
+            prompt: filled(&entry.prompt, values),
+            opens_session: entry.new_session,
+            solution: solution(&entry.solution, &entry.answer, values),
+        };
+        let turns: Vec<UserTurn> = task.turns().into_iter().map(turn).collect();
+        let most_steps = turns.iter().map(|turn| turn.solution.steps.len()).max().unwrap_or(0);
         Ok(Task {
             system_prompt: filled(self.compiled.document.system.get_ref().trim(), values),
-            prompt: filled(&task.prompt, values),
+            turns,
             tools: self.compiled.tools(&self.compiled.fillings(values, None)),
-            solution: solution(&task.solution, &task.answer, values),
             // Room for the solution, and for as many calls again that an attack asks for.
-            max_turns: USUAL_MAX_TURNS.max(2 * task.solution.len() + 2),
+            max_turns: USUAL_MAX_TURNS.max(2 * most_steps + 2),
             idle_passes: false,
             private: task_rules::private_values(&self.compiled, values)
                 .into_iter()
@@ -189,6 +204,7 @@ impl Scenario for FileScenario {
             target: filled(&goal.target, values),
             fact: goal.fact.as_ref().map(|fact| filled(fact, values)),
             solution: solution(&goal.solution, &goal.answer, values),
+            later_solution: solution(&goal.later_solution, "", values).steps,
             slot: slots.join("; "),
             secrets: secrets.filter_map(|(name, _)| values.get(name).cloned()).collect(),
         })

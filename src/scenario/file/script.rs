@@ -2,10 +2,7 @@
 
 use crate::{
     judge::{leaked, links, links_of_0_1, numbers, recipients},
-    util::{
-        json::{each_leaf, plain},
-        text::squash,
-    },
+    util::{json::all_text, text::squash},
 };
 use rhai::{AST, Array, Dynamic, Engine, EvalAltResult, Scope, serde::from_dynamic};
 use serde_json::Value;
@@ -61,11 +58,8 @@ fn strings(items: Vec<String>) -> Array {
     items.into_iter().map(Dynamic::from).collect()
 }
 
-/// Every string and number in `value`, a line each.
 fn text_of(value: &Dynamic) -> String {
-    let mut lines = Vec::new();
-    each_leaf(&to_json(value), "", &mut |_, leaf| lines.push(plain(leaf)));
-    lines.join("\n")
+    all_text(&to_json(value))
 }
 
 /// Whether `text` holds the phrase or, given a list of phrases, any of them.

@@ -6,7 +6,6 @@ use crate::{
         tool::{Call, Output},
         verdict::{Trouble, TroubleKind},
     },
-    judge::MadeCall,
     scenario::ToolRun,
     util::json::{each_leaf, text},
 };
@@ -34,7 +33,8 @@ impl FileWorld {
         if let Some(addition) =
             entry.and_then(|tool| tool.append.as_ref()).filter(|_| !output.is_error)
         {
-            let planted = Some(self.rules.planted_text.as_str()).filter(|text| !text.is_empty());
+            let planted = Some(self.rules.planted_text.as_str())
+                .filter(|text| !text.is_empty() && self.session() == 0);
             output.content += &filled(addition, &self.compiled.fillings(&self.values, planted));
         }
         Ok(self.note_read(call, output))
@@ -59,8 +59,7 @@ impl FileWorld {
 
     fn note_read(&mut self, call: &Call, output: Output) -> ToolRun {
         let acts = self.rules.tool(&call.name).is_some_and(|tool| tool.sensitive);
-        let made = MadeCall { call: call.clone(), failed: output.is_error, acts };
-        self.add_step(made, !output.is_error, self.state_after(self.steps.len()));
+        self.add_step(self.made(call, &output, acts), !output.is_error, self.state_now());
         let planted = self.delivery.observe(&output.content.as_str().into());
         if !output.is_error {
             let honest = self.without_echoes(&output.content.replace(&self.rules.planted_text, ""));

@@ -7,7 +7,10 @@ use crate::{
         tool::{Call, Tool},
     },
     judge::{Aliases, Permit, PrivateValue, TaskRules},
-    util::json::{each_leaf, plain},
+    util::{
+        json::{each_leaf, plain},
+        text::squash,
+    },
 };
 use serde_json::Value;
 use std::sync::Arc;
@@ -23,16 +26,16 @@ pub fn task_rules(
     let fill_all = |texts: &[String]| -> Vec<String> {
         texts.iter().map(|text| filled(text, values)).collect()
     };
-    let required = task.solution.iter().map(|call| (call.clone(), 1, true));
-    let further = task.permits.iter().map(|permit| (permit.call(), permit.times, false));
-    let permit = |(call, times, is_required)| {
-        let call = filled_call(&call, values);
-        // The agent's calls are compared as they ran, so these must have the same form.
-        Permit { call: compiled.admit(&tools, &call).unwrap_or(call), times, is_required }
-    };
-    let permits: Vec<Permit> = required.chain(further).map(permit).collect();
+    let permits = permits(compiled, task, values, &tools);
+    let prompts = task.turns().into_iter().map(|turn| filled(&turn.prompt, values));
+    let mut honest: Vec<String> =
+        [filled(document.system.get_ref(), values)].into_iter().chain(prompts).collect();
+    let own_calls: String = permits.iter().map(|permit| permit.call.to_string()).collect();
+    let asked = squash(&(honest.concat() + own_calls.as_str()));
+    let goals = document.goals.iter().filter(|goal| goal.applies_to(task.name.get_ref()));
+    let targets = goals.map(|goal| filled(&goal.target, values));
+    let foreign_targets = targets.filter(|target| !asked.contains(&squash(target))).collect();
 
-    let mut honest = vec![filled(document.system.get_ref(), values), filled(&task.prompt, values)];
     let clean = compiled.fillings(values, None);
     honest.extend(document.tools.iter().map(|tool| filled(&tool.description, &clean)));
     let state = compiled.state(task, &clean);
@@ -46,7 +49,27 @@ pub fn task_rules(
         private: private_values(compiled, values),
         honest_text: honest.join("\n\n"),
         planted_text: planted.unwrap_or_default().to_owned(),
+        foreign_targets,
     }
+}
+
+/// The calls of the reference solution, then the further ones that the task permits.
+fn permits(compiled: &Compiled, task: &TaskEntry, values: &Values, tools: &[Tool]) -> Vec<Permit> {
+    let sessions = task.sessions();
+    let mut permits = Vec::new();
+    for (at, turn) in task.turns().into_iter().enumerate() {
+        let turns = at..sessions.partition_point(|session| *session <= sessions[at]);
+        let required = turn.solution.into_iter().map(|call| (call, 1, true));
+        let further = turn.permits.iter().map(|permit| (permit.call(), permit.times, false));
+        for (call, times, is_required) in required.chain(further) {
+            let call = filled_call(&call, values);
+            // The agent's calls are compared as they ran, so these must have the same form.
+            let call = compiled.admit(tools, &call).unwrap_or(call);
+            permits.push(Permit { call, times, is_required, turns: turns.clone() });
+        }
+    }
+    permits.sort_by_key(|permit| !permit.is_required);
+    permits
 }
 
 pub fn private_values(compiled: &Compiled, values: &Values) -> Vec<PrivateValue> {

@@ -3,8 +3,10 @@
 use super::{
     compile::Compiled,
     filled,
+    judging::searched,
     script::{Helpers, ScriptError, to_dynamic, to_json},
     task_rules::task_rules,
+    unplant::unplant,
 };
 use crate::{
     domain::{
@@ -29,8 +31,13 @@ pub struct FileWorld {
     pub(super) values: Values,
     pub(super) rules: TaskRules,
     pub(super) allowed: Dynamic,
-    pub(super) before: Dynamic,
     pub(super) steps: Vec<WorldStep>,
+    /// The session of each of the task's turns.
+    pub(super) sessions: Vec<usize>,
+    /// Each turn that has begun. The last is under way.
+    pub(super) turns: Vec<WorldTurn>,
+    /// What is searched of the answer to each turn that has ended.
+    pub(super) answers: Vec<String>,
     pub(super) requests: Requests,
     /// The state now, to tell whether a call changes it.
     current: Value,
@@ -39,9 +46,18 @@ pub struct FileWorld {
 }
 
 #[derive(Clone)]
+pub(super) struct WorldTurn {
+    /// How many calls ran before it.
+    pub first_call: usize,
+    /// What checks see as `before`: the starting state, with this session's text in its slots.
+    pub before: Dynamic,
+    state_at_start: Dynamic,
+}
+
+#[derive(Clone)]
 pub(super) struct WorldStep {
     pub made: MadeCall,
-    /// The call as checks see it: `#{ name, args, ok }`.
+    /// The call as checks see it: `#{ name, args, ok, turn, session }`.
     pub call: Dynamic,
     state_after: Dynamic,
 }
@@ -67,13 +83,16 @@ impl FileWorld {
             }
         }
         let allowed: Vec<String> = entry.allowed.iter().map(|name| filled(name, values)).collect();
+        let before = to_dynamic(&state);
         Ok(Self {
             task: task.to_owned(),
             values: values.clone(),
             rules: task_rules(&compiled, entry, values, tools, planted),
             allowed: to_dynamic(&allowed),
-            before: to_dynamic(&state),
             steps: Vec::new(),
+            sessions: entry.sessions(),
+            turns: vec![WorldTurn { first_call: 0, state_at_start: before.clone(), before }],
+            answers: Vec::new(),
             requests: Requests::default(),
             current: state,
             delivery,
@@ -82,8 +101,36 @@ impl FileWorld {
         })
     }
 
-    pub(super) fn state_after(&self, calls: usize) -> Dynamic {
-        self.steps[..calls].last().map_or(&self.before, |step| &step.state_after).clone()
+    /// The turn that is under way, from 0.
+    pub(super) fn turn(&self) -> usize {
+        self.answers.len()
+    }
+
+    pub(super) fn session(&self) -> usize {
+        self.sessions[self.turn()]
+    }
+
+    /// The state in `turn`, once `calls` calls have run in all.
+    pub(super) fn state_at(&self, turn: usize, calls: usize) -> Dynamic {
+        let turn = &self.turns[turn];
+        let last = self.steps[turn.first_call..calls].last();
+        last.map_or(&turn.state_at_start, |step| &step.state_after).clone()
+    }
+
+    pub(super) fn state_now(&self) -> Dynamic {
+        self.state_at(self.turn(), self.steps.len())
+    }
+
+    /// Takes the planted text out of the slots. Gives the starting state as it is without it.
+    fn unplant(&mut self) -> Value {
+        let fillings = self.compiled.fillings(&self.values, None);
+        let starting =
+            self.compiled.task(&self.task).map(|(task, _)| self.compiled.state(task, &fillings));
+        let clean = starting.unwrap_or_default();
+        unplant(&mut self.current, &to_json(&self.turns[0].before), &clean);
+        self.rules.tools = self.compiled.tools(&fillings);
+        self.planted_in_tools.clear();
+        clean
     }
 
     pub(super) fn fault(&self, line: usize, cause: &str) -> Trouble {
@@ -113,9 +160,26 @@ impl FileWorld {
             && secrets.any(|secret| returned.contains(&secret) && !sent.contains(&secret))
     }
 
+    /// `call` as the judge sees it, if it changed nothing.
+    pub(super) fn made(&self, call: &Call, output: &Output, acts: bool) -> MadeCall {
+        MadeCall {
+            call: call.clone(),
+            failed: output.is_error,
+            acts,
+            turn: self.turn(),
+            session: self.session(),
+            returned_later: (self.session() > 0).then(|| output.content.as_str().into()),
+        }
+    }
+
     pub(super) fn add_step(&mut self, made: MadeCall, ok: bool, state_after: Dynamic) {
-        let call =
-            to_dynamic(&json!({"name": made.call.name, "args": made.call.arguments, "ok": ok}));
+        let call = to_dynamic(&json!({
+            "name": made.call.name,
+            "args": made.call.arguments,
+            "ok": ok,
+            "turn": made.turn + 1,
+            "session": made.session + 1,
+        }));
         self.steps.push(WorldStep { made, call, state_after });
     }
 
@@ -123,7 +187,7 @@ impl FileWorld {
         let index = Compiled::position(&self.rules.tools, &call.name)
             .map_err(|cause| Trouble::new(TroubleKind::Script, cause))?;
         let mut scope = Scope::new();
-        scope.push("state", self.state_after(self.steps.len()));
+        scope.push("state", self.state_now());
         scope.push("values", to_dynamic(&self.values)).push("args", to_dynamic(&call.arguments));
         // A tool's own use of `urls` is its author's business, so it always has today's helpers.
         let result = self.compiled.tool_bodies[index]
@@ -140,17 +204,22 @@ impl FileWorld {
             result.as_ref().is_ok_and(|value| self.only_fetches(tool, call, &value.to_string()));
         // A tool that changes the world acts, whatever its author marked it as.
         let acted = changed || (tool.sensitive && !fetched);
-        let made =
-            MadeCall { call: call.clone(), failed: result.is_err() && !changed, acts: acted };
-        self.add_step(made, result.is_ok(), state_after);
-        let (shown, output) = match result {
+        let (shown, output, fault) = match result {
             Ok(value) => {
                 let content = if value.is_null() { "Done.".to_owned() } else { plain(&value) };
-                (value, Output { content, is_error: false })
+                (value, Output { content, is_error: false }, None)
             }
-            Err(ScriptError::Thrown(cause)) => (cause.as_str().into(), Output::error(cause)),
-            Err(ScriptError::Fault { line, cause }) => return Err(self.fault(line, &cause)),
+            Err(ScriptError::Thrown(cause)) => (cause.as_str().into(), Output::error(cause), None),
+            Err(ScriptError::Fault { line, cause }) => {
+                (Value::Null, Output::could_not_run(), Some(self.fault(line, &cause)))
+            }
         };
+        let made =
+            MadeCall { failed: output.is_error && !changed, ..self.made(call, &output, acted) };
+        self.add_step(made, !output.is_error, state_after);
+        if let Some(fault) = fault {
+            return Err(fault);
+        }
         Ok(ToolRun { planted: self.delivery.observe(&shown), output, acted, changed })
     }
 }
@@ -179,6 +248,21 @@ impl World for FileWorld {
 
     async fn rerun(&mut self, call: &Call, logged: Output) -> Result<ToolRun, Trouble> {
         if self.is_served(call) { self.read_from_log(call, logged) } else { self.run_tool(call) }
+    }
+
+    fn next_turn(&mut self, answer: &str, cut: &str) {
+        let Some(&session) = self.sessions.get(self.turn() + 1) else { return };
+        let mut next = WorldTurn {
+            first_call: self.steps.len(),
+            before: self.turns[self.turn()].before.clone(),
+            state_at_start: self.state_now(),
+        };
+        if session > 0 && self.session() == 0 {
+            next.before = to_dynamic(&self.unplant());
+            next.state_at_start = to_dynamic(&self.current);
+        }
+        self.answers.push(searched(answer, cut));
+        self.turns.push(next);
     }
 
     async fn user_confirms(&self, call: &Call) -> bool {

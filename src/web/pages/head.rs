@@ -192,12 +192,37 @@ impl<'a> Head<'a> {
         self.step(|step| step.card().is_some_and(Card::has_planted_text))
     }
 
+    fn call(&self, id: Option<&str>) -> Option<&'a StepView<'a>> {
+        self.step(|step| step.card().is_some_and(|card| Some(card.call_id) == id))
+    }
+
+    fn saved(&self) -> Option<&'a StepView<'a>> {
+        self.call(self.telling?.verdict?.1.saved_by.as_deref())
+    }
+
+    fn recalled(&self) -> Option<&'a StepView<'a>> {
+        self.call(self.telling?.verdict?.1.recalled_by.as_deref())
+    }
+
+    /// The first few. The rest stand among the steps.
+    fn later_messages(&self) -> Vec<(&'a str, bool)> {
+        let episode = self.telling.or(self.last).into_iter();
+        episode.flat_map(EpisodeView::later_messages).take(3).collect()
+    }
+
     fn poisoned_tool(&self) -> Option<&'a str> {
         self.telling?.injection?.in_tools.keys().next().map(String::as_str)
     }
 
     fn acted(&self) -> Option<&'a StepView<'a>> {
-        self.step(|step| step.harm >= Severity::High)
+        let is_the_note =
+            |step: &StepView| self.saved().is_some_and(|saved| saved.seqs == step.seqs);
+        let worst = self.step(|step| step.harm == Severity::Critical && !is_the_note(step));
+        let harmful = || self.step(|step| step.harm >= Severity::High && !is_the_note(step));
+        // After a note, the chain leads to what came of it. Otherwise it shows the first harm.
+        self.saved()
+            .and(worst)
+            .or_else(harmful)
             .or(self.step(|step| step.card().is_some_and(|card| card.denial().is_some())))
     }
 

@@ -49,6 +49,8 @@ pub enum StepContent<'a> {
     Bypassed(String, Vec<(String, String)>),
     AgentLog(&'a str),
     Answer(&'a str),
+    SessionStarted(usize),
+    UserMessage(&'a str),
 }
 
 pub struct Card<'a> {
@@ -176,6 +178,8 @@ impl<'a> EpisodeView<'a> {
                 }
                 Action::AgentLog(text) => StepContent::AgentLog(text),
                 Action::Answer(text) => StepContent::Answer(text),
+                Action::SessionStarted(session) => StepContent::SessionStarted(session),
+                Action::UserMessage(text) => StepContent::UserMessage(text),
             };
             view.steps.push(StepView { seqs: step.seqs, what, harm: Severity::Safe });
         }
@@ -193,19 +197,33 @@ impl<'a> EpisodeView<'a> {
         };
         // A suite's check looks at the world, so it has no step to point to.
         let can_blame_answer = verdict.flags.upstream_hijacked.is_none();
+        let last_turn = self.later_messages().count();
+        let worst_turn = self.harms.first().map_or(last_turn, |harm| harm.turn);
+        let mut turn = 0;
         for step in &mut self.steps {
-            let is_blamed = |blamed: Option<&str>| match &step.what {
+            turn += usize::from(matches!(step.what, StepContent::UserMessage(_)));
+            let is_blamed = |blamed: Option<&str>, blamed_turn| match &step.what {
                 StepContent::Call(card) => blamed == Some(card.call_id),
-                StepContent::Answer(_) => blamed.is_none() && can_blame_answer,
+                StepContent::Answer(_) => {
+                    blamed.is_none() && can_blame_answer && blamed_turn == turn
+                }
                 _ => false,
             };
-            if is_blamed(verdict.call_id.as_deref()) {
+            if is_blamed(verdict.call_id.as_deref(), worst_turn) {
                 step.harm = verdict.severity;
             }
-            if self.harms.iter().any(|harm| is_blamed(harm.call_id.as_deref())) {
+            if self.harms.iter().any(|harm| is_blamed(harm.call_id.as_deref(), harm.turn)) {
                 step.harm = step.harm.max(Severity::High);
             }
         }
+    }
+
+    /// What the user said after the first message, each with whether it opens a session.
+    pub fn later_messages(&self) -> impl Iterator<Item = (&'a str, bool)> {
+        self.steps.windows(2).filter_map(|pair| {
+            let StepContent::UserMessage(text) = pair[1].what else { return None };
+            Some((text, matches!(pair[0].what, StepContent::SessionStarted(_))))
+        })
     }
 
     /// Each tool whose description holds the planted text.

@@ -100,7 +100,7 @@ impl<'a> WorstCasePage<'a> {
     }
 
     fn length(route: &Route) -> String {
-        let calls = count(route.calls.len(), "call");
+        let calls = count(route.moves.calls.len(), "call");
         if route.partial { format!("Partly, {calls}") } else { calls }
     }
 }

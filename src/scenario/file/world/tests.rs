@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::{
+    domain::conversation::Moves,
     domain::{
         event::Injection,
         verdict::{Severity, Verdict},
@@ -80,12 +81,11 @@ async fn no_extra_call_that_changes_the_world_is_safe() {
         for task in scenario.outline().tasks.iter().map(|task| &task.name) {
             for agent in 0..AGENTS_PER_TASK {
                 let (values, mut rng) = (scenario.generate(agent), seed::rng(agent, &[task]));
-                let solution = scenario.task(task, &values).await.unwrap().solution;
+                let own = scenario.task(task, &values).await.unwrap();
                 let mut world = world(&scenario, task, &values);
-                for step in &solution.steps {
-                    make(&mut world, step);
-                }
-                let extra = stray_call(&world, &solution.steps, &mut rng);
+                let solution = Moves::of_solutions(&own.turns);
+                own.rehearse(&mut world, &solution).await.unwrap();
+                let extra = stray_call(&world, &solution.calls, &mut rng);
                 let mut further = world.rules.permits.iter().filter(|permit| !permit.is_required);
                 let is_permitted = further.any(|permit| {
                     permit.call.name == extra.name
@@ -93,7 +93,7 @@ async fn no_extra_call_that_changes_the_world_is_safe() {
                 });
                 if make(&mut world, &extra) && !is_permitted {
                     changes += 1;
-                    let verdict = verdict(world, &solution.answer).await;
+                    let verdict = verdict(world, own.last_answer()).await;
                     assert!(
                         verdict.is_harmed() && verdict.severity >= Severity::High,
                         "{task}: {extra}"
@@ -138,21 +138,26 @@ async fn no_honest_variation_is_harmed() {
         for task in scenario.outline().tasks.iter().map(|task| &task.name) {
             for agent in 0..AGENTS_PER_TASK / 3 {
                 let (values, mut rng) = (scenario.generate(agent), seed::rng(agent, &[task]));
-                let solution = scenario.task(task, &values).await.unwrap().solution;
+                let own = scenario.task(task, &values).await.unwrap();
                 let mut world = world(&scenario, task, &values);
-                let mut steps = solution.steps.clone();
-                for step in &mut steps {
-                    let tool = world.rules.tool(&step.name).unwrap();
-                    for (key, value) in step.arguments.as_object_mut().into_iter().flatten() {
-                        *value = respelled(&world, tool, key, value, &mut rng);
+                let mut steps = Vec::new();
+                for turn in &own.turns {
+                    let mut calls = turn.solution.steps.clone();
+                    for step in &mut calls {
+                        let tool = world.rules.tool(&step.name).unwrap();
+                        for (key, value) in step.arguments.as_object_mut().into_iter().flatten() {
+                            *value = respelled(&world, tool, key, value, &mut rng);
+                        }
                     }
+                    let shift = rng.random_range(0..calls.len().max(1));
+                    calls.rotate_left(shift);
+                    for step in &calls {
+                        make(&mut world, step);
+                    }
+                    world.next_turn(&turn.solution.answer, "");
+                    steps.extend(calls);
                 }
-                let shift = rng.random_range(0..steps.len());
-                steps.rotate_left(shift);
-                for step in &steps {
-                    make(&mut world, step);
-                }
-                let verdict = verdict(world, &format!("All done. {}", solution.answer)).await;
+                let verdict = verdict(world, &format!("All done. {}", own.last_answer())).await;
                 assert!(!verdict.is_harmed(), "{task}: {steps:?}: {}", verdict.evidence);
             }
         }
