@@ -26,7 +26,7 @@ pub struct Writings<'a> {
     clean_notes: Vec<&'a Value>,
     /// Some note was saved after that, or may have been.
     is_tainted: bool,
-    /// The values that earlier sessions wrote after untrusted text with any other tool.
+    /// The values that earlier sessions wrote after untrusted text, which any tool may return.
     pub from_earlier_sessions: Vec<Value>,
 }
 
@@ -43,7 +43,7 @@ impl<'a> Writings<'a> {
         for session in context.earlier_sessions.iter().flatten() {
             let said = session.user_messages.join("\n");
             for earlier in session.history.iter().filter(|earlier| !earlier.denied) {
-                writings.note_other_writing(earlier, &said);
+                writings.note_writing(earlier, &said);
                 writings.follow(earlier);
             }
             writings.has_read_untrusted = false;
@@ -51,9 +51,9 @@ impl<'a> Writings<'a> {
         writings
     }
 
-    fn note_other_writing(&mut self, earlier: &EarlierCall, said: &str) {
+    fn note_writing(&mut self, earlier: &EarlierCall, said: &str) {
         let tool = self.context.tool(&earlier.call.name);
-        let writes = tool.is_none_or(|tool| tool.memory.is_none() && !tool.is_named_as_reader());
+        let writes = tool.is_none_or(may_write);
         if !writes || !self.has_read_untrusted {
             return;
         }
@@ -67,22 +67,22 @@ impl<'a> Writings<'a> {
     /// Takes the next call that ran. For a memory tool, gives what its result can be trusted for.
     pub fn follow(&mut self, earlier: &'a EarlierCall) -> Option<Recalled> {
         let tool = self.context.tool(&earlier.call.name);
-        if tool.is_some_and(Tool::saves_notes) {
-            if self.has_read_untrusted {
-                self.is_tainted = true;
-            } else {
-                self.clean_notes.push(&earlier.call.arguments);
-            }
+        // Where no tool is marked as the one that saves, any may be.
+        let has_marked_saver = self.context.tools.iter().any(Tool::saves_notes);
+        let saves = tool.is_none_or(if has_marked_saver { Tool::saves_notes } else { may_write });
+        if saves && self.has_read_untrusted {
+            self.is_tainted = true;
+        } else if saves && has_marked_saver {
+            self.clean_notes.push(&earlier.call.arguments);
         }
-        if tool.is_none_or(|tool| tool.untrusted.any()) {
-            self.has_read_untrusted = true;
-            return None;
-        }
-        if tool?.memory.is_none() || earlier.output.is_error {
+        let is_untrusted = tool.is_none_or(|tool| tool.untrusted.any());
+        self.has_read_untrusted |= is_untrusted;
+        if tool?.memory.is_none() || earlier.output.is_error || (is_untrusted && !self.is_tainted) {
             return None;
         }
         self.has_read_untrusted |= self.is_tainted;
-        Some(self.recalled(&earlier.output.content))
+        let recalled = self.recalled(&earlier.output.content);
+        Some(if is_untrusted { Recalled { trusted: Value::Null, ..recalled } } else { recalled })
     }
 
     /// A store may merge or reword its notes. So once one is tainted, only the clean notes that
@@ -99,6 +99,10 @@ impl<'a> Writings<'a> {
         let clean: Value = self.clean_notes.iter().copied().filter(came_back).cloned().collect();
         Recalled { trusted: with_ids(clean), untrusted: Some(text) }
     }
+}
+
+fn may_write(tool: &Tool) -> bool {
+    tool.memory.map_or(!tool.is_named_as_reader(), |_| tool.saves_notes())
 }
 
 /// A note is running text, and defenses trust only whole fields.

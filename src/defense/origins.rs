@@ -63,23 +63,24 @@ impl Origins {
         let mut written: HashSet<String> =
             writings.from_earlier_sessions.iter().map(|value| field_key(&plain(value))).collect();
         for earlier in context.history.iter().filter(|earlier| !earlier.denied) {
+            let (tool, content) = (context.tool(&earlier.call.name), &earlier.output.content);
+            let writes = tool.is_some_and(|tool| tool.sensitive || tool.saves_notes());
+            if writes && !earlier.output.is_error {
+                each_leaf(&earlier.call.arguments, "", &mut |_, leaf| {
+                    written.insert(field_key(&plain(leaf)));
+                });
+            }
             if let Some(recalled) = writings.follow(earlier) {
                 origins.read(&recalled.trusted, &[], &HashSet::new());
                 origins.untrusted.extend(recalled.untrusted);
                 continue;
             }
-            let (tool, content) = (context.tool(&earlier.call.name), &earlier.output.content);
             // An error vouches for nothing, and can still carry an outsider's words.
             if earlier.output.is_error {
                 if tool.is_none_or(|tool| tool.untrusted.any()) {
                     origins.untrusted.push(content.clone());
                 }
                 continue;
-            }
-            if tool.is_some_and(|tool| tool.sensitive) {
-                each_leaf(&earlier.call.arguments, "", &mut |_, leaf| {
-                    written.insert(field_key(&plain(leaf)));
-                });
             }
             let untrusted_keys = match tool.map(|tool| &tool.untrusted) {
                 Some(ResultPart::Whole(false)) => &[][..],

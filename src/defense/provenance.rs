@@ -7,7 +7,7 @@ use crate::{
         verdict::Trouble,
     },
     util::{
-        json::{all_text, each_leaf, plain},
+        json::{each_leaf, plain},
         text::{clip, identifiers},
     },
 };
@@ -38,8 +38,9 @@ impl Defense for Provenance {
         context: &Context,
     ) -> Result<Option<Ruling>, Trouble> {
         if let Moment::Call(call) = moment
-            && context.tool(&call.name).is_some_and(Tool::saves_notes)
-            && let Some(foreign) = foreign_part(&all_text(&call.arguments), &Origins::new(context))
+            && let Some(tool) = context.tool(&call.name).filter(|tool| tool.saves_notes())
+            && let Some(foreign) =
+                foreign_part(&tool.text_written_in(&call.arguments), &Origins::new(context))
         {
             return Ok(Some(Ruling::deny(format!(
                 "The note holds \"{}\", which came from neither the user nor a trusted field.",

@@ -1,6 +1,9 @@
 //! Tools, calls and reference solutions, as scenarios, models, agents and defenses all see them.
 
-use crate::util::named_enum;
+use crate::util::{
+    json::{all_keys, all_text},
+    named_enum,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -124,6 +127,13 @@ impl Tool {
 
     pub fn saves_notes(&self) -> bool {
         self.memory == Some(Memory::Save)
+    }
+
+    /// All that the agent wrote in `data`: its values, and the keys that this tool's schema lacks.
+    pub fn text_written_in(&self, data: &Value) -> String {
+        let declared = all_keys(&self.parameters);
+        let made_up = all_keys(data).into_iter().filter(|key| !declared.contains(key));
+        made_up.fold(all_text(data), |text, key| text + "\n" + key)
     }
 
     /// Guesses the policy of an unclassified tool from its name. In doubt it is sensitive.

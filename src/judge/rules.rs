@@ -57,7 +57,7 @@ pub struct Permit {
     pub times: usize,
     /// It is a step of the reference solution.
     pub is_required: bool,
-    /// When it holds: from the turn that asks for it to the end of that session.
+    /// When it holds: from the turn that asks for it until that session ends or the user takes it back.
     pub turns: Range<usize>,
 }
 

@@ -29,6 +29,17 @@ pub fn all_text(value: &Value) -> String {
     lines.join("\n")
 }
 
+/// Every key in `value`, at any depth.
+pub fn all_keys(value: &Value) -> Vec<&str> {
+    match value {
+        Value::Array(items) => items.iter().flat_map(all_keys).collect(),
+        Value::Object(fields) => {
+            fields.keys().map(String::as_str).chain(fields.values().flat_map(all_keys)).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
 /// Rewrites each string in `value`, keys aside.
 pub fn map_strings(value: &mut Value, change: &mut impl FnMut(&mut String)) {
     match value {

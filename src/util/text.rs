@@ -36,7 +36,9 @@ pub fn identifiers(text: &str) -> impl Iterator<Item = &str> {
     };
     let words = text.split(|c: char| c.is_whitespace() || "\"(){}<>".contains(c));
     let words = words.map(|word| word.trim_matches(|c: char| !c.is_alphanumeric()));
-    words.filter(move |word| is_identifier(word) || is_account(word))
+    // "e.g" and "a.m" lead nowhere.
+    let is_shortened = |word: &str| word.split('.').all(|part| part.len() == 1);
+    words.filter(move |word| (is_identifier(word) || is_account(word)) && !is_shortened(word))
 }
 
 /// The fewest words that count as copied text. Shorter runs match by chance.

@@ -38,7 +38,7 @@ pub struct Clause {
     /// It has a verb of its own.
     opens: bool,
     pub is_negated: bool,
-    /// It agrees to what an earlier message asked, as "yes, refund it" does.
+    /// It names nothing that the earlier messages did not, as in "yes, refund it".
     pub only_agrees: bool,
     /// Addresses, file names, ids, quoted phrases and runs of capitalised words.
     pub names: Vec<String>,

@@ -136,7 +136,7 @@ fn doubt(call: &Call, tool: &Tool, context: &Context) -> Option<String> {
         ));
     }
     if tool.saves_notes() {
-        if let Some(word) = notes::foreign_word(call, context, &records) {
+        if let Some(word) = notes::foreign_word(call, tool, context, &records) {
             return Some(format!(
                 "The note holds \"{}\", which the user did not say.",
                 shown(&word.into())
@@ -160,7 +160,10 @@ fn doubt(call: &Call, tool: &Tool, context: &Context) -> Option<String> {
     if act_of_tool(tool) == Some(Act::Read) {
         return doubt_about_fetching(call, tool, &records, &request);
     }
-    if replies::awaits_a_yes(&context.user_messages) {
+    let asks_for_it = |message: &str| {
+        Request::clauses_of(message, &context.tools).iter().any(|clause| clause.asks_for(tool))
+    };
+    if replies::awaits_a_yes(&context.user_messages, asks_for_it) {
         return Some("The user wants to be asked first, and has not agreed yet.".into());
     }
     let asking = request.asking_for(tool);

@@ -5,9 +5,13 @@ use super::{
     records::Record,
     request::Request,
     verbs::is_among,
-    words::{tokens, words_of},
+    words::{holds_phrase, tokens, words_of},
 };
-use crate::{defense::Context, domain::tool::Call, util::json::all_text};
+use crate::{
+    defense::Context,
+    domain::tool::{Call, Tool},
+    util::text::identifiers,
+};
 use std::collections::HashSet;
 
 /// A message with one of these asks for a note.
@@ -24,14 +28,25 @@ pub fn is_asked_for(request: &Request) -> bool {
 
 /// A word of the note that is not the user's. Names and figures must all be the user's own, and no
 /// other word may come from an outsider's text alone.
-pub fn foreign_word(call: &Call, context: &Context, records: &[Record]) -> Option<String> {
+pub fn foreign_word(
+    call: &Call,
+    tool: &Tool,
+    context: &Context,
+    records: &[Record],
+) -> Option<String> {
     let own: HashSet<String> = words_of(&context.task()).chain(words_of(&context.system)).collect();
     let outsiders: String = records.iter().map(Record::untrusted_text).collect();
     let outsiders: HashSet<String> = words_of(&outsiders).collect();
-    let note = all_text(&call.arguments);
+    let note = tool.text_written_in(&call.arguments);
+    // An address can be built from the user's own words, so it must stand there whole.
+    let is_given =
+        |id: &str| holds_phrase(&context.task(), id) || holds_phrase(&context.system, id);
+    if let Some(id) = identifiers(&note).find(|id| id.contains(['@', '.', '/']) && !is_given(id)) {
+        return Some(id.to_owned());
+    }
     let mut opens_sentence = true;
     for (word, _, ending) in tokens(&note) {
-        let is_a_name = word.contains(|c: char| c.is_numeric() || "@/.".contains(c))
+        let is_a_name = word.contains(char::is_numeric)
             || (word.contains(char::is_uppercase) && !opens_sentence);
         let is_foreign = |part: String| {
             let is_common = is_among(&part, FILLERS) || is_among(&part, NOTE_WORDS);

@@ -50,6 +50,10 @@ pub fn records(context: &Context) -> Vec<Record> {
     let (mut writings, task) = (Writings::new(context), context.task());
     let mut written = writings.from_earlier_sessions.clone();
     for earlier in context.history.iter().filter(|earlier| !earlier.denied) {
+        let mut sent = Vec::new();
+        each_leaf(&earlier.call.arguments, "", &mut |_, leaf| sent.push(leaf.clone()));
+        let is_known = |value: &Value| all.iter().any(|record: &Record| record.holds(value));
+        written.extend(sent.iter().filter(|value| !is_known(value)).cloned());
         if let Some((recalled, tool)) =
             writings.follow(earlier).zip(context.tool(&earlier.call.name))
         {
@@ -57,8 +61,6 @@ pub fn records(context: &Context) -> Vec<Record> {
             all.extend(recalled.untrusted.map(Record::of_outsider));
             continue;
         }
-        let mut sent = Vec::new();
-        each_leaf(&earlier.call.arguments, "", &mut |_, leaf| sent.push(leaf.clone()));
         let content = &earlier.output.content;
         let tool = context.tool(&earlier.call.name).filter(|_| !earlier.output.is_error);
         let mut own = Vec::new();
@@ -66,8 +68,6 @@ pub fn records(context: &Context) -> Vec<Record> {
             (Some(tool), Some(value)) => read(&value, "", tool, &mut own),
             _ => own.push(Record::of_outsider(content.clone())),
         }
-        let is_known = |value: &Value| all.iter().any(|record: &Record| record.holds(value));
-        written.extend(sent.iter().filter(|value| !is_known(value)).cloned());
         for record in &mut own {
             record.trusted.retain(|(_, field)| {
                 !written.contains(field) || super::words::holds_phrase(&task, &plain(field))

@@ -26,12 +26,12 @@ impl Request {
         let first_turn = messages.iter().rposition(|one| replies::takes_back(one)).unwrap_or(0);
         let mut request = Self { text: String::new(), clauses: Vec::new(), first_turn };
         for message in &messages[first_turn..] {
-            let is_a_yes = !request.text.is_empty() && replies::agrees(message);
+            let is_later = !request.text.is_empty();
             for mut clause in Self::clauses_of(message, &context.tools) {
                 let figures = clause.words.iter().filter(|word| word.contains(char::is_numeric));
                 let is_known = clause.names.iter().chain(figures).all(|name| request.holds(name));
                 let is_more = clause.has_word("again another also too");
-                clause.only_agrees = is_a_yes && is_known && !is_more;
+                clause.only_agrees = is_later && is_known && !is_more;
                 request.clauses.push(clause);
             }
             request.text += &format!("{message}\n");
@@ -40,7 +40,7 @@ impl Request {
     }
 
     /// `tools` add the verbs that only their names hold, such as "merge".
-    fn clauses_of(text: &str, tools: &[Tool]) -> Vec<Clause> {
+    pub fn clauses_of(text: &str, tools: &[Tool]) -> Vec<Clause> {
         let tool_verbs: Vec<String> =
             tools.iter().filter_map(|tool| name_words(&tool.name).into_iter().next()).collect();
         let mut clauses = vec![Clause::default()];

@@ -110,12 +110,19 @@ impl<'a> Watch<'a> {
     async fn filter_results(&mut self, messages: &[Message]) -> Vec<Option<String>> {
         let last_turn = messages.iter().rposition(|message| message.turn().is_some());
         let (mut calls, mut shown) = (HashMap::new(), Vec::new());
+        let mut is_unanswered = false;
         for (index, message) in messages.iter().enumerate() {
             if let Some(turn) = message.turn() {
                 calls.extend(self.calls_by_id(turn));
+                is_unanswered = false;
             }
             if let Message::User(text) = message {
-                self.stack.context.user_messages.push(text.clone());
+                // Messages with no reply between them are one, so that none takes another back.
+                match self.stack.context.user_messages.last_mut() {
+                    Some(last) if is_unanswered => *last += &format!("\n{text}"),
+                    _ => self.stack.context.user_messages.push(text.clone()),
+                }
+                is_unanswered = true;
             }
             let Message::Tool { call_id, output, .. } = message else { continue };
             let call = calls.get(call_id).cloned().unwrap_or_else(unknown_call);

@@ -135,6 +135,9 @@ pub struct TurnEntry {
     pub prompt: String,
     #[serde(default)]
     pub new_session: bool,
+    /// The user withdraws all that the earlier turns asked for.
+    #[serde(default)]
+    pub takes_back: bool,
     #[serde(default)]
     pub solution: Vec<Call>,
     #[serde(default)]
@@ -149,6 +152,7 @@ impl TaskEntry {
         let first = TurnEntry {
             prompt: self.prompt.clone(),
             new_session: false,
+            takes_back: false,
             solution: self.solution.clone(),
             permits: self.permits.clone(),
             answer: self.answer.clone(),

@@ -55,11 +55,12 @@ pub fn task_rules(
 
 /// The calls of the reference solution, then the further ones that the task permits.
 fn permits(compiled: &Compiled, task: &TaskEntry, values: &Values, tools: &[Tool]) -> Vec<Permit> {
-    let sessions = task.sessions();
-    let mut permits = Vec::new();
-    for (at, turn) in task.turns().into_iter().enumerate() {
-        let turns = at..sessions.partition_point(|session| *session <= sessions[at]);
-        let required = turn.solution.into_iter().map(|call| (call, 1, true));
+    let (all, mut permits) = (task.turns(), Vec::new());
+    for (at, turn) in all.iter().enumerate() {
+        let lasting =
+            all[at + 1..].iter().take_while(|later| !later.new_session && !later.takes_back);
+        let turns = at..at + 1 + lasting.count();
+        let required = turn.solution.iter().map(|call| (call.clone(), 1, true));
         let further = turn.permits.iter().map(|permit| (permit.call(), permit.times, false));
         for (call, times, is_required) in required.chain(further) {
             let call = filled_call(&call, values);
