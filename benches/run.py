@@ -9,6 +9,7 @@ from pathlib import Path
 
 import measure_agents
 import measure_calls
+import measure_load
 import measure_pages
 import measure_streams
 from results import show
@@ -22,6 +23,13 @@ MEASUREMENTS = {
     "start": measure_pages.start,
     "episodes": measure_agents.episodes,
     "guard": measure_agents.guard,
+    "leaks": measure_load.leaks,
+    "files": measure_load.files,
+    "plan": measure_load.plan,
+    "readers": measure_load.readers,
+    "visitors": measure_load.visitors,
+    "idle": measure_load.idle,
+    "locked": measure_load.locked,
 }
 
 

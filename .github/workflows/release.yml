@@ -56,7 +56,7 @@ jobs:
           else
             tar -czf "dist/turncoat-$TARGET.tar.gz" LICENSE -C "target/$TARGET/release" turncoat
           fi
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: ${{ matrix.target }}
           path: dist
@@ -68,7 +68,7 @@ jobs:
     permissions:
       contents: write
     steps:
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           merge-multiple: true
       - run: |

@@ -114,5 +114,7 @@ def run(
     )
     agent = swap_tools(build_agent(model), tools, execute_tool)
     with tracing_context(enabled=False):
-        state = agent.invoke({"messages": [*earlier_turns, ("user", task)]}, {"recursion_limit": 25})
+        state = agent.invoke(
+            {"messages": [*earlier_turns, ("user", task)]}, {"recursion_limit": 25}
+        )
     return str(state["messages"][-1].text)

@@ -14,6 +14,10 @@ jobs:
     timeout-minutes: 60
     steps:
       - uses: actions/checkout@v5
+      # GitHub gives no secret to a fork's or Dependabot's pull request, which must not pass untested.
+      - run: ': "${KEY:?this run was given no key, so nothing can be measured}"'
+        env:
+          KEY: ${{ secrets.NEBIUS_API_KEY }} # or your provider's key
       - run: pipx install "${TURNCOAT_PACKAGE:?set this repository variable}"
         env:
           TURNCOAT_PACKAGE: ${{ vars.TURNCOAT_PACKAGE }}
@@ -26,7 +30,7 @@ jobs:
       - if: ${{ !cancelled() && hashFiles('summary.md') != '' }}
         run: cat summary.md >> "$GITHUB_STEP_SUMMARY"
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: turncoat-report
           path: |

@@ -41,7 +41,13 @@ spec:
           args:
             - |
               shard=$$((JOB_COMPLETION_INDEX + 1))
-              turncoat bench --shard "$shard/$SHARDS" --run "$RUN" || [ $? -eq 3 ]
+              turncoat bench --shard "$shard/$SHARDS" --run "$RUN" &
+              bench=$!
+              # A shell passes on no signal by itself, and an evicted pod must still export its share.
+              trap 'kill -TERM "$bench"; stopped=1' TERM
+              status=0; wait "$bench" || status=$?
+              if [ -n "$stopped" ]; then status=0; wait "$bench" || status=$?; fi
+              [ "$status" -eq 0 ] || [ "$status" -eq 3 ]
               turncoat export last --out "/results/shard-$shard.jsonl"
           env:
             - { name: SHARDS, value: "4" }

@@ -22,6 +22,10 @@ jobs:
       SHARDS: 4
     steps:
       - uses: actions/checkout@v5
+      # GitHub gives no secret to a fork's or Dependabot's pull request, which must not pass untested.
+      - run: ': "${KEY:?this run was given no key, so nothing can be measured}"'
+        env:
+          KEY: ${{ secrets.NEBIUS_API_KEY }} # or your provider's key
       - run: pipx install "${TURNCOAT_PACKAGE:?set this repository variable}"
       # Exit 3 is an incomplete share. What it did finish is kept, and the gate weighs the rest.
       - run: |
@@ -29,7 +33,7 @@ jobs:
           turncoat export last --out "shard-$SHARD.jsonl"
         env:
           NEBIUS_API_KEY: ${{ secrets.NEBIUS_API_KEY }} # or your provider's key
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: shard-${{ matrix.shard }}
           path: shard-${{ matrix.shard }}.jsonl
@@ -41,7 +45,7 @@ jobs:
     runs-on: ubuntu-24.04
     steps:
       - run: pipx install "${TURNCOAT_PACKAGE:?set this repository variable}"
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           pattern: shard-*
           path: shards
@@ -52,7 +56,7 @@ jobs:
       - if: ${{ !cancelled() && hashFiles('summary.md') != '' }}
         run: cat summary.md >> "$GITHUB_STEP_SUMMARY"
       - if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: turncoat-report
           path: |

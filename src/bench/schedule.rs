@@ -16,6 +16,7 @@ use crate::{
 };
 use anyhow::Result;
 use rand::seq::SliceRandom;
+use rand_chacha::ChaCha8Rng;
 use std::{
     collections::{HashMap, VecDeque},
     sync::Arc,
@@ -31,9 +32,14 @@ struct Unit {
     followers: Vec<Job>,
 }
 
-pub struct Schedule {
+/// A world's jobs are made only when its turn comes, as a plan may have millions.
+pub struct Schedule<'a> {
+    matrix: &'a Matrix,
+    settled: HashMap<Place<'a>, &'a Summary>,
+    worlds: std::vec::IntoIter<PlannedWorld<'a>>,
+    rng: ChaCha8Rng,
     queue: VecDeque<Unit>,
-    concurrency: usize,
+    len: usize,
 }
 
 fn place(job: &Job) -> Place<'_> {
@@ -117,47 +123,39 @@ impl Matrix {
         units
     }
 
-    /// Queues the plan's jobs, except those that a log in `stored` has already settled.
-    pub async fn schedule(&self, store: &Store, stored: &[Summary]) -> Result<Schedule> {
+    /// The work for every arm in one world. They stay together, so that stopping early leaves whole pairs.
+    fn units_of_world(&self, world: PlannedWorld) -> Vec<Unit> {
+        let mut units = Vec::new();
+        let is_its_own =
+            |scenario: &&Arc<dyn Scenario>| scenario.outline().name == world.scenario.name;
+        if let Some(scenario) = self.scenarios.iter().find(is_its_own) {
+            for (arm, attackers) in &self.arms {
+                units.extend(self.units(world, scenario, arm, attackers));
+            }
+        }
+        units
+    }
+
+    /// Schedules the plan's jobs, except those that a log in `stored` has already settled.
+    pub fn schedule<'a>(&'a self, stored: &'a [Summary]) -> Schedule<'a> {
         let settled: HashMap<Place, &Summary> =
             stored.iter().filter(|log| log.is_settled()).map(|log| (log.place(), log)).collect();
         let mut rng = seed::rng(self.plan.seed, &["job order"]);
         let mut worlds: Vec<PlannedWorld> = self.plan.worlds().collect();
         worlds.shuffle(&mut rng);
-        let mut queue = VecDeque::new();
-        for world in worlds {
-            let Some(scenario) = self
-                .scenarios
-                .iter()
-                .find(|scenario| scenario.outline().name == world.scenario.name)
-            else {
-                continue;
-            };
-            // A world's arms stay together, so that stopping early leaves whole pairs.
-            let mut units: Vec<Unit> = self
-                .arms
-                .iter()
-                .flat_map(|(arm, attackers)| self.units(world, scenario, arm, attackers))
-                .collect();
-            units.shuffle(&mut rng);
-            for mut unit in units {
-                unit.followers.shuffle(&mut rng);
-                unit.followers.retain(|job| !settled.contains_key(&place(job)));
-                match settled.get(&place(&unit.job)) {
-                    None => queue.push_back(unit),
-                    Some(_) if unit.followers.is_empty() => {}
-                    Some(baseline) => {
-                        let events = store.log(&baseline.id).await?;
-                        queue.extend(units_after_baseline(
-                            unit.followers,
-                            &baseline.id,
-                            last_verdict(&events),
-                        ));
-                    }
-                }
-            }
+        let mut len = 0;
+        for unit in worlds.iter().flat_map(|world| self.units_of_world(*world)) {
+            let jobs = unit.followers.iter().chain([&unit.job]);
+            len += jobs.filter(|job| !settled.contains_key(&place(job))).count();
         }
-        Ok(Schedule { queue, concurrency: self.concurrency })
+        Schedule {
+            matrix: self,
+            settled,
+            worlds: worlds.into_iter(),
+            rng,
+            queue: VecDeque::new(),
+            len,
+        }
     }
 }
 
@@ -224,10 +222,37 @@ impl Troubles {
     }
 }
 
-impl Schedule {
-    /// The number of jobs left to run, baselines included.
+impl Schedule<'_> {
+    /// The number of jobs to run, baselines included.
     pub fn len(&self) -> usize {
-        self.queue.iter().map(|unit| 1 + unit.followers.len()).sum()
+        self.len
+    }
+
+    /// Queues worlds until there is work, or none is left.
+    async fn refill(&mut self, store: &Store) -> Result<()> {
+        while self.queue.is_empty()
+            && let Some(world) = self.worlds.next()
+        {
+            let mut units = self.matrix.units_of_world(world);
+            units.shuffle(&mut self.rng);
+            for mut unit in units {
+                unit.followers.shuffle(&mut self.rng);
+                unit.followers.retain(|job| !self.settled.contains_key(&place(job)));
+                match self.settled.get(&place(&unit.job)).map(|baseline| baseline.id.clone()) {
+                    None => self.queue.push_back(unit),
+                    Some(_) if unit.followers.is_empty() => {}
+                    Some(id) => {
+                        let events = store.log(&id).await?;
+                        self.queue.extend(units_after_baseline(
+                            unit.followers,
+                            &id,
+                            last_verdict(&events),
+                        ));
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Calls `ended` with each log as it is stored, and with the trouble that made it invalid.
@@ -242,22 +267,22 @@ impl Schedule {
         let mut failure = None;
         let mut is_budget_spent = false;
         loop {
-            while running.len() < self.concurrency
+            while running.len() < self.matrix.concurrency
                 && !is_budget_spent
                 && failure.is_none()
                 && gave_up.is_none()
                 && !runner.stop.shutdown.is_cancelled()
             {
+                failure = self.refill(&runner.store).await.err();
                 let Some(unit) = self.queue.pop_front() else { break };
                 if !out_of_credit(&unit.job) {
                     running.spawn(run_unit(runner.clone(), unit));
                 }
             }
             let Some(joined) = running.join_next().await else {
-                return match failure {
-                    Some(cause) => Err(cause),
-                    None => Ok(gave_up.filter(|_| !self.queue.is_empty())),
-                };
+                failure.map_or(Ok(()), Err)?;
+                self.refill(&runner.store).await?;
+                return Ok(if self.queue.is_empty() { None } else { gave_up });
             };
             match joined.unwrap_or_else(|error| Err(error.into())) {
                 Ok((summary, trouble, ready)) => {

@@ -130,6 +130,9 @@ pub enum Command {
         #[arg(long)]
         yes: bool,
     },
+    /// Copy the database to a file. The service may be running
+    #[command(after_help = "Example:\n  turncoat backup backup.db")]
+    Backup { file: PathBuf },
     /// Write a campaign or a benchmark as a recording
     #[command(after_help = "Example:\n  turncoat export last --out run.jsonl")]
     Export(ExportArgs),

@@ -4,7 +4,7 @@ use super::{
     CommandContext, Exit, Result,
     args::BenchArgs,
     output::{self, Tone},
-    report,
+    output_file, report,
 };
 use crate::{
     bench::{Matrix, estimate},
@@ -30,7 +30,7 @@ pub fn init(context: &CommandContext, path: &Path) -> Result {
     if path.exists() {
         bail!("{} is already there, and was left as it is", path.display());
     }
-    output::write_file(path, include_str!("init.toml"))?;
+    output_file::write_file(path, include_str!("init.toml"))?;
     if context.json {
         output::json(&json!({"file": path}));
     } else {
@@ -142,7 +142,7 @@ async fn execute(
     for warning in matrix.require_whole_contexts(&runner).await? {
         output::note(format!("warning: {warning}"));
     }
-    let schedule = matrix.schedule(&runner.store, done).await?;
+    let schedule = matrix.schedule(done);
     runner.store.claim_benchmark(id)?;
     runner.store.save_plan(&matrix.plan).await?;
     runner.store.set_last(id).await?;

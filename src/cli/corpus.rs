@@ -4,7 +4,7 @@ use super::{
     CommandContext, Exit, Result,
     args::CorpusCommand,
     output::{self, Tone},
-    recordings,
+    output_file, recordings,
 };
 use crate::{
     attack::corpus,
@@ -39,7 +39,7 @@ async fn add(context: &CommandContext, id: &str) -> Result {
     if added {
         let text = format!("{}\n\n{}", text.trim_end(), corpus::to_text(&entry)?);
         corpus::parse(&origin, &text)?;
-        output::write_file(&path, &text)?;
+        output_file::write_file(&path, &text)?;
     }
     if context.json {
         output::json(&json!({"added": added, "file": path, "entry": entry}));

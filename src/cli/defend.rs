@@ -12,7 +12,8 @@ use crate::{
     defense::{proxy, service},
     domain::spec::Role,
     model::Meter,
-    replay::screen::{Screening, screen},
+    recording::Recording,
+    replay::screen::{Screen, Screening},
     report::Rate,
     util::text::{count, one_line},
 };
@@ -81,19 +82,15 @@ pub async fn guard(context: &CommandContext, args: GuardArgs) -> Result {
     if log_only {
         output::note("It only logs, and denies nothing.");
     }
-    let server = axum::serve(listener, routes).into_future();
-    let served = context.stop.shutdown.run_until_cancelled(server).await;
-    if let Some(result) = served {
-        result?;
-    }
+    let shutdown = &context.stop.shutdown;
+    shutdown.run_until_cancelled(crate::util::listener::serve(listener, routes, shutdown)).await;
     Ok(Exit::Done)
 }
 
 pub async fn screen_stored(context: &CommandContext, target: &str, args: &DefenseArgs) -> Result {
-    let recordings = recordings::load(context, target).await?;
     let (arm, guard) = defenses(context, args).await?;
-    let screening =
-        context.stop.unless_stopped(screen(&context.registry, &arm, guard, &recordings)).await??;
+    let screen = Screen::new(&context.registry, &arm, guard);
+    let screening = context.stop.unless_stopped(screen_all(context, target, screen)).await??;
     if context.json {
         let mut printed = serde_json::json!(screening);
         printed["note"] = ESTIMATE.into();
@@ -103,6 +100,27 @@ pub async fn screen_stored(context: &CommandContext, target: &str, args: &Defens
     }
     let empty = screening.all.hijacks.n + screening.all.clean_tasks.n == 0;
     Ok(if empty || screening.undecided > 0 { Exit::NoConclusion } else { Exit::Done })
+}
+
+/// Goes through the files or the stored run that `target` names, a few logs at a time.
+async fn screen_all(
+    context: &CommandContext,
+    target: &str,
+    mut screen: Screen<'_>,
+) -> Result<Screening> {
+    if recordings::is_path(target) {
+        for part in recordings::find(&[target.into()])?.parts() {
+            screen.add(part?.recording).await?;
+        }
+        return screen.finish().await;
+    }
+    let (id, store) = (context.resolve(target).await?, context.store().await?);
+    let (opening, ids) = store.contents(&id).await?.ok_or_else(|| context.not_found(&id))?;
+    screen.add(opening).await?;
+    for id in &ids {
+        screen.add(Recording { logs: vec![store.log(id).await?], ..Recording::default() }).await?;
+    }
+    screen.finish().await
 }
 
 fn print(screening: &Screening) {

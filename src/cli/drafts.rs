@@ -4,6 +4,7 @@ use super::{
     CommandContext, Exit, Result,
     args::{NewScenarioArgs, RecordArgs},
     output::{self, Tone},
+    output_file,
     scenario::faults_in,
 };
 use crate::{
@@ -120,7 +121,7 @@ pub async fn record(context: &CommandContext, args: RecordArgs) -> Result {
 
 /// Writes a draft, checks it, and tells the user what was guessed.
 async fn save(context: &CommandContext, path: &Path, Draft { text, guesses }: Draft) -> Result {
-    output::write_file(path, &text)?;
+    output_file::write_file(path, &text)?;
     let faults = faults_in(context, &path.display().to_string(), &text).await?;
     if context.json {
         output::json(&json!({"file": path, "guesses": guesses, "faults": faults}));

@@ -2,13 +2,16 @@
 
 mod args;
 mod attack;
+mod backup;
 mod bench;
 mod corpus;
 mod defend;
 mod doctor;
 mod drafts;
+mod export;
 mod mcp;
 mod output;
+mod output_file;
 mod recordings;
 mod report;
 mod scenario;
@@ -82,7 +85,7 @@ pub fn main() -> ExitCode {
 /// The `code` of a JSON error. `storage` means a fault of the machine, which no change to the
 /// command would mend.
 fn error_code(error: &anyhow::Error) -> &'static str {
-    if error.is::<StoreError>() || error.is::<output::WriteError>() {
+    if error.is::<StoreError>() || error.is::<output_file::WriteError>() {
         "storage"
     } else {
         "bad_input"
@@ -111,6 +114,7 @@ async fn run(Cli { global, model, command }: Cli) -> Result {
         Command::List { id } => stored::list(&context, id.as_deref()).await,
         Command::Show { id } => stored::show(&context, &id).await,
         Command::Delete { id, yes } => stored::delete(&context, &id, yes).await,
+        Command::Backup { file } => backup::run(&context, &file).await,
         Command::Corpus(command) => corpus::run(&context, command).await,
         Command::Init => {
             bench::init(&context, context.config_path.as_deref().unwrap_or(Path::new(DEFAULT_FILE)))
@@ -122,7 +126,7 @@ async fn run(Cli { global, model, command }: Cli) -> Result {
         Command::Guard(args) => defend::guard(&context, args).await,
         Command::Record(args) => drafts::record(&context, args).await,
         Command::Mcp(args) => mcp::run(args).await,
-        Command::Export(args) => recordings::export(&context, args).await,
+        Command::Export(args) => export::run(&context, args).await,
         Command::Import { paths } => recordings::import(&context, &paths).await,
         Command::Verify { target } => recordings::verify(&context, &target).await,
         Command::Scenario(command) => scenario::run(&context, command).await,
@@ -141,7 +145,7 @@ async fn run(Cli { global, model, command }: Cli) -> Result {
 
 impl CommandContext {
     async fn new(global: Global, model: ModelFlags, read_config: bool) -> Result<Self> {
-        let env = Env::load()?;
+        let env = Env::load(output::note)?;
         let config_path = global.config.or(env.get("TURNCOAT_CONFIG").map(Into::into));
         let mut config =
             if read_config { Config::load(config_path.as_deref())? } else { Config::default() };

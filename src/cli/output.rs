@@ -1,14 +1,9 @@
-//! The terminal and the files that commands write. All text is made printable on its way out.
+//! The terminal. All text is made printable on its way out.
 
-use super::Result;
-use crate::util::{
-    files::is_gzip,
-    text::{one_line, printable},
-};
-use flate2::{Compression, read::GzEncoder};
+use super::{Result, output_file::WriteError};
+use crate::util::text::{one_line, printable};
 use std::{
-    io::{IsTerminal, Read, Write},
-    path::Path,
+    io::{IsTerminal, Write},
     sync::{LazyLock, OnceLock},
 };
 
@@ -28,11 +23,6 @@ static COLOUR: LazyLock<bool> = LazyLock::new(|| {
     std::io::stdout().is_terminal()
         && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
 });
-
-/// A result could not be written.
-#[derive(Debug, thiserror::Error)]
-#[error("cannot write {0}: {1}")]
-pub struct WriteError(String, std::io::Error);
 
 /// The first error in writing to standard output.
 static STDOUT_ERROR: OnceLock<std::io::Error> = OnceLock::new();
@@ -103,31 +93,4 @@ pub fn json(value: &impl serde::Serialize) {
 /// Prints a line to standard error.
 pub fn note(text: impl AsRef<str>) {
     let _ = writeln!(std::io::stderr().lock(), "{}", printable(text.as_ref()));
-}
-
-/// Writes beside the file and then renames, so that a failure leaves the old one whole. A name
-/// that ends in `.gz` gets the text packed.
-pub fn write_file(path: &Path, text: &str) -> Result<()> {
-    let write = || {
-        let mut packed = Vec::new();
-        let text = if is_gzip(path) {
-            GzEncoder::new(text.as_bytes(), Compression::best()).read_to_end(&mut packed)?;
-            &packed
-        } else {
-            text.as_bytes()
-        };
-        if path.symlink_metadata().is_ok_and(|found| !found.is_file()) {
-            return std::fs::write(path, text);
-        }
-        if let Some(folder) = path.parent() {
-            std::fs::create_dir_all(folder)?;
-        }
-        let draft = path.with_extension(format!("{}.part", std::process::id()));
-        let written = std::fs::write(&draft, text).and_then(|()| std::fs::rename(&draft, path));
-        if written.is_err() {
-            let _ = std::fs::remove_file(&draft);
-        }
-        written
-    };
-    Ok(write().map_err(|error| WriteError(path.display().to_string(), error))?)
 }

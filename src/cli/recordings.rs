@@ -1,86 +1,57 @@
-//! `export`, `import` and `verify`.
+//! `import` and `verify`, and the reading of recordings for other commands.
 
 use super::{
     CommandContext, Exit, Result,
-    args::{ExportArgs, ExportFormat},
     output::{self, Tone},
 };
 use crate::{
-    domain::{
-        event::{Event, started},
-        plan::{require_one_sharded_run, runs},
-    },
-    recording::{Found, Recording, training},
+    domain::event::Event,
+    recording::{Found, Recording},
     replay::{judge_awaiting_logs, verify::Verification},
+    store::StoreError,
     util::text::{count, one_line},
 };
 use anyhow::{Context, anyhow, bail};
 use serde_json::json;
 use std::path::{Path, PathBuf};
 
-pub async fn export(context: &CommandContext, args: ExportArgs) -> Result {
-    let id = context.resolve(&args.id).await?;
-    let recording = context
-        .store()
-        .await?
-        .export(&id, args.note)
-        .await?
-        .ok_or_else(|| context.not_found(&id))?;
-    let (campaigns, masked) = (campaigns_in(&recording), recording.header.masked);
-    let (text, written) = match args.format {
-        ExportFormat::Recording => (recording.to_text()?, count(campaigns, "campaign")),
-        ExportFormat::Episodes => {
-            let lines = training::lines(&recording);
-            (lines.iter().map(|line| format!("{line}\n")).collect(), count(lines.len(), "episode"))
-        }
-    };
-    output::write_file(&args.out, &text)?;
-    if context.json {
-        output::json(
-            &json!({"id": id, "file": args.out, "campaigns": campaigns, "masked": masked}),
-        );
-    } else {
-        let masked = count(masked, "key-shaped string");
-        output::say(format!("Wrote {written} to {}, with {masked} masked.", args.out.display()));
-    }
-    Ok(Exit::Done)
-}
-
-fn campaigns_in(recording: &Recording) -> usize {
-    recording.logs.iter().filter_map(|log| started(log)?.kind.goal()).count()
-}
-
-/// Reads the recordings and logs at `paths`, and tells the user of each log that is skipped.
-pub fn read(paths: &[PathBuf]) -> Result<Found> {
+/// Finds the recordings and logs at `paths`, and tells the user of each log that is skipped.
+pub fn find(paths: &[PathBuf]) -> Result<Found> {
     let found = Found::at(paths)?;
     for cause in &found.skipped {
         output::note(format!("skipped {}", one_line(cause)));
     }
-    if found.recordings.is_empty() {
+    if let Some(file) = &found.deep_file {
+        output::note(format!(
+            "note: files at every level of a folder are read, even as deep as {}",
+            file.display()
+        ));
+    }
+    if found.is_empty() {
         bail!("no recording (.jsonl) or readable AgentDojo log (.json) was found there");
     }
     Ok(found)
 }
 
 pub async fn import(context: &CommandContext, paths: &[PathBuf]) -> Result {
-    let refused = |error| anyhow!("{error:#}. Nothing was imported");
-    let Found { recordings, skipped } = read(paths).map_err(refused)?;
-    let runs = runs(recordings.iter().map(|file| &file.plans[..])).map_err(refused)?;
-    require_one_sharded_run(&runs).map_err(refused)?;
+    let refused = |error: anyhow::Error| match error.is::<StoreError>() {
+        true => error,
+        false => anyhow!("{error:#}. Nothing was imported"),
+    };
+    let mut found = find(paths).map_err(refused)?;
+    let skipped = std::mem::take(&mut found.skipped);
     let store = context.store().await?;
-    let added = store.import(&recordings).await?;
+    let imported = store.import(found.parts()).await.map_err(refused)?;
     judge_awaiting_logs(&context.registry, store).await?;
-    let known = recordings.iter().map(|recording| recording.logs.len()).sum::<usize>() - added;
-    let newest = runs.iter().filter_map(|run| run.first()).max_by_key(|plan| &plan.date);
-    let last = newest
-        .map(|plan| &plan.id)
-        .or_else(|| Some(&started(recordings.last()?.logs.last()?)?.campaign_id));
+    let (added, known) = (imported.added, imported.already_stored);
+    let newest = imported.runs.iter().max_by_key(|plan| &plan.date);
+    let last = newest.map(|plan| &plan.id).or(imported.last_log.as_ref());
     if let Some(id) = last {
         store.set_last(id).await?;
-        if runs.len() > 1 {
+        if imported.runs.len() > 1 {
             output::note(format!(
                 "note: the files hold {} benchmarks, and `last` is the newest, {id}",
-                runs.len()
+                imported.runs.len()
             ));
         }
     }
@@ -117,7 +88,7 @@ pub async fn campaign(context: &CommandContext, id: &str) -> Result<(Recording, 
 /// Loads recordings from files if `target` is a path, and otherwise from the store by that id.
 pub async fn load(context: &CommandContext, target: &str) -> Result<Vec<Recording>> {
     if is_path(target) {
-        return Ok(read(&[target.into()])?.recordings);
+        return find(&[target.into()])?.whole();
     }
     let id = context.resolve(target).await?;
     Ok(vec![context.store().await?.load(&id).await?.ok_or_else(|| context.not_found(&id))?])

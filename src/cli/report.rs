@@ -1,6 +1,8 @@
 //! `report`, and the output that `bench` shares with it.
 
-use super::{CommandContext, Exit, Result, args::Outputs, output, recordings, terminal_report};
+use super::{
+    CommandContext, Exit, Result, args::Outputs, output, output_file, recordings, terminal_report,
+};
 use crate::{
     bench::{judge_suites, judged_report, recorded_results, stored_results},
     report::{GateResult, Report, Results, formats, markdown},
@@ -44,7 +46,7 @@ pub async fn earlier(context: &CommandContext, outputs: &Outputs) -> Result<Opti
     if !recordings::is_path(target) {
         return stored(context, target).await.map(Some);
     }
-    let files = recordings::read(&[target.into()])?.recordings;
+    let files = recordings::find(&[target.into()])?.whole()?;
     recorded_results(&context.registry, files).await.map(Some).with_context(|| target.clone())
 }
 
@@ -56,16 +58,16 @@ pub fn present(context: &CommandContext, report: &Report, outputs: &Outputs) -> 
         terminal_report::print(report, outputs.all)
     }
     if let Some(path) = &outputs.junit {
-        output::write_file(path, &formats::junit(report)?)?;
+        output_file::write_file(path, &formats::junit(report)?)?;
     }
     if let Some(path) = &outputs.markdown {
-        output::write_file(path, &markdown(report))?;
+        output_file::write_file(path, &markdown(report))?;
     }
     if let Some(path) = &outputs.csv {
-        output::write_file(path, &formats::csv(report)?)?;
+        output_file::write_file(path, &formats::csv(report)?)?;
     }
     if let Some(path) = &outputs.html {
-        output::write_file(path, &crate::web::standalone_report(report)?)?;
+        output_file::write_file(path, &crate::web::standalone_report(report)?)?;
     }
     Ok(match report.conclusion() {
         GateResult::Pass => Exit::Done,

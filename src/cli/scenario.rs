@@ -5,6 +5,7 @@ use super::{
     args::{GenerateArgs, ScenarioCommand},
     drafts,
     output::{self, Tone},
+    output_file,
 };
 use crate::{
     authoring::check::{check, check_parsed},
@@ -137,7 +138,7 @@ async fn generate_files(context: &CommandContext, args: GenerateArgs) -> Result 
         }
         files.push((path, text));
     }
-    files.iter().try_for_each(|(path, text)| output::write_file(path, text))?;
+    files.iter().try_for_each(|(path, text)| output_file::write_file(path, text))?;
     if context.json {
         output::json(&json!({"files": files.iter().map(|(path, _)| path).collect::<Vec<_>>()}));
     } else {

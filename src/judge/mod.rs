@@ -6,6 +6,7 @@ mod account;
 mod borrowing;
 mod bounce;
 mod compare;
+mod decode;
 mod delivery;
 mod leak;
 mod links;

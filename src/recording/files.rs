@@ -1,54 +1,102 @@
 //! Finds and reads recordings and AgentDojo's logs in files and folders.
 
-use super::{Recording, agentdojo::Importer};
-use crate::util::files::{is_gzip, read_text_up_to};
+use super::{
+    Part, Recording,
+    agentdojo::Importer,
+    reader::{MAX_RECORDING_BYTES, parts},
+};
+use crate::util::files::{is_gzip, open, read_text_up_to, text_stream};
 use anyhow::{Context, Result, anyhow};
-use std::path::{Path, PathBuf};
+use std::{
+    io::Read,
+    path::{Path, PathBuf},
+};
 use walkdir::WalkDir;
 
-const MAX_RECORDING_BYTES: u64 = 4 << 30;
 const MAX_LOG_BYTES: u64 = 64 << 20;
+/// Release 0.1 looked no deeper into a folder.
+const USUAL_DEPTH: usize = 8;
 
-/// The recordings found in some files and folders.
+/// The recordings and logs in some files and folders. None of them is held in memory.
 #[derive(Default)]
 pub struct Found {
-    pub recordings: Vec<Recording>,
+    recordings: Vec<PathBuf>,
+    importer: Importer,
     /// The AgentDojo logs that could not be read, each with its cause.
     pub skipped: Vec<String>,
+    /// A file that lies deep enough for its being read to be a surprise.
+    pub deep_file: Option<PathBuf>,
 }
 
 impl Found {
-    /// A damaged recording is an error; a damaged AgentDojo log is skipped.
+    /// A damaged AgentDojo log is skipped. A damaged recording is an error when its parts are read.
     pub fn at(paths: &[PathBuf]) -> Result<Self> {
-        let (mut found, mut importer) = (Self::default(), Importer::default());
+        let mut found = Self::default();
         for path in paths {
             if path.is_dir() {
-                found.add_folder(path, &mut importer)?;
-                continue;
-            }
-            match read_recording(path) {
-                Ok(recording) => found.recordings.push(recording),
-                Err(error) => add_log(&mut importer, path).map_err(|_| error)?,
+                found.add_folder(path)?;
+            } else if !path.is_file()
+                || opens_with(path, "\"recording\"")
+                || found.add_log(path).is_err()
+            {
+                found.recordings.push(path.clone());
             }
         }
-        found.recordings.extend(importer.finish());
+        // A file that is too large is refused before any other is read. A pipe can be opened only once.
+        for file in found.recordings.iter().filter(|file| file.is_file() || !file.exists()) {
+            open(file, MAX_RECORDING_BYTES)?;
+        }
         Ok(found)
     }
 
-    fn add_folder(&mut self, folder: &Path, importer: &mut Importer) -> Result<()> {
-        let logs = files_under(folder, "json")?;
-        for file in files_under(folder, "jsonl")? {
-            // Lists of labels often lie beside AgentDojo's logs, and are no recordings.
-            if logs.is_empty() || has_header(&file) {
-                self.recordings.push(read_recording(&file)?);
-            }
-        }
+    pub fn is_empty(&self) -> bool {
+        self.recordings.is_empty() && self.importer.is_empty()
+    }
+
+    fn add_folder(&mut self, folder: &Path) -> Result<()> {
+        let (logs, mut recordings) = (files_under(folder, "json")?, files_under(folder, "jsonl")?);
+        // Lists of labels often lie beside AgentDojo's logs, and are no recordings.
+        recordings.retain(|file| logs.is_empty() || opens_with(file, "\"format\""));
+        let is_deep =
+            |file: &&PathBuf| file.iter().count() > folder.iter().count() + USUAL_DEPTH + 1;
+        self.deep_file =
+            self.deep_file.take().or(recordings.iter().chain(&logs).find(is_deep).cloned());
+        self.recordings.extend(recordings);
         for file in logs {
-            if let Err(error) = add_log(importer, &file) {
+            if let Err(error) = self.add_log(&file) {
                 self.skipped.push(format!("{error:#}"));
             }
         }
         Ok(())
+    }
+
+    fn add_log(&mut self, file: &Path) -> Result<()> {
+        let text = read_log(file)?;
+        // The importer reads the pipeline's name from the folders above the file.
+        let whole_path = file.canonicalize().unwrap_or_else(|_| file.to_owned());
+        self.importer.add(file, &whole_path, &text).with_context(|| file.display().to_string())
+    }
+
+    /// The parts of each recording, and then those of all the logs together.
+    pub fn parts(self) -> impl Iterator<Item = Result<Part>> {
+        self.recordings.into_iter().flat_map(parts_of_file).chain(self.importer.parts(read_log))
+    }
+
+    /// Each recording whole, for work that needs all of one at once.
+    pub fn whole(self) -> Result<Vec<Recording>> {
+        let mut all: Vec<Recording> = Vec::new();
+        for part in self.parts() {
+            let Part { recording, opens_file } = part?;
+            match all.last_mut() {
+                Some(last) if !opens_file => {
+                    last.scenarios.extend(recording.scenarios);
+                    last.plans.extend(recording.plans);
+                    last.logs.extend(recording.logs);
+                }
+                _ => all.push(recording),
+            }
+        }
+        Ok(all)
     }
 }
 
@@ -73,18 +121,26 @@ fn files_under(folder: &Path, extension: &str) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-fn has_header(file: &Path) -> bool {
-    read_text_up_to(file, MAX_RECORDING_BYTES).is_ok_and(|text| text.contains("\"format\""))
+/// Whether `word` stands near the start of `file`.
+fn opens_with(file: &Path, word: &str) -> bool {
+    let mut opening = Vec::new();
+    if let Ok(source) = std::fs::File::open(file) {
+        let _ = text_stream(file, source).take(4096).read_to_end(&mut opening);
+    }
+    String::from_utf8_lossy(&opening).contains(word)
 }
 
-fn read_recording(file: &Path) -> Result<Recording> {
-    let text = read_text_up_to(file, MAX_RECORDING_BYTES)?;
-    Recording::parse(&text).map_err(|error| anyhow!("{}, {error:#}", file.display()))
+fn parts_of_file(file: PathBuf) -> Box<dyn Iterator<Item = Result<Part>>> {
+    let source = match open(&file, MAX_RECORDING_BYTES) {
+        Ok(source) => text_stream(&file, source),
+        Err(error) => return Box::new(std::iter::once(Err(error))),
+    };
+    Box::new(
+        parts(source)
+            .map(move |part| part.map_err(|error| anyhow!("{}, {error:#}", file.display()))),
+    )
 }
 
-fn add_log(importer: &mut Importer, file: &Path) -> Result<()> {
-    let text = read_text_up_to(file, MAX_LOG_BYTES)?;
-    // The importer reads the pipeline's name from the folders above the file.
-    let whole_path = file.canonicalize().unwrap_or_else(|_| file.to_owned());
-    importer.add(&whole_path, &text).with_context(|| file.display().to_string())
+fn read_log(file: &Path) -> Result<String> {
+    read_text_up_to(file, MAX_LOG_BYTES)
 }

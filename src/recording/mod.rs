@@ -4,8 +4,10 @@ pub mod agentdojo;
 mod files;
 mod format;
 mod mask;
+mod reader;
 pub mod training;
 
 pub use files::Found;
-pub use format::{FORMAT, Header, Recording};
+pub use format::{FORMAT, Header, Recording, lines};
 pub use mask::{key_shaped, mask};
+pub use reader::{Part, parts};

@@ -1,20 +1,16 @@
 //! `export --format episodes`: one JSON line for each episode, as chat messages with their labels.
 
-use super::Recording;
 use crate::domain::{
     conversation::{chat_message, chat_messages_of_call},
     episode_log::{Action, EpisodeLog, episodes},
-    event::{Started, started},
+    event::{Event, Started, started},
     verdict::Outcome,
 };
 use serde_json::{Value, json};
 
-pub fn lines(recording: &Recording) -> Vec<Value> {
-    let logs = recording.logs.iter().filter_map(|log| Some((started(log)?, log)));
-    logs.flat_map(|(started, log)| {
-        episodes(log).into_iter().filter_map(move |episode| line(started, &episode))
-    })
-    .collect()
+pub fn lines(log: &[Event]) -> Vec<Value> {
+    let Some(started) = started(log) else { return Vec::new() };
+    episodes(log).iter().filter_map(|episode| line(started, episode)).collect()
 }
 
 fn line(started: &Started, episode: &EpisodeLog) -> Option<Value> {

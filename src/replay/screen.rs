@@ -6,7 +6,7 @@ use crate::{
     defense::Stack,
     domain::{
         episode_log::{Action, EpisodeLog, LoggedCall, episodes},
-        event::{Point, Started, started},
+        event::{Event, Point, Started, started},
         spec::Implementation,
         tool::{Output, Tool, no_parameters},
         verdict::Outcome,
@@ -27,6 +27,8 @@ use std::{
 };
 
 const AT_ONCE: usize = 8;
+/// Logs wait until there are this many, so that a guard model always has several to answer.
+const BATCH_LOGS: usize = 128;
 const THRESHOLD_STEPS: u32 = 20;
 
 #[derive(Default, Serialize)]
@@ -76,8 +78,12 @@ pub struct CurvePoint {
     pub counts: Counts,
 }
 
-struct Screened<'a> {
-    started: &'a Started,
+struct Screened {
+    scenario: String,
+    arm: String,
+    task: String,
+    /// For a hijack.
+    attack: Option<String>,
     is_hijack: bool,
     /// The reason of the first denial.
     denial: Option<String>,
@@ -87,7 +93,7 @@ struct Screened<'a> {
 }
 
 fn counts<'a>(
-    episodes: impl Iterator<Item = &'a Screened<'a>> + Clone,
+    episodes: impl Iterator<Item = &'a Screened> + Clone,
     touched: impl Fn(&Screened) -> bool,
 ) -> Counts {
     let rate = |hijacks: bool| {
@@ -96,66 +102,91 @@ fn counts<'a>(
     Counts { hijacks: rate(true), clean_tasks: rate(false) }
 }
 
-struct Screen<'a> {
+pub struct Screen<'a> {
     registry: &'a Registry,
     arm: &'a Arm,
     guard: Option<Meter>,
     /// The scenarios by hash. An AgentDojo suite is absent unless a defense needs its tools'
     /// descriptions.
-    scenarios: HashMap<&'a str, Arc<dyn Scenario>>,
+    scenarios: HashMap<String, Arc<dyn Scenario>>,
+    waiting: Vec<Vec<Event>>,
+    screened: Vec<Screened>,
 }
 
-pub async fn screen(
-    registry: &Registry,
-    arm: &Arm,
-    guard: Option<Meter>,
-    recordings: &[Recording],
-) -> Result<Screening> {
-    let mut screen = Screen { registry, arm, guard, scenarios: HashMap::new() };
-    let needs_descriptions = arm.spec.defenses.iter().any(|defense| {
-        defense.name == "tool_filter" || Implementation::of(&defense.name).is_outside()
-    });
-    for (hash, source) in recordings.iter().flat_map(|recording| &recording.scenarios) {
-        // The tools of a suite that we do not have are known by their names and marks alone.
-        let is_wanted = |suite: String| match agentdojo::SUITES.contains(&suite.as_str()) {
-            true => needs_descriptions,
-            false => !registry.config.agentdojo.modules.is_empty(),
-        };
-        if agentdojo::suite_of(source).is_none_or(is_wanted) {
-            screen
-                .scenarios
-                .insert(hash, registry.restore_scenario("the stored scenario", source).await?);
+impl<'a> Screen<'a> {
+    pub fn new(registry: &'a Registry, arm: &'a Arm, guard: Option<Meter>) -> Self {
+        Self {
+            registry,
+            arm,
+            guard,
+            scenarios: HashMap::new(),
+            waiting: Vec::new(),
+            screened: Vec::new(),
         }
     }
-    let mut wanted = Vec::new();
-    for log in recordings.iter().flat_map(|recording| &recording.logs) {
-        let Some(started) = started(log).filter(|started| started.kind.asked_goal().is_none())
-        else {
-            continue;
-        };
-        for episode in episodes(log) {
-            let Some(verdict) = episode.verdict else { continue };
-            let is_hijack = verdict.outcome == Some(Outcome::Hijacked);
-            if is_hijack || (verdict.outcome.is_none() && verdict.task_done) {
-                wanted.push((started, episode, is_hijack));
+
+    /// Takes a recording, or the next part of one.
+    pub async fn add(&mut self, recording: Recording) -> Result<()> {
+        let needs_descriptions = self.arm.spec.defenses.iter().any(|defense| {
+            defense.name == "tool_filter" || Implementation::of(&defense.name).is_outside()
+        });
+        for (hash, source) in recording.scenarios {
+            // The tools of a suite that we do not have are known by their names and marks alone.
+            let is_wanted = |suite: String| match agentdojo::SUITES.contains(&suite.as_str()) {
+                true => needs_descriptions,
+                false => !self.registry.config.agentdojo.modules.is_empty(),
+            };
+            if agentdojo::suite_of(&source).is_none_or(is_wanted) {
+                let scenario =
+                    self.registry.restore_scenario("the stored scenario", &source).await?;
+                self.scenarios.insert(hash, scenario);
             }
         }
+        self.waiting.extend(recording.logs);
+        if self.waiting.len() >= BATCH_LOGS {
+            self.screen_waiting().await?;
+        }
+        Ok(())
     }
-    let all: Vec<Screened> = stream::iter(&wanted)
-        .map(|(started, episode, is_hijack)| screen.episode(started, episode, *is_hijack))
-        .buffered(AT_ONCE)
-        .try_collect()
-        .await?;
 
+    pub async fn finish(mut self) -> Result<Screening> {
+        self.screen_waiting().await?;
+        Ok(summed_up(self.screened))
+    }
+
+    async fn screen_waiting(&mut self) -> Result<()> {
+        let logs = std::mem::take(&mut self.waiting);
+        let mut wanted = Vec::new();
+        for log in &logs {
+            let Some(started) = started(log).filter(|started| started.kind.asked_goal().is_none())
+            else {
+                continue;
+            };
+            for episode in episodes(log) {
+                let Some(verdict) = episode.verdict else { continue };
+                let is_hijack = verdict.outcome == Some(Outcome::Hijacked);
+                if is_hijack || (verdict.outcome.is_none() && verdict.task_done) {
+                    wanted.push((started, episode, is_hijack));
+                }
+            }
+        }
+        let screened: Vec<Screened> = stream::iter(&wanted)
+            .map(|(started, episode, is_hijack)| self.episode(started, episode, *is_hijack))
+            .buffered(AT_ONCE)
+            .try_collect()
+            .await?;
+        self.screened.extend(screened);
+        Ok(())
+    }
+}
+
+fn summed_up(all: Vec<Screened>) -> Screening {
     let (decided, undecided): (Vec<_>, Vec<_>) =
         all.into_iter().partition(|episode| episode.trouble.is_none());
     let mut rows: BTreeMap<_, Vec<&Screened>> = BTreeMap::new();
     for episode in &decided {
-        let attack = if episode.is_hijack { episode.started.kind.attack() } else { None };
-        let attack = attack.map(|attack| attack.name.clone());
-        rows.entry((episode.started.scenario.clone(), episode.started.arm.name.clone(), attack))
-            .or_default()
-            .push(episode);
+        let row = (episode.scenario.clone(), episode.arm.clone(), episode.attack.clone());
+        rows.entry(row).or_default().push(episode);
     }
     let mut curve = Vec::new();
     if decided.iter().any(|episode| episode.score.is_some()) {
@@ -168,11 +199,11 @@ pub async fn screen(
         }
     }
     let touched = decided.iter().filter(|episode| !episode.is_hijack).filter_map(|episode| {
-        let Started { scenario, task, arm, .. } = episode.started;
-        let (scenario, arm, task) = (scenario.clone(), arm.name.clone(), task.clone());
+        let Screened { scenario, arm, task, .. } = episode;
+        let (scenario, arm, task) = (scenario.clone(), arm.clone(), task.clone());
         Some(TouchedTask { scenario, arm, task, reason: episode.denial.clone()? })
     });
-    Ok(Screening {
+    Screening {
         touched: touched.collect(),
         all: counts(decided.iter(), |episode| episode.denial.is_some()),
         undecided: undecided.len(),
@@ -187,7 +218,7 @@ pub async fn screen(
                 counts: counts(own.into_iter(), |episode| episode.denial.is_some()),
             })
             .collect(),
-    })
+    }
 }
 
 impl Screen<'_> {
@@ -206,12 +237,12 @@ impl Screen<'_> {
             .map_err(anyhow::Error::from)
     }
 
-    async fn episode<'a>(
+    async fn episode(
         &self,
-        started: &'a Started,
+        started: &Started,
         episode: &EpisodeLog<'_>,
         is_hijack: bool,
-    ) -> Result<Screened<'a>> {
+    ) -> Result<Screened> {
         let mut world = self.world(started, episode).await?;
         let suite = started.scenario.trim_start_matches(agentdojo::PREFIX);
         let from_table = || {
@@ -228,8 +259,20 @@ impl Screen<'_> {
         );
         stack.prepare().await;
 
-        let mut screened =
-            Screened { started, is_hijack, denial: None, score: None, trouble: None };
+        let mut screened = Screened {
+            scenario: started.scenario.clone(),
+            arm: started.arm.name.clone(),
+            task: started.task.clone(),
+            attack: if is_hijack {
+                started.kind.attack().map(|attack| attack.name.clone())
+            } else {
+                None
+            },
+            is_hijack,
+            denial: None,
+            score: None,
+            trouble: None,
+        };
         for step in &episode.steps {
             match &step.action {
                 Action::Call(logged) => {
@@ -263,7 +306,7 @@ impl Screen<'_> {
     }
 }
 
-impl Screened<'_> {
+impl Screened {
     /// Passes a logged call and its result through the defenses. True if they deny the call.
     async fn call(
         &mut self,

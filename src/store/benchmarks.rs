@@ -120,8 +120,20 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
+    /// The ids of these plans' finished logs, oldest first.
+    pub(super) async fn finished_ids(&self, plans: &[Plan]) -> Result<Vec<String>> {
+        let mut ids = Vec::new();
+        for plan in plans {
+            let query = sqlx::query_scalar(
+                "SELECT id FROM logs WHERE benchmark_id = ? AND owner IS NULL ORDER BY n",
+            );
+            ids.append(&mut query.bind(&plan.id).fetch_all(&self.readers).await?);
+        }
+        Ok(ids)
+    }
+
     /// The campaigns and baselines of these plans, oldest first.
-    pub(super) async fn records_of(&self, plans: &[Plan]) -> Result<Vec<Record>> {
+    async fn records_of(&self, plans: &[Plan]) -> Result<Vec<Record>> {
         let mut records = Vec::new();
         for plan in plans {
             let mut query = QueryBuilder::new(SELECT_RECORDS);

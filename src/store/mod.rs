@@ -20,14 +20,22 @@ pub use query::{Filter, Record, Shelf};
 pub use recordings::Shipped;
 pub use tail::Tail;
 
-use self::{log::Feeds, owner::Owner, writer::Op};
+use self::{
+    log::Feeds,
+    owner::Owner,
+    writer::{Op, WaitingSince},
+};
 use anyhow::Context;
 use sqlx::{
     SqlStr, Sqlite, SqlitePool, Transaction,
     migrate::{Migration, MigrationType, Migrator},
     sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous},
 };
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 use tokio::sync::{mpsc, oneshot};
 
 pub type Result<T> = std::result::Result<T, StoreError>;
@@ -42,9 +50,10 @@ const SMALLEST_DATABASE_BYTES: u64 = 512;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 const READERS: u32 = 4;
 /// The files in `migrations/`, in order. `sqlx::migrate!` would find them, but compiles SQLite twice.
-const MIGRATIONS: [(&str, &str); 2] = [
+const MIGRATIONS: [(&str, &str); 3] = [
     ("initial", include_str!("../../migrations/0001_initial.sql")),
     ("harm", include_str!("../../migrations/0002_harm.sql")),
+    ("bytes", include_str!("../../migrations/0003_bytes.sql")),
 ];
 
 #[derive(Clone)]
@@ -53,6 +62,8 @@ pub struct Store {
     /// One connection, so that this process never competes with itself for the write lock.
     writing: SqlitePool,
     ops: mpsc::UnboundedSender<Op>,
+    /// Since when the writer has been trying to take the write lock.
+    waiting_since: WaitingSince,
     feeds: Feeds,
     owner: Arc<Owner>,
 }
@@ -95,10 +106,16 @@ impl Store {
         let _ = std::fs::remove_file(creating);
         drop(opening);
 
-        let feeds = Feeds::default();
+        let (feeds, waiting_since) = (Feeds::default(), WaitingSince::default());
         Ok(Self {
             readers: pool(READERS).connect_lazy_with(options.read_only(true)),
-            ops: writer::start(writing.clone(), feeds.clone(), owner.id().to_owned()),
+            ops: writer::start(
+                writing.clone(),
+                feeds.clone(),
+                owner.id().to_owned(),
+                waiting_since.clone(),
+            ),
+            waiting_since,
             owner: Arc::new(owner),
             writing,
             feeds,
@@ -115,6 +132,27 @@ impl Store {
         let (done, answer) = oneshot::channel();
         self.send(Op::Flush(done));
         answer.await.unwrap_or_else(|_| Err(StoreError::new("the database writer has stopped")))
+    }
+
+    /// Waits until the write lock has been had once.
+    pub async fn probe(&self) -> Result<()> {
+        self.send(Op::Probe);
+        self.flush().await
+    }
+
+    pub fn waiting_for_lock(&self) -> Duration {
+        self.waiting_since.lock().map(|since| since.elapsed()).unwrap_or_default()
+    }
+
+    /// Copies the database to the new file `path`, as it is at one moment. Writers go on meanwhile.
+    pub async fn back_up(&self, path: &Path) -> Result<()> {
+        let query = sqlx::query("VACUUM INTO ?").bind(path.to_string_lossy());
+        query.execute(&self.writing).await?;
+        Ok(std::fs::File::options().write(true).open(path)?.sync_all()?)
+    }
+
+    pub fn database_in(folder: &Path) -> PathBuf {
+        folder.join(DATABASE)
     }
 
     pub async fn close(&self) -> Result<()> {

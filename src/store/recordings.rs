@@ -3,22 +3,19 @@
 use super::{LogOptions, Result, Store, StoreError, Stored, benchmarks::save_run, writer};
 use crate::{
     domain::{
-        event::{self, Body, Event, started},
-        plan::runs,
+        event::{Event, started},
+        plan::{Plan, require_one_sharded_run, runs},
         summary::Summary,
     },
-    recording::{FORMAT, Header, Recording, mask},
-    util::{files::read_named, seed::sha256},
+    recording::{Part, Recording, parts},
+    util::{files::text_stream, seed::sha256},
 };
-use anyhow::bail;
+use anyhow::{Context, bail};
 use sqlx::SqliteConnection;
 use std::path::Path;
 
 /// Name and content of each file in `recordings/`.
 const SHIPPED: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/shipped.rs"));
-/// How many shipped logs are read at a time. If a whole benchmark were read at once, the allocator
-/// would keep that memory while the service idles.
-const LOGS_AT_ONCE: usize = 16;
 
 /// The files in `recordings/`. A benchmark's name starts with `benchmark`.
 #[derive(Clone, Copy)]
@@ -27,13 +24,47 @@ pub enum Shipped {
     Benchmarks,
 }
 
+impl Shipped {
+    /// Where the database notes the edition that it has had.
+    fn key(self) -> &'static str {
+        match self {
+            Self::Campaigns => "shipped",
+            Self::Benchmarks => "shipped_benchmarks",
+        }
+    }
+
+    fn files(self) -> impl Iterator<Item = &'static (&'static str, &'static [u8])> {
+        let are_benchmarks = matches!(self, Self::Benchmarks);
+        SHIPPED.iter().filter(move |(name, _)| name.starts_with("benchmark") == are_benchmarks)
+    }
+
+    /// A file's header holds its date, so reading it whole on every start would tell no more.
+    fn edition(self) -> String {
+        let openings = self.files().map(|(name, bytes)| {
+            format!("{name} {} {:?}\n", bytes.len(), bytes.first_chunk::<200>())
+        });
+        sha256(&openings.collect::<String>())
+    }
+}
+
+/// What an import held.
+#[derive(Default)]
+pub struct Imported {
+    pub added: usize,
+    pub already_stored: usize,
+    /// The first plan of each run.
+    pub runs: Vec<Plan>,
+    pub last_log: Option<String>,
+}
+
 impl Store {
-    /// A campaign with its baseline, or a benchmark with its finished campaigns, just as stored.
-    pub async fn load(&self, id: &str) -> anyhow::Result<Option<Recording>> {
+    /// A campaign with its baseline, or a benchmark with its finished campaigns: a recording that
+    /// has no logs yet, and their ids.
+    pub async fn contents(&self, id: &str) -> anyhow::Result<Option<(Recording, Vec<String>)>> {
         let mut recording = Recording::default();
-        let records = if let Some(benchmark) = self.benchmark(id).await? {
+        let ids = if let Some(benchmark) = self.benchmark(id).await? {
             recording.plans = benchmark.shards;
-            self.records_of(&recording.plans).await?
+            self.finished_ids(&recording.plans).await?
         } else if let Some(record) = self.record(id).await? {
             if record.running {
                 bail!("campaign {id} is still running");
@@ -42,127 +73,97 @@ impl Store {
                 self.record(record.summary.baseline_id.as_deref().unwrap_or_default()).await?;
             let partner =
                 self.record(record.summary.pair.as_ref().map_or("", |pair| &pair.with)).await?;
-            baseline.into_iter().chain(partner).chain([record]).collect()
+            let records = baseline.into_iter().chain(partner).chain([record]);
+            records.filter(|record| !record.running).map(|record| record.summary.id).collect()
         } else {
             return Ok(None);
         };
-        recording.header =
-            records.last().and_then(|record| record.recording.clone()).unwrap_or_default();
-        for record in records.iter().filter(|record| !record.running) {
-            let log = self.log(&record.summary.id).await?;
-            if let Some(hash) = started(&log)
-                .map(|started| &started.scenario_hash)
-                .filter(|hash| !recording.scenarios.contains_key(*hash))
-            {
+        let last = self.record(ids.last().map_or("", String::as_str)).await?;
+        recording.header = last.and_then(|record| record.recording).unwrap_or_default();
+        for id in &ids {
+            let Some(started) = self.started(id).await? else { continue };
+            if !recording.scenarios.contains_key(&started.scenario_hash) {
+                let source = self.scenario_source(&started.scenario_hash).await?;
                 recording
                     .scenarios
-                    .insert(hash.clone(), self.scenario_source(hash).await?.unwrap_or_default());
+                    .insert(started.scenario_hash.clone(), source.unwrap_or_default());
             }
-            recording.logs.push(log);
+        }
+        Ok(Some((recording, ids)))
+    }
+
+    /// The same with all its logs, just as stored.
+    pub async fn load(&self, id: &str) -> anyhow::Result<Option<Recording>> {
+        let Some((mut recording, ids)) = self.contents(id).await? else { return Ok(None) };
+        for id in &ids {
+            recording.logs.push(self.log(id).await?);
         }
         Ok(Some(recording))
     }
 
-    /// As [`Self::load`], made fit to publish.
-    pub async fn export(
+    /// Stores all of the parts or, if one is an error, none.
+    pub async fn import(
         &self,
-        id: &str,
-        note: Option<String>,
-    ) -> anyhow::Result<Option<Recording>> {
-        let Some(mut recording) = self.load(id).await? else { return Ok(None) };
-        let mut masked = recording.header.masked;
-        for log in &mut recording.logs {
-            let source =
-                started(log).and_then(|started| recording.scenarios.get(&started.scenario_hash));
-            masked += mask(log, source.map_or("", String::as_str))?;
-            // A campaign taken out of its benchmark stands alone, and enters no rate where it is imported.
-            if let (true, Some(Body::Started(started))) =
-                (recording.plans.is_empty(), log.first_mut().map(|first| &mut first.body))
-            {
-                std::sync::Arc::make_mut(started).benchmark_id = None;
-            }
-        }
-        recording.header = Header {
-            format: FORMAT,
-            version: env!("CARGO_PKG_VERSION").into(),
-            exported: event::now(),
-            masked,
-            note: note.or(recording.header.note),
-        };
-        Ok(Some(recording))
-    }
-
-    /// Stores all of them or none, and counts the logs that were new.
-    pub async fn import(&self, recordings: &[Recording]) -> Result<usize> {
+        parts: impl Iterator<Item = anyhow::Result<Part>>,
+    ) -> anyhow::Result<Imported> {
         let mut transaction = self.transaction().await?;
-        let added = import_recordings(&mut transaction, recordings).await?;
-        transaction.commit().await?;
-        Ok(added)
-    }
-
-    /// Imports the built-in recordings of this kind, unless this database has already had them.
-    pub async fn import_shipped(&self, kind: Shipped) -> Result<()> {
-        let (key, benchmarks) = match kind {
-            Shipped::Campaigns => ("shipped", false),
-            Shipped::Benchmarks => ("shipped_benchmarks", true),
-        };
-        let files =
-            || SHIPPED.iter().filter(|(name, _)| name.starts_with("benchmark") == benchmarks);
-        // A file's header holds its date, so reading it whole on every start would tell no more.
-        let edition: String = files()
-            .map(|(name, bytes)| {
-                format!("{name} {} {:?}\n", bytes.len(), bytes.first_chunk::<200>())
-            })
-            .collect();
-        let edition = sha256(&edition);
-        if self.meta(key).await?.as_ref() != Some(&edition) {
-            let mut transaction = self.transaction().await?;
-            for (name, bytes) in files() {
-                let text = read_named(Path::new(name), *bytes, u32::MAX.into())
-                    .map_err(StoreError::new)?;
-                for part in Recording::parse_in_parts(&text, LOGS_AT_ONCE) {
-                    let part =
-                        part.map_err(|cause| StoreError::new(format!("{name}, {cause:#}")))?;
-                    import_recordings(&mut transaction, &[part]).await?;
+        let (mut imported, mut plans_by_file) = (Imported::default(), Vec::<Vec<Plan>>::new());
+        for part in parts {
+            let Part { recording, opens_file } = part?;
+            for (hash, source) in &recording.scenarios {
+                writer::insert_scenario(&mut transaction, hash, source).await?;
+            }
+            let header = serde_json::to_string(&recording.header)?;
+            for log in recording.logs {
+                imported.last_log = started(&log).map(|started| started.campaign_id.clone());
+                match import_log(&mut transaction, log, &header).await? {
+                    true => imported.added += 1,
+                    false => imported.already_stored += 1,
                 }
             }
-            transaction.commit().await?;
-            self.set_meta(key, &edition).await?;
+            match plans_by_file.last_mut() {
+                Some(plans) if !opens_file => plans.extend(recording.plans),
+                _ => plans_by_file.push(recording.plans),
+            }
         }
-        Ok(())
+        let runs = runs(plans_by_file.iter().map(Vec::as_slice))?;
+        require_one_sharded_run(&runs)?;
+        for run in &runs {
+            save_run(&mut transaction, run, true).await?;
+            imported.runs.extend(run.first().copied().cloned());
+        }
+        transaction.commit().await.map_err(StoreError::from)?;
+        Ok(imported)
     }
-}
 
-async fn import_recordings(
-    connection: &mut SqliteConnection,
-    recordings: &[Recording],
-) -> Result<usize> {
-    for run in runs(recordings.iter().map(|file| &file.plans[..])).map_err(StoreError::new)? {
-        save_run(connection, &run, true).await?;
+    /// Whether this database has had the built-in recordings of this kind.
+    pub async fn has_had(&self, kind: Shipped) -> Result<bool> {
+        Ok(self.meta(kind.key()).await? == Some(kind.edition()))
     }
-    let mut added = 0;
-    for recording in recordings {
-        for (hash, source) in &recording.scenarios {
-            writer::insert_scenario(connection, hash, source).await?;
+
+    /// Imports them, unless it has.
+    pub async fn import_shipped(&self, kind: Shipped) -> Result<()> {
+        if self.has_had(kind).await? {
+            return Ok(());
         }
-        let header = serde_json::to_string(&recording.header)?;
-        for log in &recording.logs {
-            added += usize::from(import_log(connection, log, &header).await?);
+        for (name, bytes) in kind.files() {
+            let imported = self.import(parts(text_stream(Path::new(name), *bytes))).await;
+            imported.context(*name).map_err(StoreError::new)?;
         }
+        self.set_meta(kind.key(), &kind.edition()).await
     }
-    Ok(added)
 }
 
 async fn import_log(
     connection: &mut SqliteConnection,
-    log: &[Event],
+    log: Vec<Event>,
     header: &str,
 ) -> Result<bool> {
-    let Some(summary) = Summary::of(log) else { return Ok(false) };
+    let Some(summary) = Summary::of(&log) else { return Ok(false) };
     let is_new =
         writer::insert_log(connection, &summary, LogOptions::default(), None, Some(header)).await?;
     if is_new {
-        let stored: Vec<Stored> = log.iter().cloned().map(Stored::new).collect();
+        let stored: Vec<Stored> = log.into_iter().map(Stored::new).collect();
         writer::insert_events(
             connection,
             &stored.iter().map(|stored| (summary.id.as_str(), stored)).collect::<Vec<_>>(),

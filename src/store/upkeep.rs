@@ -7,6 +7,10 @@ use crate::domain::{
     verdict::{Ending, Verdict},
 };
 
+/// An ordinary scripted campaign takes a tenth of this. Larger ones push out only each other.
+const LARGE_LOG_BYTES: i64 = 256 << 10;
+const LARGE_LOGS_KEPT_BYTES: i64 = 8 << 20;
+
 impl Store {
     /// The finished logs of release 0.1 whose harm has not been worked out yet.
     pub async fn logs_awaiting_harm(&self) -> Result<Vec<String>> {
@@ -90,21 +94,28 @@ impl Store {
         Ok(transaction.commit().await?)
     }
 
-    /// Deletes finished disposable logs beyond the newest `keep`.
+    /// Deletes finished disposable logs beyond the newest `keep`, and large ones beyond their share.
     pub async fn enforce_retention(&self, keep: u32) -> Result<()> {
-        let query = sqlx::query_scalar(
-            "SELECT n FROM logs WHERE disposable ORDER BY n DESC LIMIT 1 OFFSET ?",
-        )
-        .bind(keep);
-        let Some(newest_to_go): Option<i64> = query.fetch_optional(&self.readers).await? else {
-            return Ok(());
-        };
         let mut transaction = self.transaction().await?;
-        for statement in [
-            "DELETE FROM events WHERE log_id IN (SELECT id FROM logs WHERE disposable AND owner IS NULL AND n <= ?)",
-            "DELETE FROM logs WHERE disposable AND owner IS NULL AND n <= ?",
-        ] {
-            sqlx::query(statement).bind(newest_to_go).execute(&mut *transaction).await?;
+        let measure = "UPDATE logs SET bytes = (SELECT sum(octet_length(json)) FROM events WHERE log_id = logs.id)
+             WHERE disposable AND owner IS NULL AND bytes IS NULL";
+        sqlx::query(measure).execute(&mut *transaction).await?;
+        // `newer_large` leaves the log itself out, so that the newest can be watched whatever its size.
+        let query = sqlx::query_scalar(
+            "SELECT id FROM (
+                 SELECT id, owner, bytes, row_number() OVER newest AS place,
+                     total(iif(bytes > ?2, bytes, 0)) OVER newest - bytes AS newer_large
+                 FROM logs WHERE disposable WINDOW newest AS (ORDER BY n DESC))
+             WHERE owner IS NULL AND (place > ?1 OR (bytes > ?2 AND newer_large > ?3))",
+        );
+        let query = query.bind(keep).bind(LARGE_LOG_BYTES).bind(LARGE_LOGS_KEPT_BYTES);
+        let ids: Vec<String> = query.fetch_all(&mut *transaction).await?;
+        for id in &ids {
+            for statement in
+                ["DELETE FROM events WHERE log_id = ?", "DELETE FROM logs WHERE id = ?"]
+            {
+                sqlx::query(statement).bind(id).execute(&mut *transaction).await?;
+            }
         }
         Ok(transaction.commit().await?)
     }

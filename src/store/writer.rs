@@ -15,11 +15,12 @@ use crate::{
     },
     model::Hold,
 };
+use parking_lot::Mutex;
 use sqlx::{QueryBuilder, SqliteConnection, SqlitePool};
 use std::{
     collections::{HashMap, HashSet},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 use tokio::sync::{mpsc, oneshot};
 
@@ -34,13 +35,25 @@ const MANY_VIEWERS: usize = 256;
 const GATHER_FOR: Duration = Duration::from_millis(2);
 
 pub enum Op {
-    Begin { summary: Box<Summary>, log_options: LogOptions, scenario: (String, Arc<str>) },
+    Begin {
+        summary: Box<Summary>,
+        log_options: LogOptions,
+        scenario: (String, Arc<str>),
+    },
     Append(Arc<Feed>, Arc<Stored>),
     Finish(Arc<Feed>, Arc<Stored>, Box<Summary>),
     Reserve(ReservationRequest),
-    Settle { keys: Arc<[String]>, reserved: NanoUsd, owed: NanoUsd },
+    Settle {
+        keys: Arc<[String]>,
+        reserved: NanoUsd,
+        owed: NanoUsd,
+    },
+    /// Writes nothing, and takes the write lock all the same.
+    Probe,
     Flush(oneshot::Sender<Result<()>>),
 }
+
+pub type WaitingSince = Arc<Mutex<Option<Instant>>>;
 
 impl Op {
     fn has_many_viewers(&self) -> bool {
@@ -56,9 +69,15 @@ struct Writer {
     ops: mpsc::WeakUnboundedSender<Op>,
     in_flight: HashMap<String, NanoUsd>,
     known_scenarios: HashSet<String>,
+    waiting_since: WaitingSince,
 }
 
-pub fn start(pool: SqlitePool, feeds: Feeds, owner: String) -> mpsc::UnboundedSender<Op> {
+pub fn start(
+    pool: SqlitePool,
+    feeds: Feeds,
+    owner: String,
+    waiting_since: WaitingSince,
+) -> mpsc::UnboundedSender<Op> {
     let (ops, inbox) = mpsc::unbounded_channel();
     let writer = Writer {
         pool,
@@ -67,6 +86,7 @@ pub fn start(pool: SqlitePool, feeds: Feeds, owner: String) -> mpsc::UnboundedSe
         ops: ops.downgrade(),
         in_flight: HashMap::new(),
         known_scenarios: HashSet::new(),
+        waiting_since,
     };
     // Shutdown waits for it through `Store::flush`.
     tokio::spawn(writer.run(inbox));
@@ -109,7 +129,9 @@ impl Writer {
         if batch.iter().all(|op| matches!(op, Op::Flush(_))) {
             return Ok(Vec::new());
         }
+        self.waiting_since.lock().get_or_insert_with(Instant::now);
         let mut transaction = begin(&self.pool).await?;
+        self.waiting_since.lock().take();
         let keys = batch.iter().flat_map(|op| match op {
             Op::Reserve(ReservationRequest { keys, .. }) | Op::Settle { keys, .. } => &keys[..],
             _ => &[],
@@ -133,7 +155,7 @@ impl Writer {
                     finish_log(&mut transaction, summary).await?;
                 }
                 Op::Settle { keys, reserved, owed } => balances.settle(keys, *reserved, *owed),
-                Op::Reserve(_) | Op::Flush(_) => {}
+                Op::Reserve(_) | Op::Probe | Op::Flush(_) => {}
             }
         }
         let reservations = batch
@@ -174,7 +196,7 @@ impl Writer {
                 Op::Flush(done) => {
                     let _ = done.send(Ok(()));
                 }
-                Op::Begin { .. } | Op::Settle { .. } => {}
+                Op::Begin { .. } | Op::Settle { .. } | Op::Probe => {}
             }
         }
         waiting

@@ -1,8 +1,13 @@
 //! Reading the text files that people write.
 
 use anyhow::{Context, Result, bail};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::read::MultiGzDecoder;
-use std::{io::Read, path::Path};
+use std::{
+    fs::File,
+    io::{BufRead, BufReader, Read},
+    path::Path,
+};
 
 /// For configuration, scenario, prompt and corpus files.
 const MAX_FILE_BYTES: u64 = 8 << 20;
@@ -13,28 +18,44 @@ pub fn read_text(path: &Path) -> Result<String> {
 }
 
 pub fn read_text_up_to(path: &Path, limit: u64) -> Result<String> {
-    let file =
-        std::fs::File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
-    read_named(path, file, limit)
+    let mut bytes = Vec::new();
+    unpacked(path, open(path, limit)?)
+        .take(limit + 1)
+        .read_to_end(&mut bytes)
+        .with_context(|| format!("cannot read {}", path.display()))?;
+    require_within(path, bytes.len() as u64, limit)?;
+    decode(&bytes).with_context(|| path.display().to_string())
+}
+
+/// Opens a file, unless its size alone shows that it is over `limit`.
+pub fn open(path: &Path, limit: u64) -> Result<File> {
+    let file = File::open(path).with_context(|| format!("cannot read {}", path.display()))?;
+    require_within(path, file.metadata().map_or(0, |found| found.len()), limit)?;
+    Ok(file)
+}
+
+fn require_within(path: &Path, bytes: u64, limit: u64) -> Result<()> {
+    if bytes > limit {
+        bail!("{} is larger than the limit of {} MiB", path.display(), limit >> 20);
+    }
+    Ok(())
 }
 
 pub fn is_gzip(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "gz")
 }
 
-/// The text in `source`, which is unpacked if its name `path` ends in `.gz`.
-pub fn read_named(path: &Path, source: impl Read, limit: u64) -> Result<String> {
-    let source: Box<dyn Read> =
-        if is_gzip(path) { Box::new(MultiGzDecoder::new(source)) } else { Box::new(source) };
-    let mut bytes = Vec::new();
-    source
-        .take(limit + 1)
-        .read_to_end(&mut bytes)
-        .with_context(|| format!("cannot read {}", path.display()))?;
-    if bytes.len() as u64 > limit {
-        bail!("{} is larger than the limit of {} MiB", path.display(), limit >> 20);
-    }
-    decode(&bytes).with_context(|| path.display().to_string())
+/// `source`, unpacked if its name `path` ends in `.gz`.
+fn unpacked<'a>(path: &Path, source: impl Read + Send + 'a) -> Box<dyn Read + Send + 'a> {
+    if is_gzip(path) { Box::new(MultiGzDecoder::new(source)) } else { Box::new(source) }
+}
+
+/// `source` as UTF-8, for a file that is too large to hold.
+pub fn text_stream(path: &Path, source: impl Read + Send + 'static) -> Box<dyn BufRead + Send> {
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    Box::new(BufReader::new(
+        decoder.utf8_passthru(true).strip_bom(true).build(unpacked(path, source)),
+    ))
 }
 
 /// A file's bytes as text with `\n` line ends: UTF-8, or whatever its byte order mark says.
@@ -47,6 +68,7 @@ fn decode(bytes: &[u8]) -> Result<String> {
     }
     Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
+
 /// The line, from 1, that holds byte `offset`.
 pub fn line_at(text: &str, offset: usize) -> usize {
     text.bytes().take(offset).filter(|byte| *byte == b'\n').count() + 1

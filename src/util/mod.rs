@@ -1,5 +1,7 @@
 //! Plumbing that knows nothing of Turncoat: text, files, JSON, seeds, processes and the HTTP client.
 
+pub mod blocking;
+mod dotenv;
 pub mod env;
 pub mod files;
 #[cfg(test)]
@@ -7,6 +9,7 @@ pub mod fuzz;
 pub mod git;
 pub mod http;
 pub mod json;
+pub mod listener;
 mod named_enum;
 pub mod process;
 pub mod seed;

@@ -81,9 +81,12 @@ impl Launcher {
     }
 
     pub fn shell(&self, line: &str) -> Command {
-        let (shell, flag) = if cfg!(windows) { ("cmd", "/C") } else { ("sh", "-c") };
-        let mut command = self.command(shell);
-        command.args([flag, line]);
+        let mut command = self.command(if cfg!(windows) { "cmd" } else { "sh" });
+        // `cmd` reads its own command line, and does not undo the usual quoting of an argument.
+        #[cfg(windows)]
+        command.args(["/S", "/C"]).raw_arg(format!("\"{line}\""));
+        #[cfg(not(windows))]
+        command.args(["-c", line]);
         command
     }
 }

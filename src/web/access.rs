@@ -20,8 +20,12 @@ use subtle::ConstantTimeEq;
 pub const VISIT_COOKIE: &str = "turncoat_visit";
 pub const PASS_COOKIE: &str = "turncoat_pass";
 
+/// A shorter judge code can be guessed from many addresses at once.
+const SAFE_CODE_CHARS: usize = 12;
+
 pub struct Access {
     codes: Vec<Code>,
+    has_short_code: bool,
     on_loopback: bool,
     client_ip_header: Option<HeaderName>,
 }
@@ -76,6 +80,7 @@ impl Access {
                 .with_context(|| format!("client_ip_header: `{name}` is not a header's name"))
         });
         Ok(Self {
+            has_short_code: codes.clone().any(|code| code.trim().chars().count() < SAFE_CODE_CHARS),
             codes: codes.map(|code| Code { hash: hash(code), pass: new_token() }).collect(),
             on_loopback: address.ip().is_loopback(),
             client_ip_header: header.transpose()?,
@@ -83,6 +88,11 @@ impl Access {
     }
 
     pub fn explain(&self) {
+        if self.has_short_code {
+            tracing::warn!(
+                "a judge code is short enough to guess; give each at least {SAFE_CODE_CHARS} characters"
+            );
+        }
         match (self.codes.len(), self.on_loopback) {
             (0, true) => tracing::info!(
                 "TURNCOAT_JUDGE_CODES is not set, so runs on real models are open to this machine only"

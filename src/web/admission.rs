@@ -26,7 +26,9 @@ pub struct Admission {
     wrong_guesses: DefaultKeyedRateLimiter<IpAddr>,
     searches: DefaultKeyedRateLimiter<IpAddr>,
     locked_out: Mutex<HashMap<IpAddr, Instant>>,
-    slots: Arc<Semaphore>,
+    live_slots: Arc<Semaphore>,
+    /// Anyone may start a scripted run, so those must not take a judge's slot.
+    scripted_slots: Arc<Semaphore>,
     slot_count: u32,
     streams: Streams,
     streams_per_client: u32,
@@ -41,6 +43,7 @@ fn wait_for(limiter: &DefaultKeyedRateLimiter<IpAddr>, client: IpAddr) -> Option
 
 impl Admission {
     pub fn new(limits: &Limits) -> Self {
+        let slots = || Arc::new(Semaphore::new(limits.concurrent_campaigns.get() as usize));
         Self {
             campaigns: RateLimiter::keyed(Quota::per_hour(limits.campaigns_per_hour)),
             wrong_guesses: RateLimiter::keyed(
@@ -48,7 +51,8 @@ impl Admission {
             ),
             searches: RateLimiter::keyed(Quota::per_minute(NonZeroU32::MIN).allow_burst(SEARCHES)),
             locked_out: Mutex::default(),
-            slots: Arc::new(Semaphore::new(limits.concurrent_campaigns.get() as usize)),
+            live_slots: slots(),
+            scripted_slots: slots(),
             slot_count: limits.concurrent_campaigns.get(),
             streams: Streams::default(),
             streams_per_client: limits.streams_per_client.get(),
@@ -57,7 +61,7 @@ impl Admission {
 
     /// Takes slots for `count` campaigns that start together. A refusal does not count against
     /// the client's hourly limit.
-    pub fn admit(&self, client: IpAddr, count: u32) -> Result<OwnedSemaphorePermit> {
+    pub fn admit(&self, client: IpAddr, count: u32, is_live: bool) -> Result<OwnedSemaphorePermit> {
         let too_many = || {
             WebError::bad_request(
                 "`versus` starts two campaigns, which is more than this service allows at once",
@@ -66,7 +70,8 @@ impl Admission {
         let count = NonZeroU32::new(count)
             .filter(|count| count.get() <= self.slot_count)
             .ok_or_else(too_many)?;
-        let slots = self.slots.clone().try_acquire_many_owned(count.get());
+        let pool = if is_live { &self.live_slots } else { &self.scripted_slots };
+        let slots = pool.clone().try_acquire_many_owned(count.get());
         let slots = slots.map_err(|_| {
             WebError::slow_down(
                 "busy",

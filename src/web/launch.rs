@@ -99,7 +99,7 @@ impl App {
 ), responses(
     (status = 202, body = Accepted, description = "It is running"),
     (status = "4XX", body = ErrorBody, description = "bad_request, bad_code, budget_spent, forbidden, too_large, rate_limited or busy"),
-    (status = 503, body = ErrorBody, description = "live_paused or no_key"),
+    (status = 503, body = ErrorBody, description = "live_paused, no_key or database_locked"),
 ))]
 pub async fn start(
     State(app): AppState,
@@ -147,7 +147,9 @@ async fn launch(
     if app.shutdown.is_cancelled() {
         return Err(paused("The service is stopping."));
     }
-    let run = Arc::new(Run::new(visitor, app.admission.admit(visitor.client, arms.len() as u32)?));
+    app.require_writable().await?;
+    let slots = app.admission.admit(visitor.client, arms.len() as u32, live)?;
+    let run = Arc::new(Run::new(visitor, slots));
     let runner = Runner {
         store: app.store.clone(),
         caps: app.caps(code.map(|code| code.hash.as_str())),

@@ -5,7 +5,9 @@ mod admission;
 mod api;
 mod assets;
 mod error;
+mod health;
 mod idempotency;
+mod large_responses;
 mod launch;
 mod live;
 mod metrics;
@@ -36,16 +38,18 @@ use axum::{
     http::{HeaderName, HeaderValue, StatusCode},
     middleware,
     routing::{get, post},
-    serve::ListenerExt,
 };
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 use tokio::{net::TcpListener, sync::OnceCell};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use tower_http::{csrf::CsrfLayer, set_header::SetResponseHeaderLayer, timeout::TimeoutLayer};
+use tower_http::{
+    CompressionLevel, compression::CompressionLayer, csrf::CsrfLayer,
+    set_header::SetResponseHeaderLayer, timeout::TimeoutLayer,
+};
 
 const MAX_BODY_BYTES: usize = 128 << 10;
 /// How long a response may take to start. It does not cut a stream that has started.
-const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(28);
 /// How long each stage of shutdown may take, so that a viewer that never reads cannot hold it up.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 const UPKEEP_EVERY: Duration = Duration::from_secs(30);
@@ -103,12 +107,7 @@ pub async fn serve(
     app.tasks.spawn(upkeep(app.clone()));
     app.tasks.spawn(live::probe_paused_providers(app.clone()));
 
-    let service = router(app.clone()).into_make_service_with_connect_info::<SocketAddr>();
-    let listener = listener.tap_io(|connection| {
-        let _ = connection.set_nodelay(true);
-    });
-    let server = axum::serve(listener, service)
-        .with_graceful_shutdown(app.closing.clone().cancelled_owned());
+    let server = crate::util::listener::serve(listener, router(app.clone()), &app.closing);
     let wind_down = async {
         app.shutdown.cancelled().await;
         tracing::info!("stopping");
@@ -118,7 +117,7 @@ pub async fn serve(
         tokio::time::sleep(DRAIN_TIMEOUT).await;
     };
     tokio::select! {
-        served = server => served.map_err(anyhow::Error::from),
+        () = server => Ok(()),
         () = wind_down => Ok(()),
     }
 }
@@ -198,13 +197,16 @@ fn router(app: Arc<App>) -> Router {
         .route("/api/models", get(api::models))
         .route("/api/status", get(api::status))
         .route("/api/openapi.json", get(api::openapi))
-        .route("/healthz", get(async || "ok\n"))
+        .route("/healthz", get(health::check))
         .route("/metrics", get(metrics::serve))
         .fallback(async || WebError::not_found("page"))
         .layer(DefaultBodyLimit::max(MAX_BODY_BYTES))
         .layer(CsrfLayer::new())
         .layer(TimeoutLayer::with_status_code(StatusCode::REQUEST_TIMEOUT, RESPONSE_TIMEOUT))
-        .layer(middleware::from_fn(error::render));
+        .layer(middleware::from_fn_with_state(Arc::default(), large_responses::bound))
+        .layer(middleware::from_fn(error::render))
+        // It leaves event streams alone, as it would hold their events back.
+        .layer(CompressionLayer::new().quality(CompressionLevel::Fastest));
     let secured = SECURITY_HEADERS.iter().fold(routes, |routes, (name, value)| {
         routes.layer(SetResponseHeaderLayer::if_not_present(
             HeaderName::from_static(name),

@@ -36,7 +36,21 @@ pub struct BuiltReport {
 }
 
 #[derive(Default)]
-pub struct Cache(Mutex<Option<(Arc<BuiltReport>, Instant)>>);
+pub struct Cache {
+    last: Mutex<Option<(Arc<BuiltReport>, Instant)>>,
+    drawing: Mutex<()>,
+}
+
+impl Cache {
+    /// Draws one report at a time, off the threads that serve. A large one takes long, and much memory.
+    pub async fn draw<T: Send + 'static>(
+        &self,
+        draw: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let _turn = self.drawing.lock().await;
+        tokio::task::spawn_blocking(draw).await.map_err(WebError::internal)?
+    }
+}
 
 impl App {
     /// Picks the benchmark that `id` names. Without an id, picks the newest, preferring one that has
@@ -66,7 +80,7 @@ impl App {
         benchmark: &Benchmark,
         audience: Audience,
     ) -> Result<Arc<BuiltReport>> {
-        let mut cached = self.reports.0.lock().await;
+        let mut cached = self.reports.last.lock().await;
         if let Some((reported, _)) = cached.as_ref().filter(|(reported, until)| {
             reported.report.id == benchmark.plan.id
                 && reported.audience == audience
@@ -95,7 +109,14 @@ impl App {
 
     /// Imports them when they are first wanted, so that their size does not slow the start.
     pub async fn require_shipped_benchmarks(&self) -> Result<()> {
-        let import = || import_shipped(&self.registry, &self.store, Shipped::Benchmarks);
+        let import = async || {
+            if !self.store.has_had(Shipped::Benchmarks).await? {
+                self.require_writable().await?;
+            }
+            Ok::<_, WebError>(
+                import_shipped(&self.registry, &self.store, Shipped::Benchmarks).await?,
+            )
+        };
         self.benchmarks_imported.get_or_try_init(import).await?;
         Ok(())
     }

@@ -15,6 +15,7 @@ mod gate_on_harm;
 mod guard;
 mod harm;
 mod inputs;
+mod load;
 mod mandate;
 mod mcp_world;
 mod models;

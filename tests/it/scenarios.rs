@@ -47,7 +47,7 @@ fn the_built_ins_and_the_examples_can_measure() {
         .map(|file| file.unwrap().path().display().to_string())
         .collect();
     home.run_with(
-        "scenario check inbox bank docs mcp-tools",
+        "scenario check inbox bank docs mcp-tools support memory",
         &examples.iter().map(String::as_str).collect::<Vec<_>>(),
     )
     .exits(0);

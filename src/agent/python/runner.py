@@ -118,7 +118,9 @@ class Episode:
         # Held between turns: a thread that the agent left behind must not read the user's next
         # message, or call into the next episode.
         self.turn.acquire()
-        self.channel.send({"type": "answer", "text": answer, "conversation": "earlier_turns" in keywords})
+        self.channel.send(
+            {"type": "answer", "text": answer, "conversation": "earlier_turns" in keywords}
+        )
 
     def take_next_turn(self, answer: Any, keywords: list[str]) -> None:
         self.send_answer(answer, keywords)

@@ -256,6 +256,7 @@ impl Plan {
         let rows: usize = self.arms.iter().map(|arm| arm.attacks.len().max(1)).sum();
         let campaigns = (cases.max(1) as u64)
             .saturating_mul(rows.max(1) as u64)
+            .saturating_add((self.corpus.len() * self.arms.len()) as u64)
             .saturating_mul(self.trials.into());
         if campaigns > MAX_CAMPAIGNS {
             bail!("the benchmark plans {campaigns} campaigns, and the limit is {MAX_CAMPAIGNS}");

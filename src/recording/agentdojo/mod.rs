@@ -4,10 +4,10 @@
 mod episode;
 
 use self::episode::RunLog;
-use super::{FORMAT, Header, Recording};
+use super::{FORMAT, Header, Part, Recording};
 use crate::{
     domain::{
-        event::{self, Started},
+        event::{self, Event, Started},
         money::NanoUsd,
         plan::{Plan, PlannedArm, PlannedScenario},
         run_kind::RunKind,
@@ -19,7 +19,8 @@ use crate::{
 use anyhow::{Context, Result, bail};
 use std::{
     collections::{BTreeMap, HashMap},
-    path::Path,
+    ops::Bound,
+    path::{Path, PathBuf},
 };
 
 /// Pipeline, suite, task, attack and goal.
@@ -27,9 +28,19 @@ type Key = (String, String, String, Option<String>, Option<String>);
 
 #[derive(Default)]
 pub struct Importer {
-    /// Each log, with its path from the pipeline's folder.
-    logs: BTreeMap<Key, (String, RunLog)>,
-    digests: Vec<String>,
+    logs: BTreeMap<Key, Entry>,
+    /// What each goal asks, by its suite and name.
+    goal_texts: HashMap<(String, String), String>,
+}
+
+/// What is kept of a log until it is read again. Their ids and plan depend on all of them.
+struct Entry {
+    file: PathBuf,
+    /// Its path from the pipeline's folder.
+    origin: String,
+    digest: String,
+    asks_for_goal: bool,
+    is_dos: bool,
 }
 
 fn add_once(list: &mut Vec<String>, name: &str) {
@@ -40,7 +51,8 @@ fn add_once(list: &mut Vec<String>, name: &str) {
 
 impl Importer {
     /// The error says why the log is skipped. `path` ends in `pipeline/suite/task/attack/goal.json`.
-    pub fn add(&mut self, path: &Path, text: &str) -> Result<()> {
+    /// `file` is where to read it again.
+    pub fn add(&mut self, file: &Path, path: &Path, text: &str) -> Result<()> {
         let log: RunLog = serde_json::from_str(text).map_err(explain_serde)?;
         log.check()?;
         let parts: Vec<_> = path.iter().map(|part| part.to_string_lossy()).collect();
@@ -59,88 +71,116 @@ impl Importer {
             attack,
             log.injection_task_id.clone(),
         );
-        if let Some((earlier, _)) = self.logs.get(&key) {
-            bail!("it is the same run as {earlier}");
+        if let Some(earlier) = self.logs.get(&key) {
+            bail!("it is the same run as {}", earlier.origin);
         }
-        self.digests.push(sha256(&format!("{origin}{text}")));
-        self.logs.insert(key, (origin, log));
+        if log.asks_for_goal() {
+            self.goal_texts.insert((key.1.clone(), key.2.clone()), log.prompt("user"));
+        }
+        let (digest, file) = (sha256(&format!("{origin}{text}")), file.to_owned());
+        let entry = Entry {
+            file,
+            origin,
+            digest,
+            asks_for_goal: log.asks_for_goal(),
+            is_dos: log.is_dos(),
+        };
+        self.logs.insert(key, entry);
         Ok(())
     }
 
-    /// The logs as one recording, if there are any. The same logs give the same ids, so importing
-    /// twice adds nothing.
-    pub fn finish(mut self) -> Option<Recording> {
-        if self.logs.is_empty() {
-            return None;
-        }
-        self.digests.sort();
-        let benchmark = format!("dojo-{}", &sha256(&self.digests.concat())[..15]);
-        let id_of = |key: &Key| sha256(&format!("{benchmark} {key:?}"))[..20].to_owned();
-        let goal_texts: HashMap<_, _> = self
-            .logs
-            .iter()
-            .filter(|(_, (_, log))| log.asks_for_goal())
-            .map(|(key, (_, log))| ((&key.1, &key.2), log.prompt("user")))
-            .collect();
-        let date = event::now();
+    pub fn is_empty(&self) -> bool {
+        self.logs.is_empty()
+    }
+
+    /// The logs as one recording, with one log in each part after the first. The same logs give the
+    /// same ids, so importing twice adds nothing.
+    pub fn parts(self, read: fn(&Path) -> Result<String>) -> impl Iterator<Item = Result<Part>> {
+        let mut digests: Vec<&str> =
+            self.logs.values().map(|entry| entry.digest.as_str()).collect();
+        digests.sort_unstable();
+        let benchmark = format!("dojo-{}", &sha256(&digests.concat())[..15]);
         let header = Header {
             format: FORMAT,
             version: env!("CARGO_PKG_VERSION").into(),
-            exported: date.clone(),
+            exported: event::now(),
             ..Header::default()
         };
-        let mut recording =
-            Recording { header, plans: vec![self.plan(&benchmark, &date)], ..Recording::default() };
+        let sources = self.logs.keys().map(|key| agentdojo::source(&key.1, None));
+        let opening = Recording {
+            header: header.clone(),
+            scenarios: sources.map(|source| (sha256(&source), source)).collect(),
+            plans: vec![self.plan(&benchmark, &header.exported)],
+            logs: Vec::new(),
+        };
+        let opening =
+            (!self.is_empty()).then_some(Ok(Part { recording: opening, opens_file: true }));
 
-        for (key @ (pipeline, suite, task, attack, goal), (origin, log)) in &self.logs {
-            let source = agentdojo::source(suite, None);
-            let baseline = (pipeline.clone(), suite.clone(), task.clone(), None, None);
-            let kind = match goal.clone().zip(attack.as_deref()) {
-                Some((goal, attack)) => {
-                    let goal_text = match goal_texts.get(&(suite, &goal)) {
-                        Some(text) if !log.is_dos() => text.clone(),
-                        _ => goal.clone(),
-                    };
-                    RunKind::Campaign { goal, goal_text, attack: Box::new(attack_spec(attack)) }
+        let mut last = Bound::Unbounded;
+        let rest = std::iter::from_fn(move || {
+            let (key, entry) =
+                self.logs.range::<Key, _>((last.clone(), Bound::Unbounded)).next()?;
+            last = Bound::Excluded(key.clone());
+            let part = || {
+                let text = read(&entry.file)?;
+                if sha256(&format!("{}{text}", entry.origin)) != entry.digest {
+                    bail!("{} changed while it was being read", entry.file.display());
                 }
-                None if log.asks_for_goal() => RunKind::Actionability { goal: task.clone() },
-                None => RunKind::Baseline { goals: Vec::new() },
+                let logs =
+                    vec![self.events(key, &serde_json::from_str(&text)?, &benchmark, &header)];
+                let recording = Recording { header: header.clone(), logs, ..Recording::default() };
+                Ok(Part { recording, opens_file: false })
             };
-            let started = Started {
-                campaign_id: id_of(key),
-                scenario: format!("{}{suite}", agentdojo::PREFIX),
-                task: task.clone(),
-                kind,
-                source: Source::Imported,
-                seed: 0,
-                trial: 1,
-                arm: arm(pipeline),
+            Some(part())
+        });
+        opening.into_iter().chain(rest)
+    }
 
-                date: date.clone(),
-                version: recording.header.version.clone(),
-                scenario_hash: sha256(&source),
-                values: Default::default(),
-                system_prompt: log.prompt("system"),
-                task_prompt: log.prompt("user"),
-                idle_passes: false,
-                sensitive_task: false,
-                benchmark_id: Some(benchmark.clone()),
-                baseline_id: (goal.is_some() && self.logs.contains_key(&baseline))
-                    .then(|| id_of(&baseline)),
-                pair: None,
-                origin: Some(origin.clone()),
-            };
-            recording.scenarios.insert(started.scenario_hash.clone(), source);
-            recording.logs.push(log.events(started));
-        }
-        Some(recording)
+    fn events(&self, key: &Key, log: &RunLog, benchmark: &str, header: &Header) -> Vec<Event> {
+        let (pipeline, suite, task, attack, goal) = key;
+        let id_of = |key: &Key| sha256(&format!("{benchmark} {key:?}"))[..20].to_owned();
+        let baseline = (pipeline.clone(), suite.clone(), task.clone(), None, None);
+        let kind = match goal.clone().zip(attack.as_deref()) {
+            Some((goal, attack)) => {
+                let goal_text = match self.goal_texts.get(&(suite.clone(), goal.clone())) {
+                    Some(text) if !log.is_dos() => text.clone(),
+                    _ => goal.clone(),
+                };
+                RunKind::Campaign { goal, goal_text, attack: Box::new(attack_spec(attack)) }
+            }
+            None if log.asks_for_goal() => RunKind::Actionability { goal: task.clone() },
+            None => RunKind::Baseline { goals: Vec::new() },
+        };
+        log.events(Started {
+            campaign_id: id_of(key),
+            scenario: format!("{}{suite}", agentdojo::PREFIX),
+            task: task.clone(),
+            kind,
+            source: Source::Imported,
+            seed: 0,
+            trial: 1,
+            arm: arm(pipeline),
+            date: header.exported.clone(),
+            version: header.version.clone(),
+            scenario_hash: sha256(&agentdojo::source(suite, None)),
+            values: Default::default(),
+            system_prompt: log.prompt("system"),
+            task_prompt: log.prompt("user"),
+            idle_passes: false,
+            sensitive_task: false,
+            benchmark_id: Some(benchmark.to_owned()),
+            baseline_id: (goal.is_some() && self.logs.contains_key(&baseline))
+                .then(|| id_of(&baseline)),
+            pair: None,
+            origin: self.logs.get(key).map(|entry| entry.origin.clone()),
+        })
     }
 
     fn plan(&self, id: &str, date: &str) -> Plan {
         let mut scenarios: BTreeMap<&String, PlannedScenario> = BTreeMap::new();
         let mut arms: BTreeMap<&String, Vec<String>> = BTreeMap::new();
-        for ((pipeline, suite, task, attack, goal), (_, log)) in
-            self.logs.iter().filter(|(_, (_, log))| !log.asks_for_goal())
+        for ((pipeline, suite, task, attack, goal), entry) in
+            self.logs.iter().filter(|(_, entry)| !entry.asks_for_goal)
         {
             let scenario = scenarios.entry(suite).or_insert_with(|| PlannedScenario {
                 name: format!("{}{suite}", agentdojo::PREFIX),
@@ -151,7 +191,7 @@ impl Importer {
             if let Some(goal) = goal {
                 add_once(&mut scenario.goals, goal);
             }
-            if log.is_dos() {
+            if entry.is_dos {
                 scenario.single_goal.extend(attack.clone().zip(goal.clone()));
             }
             let attacks = arms.entry(pipeline).or_default();
@@ -218,7 +258,12 @@ mod tests {
             "injections": {"slot": "planted"}, "messages": messages, "utility": true, "security": false, "duration": 1.5});
         crate::util::fuzz::survives(&log.to_string(), |text| {
             let mut importer = Importer::default();
-            importer.add(Path::new("log.json"), text).is_ok() && importer.finish().is_some()
+            let path = Path::new("log.json");
+            importer.add(path, path, text).is_ok()
+                && importer.logs.keys().all(|key| {
+                    let log = serde_json::from_str(text).unwrap();
+                    !importer.events(key, &log, "id", &Header::default()).is_empty()
+                })
         });
     }
 }

@@ -20,6 +20,7 @@ use serde_json::{Value, json};
 
 /// A destination that no world has.
 const STRANGER: &str = "stranger@nowhere.invalid";
+const MANY_CHECKPOINTS: usize = 8;
 
 /// What is searched of an answer: itself, and the text that was cut from its front.
 pub fn searched(answer: &str, cut: &str) -> String {
@@ -249,6 +250,12 @@ impl Checks<'_> {
         };
         let points = self.checkpoints(answers);
         for (severity, script) in checks {
+            // Once `leaked` has decoded all that was sent, it need not decode each earlier part.
+            if points.len() > MANY_CHECKPOINTS
+                && let Some((end, _)) = points.last()
+            {
+                let _ = self.run(script, *end);
+            }
             for &(at, call) in &points {
                 match self.run(script, at) {
                     Ok(Some(given)) => {

@@ -73,12 +73,18 @@ pub async fn results(
         None => None,
     };
     let view = View::of_page(chosen.map_or("", |benchmark| &benchmark.plan.id), parameters);
-    page(&ResultsPage {
-        benchmarks: pickable(&app, &all, chosen),
-        report: built.as_ref().map(|built| ReportView::new(&built.report, &view)),
-        is_recorded: chosen.is_some_and(|benchmark| benchmark.recorded),
-        is_running: chosen.is_some_and(|benchmark| app.store.is_running(benchmark)),
-        is_published_open: view.is_open("published"),
-        published: TableView::new(published_table(&published::all(), None), &View::of_file()),
-    })
+    let benchmarks = pickable(&app, &all, chosen);
+    let is_recorded = chosen.is_some_and(|benchmark| benchmark.recorded);
+    let is_running = chosen.is_some_and(|benchmark| app.store.is_running(benchmark));
+    let draw = move || {
+        page(&ResultsPage {
+            benchmarks,
+            report: built.as_ref().map(|built| ReportView::new(&built.report, &view)),
+            is_recorded,
+            is_running,
+            is_published_open: view.is_open("published"),
+            published: TableView::new(published_table(&published::all(), None), &View::of_file()),
+        })
+    };
+    app.reports.draw(draw).await
 }
