@@ -270,7 +270,7 @@ fn clients_and_the_service_have_their_limits() {
     let server = Server::start(&home);
     server.watch(&server.launch(&scripted()));
     let path = format!("/api/campaigns/{}/events", server.launch(&live()));
-    let busy = server.request(&scripted());
+    let busy = server.request(&live());
     assert!(busy.headers.contains_key("retry-after"));
     busy.expect_error(429, "busy");
     let _viewer = server.open(Method::GET, &path, &[], String::new());
