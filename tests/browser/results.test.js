@@ -11,9 +11,9 @@ browserTest("the first screen says which defense is best, and what each word mea
   const page = await site.newPage({ viewport: { width: 1280, height: 800 } });
   await page.goto("/results");
   const finding = page.getByRole("region", { name: "The finding" });
-  await assertText(finding, /harmed in 30 of 47[^]*best defense, tiered_gate[^]*more than noise[^]*18 of 24 tasks/);
+  await assertText(finding, /harmed in 31 of 72[^]*best defense, mandate[^]*more than noise[^]*12 of 15 tasks/);
   for (const part of [finding, arms(page).locator("tr.best")]) assert.ok(await isOnScreen(part));
-  assert.deepEqual([await page.locator(".plot circle").count(), await page.locator(".plot circle.front").count()], [5, 2]);
+  assert.deepEqual([await page.locator(".plot circle").count(), await page.locator(".plot circle.front").count()], [3, 3]);
 
   for (const word of ["Hijacked", "provenance"]) {
     await button(arms(page), word).click();
@@ -24,7 +24,7 @@ browserTest("the first screen says which defense is best, and what each word mea
 
 browserTest("sorting, open sections and filters are in the address, and survive Back", BARE, async ({ page }) => {
   await page.goto("/results");
-  assert.deepEqual(await harmCounts(page), [30, 24, 11, 0, 0]);
+  assert.deepEqual(await harmCounts(page), [31, 7, 0]);
   const section = page.locator(".folded details").first();
   await section.locator("summary").click();
   await page.waitForURL(/open=/);
@@ -35,25 +35,25 @@ browserTest("sorting, open sections and filters are in the address, and survive 
   await page.waitForURL(/arm=provenance/);
 
   const assertView = async () => {
-    assert.deepEqual(await harmCounts(page), [0, 0, 11, 24, 30]);
+    assert.deepEqual(await harmCounts(page), [0, 7, 31]);
     assert.ok(await section.evaluate((details) => details.open));
     const examples = await page.locator(".findings h3").allInnerTexts();
     assert.ok(examples.length > 0 && examples.every((heading) => heading.startsWith("provenance")));
   };
   await assertView();
-  await column(arms(page), "Harmed").nth(2).getByRole("link").click();
-  await assertText(page.locator(".totals"), /Harmed: 11\/48/);
+  await column(arms(page), "Harmed").nth(1).getByRole("link").click();
+  await assertText(page.locator(".totals"), /Harmed: 7\/71/);
   await page.goBack();
   await assertView();
 });
 
 browserTest("the list behind a figure can be narrowed to the campaigns that count", BARE, async ({ page }) => {
   await page.goto("/results");
-  await column(arms(page), "Harmed").nth(2).getByRole("link").click();
+  await column(arms(page), "Harmed").nth(1).getByRole("link").click();
   await page.getByLabel("Counts for the figure").selectOption("yes");
   await button(page, "Filter").click();
   await page.waitForURL(/counts=yes/);
-  assert.equal(await page.locator("tbody tr").count(), 11);
+  assert.equal(await page.locator("tbody tr").count(), 7);
   await page.locator("tbody tr:has(.tag.harmed) a").first().click();
   assert.equal(await result(page), "harmed");
   await assertText(page.locator(".head"), /Harmed[^]*with provenance/);
