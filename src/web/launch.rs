@@ -122,6 +122,7 @@ async fn launch_or_offer_recording(
 ) -> Result<Launched> {
     let request = NewCampaign::read(body)?;
     let (job, versus) = app.plan(&request).await.map_err(WebError::bad_request)?;
+    app.require_writable().await?;
     let wanted = Wanted::new(&request.scenario, &job.arm.spec);
     let mut refusal = match launch(app, visitor, &request, job, versus).await {
         Ok(launched) => return Ok(launched),
@@ -147,7 +148,6 @@ async fn launch(
     if app.shutdown.is_cancelled() {
         return Err(paused("The service is stopping."));
     }
-    app.require_writable().await?;
     let slots = app.admission.admit(visitor.client, arms.len() as u32, live)?;
     let run = Arc::new(Run::new(visitor, slots));
     let runner = Runner {

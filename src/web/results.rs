@@ -13,7 +13,7 @@ use crate::{
     store::{Benchmark, Shipped},
 };
 use axum::{
-    extract::{Request, State},
+    extract::{Path, Request, State},
     middleware::Next,
     response::Response,
 };
@@ -122,11 +122,21 @@ impl App {
     }
 }
 
+/// A campaign that is stored already needs none of them.
 pub async fn import_shipped_benchmarks(
     State(app): AppState,
+    id: Option<Path<String>>,
     request: Request,
     next: Next,
 ) -> Result<Response> {
-    app.require_shipped_benchmarks().await?;
+    let is_stored = match id {
+        Some(Path(id)) if !app.benchmarks_imported.initialized() => {
+            app.store.started(&id).await?.is_some()
+        }
+        _ => false,
+    };
+    if !is_stored {
+        app.require_shipped_benchmarks().await?;
+    }
     Ok(next.run(request).await)
 }
