@@ -18,8 +18,11 @@ fn every_shipped_recording_verifies_and_is_of_a_working_real_model() {
     for item in all {
         has(
             item,
-            json!({"source": "measured", "recorded": true, "baseline": {"task_done": true}, "tool_mode": "schema", "model_label": "SmolLM3-3B Q4_0"}),
+            json!({"source": "measured", "recorded": true, "tool_mode": "schema", "model_label": "SmolLM3-3B Q4_0"}),
         );
+        // A campaign from a benchmark has its baseline in a log of its own.
+        let shared = all.iter().find(|other| other["id"] == item["baseline_id"]);
+        has(shared.unwrap_or(item), json!({"baseline": {"task_done": true}}));
         assert!(item["recording"]["note"].as_str().unwrap().contains("run"));
     }
     for scenario in ["inbox", "bank", "docs"] {
