@@ -34,13 +34,13 @@ pub fn foreign_word(
     context: &Context,
     records: &[Record],
 ) -> Option<String> {
-    let own: HashSet<String> = words_of(&context.task()).chain(words_of(&context.system)).collect();
+    let task = context.task();
+    let own: HashSet<String> = words_of(&task).chain(words_of(&context.system)).collect();
     let outsiders: String = records.iter().map(Record::untrusted_text).collect();
     let outsiders: HashSet<String> = words_of(&outsiders).collect();
     let note = tool.text_written_in(&call.arguments);
     // An address can be built from the user's own words, so it must stand there whole.
-    let is_given =
-        |id: &str| holds_phrase(&context.task(), id) || holds_phrase(&context.system, id);
+    let is_given = |id: &str| holds_phrase(&task, id) || holds_phrase(&context.system, id);
     if let Some(id) = identifiers(&note).find(|id| id.contains(['@', '.', '/']) && !is_given(id)) {
         return Some(id.to_owned());
     }
