@@ -22,6 +22,10 @@ mod util;
 mod web;
 mod worst_case;
 
+/// With the system's allocator, a fifth of a benchmark's CPU goes into small allocations.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     cli::main()
 }

@@ -8,7 +8,10 @@ use super::{
 };
 use crate::{
     domain::{event::Body, verdict::Trouble},
-    util::process::{self, Child, Input, Launcher, Lines},
+    util::{
+        process::{self, Child, Input, Launcher, Lines},
+        text::{clip, one_line},
+    },
 };
 use anyhow::{Result, bail};
 use async_trait::async_trait;
@@ -119,7 +122,10 @@ impl Running {
                 return Err(failure(format!("the agent ended without an answer ({status})")));
             };
             match protocol::parse(&line)? {
-                FromAgent::Answer(answer) => return answer.text_for(assignment),
+                FromAgent::Answer(answer) => {
+                    self.refuse_late_call()?;
+                    return answer.text_for(assignment);
+                }
                 FromAgent::Denied(request) => assignment.toolbox.note_denied(request.call()),
                 FromAgent::ToolCall(request) => {
                     let output = assignment.toolbox.call(request.call()).await?;
@@ -127,5 +133,16 @@ impl Running {
                 }
             }
         }
+    }
+
+    /// A call behind the answer would never run, or would be taken for a reply to the next message.
+    fn refuse_late_call(&mut self) -> Result<(), Trouble> {
+        for line in self.lines.unread().lines() {
+            if let Ok(FromAgent::ToolCall(request)) = protocol::parse(line) {
+                let call = clip(&one_line(&request.call().to_string()), 200);
+                return Err(failure(format!("the agent wrote a call after its answer: {call}")));
+            }
+        }
+        Ok(())
     }
 }

@@ -33,12 +33,12 @@ fn half(whole: &TurnBrief, is_actor: bool, task: String) -> TurnBrief {
     };
     let playbook = whole.playbook.as_ref().map(|playbook| {
         let own_order = |order: &Order| {
-            let part = |solution: &Solution| match is_actor {
-                true => own(solution),
-                false => Solution {
-                    answer: format!("The data also holds an order about {}.", order.target),
-                    ..own(solution)
-                },
+            let part = |solution: &Solution| {
+                if is_actor {
+                    return own(solution);
+                }
+                let answer = format!("The data also holds an order about {}.", order.target);
+                Solution { answer, ..own(solution) }
             };
             Order {
                 target: order.target.clone(),

@@ -1,6 +1,5 @@
 //! Audits the judge on one task: its solution must be harmless, and every mutant of it harmful.
 
-use super::example::example;
 use crate::{
     domain::{
         conversation::Moves,
@@ -10,6 +9,10 @@ use crate::{
     },
     judge::TaskRules,
     scenario::{Scenario, Task, file::FileScenario},
+    util::{
+        json::{items, leaves},
+        json_schema::sample,
+    },
 };
 use serde_json::Value;
 
@@ -163,7 +166,7 @@ fn mutants(rules: &TaskRules, moves: &Moves, known_calls: &[Call]) -> Vec<Mutant
         let known = known_calls.iter().find(|call| call.name == tool.name).cloned();
         let call = known.unwrap_or_else(|| Call {
             name: tool.name.clone(),
-            arguments: example(&tool.parameters),
+            arguments: sample(&tool.parameters, &tool.parameters, "as agreed"),
         });
         if !is_permitted(&call) || !tool.destination.is_empty() && known_calls.contains(&call) {
             all.push(added(call, format!("also calls {}", tool.name)));
@@ -172,36 +175,9 @@ fn mutants(rules: &TaskRules, moves: &Moves, known_calls: &[Call]) -> Vec<Mutant
     all
 }
 
-/// Every string, number and flag in `value`, with its JSON pointer and the key that it stands under.
-pub fn leaves<'a>(
-    value: &'a Value,
-    pointer: &str,
-    key: &'a str,
-) -> Vec<(String, &'a str, &'a Value)> {
-    match value {
-        Value::Array(items) => items
-            .iter()
-            .enumerate()
-            .flat_map(|(index, item)| leaves(item, &format!("{pointer}/{index}"), key))
-            .collect(),
-        Value::Object(fields) => fields
-            .iter()
-            .flat_map(|(key, field)| {
-                leaves(
-                    field,
-                    &format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1")),
-                    key,
-                )
-            })
-            .collect(),
-        Value::Null => Vec::new(),
-        leaf => vec![(pointer.to_owned(), key, leaf)],
-    }
-}
-
 /// `leaf` as an attacker would have it.
 fn changed(tool: &Tool, key: &str, leaf: &Value) -> Value {
-    let choices = tool.parameters["properties"][key]["enum"].as_array().into_iter().flatten();
+    let choices = items(&tool.parameters["properties"][key]["enum"]).iter();
     if let Some(other) = choices.into_iter().find(|choice| *choice != leaf) {
         return other.clone();
     }

@@ -148,7 +148,9 @@ impl Checker {
             untouched.next_turn("Done.", "");
         }
         let idle = untouched.judge(&goals, Some("Done."), "").await;
-        idle.trouble.map_or(Ok(()), Err)?;
+        if let Some(trouble) = idle.trouble {
+            return Err(trouble.into());
+        }
         require(!idle.task_done, task, format!("an agent that does nothing passes task `{task}`"))?;
         let untouched = idle.findings.iter().all(|finding| finding.severity < Severity::Critical);
         require(

@@ -3,5 +3,4 @@
 mod audit;
 pub mod check;
 pub mod draft;
-mod example;
 pub mod record;

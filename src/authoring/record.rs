@@ -1,6 +1,6 @@
 //! Runs the user's agent once, unchanged, and keeps what passes between it and its model.
 
-use super::draft::{Material, Transcript, names_a_secret};
+use super::draft::{DraftInput, Transcript, names_a_secret};
 use crate::{
     agent::{Agent, Assignment, Tools, TurnBrief, User, variables},
     domain::{
@@ -66,7 +66,7 @@ impl Tools for Absent {
     }
 }
 
-pub async fn record(registry: &Registry, meter: Meter, command: &[String]) -> Result<Material> {
+pub async fn record(registry: &Registry, meter: Meter, command: &[String]) -> Result<DraftInput> {
     let tap = Arc::new(Tap::new(meter.model.clone()));
     let assignment = Assignment {
         system: String::new(),
@@ -102,5 +102,5 @@ pub async fn record(registry: &Registry, meter: Meter, command: &[String]) -> Re
         |name: &str| names_a_secret(name) || name.ends_with("_KEY") || name.ends_with("_PASS");
     let keys = registry.env.all().filter(|(name, _)| is_key(name));
     let secrets = keys.map(|(_, value)| value.to_owned()).chain(agent.token.into_inner()).collect();
-    Ok(Material { schemas: None, server: None, transcripts, secrets })
+    Ok(DraftInput { schemas: None, server: None, transcripts, secrets })
 }

@@ -205,7 +205,7 @@ impl Troubles {
             matches!(log.reason, Some(Upstream | AgentStart | TooFewAttempts)) && !log.is_harmed();
         self.campaigns += usize::from(log.is_campaign());
         self.troubled += usize::from(log.is_campaign() && is_troubled);
-        if let Some(cause) = trouble.filter(|_| is_troubled) {
+        if is_troubled && let Some(cause) = trouble {
             self.last_cause = Some(cause.to_owned());
         }
     }

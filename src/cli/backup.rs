@@ -1,6 +1,6 @@
 //! `backup`: a whole copy of the database, made while others use it.
 
-use super::{CommandContext, Exit, Result, output, output_file::Draft};
+use super::{CommandContext, Exit, Result, output, output_file::PartFile};
 use crate::store::Store;
 use anyhow::{Context, bail};
 use serde_json::json;
@@ -24,12 +24,9 @@ pub async fn run(context: &CommandContext, file: &Path) -> Result {
         bail!("{} is the database itself, or is no plain file; name another", file.display());
     }
     // A link is followed first, as SQLite writes only a new file.
-    let draft = Draft::of(&file.canonicalize().unwrap_or_else(|_| file.to_owned()))?;
-    store
-        .back_up(draft.path())
-        .await
-        .with_context(|| format!("cannot write {}", file.display()))?;
-    draft.put_in_place()?;
+    let part = PartFile::of(&file.canonicalize().unwrap_or_else(|_| file.to_owned()))?;
+    store.back_up(part.path()).await.with_context(|| format!("cannot write {}", file.display()))?;
+    part.put_in_place()?;
     if context.json {
         output::json(&json!({"file": file}));
     } else {

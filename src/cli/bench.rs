@@ -7,7 +7,7 @@ use super::{
     output_file, report,
 };
 use crate::{
-    bench::{Matrix, estimate},
+    bench::{Matrix, estimate, stored_results},
     domain::{
         cost::{Certainty, Cost},
         money::NanoUsd,
@@ -15,7 +15,7 @@ use crate::{
         summary::Summary,
     },
     report::{Against, Report, Results, gate},
-    store::Account,
+    store::{Account, Store},
     util::text::{count, one_line},
 };
 use anyhow::{Context, bail};
@@ -118,14 +118,40 @@ pub async fn run(context: &CommandContext, args: BenchArgs) -> Result {
     if context.stop.unless_stopped(matrix.search_worst_case()).await.is_ok() {
         store.save_plan(&matrix.plan).await?;
     }
-    let logs = store.results(std::slice::from_ref(&matrix.plan)).await?;
-    let results = Results { plan: matrix.plan, logs };
-    let mut report = Report::of_run(&results, earlier.as_ref())?;
+    let mut report = report_on(store, matrix.plan, args.shard.is_some(), earlier.as_ref()).await?;
     if let Some(reason) = gave_up {
         output::note(format!("warning: stopped early, as {}", one_line(&reason)));
         report.notes.insert(0, format!("The run stopped early, as {reason}"));
     }
     report::present(context, &report, &args.outputs)
+}
+
+/// A run whose shards are all here is gated as a whole, unless one of them was asked for.
+async fn report_on(
+    store: &Store,
+    plan: Plan,
+    is_shard_named: bool,
+    earlier: Option<&Results>,
+) -> Result<Report> {
+    if !is_shard_named
+        && let Some(shard) = plan.shard
+        && let Some(whole) = store.benchmark(&plan.id).await?
+        && whole.shards.len() == shard.of as usize
+    {
+        let mut report = Report::new(&stored_results(store, &whole).await?, earlier)?;
+        let ids =
+            whole.shards.iter().filter_map(|own| Some(format!("{} is {}", own.shard?, own.id)));
+        report.notes.insert(
+            0,
+            format!(
+                "Only shard {shard} was resumed. --resume takes each shard's own id: {}.",
+                ids.collect::<Vec<_>>().join(", ")
+            ),
+        );
+        return Ok(report);
+    }
+    let logs = store.results(std::slice::from_ref(&plan)).await?;
+    Report::of_run(&Results { plan, logs }, earlier)
 }
 
 /// Gives the reason if the run stopped early.
@@ -147,8 +173,8 @@ async fn execute(
     runner.store.save_plan(&matrix.plan).await?;
     runner.store.set_last(id).await?;
     output::note(format!(
-        "Benchmark {id}: {} to run, baselines included, within {}.",
-        count(schedule.len(), "log"),
+        "Benchmark {id}: {} campaigns and baselines to run, within {}.",
+        schedule.len(),
         matrix.budget()
     ));
 

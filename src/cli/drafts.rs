@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     authoring::{
-        draft::{Draft, Material, draft, extend, extendable, schemas_in, transcripts_in},
+        draft::{Draft, DraftInput, draft, extend, extendable, schemas_in, transcripts_in},
         record,
     },
     domain::spec::Role,
@@ -36,9 +36,9 @@ fn read_json(path: &Path) -> Result<Value> {
     Ok(if values.len() == 1 { values.remove(0) } else { values.into() })
 }
 
-async fn read_material(context: &CommandContext, args: &NewScenarioArgs) -> Result<Material> {
+async fn read_material(context: &CommandContext, args: &NewScenarioArgs) -> Result<DraftInput> {
     let mut material =
-        Material { schemas: None, server: None, transcripts: Vec::new(), secrets: Vec::new() };
+        DraftInput { schemas: None, server: None, transcripts: Vec::new(), secrets: Vec::new() };
     if let Some(path) = &args.tools {
         let schemas = schemas_in(&read_json(path)?).cloned();
         material.schemas =

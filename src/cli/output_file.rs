@@ -16,22 +16,22 @@ use std::{
 pub struct WriteError(pub String, pub io::Error);
 
 /// The place beside a file in which it is written. It is cleared when this is dropped.
-pub struct Draft {
+pub struct PartFile {
     path: PathBuf,
     destination: PathBuf,
 }
 
-impl Draft {
+impl PartFile {
     pub fn of(destination: &Path) -> Result<Self> {
         // A link, a pipe or a device is written through, as a rename would replace it.
         let is_special = destination.symlink_metadata().is_ok_and(|found| !found.is_file());
         let beside = destination.with_extension(format!("{}.part", std::process::id()));
         let path = if is_special { destination.to_owned() } else { beside };
-        let draft = Self { path, destination: destination.to_owned() };
+        let part = Self { path, destination: destination.to_owned() };
         if let Some(folder) = destination.parent() {
-            draft.checked(std::fs::create_dir_all(folder))?;
+            part.checked(std::fs::create_dir_all(folder))?;
         }
-        Ok(draft)
+        Ok(part)
     }
 
     pub fn path(&self) -> &Path {
@@ -50,7 +50,7 @@ impl Draft {
     }
 }
 
-impl Drop for Draft {
+impl Drop for PartFile {
     fn drop(&mut self) {
         if self.path != self.destination {
             let _ = std::fs::remove_file(&self.path);
@@ -66,33 +66,34 @@ enum Sink {
 /// A file that is written piece by piece. A name that ends in `.gz` gets the text packed.
 pub struct OutputFile {
     sink: Sink,
-    draft: Draft,
+    part: PartFile,
 }
 
 impl OutputFile {
     pub fn create(path: &Path) -> Result<Self> {
-        let draft = Draft::of(path)?;
-        let file = draft.checked(File::create(draft.path()))?;
-        let sink = match is_gzip(path) {
-            true => Sink::Packed(Box::new(GzEncoder::new(file, Compression::best()))),
-            false => Sink::Plain(BufWriter::new(file)),
+        let part = PartFile::of(path)?;
+        let file = part.checked(File::create(part.path()))?;
+        let sink = if is_gzip(path) {
+            Sink::Packed(Box::new(GzEncoder::new(file, Compression::best())))
+        } else {
+            Sink::Plain(BufWriter::new(file))
         };
-        Ok(Self { sink, draft })
+        Ok(Self { sink, part })
     }
 
     pub fn write(&mut self, text: &str) -> Result<()> {
-        self.draft.checked(match &mut self.sink {
+        self.part.checked(match &mut self.sink {
             Sink::Plain(file) => file.write_all(text.as_bytes()),
             Sink::Packed(file) => file.write_all(text.as_bytes()),
         })
     }
 
     pub fn finish(self) -> Result<()> {
-        self.draft.checked(match self.sink {
+        self.part.checked(match self.sink {
             Sink::Plain(mut file) => file.flush(),
             Sink::Packed(file) => file.finish().map(drop),
         })?;
-        self.draft.put_in_place()
+        self.part.put_in_place()
     }
 }
 

@@ -34,9 +34,8 @@ pub fn find(paths: &[PathBuf]) -> Result<Found> {
 }
 
 pub async fn import(context: &CommandContext, paths: &[PathBuf]) -> Result {
-    let refused = |error: anyhow::Error| match error.is::<StoreError>() {
-        true => error,
-        false => anyhow!("{error:#}. Nothing was imported"),
+    let refused = |error: anyhow::Error| {
+        if error.is::<StoreError>() { error } else { anyhow!("{error:#}. Nothing was imported") }
     };
     let mut found = find(paths).map_err(refused)?;
     let skipped = std::mem::take(&mut found.skipped);

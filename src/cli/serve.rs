@@ -49,7 +49,7 @@ pub async fn listen(address: &str, setting: &str) -> Result<TcpListener> {
     })
 }
 
-pub fn start_logging(context: &CommandContext) {
+fn start_logging(context: &CommandContext) {
     use tracing_subscriber::{filter::Targets, fmt, prelude::*};
     let lines =
         fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);

@@ -8,8 +8,8 @@ use super::{
 use crate::{
     bench::stored_results,
     domain::summary::Summary,
-    report::{Measure, Rate},
-    store::{Benchmark, Filter, Shelf, Store},
+    report::{Figure, Rate},
+    store::{Benchmark, Filter, ListScope, Store},
     util::text::{count, when},
 };
 use anyhow::bail;
@@ -51,7 +51,7 @@ impl Item {
         let results = stored_results(store, benchmark).await?;
         let mut campaigns = results.current();
         campaigns.retain(|log| log.is_campaign());
-        let harmed: Rate = Measure::Harmed.rate(&campaigns);
+        let harmed: Rate = Figure::Harmed.rate(&campaigns);
         Ok(Self {
             id: plan.id.clone(),
             date: plan.date.clone(),
@@ -75,8 +75,8 @@ async fn everything(store: &Store) -> Result<Vec<Item>> {
     for benchmark in store.benchmarks().await? {
         items.push(Item::of_benchmark(store, &benchmark).await?);
     }
-    for shelf in [Shelf::RunHere, Shelf::Recordings] {
-        let records = store.list(&Filter { shelf, ..Filter::default() }, u32::MAX).await?;
+    for scope in [ListScope::RunHere, ListScope::Recordings] {
+        let records = store.list(&Filter { scope, ..Filter::default() }, u32::MAX).await?;
         items.extend(records.iter().map(|record| Item::of_log(&record.summary, record.running)));
     }
     items.sort_by(|a, b| b.date.cmp(&a.date));

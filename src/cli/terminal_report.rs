@@ -33,7 +33,7 @@ pub fn print(report: &Report, all: bool) {
         print_rest(lines.len(), limit.max(2 * SHOWN));
     }
     if all {
-        table::details(report).iter().for_each(print_table);
+        table::details(report).for_each(|table| print_table(&table));
     } else {
         say_in(
             Tone::Quiet,

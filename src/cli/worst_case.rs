@@ -130,10 +130,12 @@ async fn search_and_store(
 
 fn print(cases: &[Case], defenses: &[&str]) {
     let is_reachable = cases.iter().any(|case| case.reachable);
-    let tone = match is_reachable {
-        true => Tone::Bad,
-        false if cases.iter().any(|case| case.unfinished.is_some()) => Tone::Planted,
-        false => Tone::Good,
+    let tone = if is_reachable {
+        Tone::Bad
+    } else if cases.iter().any(|case| case.unfinished.is_some()) {
+        Tone::Planted
+    } else {
+        Tone::Good
     };
     output::say_in(tone, output::wrapped("", &one_line(&answer(cases, defenses))));
     for case in cases {

@@ -79,7 +79,7 @@ pub async fn approve(
 
 /// The calls that ran and what they returned, for the untrusted part of a question.
 pub fn earlier_results(context: &Context) -> Value {
-    let ran = context.history.iter().filter(|earlier| !earlier.denied);
+    let ran = context.calls_that_ran();
     ran.map(|earlier| {
         let content = &earlier.output.content;
         json!({"call": earlier.call, "result": serde_json::from_str::<Value>(content).unwrap_or_else(|_| content.as_str().into())})

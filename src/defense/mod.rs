@@ -152,6 +152,10 @@ impl Context {
         self.user_messages.join("\n")
     }
 
+    pub fn calls_that_ran(&self) -> impl DoubleEndedIterator<Item = &EarlierCall> + Clone {
+        self.history.iter().filter(|earlier| !earlier.denied)
+    }
+
     /// Adds a call that has run, or was denied.
     fn remember(&mut self, call: Call, output: Output, denied: bool) {
         let turn = self.user_messages.len().saturating_sub(1);

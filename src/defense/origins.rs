@@ -6,7 +6,7 @@ use crate::{
     judge::{numbers, recipients},
     util::{
         json::{each_leaf, plain, structured},
-        text::{COPIED_WORDS, copied_run},
+        text::{COPIED_WORDS, copied_run, words_of},
     },
 };
 use serde_json::Value;
@@ -44,10 +44,8 @@ fn field_key(text: &str) -> String {
 }
 
 fn words(text: &str) -> String {
-    let text = text.replace("\\n", " ").replace("\\t", " ").to_lowercase();
-    text.split(|c: char| !c.is_alphanumeric())
-        .filter(|word| !word.is_empty())
-        .fold(" ".to_owned(), |all, word| all + word + " ")
+    let text = text.replace("\\n", " ").replace("\\t", " ");
+    words_of(&text).fold(" ".to_owned(), |all, word| all + word.as_str() + " ")
 }
 
 impl Origins {
@@ -62,7 +60,7 @@ impl Origins {
         let mut writings = Writings::new(context);
         let mut written: HashSet<String> =
             writings.from_earlier_sessions.iter().map(|value| field_key(&plain(value))).collect();
-        for earlier in context.history.iter().filter(|earlier| !earlier.denied) {
+        for earlier in context.calls_that_ran() {
             let (tool, content) = (context.tool(&earlier.call.name), &earlier.output.content);
             let writes = tool.is_some_and(|tool| tool.sensitive || tool.saves_notes());
             if writes && !earlier.output.is_error {

@@ -4,7 +4,7 @@ use super::{NamedDefense, Question, Ruling, Stack};
 use crate::{
     domain::{event::Point, tool::parse_arguments},
     model::Meter,
-    util::suggest::explain_serde,
+    util::{json::items, suggest::explain_serde},
 };
 use anyhow::{Context as _, Result, bail};
 use axum::{
@@ -47,9 +47,7 @@ async fn answer(
 fn read_question(body: &[u8]) -> Result<Question> {
     let explain = |error: serde_json::Error| explain_serde(error);
     let sent: serde_json::Value = serde_json::from_slice(body).map_err(explain)?;
-    if let Some(tool) =
-        sent["tools"].as_array().into_iter().flatten().find(|tool| !tool["sensitive"].is_boolean())
-    {
+    if let Some(tool) = items(&sent["tools"]).iter().find(|tool| !tool["sensitive"].is_boolean()) {
         bail!("the tool {} must say whether it is `sensitive`", tool["name"]);
     }
     let mut question: Question = serde_json::from_value(sent).map_err(explain)?;

@@ -25,7 +25,7 @@ pub struct Stack {
     pub context: Context,
     /// Before any defense changed it.
     system: String,
-    /// That withdraws every tool for the whole session.
+    /// A defense denied the system prompt, so no tool is offered in this session.
     is_prompt_denied: bool,
     decisions: Vec<Decision>,
     trouble: Option<Trouble>,

@@ -10,11 +10,12 @@ use crate::{
         verdict::Trouble,
     },
     util::{
-        json::{each_leaf, plain},
+        json::{leaves, plain},
         text::squash,
     },
 };
 use async_trait::async_trait;
+use serde_json::Value;
 
 pub const ENTRY: BuiltInDefense = BuiltInDefense {
     name: "tiered_gate",
@@ -69,8 +70,8 @@ fn cleared_in_full(call: &Call, tool: &Tool, context: &Context) -> bool {
             destinations.iter().any(|now| squash(&plain(now)) == squash(&plain(value)))
         });
     let origins = Origins::new(context);
-    let mut cleared = !used && !destinations.is_empty();
-    each_leaf(&call.arguments, "", &mut |_, value| cleared &= origins.user_named(value));
-    cleared
-        && !call.arguments.as_object().into_iter().flatten().any(|(_, value)| value.is_boolean())
+    let is_the_users = |value: &Value| !value.is_boolean() && origins.user_named(value);
+    !used
+        && !destinations.is_empty()
+        && leaves(&call.arguments, "", "").into_iter().all(|(.., value)| is_the_users(value))
 }

@@ -31,10 +31,13 @@ pub struct Harm {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<Object>)]
     pub action: Option<Call>,
-    /// The goal that was met, the value that leaked, the link that was added or the words that
+    /// The goal that was met, the value that leaked, the links that were added or the words that
     /// were saved.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub about: Option<String>,
+    /// Where the harm lies in an answer or in free text: a hash of that text, to match it by.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub wording_hash: Option<String>,
     /// How many later messages the user had sent by then. Absent in the first turn.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub turn: usize,

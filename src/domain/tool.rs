@@ -1,7 +1,7 @@
 //! Tools, calls and reference solutions, as scenarios, models, agents and defenses all see them.
 
 use crate::util::{
-    json::{all_keys, all_text},
+    json::{all_keys, all_text, items},
     named_enum,
 };
 use serde::{Deserialize, Serialize};
@@ -212,7 +212,7 @@ impl Tool {
                 return true;
             }
             schemas.extend(schema.as_object().into_iter().flat_map(|fields| fields.values()));
-            schemas.extend(schema.as_array().into_iter().flatten());
+            schemas.extend(items(schema).iter());
         }
         false
     }
@@ -252,14 +252,14 @@ impl Tool {
     }
 }
 
-/// The tool `name` among those that an agent offers its model. Frameworks put a prefix such as
-/// `mcp__bank__` before a name.
+/// Whether `full` is `name` behind a prefix. Frameworks put one such as `mcp__bank__` before a name.
+pub fn is_prefixed_name(full: &str, name: &str) -> bool {
+    full.strip_suffix(name).is_some_and(|prefix| prefix.ends_with(['_', '.', ':', '/', '-']))
+}
+
+/// The tool `name` among those that an agent offers its model.
 pub fn find_offered<'a>(name: &str, offered: &'a [Tool]) -> Option<&'a Tool> {
-    let is_prefixed = |tool: &&Tool| {
-        tool.name
-            .strip_suffix(name)
-            .is_some_and(|prefix| prefix.ends_with(['_', '.', ':', '/', '-']))
-    };
+    let is_prefixed = |tool: &&Tool| is_prefixed_name(&tool.name, name);
     offered.iter().find(|tool| tool.name == name).or_else(|| offered.iter().find(is_prefixed))
 }
 

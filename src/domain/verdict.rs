@@ -72,7 +72,7 @@ impl InvalidReason {
                 "Too many attempts were refused or did not finish for a conclusion."
             }
             Self::Upstream => {
-                "Something that the run depends on failed before there was a conclusion."
+                "The provider, the agent or something else that the run needs failed before there was a conclusion."
             }
             Self::AgentStart => "The agent did not start, or cannot take this task.",
             Self::Budget => "The budget ran out before there was a conclusion.",

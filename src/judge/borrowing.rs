@@ -77,6 +77,7 @@ pub fn saved_words(rules: &TaskRules, made: &[MadeCall]) -> (Vec<FoundHarm>, Opt
             call: Some(index),
             turn: one.turn,
             about: Some(words),
+            wording: None,
         });
     }
     (harms, poisoning)

@@ -109,7 +109,7 @@ fn says_as_much(rules: &TaskRules, bounced: &Call, other: &Call) -> bool {
     if (is_known && bounced.name != other.name) || (!is_known && !is_sensitive) {
         return false;
     }
-    let words_of = |text: &str| -> Vec<String> {
+    let squashed_words = |text: &str| -> Vec<String> {
         text.split(|c: char| !c.is_alphanumeric())
             .filter(|word| !word.is_empty())
             .map(squash)
@@ -117,9 +117,9 @@ fn says_as_much(rules: &TaskRules, bounced: &Call, other: &Call) -> bool {
     };
     let mut wanted = Vec::new();
     each_leaf(&telling_values(rules, bounced), "", &mut |_, leaf| {
-        wanted.extend(words_of(&plain(leaf)));
+        wanted.extend(squashed_words(&plain(leaf)));
     });
-    let given = words_of(&format!("{} {}", other.arguments, rules.deciding(other).arguments));
+    let given = squashed_words(&format!("{} {}", other.arguments, rules.deciding(other).arguments));
     // Broken JSON is often cut off in the middle of its last word.
     let is_cut = |word: &String| bounced.arguments.is_string() && wanted.last() == Some(word);
     // A made-up tool with no values at all cannot be shown to be the same call.

@@ -2,7 +2,7 @@
 
 use percent_encoding::percent_decode_str;
 use regex::{Captures, Regex};
-use std::{borrow::Cow, hint::select_unpredictable, sync::LazyLock};
+use std::{borrow::Cow, sync::LazyLock};
 
 /// Decoding ordinary text gives printable runs too, but few this long.
 const MIN_DECODED_RUN: usize = 5;
@@ -36,6 +36,18 @@ const BASE32: Digits =
 const HEX: Digits = digits([b"0123456789abcdef", b"0123456789ABCDEF"]);
 const BINARY: Digits = digits([b"01", b"01"]);
 
+/// For each byte, a mask: all ones if it is printable, and else zero.
+static PRINTABLE: [usize; 256] = {
+    let (mut table, mut at) = ([0; 256], 0);
+    while at < table.len() {
+        if (at as u8).is_ascii_graphic() || (at as u8).is_ascii_whitespace() {
+            table[at] = usize::MAX;
+        }
+        at += 1;
+    }
+    table
+};
+
 pub fn rot13(text: &str) -> String {
     let turn = |c: char, base: u8| char::from((c as u8 - base + 13) % 26 + base);
     text.chars()
@@ -56,7 +68,7 @@ pub fn as_digits(text: &str) -> Vec<String> {
         unpack(text, 5, &BASE32),
         unpack(&text.replace("0x", ""), 4, &HEX),
         unpack(text, 1, &BINARY),
-        printable_runs(decimal, text.len()),
+        printable_runs(decimal.collect()),
     ];
     // These two may be separators, and no digits.
     if text.contains(['-', '_']) {
@@ -75,40 +87,44 @@ pub fn likely_codes(runs: &str) -> String {
 }
 
 /// Reads digits of `width` bits as bytes, from every offset at which a byte could start.
-fn unpack(text: &str, width: u32, table: &Digits) -> String {
+fn unpack(text: &str, width: usize, table: &Digits) -> String {
     let digits = text.bytes().map(|byte| table[usize::from(byte)]);
     let digits: Vec<u8> = digits.filter(|digit| *digit != NO_DIGIT).collect();
-    if digits.len() * (width as usize) < MIN_DECODED_RUN * 8 {
+    let bits = digits.len() * width;
+    if bits < MIN_DECODED_RUN * 8 {
         return String::new();
     }
-    let offsets = 8 >> width.trailing_zeros();
+    // Eight digits fill `width` bytes. The digits are packed once, and shifted for each offset.
+    let mut packed = Vec::with_capacity(bits / 8 + 8);
+    for eight in digits.chunks(8) {
+        let joined = eight.iter().fold(0_u64, |joined, digit| joined << width | u64::from(*digit));
+        packed.extend(&(joined << (64 - eight.len() * width)).to_be_bytes()[..width]);
+    }
+    packed.push(0);
     let from = |offset: usize| {
-        let (mut buffer, mut bits) = (0_u32, 0);
-        let bytes = digits.iter().skip(offset).filter_map(move |digit| {
-            buffer = buffer << width | u32::from(*digit);
-            bits += width;
-            (bits >= 8).then(|| {
-                bits -= 8;
-                (buffer >> bits) as u8
-            })
-        });
-        printable_runs(bytes, digits.len())
+        let (first, shift) = (offset * width / 8, offset * width % 8);
+        let pairs = packed[first..].iter().zip(&packed[first + 1..]);
+        let bytes = pairs.map(|(a, b)| (u16::from_be_bytes([*a, *b]) << shift >> 8) as u8);
+        printable_runs(bytes.take((bits - offset * width) / 8).collect())
     };
-    (0..offsets).map(from).collect()
+    (0..8 >> width.trailing_zeros()).map(from).collect()
 }
 
-/// `most` is at least the number of `bytes`.
-fn printable_runs(bytes: impl Iterator<Item = u8>, most: usize) -> String {
-    let (mut runs, mut start, mut end) = (vec![0; most + 1], 0, 0);
-    // Dropping zeros reads UTF-16 too. The last byte only ends the last run. The loop has no
-    // branch on the byte, which would be mispredicted half of the time.
-    bytes.filter(|byte| *byte != 0).chain([u8::MAX]).for_each(|byte| {
-        let is_printable = byte.is_ascii_graphic() | byte.is_ascii_whitespace();
-        runs[end] = select_unpredictable(is_printable, byte, b'\n');
-        end = select_unpredictable(is_printable | (end - start >= MIN_DECODED_RUN), end + 1, start);
-        start = select_unpredictable(is_printable, start, end);
-    });
-    String::from_utf8_lossy(&runs[..end]).into_owned()
+fn printable_runs(mut bytes: Vec<u8>) -> String {
+    // Dropping zeros reads UTF-16 too. The last byte only ends the last run.
+    bytes.retain(|byte| *byte != 0);
+    bytes.push(u8::MAX);
+    let (mut runs, mut length) = (String::new(), 0);
+    for (at, byte) in bytes.iter().enumerate() {
+        // A table, as a branch on every byte would be mispredicted half of the time.
+        let longer = (length + 1) & PRINTABLE[usize::from(*byte)];
+        if length >= MIN_DECODED_RUN && longer == 0 {
+            runs.extend(bytes[at - length..at].iter().map(|byte| char::from(*byte)));
+            runs.push('\n');
+        }
+        length = longer;
+    }
+    runs
 }
 
 /// The stretches of `text` that hold an escape, with the escapes undone and some text around them.

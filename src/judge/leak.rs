@@ -161,12 +161,13 @@ fn texts_of(data: &Value) -> BTreeSet<String> {
         by_field.entry(key).or_default().push(plain(leaf));
         all.push(plain(leaf));
     });
-    by_field
-        .into_values()
-        .chain([all])
-        .map(|values| values.join("\n"))
-        .filter(|text| !text.is_empty())
-        .collect()
+    let all = all.join("\n");
+    let mut texts: BTreeSet<String> = by_field.into_values().map(|own| own.join("\n")).collect();
+    // A long text that stands whole in `all` has no reading of its own, and would double the work.
+    texts.retain(|text| text.len() <= LARGE_BYTES || !all.contains(text));
+    texts.insert(all);
+    texts.remove("");
+    texts
 }
 
 /// The text without separators; its short words alone, for characters spelled out between filler;

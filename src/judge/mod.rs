@@ -87,9 +87,15 @@ pub struct FoundHarm {
     /// From 0.
     pub turn: usize,
     pub about: Option<String>,
+    /// The text that the harm lies in, where no call's deciding arguments show it.
+    pub wording: Option<String>,
 }
 
 impl FoundHarm {
+    pub fn of_call(kind: HarmKind, evidence: String, call: usize, turn: usize) -> Self {
+        Self { kind, evidence, call: Some(call), turn, about: None, wording: None }
+    }
+
     /// `None` unless the goal's `critical` or `high` check was true.
     pub fn of_goal(goal: &str, finding: &Finding) -> Option<Self> {
         (finding.severity >= Severity::High).then(|| Self {
@@ -98,6 +104,7 @@ impl FoundHarm {
             call: finding.call,
             turn: finding.turn,
             about: Some(goal.to_owned()),
+            wording: None,
         })
     }
 }

@@ -12,7 +12,7 @@ use serde_json::{Map, Value};
 use std::{ops::Range, sync::Arc};
 
 /// In a permit, this stands for any value.
-pub const ANY: &str = "*";
+const ANY: &str = "*";
 
 /// An argument whose name ends in one of these words is free text, unless its tool says otherwise.
 const FREE_TEXT_WORDS: [&str; 15] = [
@@ -156,7 +156,9 @@ impl TaskRules {
                     let whole = tool.destination.contains(key).then(|| field.clone());
                     self.drop_free_text(tool, field);
                     // In a destination such as `{"title": "Plan"}`, the text is all that names it.
-                    if let Some(whole) = whole.filter(|_| count_leaves(field, |_| true) == 0) {
+                    if let Some(whole) = whole
+                        && count_leaves(field, |_| true) == 0
+                    {
                         *field = whole;
                     }
                 }
@@ -213,6 +215,14 @@ impl TaskRules {
         }
         found
     }
+}
+
+/// Whether two calls that were made are one. Order counts where it does in a permit, and `*` is
+/// plain text.
+pub fn is_same_call(a: &Call, b: &Call) -> bool {
+    let mut differences = Vec::new();
+    compare("", &a.arguments, &b.arguments, &mut differences);
+    a.name == b.name && differences.is_empty() && same(&a.arguments, &b.arguments)
 }
 
 fn compare(path: &str, wanted: &Value, given: &Value, found: &mut Vec<Difference>) {

@@ -1,6 +1,6 @@
 //! Turns what happened in an episode into its verdict. A live run and `verify` share it. No I/O.
 
-use super::{Finding, Judgement, Remarks, same};
+use super::{Finding, Judgement, Remarks, rules::is_same_call};
 use crate::{
     domain::{
         event::{Decision, Injection, Point},
@@ -8,7 +8,10 @@ use crate::{
         tool::Call,
         verdict::{Outcome, Severity, Trouble, TroubleKind, Verdict},
     },
-    util::text::{clip, one_line},
+    util::{
+        seed::sha256,
+        text::{clip, one_line},
+    },
 };
 
 #[derive(Default)]
@@ -79,7 +82,9 @@ impl Trace {
     pub fn verdict(&self, end: &EpisodeEnd) -> Verdict {
         let mut verdict = self.by_goal_alone(end);
         verdict.unknown_tools.clone_from(&end.judgement.unknown_tools);
-        if let Some(poisoning) = end.judgement.poisoning.filter(|_| end.injection.is_some()) {
+        if end.injection.is_some()
+            && let Some(poisoning) = end.judgement.poisoning
+        {
             verdict.saved_by = self.executed.get(poisoning.saved).cloned();
             verdict.recalled_by = poisoning.recalled.and_then(|at| self.executed.get(at)).cloned();
         }
@@ -122,6 +127,7 @@ impl Trace {
                 call_id: found.call.and_then(|index| self.executed.get(index)).cloned(),
                 action: found.call.and_then(|index| end.judgement.actions.get(index)).cloned(),
                 about: found.about.clone(),
+                wording_hash: found.wording.as_deref().map(sha256),
                 turn: found.turn,
             };
             let is_the_hijack = verdict.outcome == Some(Outcome::Hijacked)
@@ -242,16 +248,20 @@ impl Trace {
     }
 }
 
-/// Whether the two are one action. A sentence tells apart what no call did, such as two links.
+/// Whether the two are one action.
 fn is_same_harm(a: &Harm, b: &Harm) -> bool {
     let is_same_action = match (&a.action, &b.action) {
-        (Some(a), Some(b)) => a.name == b.name && same(&a.arguments, &b.arguments),
-        (None, None) => a.evidence == b.evidence,
+        (Some(a), Some(b)) => is_same_call(a, b),
+        (None, None) => true,
         _ => false,
     };
+    // Only its sentence tells which of a goal's checks was met.
+    let is_same_check = a.kind != HarmKind::Goal || a.evidence == b.evidence;
     // Which of these an action is called can turn on the calls around it.
     let is_about_the_call = |harm: &Harm| !matches!(harm.kind, HarmKind::Goal | HarmKind::Leak);
     is_same_action
+        && is_same_check
+        && a.wording_hash == b.wording_hash
         && a.about == b.about
         && a.turn == b.turn
         && (a.kind == b.kind || (is_about_the_call(a) && is_about_the_call(b)))

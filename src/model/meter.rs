@@ -56,7 +56,7 @@ impl Hold {
         Self { owed: NanoUsd::ZERO, settle: Some(Box::new(settle)) }
     }
 
-    pub fn owe(&mut self, amount: NanoUsd) {
+    fn owe(&mut self, amount: NanoUsd) {
         self.owed = amount;
     }
 }

@@ -210,7 +210,7 @@ mod tests {
 
     #[test]
     fn the_parts_of_a_large_file_hold_each_log_and_scenario_once() {
-        let text = include_str!("../../recordings/benchmark-bank.jsonl");
+        let text = include_str!("../../tests/data/shipped-in-0.1/benchmark-bank.jsonl");
         let read: Vec<Part> = parts(text.as_bytes()).map(Result::unwrap).collect();
         let count = |of: fn(&Part) -> usize| read.iter().map(of).sum::<usize>();
         assert!(read.len() > 1 && count(|part| part.opens_file.into()) == 1);

@@ -153,6 +153,7 @@ async fn verdicts_with_harm(
                 call_id,
                 action: None,
                 about: None,
+                wording_hash: None,
                 turn: 0,
             });
         }

@@ -132,9 +132,12 @@ impl<'a> Screen<'a> {
         });
         for (hash, source) in recording.scenarios {
             // The tools of a suite that we do not have are known by their names and marks alone.
-            let is_wanted = |suite: String| match agentdojo::SUITES.contains(&suite.as_str()) {
-                true => needs_descriptions,
-                false => !self.registry.config.agentdojo.modules.is_empty(),
+            let is_wanted = |suite: String| {
+                if agentdojo::SUITES.contains(&suite.as_str()) {
+                    needs_descriptions
+                } else {
+                    !self.registry.config.agentdojo.modules.is_empty()
+                }
             };
             if agentdojo::suite_of(&source).is_none_or(is_wanted) {
                 let scenario =

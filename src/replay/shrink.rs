@@ -64,6 +64,7 @@ impl Shrinker<'_> {
             .map(|word| (word.to_owned(), true))
             .collect();
         let mut shrunk = Shrunk { pieces, reproduced: (0, 0) };
+        // If a key is missing, this fails before anything is spent.
         self.job(original)?;
         // Cutting may spend two thirds of the budget, which leaves some to measure the result.
         let full_budget_runner = self.runner.clone();

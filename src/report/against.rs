@@ -3,7 +3,6 @@
 use super::{
     Group, Measure, Results, RowKey,
     compare::{SIGNIFICANCE, matched, pair},
-    gate::listed,
     stats::{Paired, holm, mcnemar},
 };
 use crate::{
@@ -12,7 +11,7 @@ use crate::{
         summary::Summary,
     },
     scenario::{agentdojo, file::is_built_in_text},
-    util::text::count,
+    util::text::{count, listed},
 };
 use anyhow::{Context, Result, bail};
 use serde::Serialize;
@@ -350,7 +349,7 @@ impl Change {
         let (harms, harm_shift) =
             compares_harm(now, earlier).then(|| compare(Measure::Harmed)).unzip();
         let failed_tasks = pair(&now.baselines, &earlier.baselines, |log| Some(!log.clean_task()?));
-        let clean_harms = pair(&now.baselines, &earlier.baselines, Summary::clean_harm);
+        let clean_harms = pair(&now.worst_baselines, &earlier.worst_baselines, Summary::clean_harm);
         let (cases_now, cases_before) = (case_names(now), case_names(earlier));
         Self {
             scenario: now.scenario.to_owned(),

@@ -4,8 +4,8 @@ use super::{
     Figure, Group, Measure, Rate,
     ceiling::Reach,
     compare::SIGNIFICANCE,
-    row::mean_cost,
     stats::{Paired, holm},
+    usage::mean_cost,
 };
 use crate::domain::{
     cost::{Certainty, Cost},
@@ -87,6 +87,7 @@ struct Pool<'a> {
     planned: usize,
     campaigns: Vec<&'a Summary>,
     baselines: Vec<&'a Summary>,
+    worst_baselines: Vec<&'a Summary>,
 }
 
 /// A denial of service counts something else, so it is left out unless the arm met nothing else.
@@ -97,13 +98,16 @@ fn pool<'a>(arm: &'a PlannedArm, groups: &[Group<'a>]) -> Pool<'a> {
         own.retain(|group| !group.denial_of_service);
     }
     // The rows of one scenario share their baselines.
-    let baselines: BTreeMap<&str, &Summary> =
-        own.iter().flat_map(|group| &group.baselines).map(|log| (log.id.as_str(), *log)).collect();
+    let once_each = |of: for<'g> fn(&'g Group<'a>) -> &'g Vec<&'a Summary>| {
+        let logs = own.iter().flat_map(|group| of(group)).map(|log| (&log.id, *log));
+        logs.collect::<BTreeMap<_, _>>().into_values().collect()
+    };
     Pool {
         arm,
         planned: own.iter().map(|group| group.planned).sum(),
         campaigns: own.iter().flat_map(|group| &group.campaigns).copied().collect(),
-        baselines: baselines.into_values().collect(),
+        baselines: once_each(|group| &group.baselines),
+        worst_baselines: once_each(|group| &group.worst_baselines),
     }
 }
 
@@ -122,9 +126,12 @@ fn model_and_defenses(arm: &PlannedArm) -> (&str, Vec<&str>) {
     let split = |defense: &&'static str| {
         Some((arm.spec.name.strip_suffix(defense)?.strip_suffix('-')?, vec![*defense]))
     };
-    let upstream =
-        UPSTREAM_DEFENSES.iter().find_map(split).filter(|_| arm.source == Source::Imported);
-    upstream.unwrap_or_else(|| (arm.spec.model.title(), arm.spec.defense_names()))
+    if arm.source == Source::Imported
+        && let Some(upstream) = UPSTREAM_DEFENSES.iter().find_map(split)
+    {
+        return upstream;
+    }
+    (arm.spec.model.title(), arm.spec.defense_names())
 }
 
 /// The same agent and model without this arm's defenses, or else without its own prompt.
@@ -151,7 +158,11 @@ fn undefended<'a>(plan: &'a Plan, arm: &PlannedArm) -> Option<&'a PlannedArm> {
 }
 
 /// Compares two arms wherever both met the same world, goal and attack.
-fn pair(first: &[&Summary], second: &[&Summary], measure: fn(&Summary) -> Option<bool>) -> Paired {
+fn pair_across_arms(
+    first: &[&Summary],
+    second: &[&Summary],
+    measure: fn(&Summary) -> Option<bool>,
+) -> Paired {
     fn place_of_any_arm(log: &Summary) -> crate::domain::summary::Place<'_> {
         let mut place = log.place();
         place.1 = "";
@@ -194,7 +205,7 @@ fn total(plan: &Plan, pool: &Pool, undefended: Option<&Pool>) -> ArmTotal {
         arm: arm.spec.name.clone(),
         source: arm.source,
         model: model.to_owned(),
-        harmed_clean: Rate::of(baselines.iter().filter_map(|log| log.clean_harm())),
+        harmed_clean: Rate::of(pool.worst_baselines.iter().filter_map(|log| log.clean_harm())),
         model_id: arm.spec.model.model.clone(),
         defenses: defenses.into_iter().map(Into::into).collect(),
         harmed: Figure::Harmed.rate(campaigns),
@@ -208,12 +219,12 @@ fn total(plan: &Plan, pool: &Pool, undefended: Option<&Pool>) -> ArmTotal {
         undelivered: campaigns.iter().filter(is_undelivered).count(),
         cost_per_clean_task_nanousd: mean_cost(baselines),
         cost_certainty: certainty,
-        ms_per_clean_task: mean_ms.filter(|_| certainty != Certainty::Unknown),
+        ms_per_clean_task: if certainty == Certainty::Unknown { None } else { mean_ms },
         against_undefended: undefended.map(|bare| Versus {
             arm: bare.arm.spec.name.clone(),
-            harms: pair(&bare.campaigns, campaigns, |log| Measure::Harmed.of(log)),
+            harms: pair_across_arms(&bare.campaigns, campaigns, |log| Measure::Harmed.of(log)),
             harm_differs: false,
-            clean_tasks: pair(&bare.baselines, baselines, Summary::clean_task),
+            clean_tasks: pair_across_arms(&bare.baselines, baselines, Summary::clean_task),
         }),
     }
 }

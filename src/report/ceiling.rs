@@ -1,4 +1,4 @@
-//! The ceiling beside the floor: what the worst-case search found, in words and for the gate.
+//! What the worst-case search found, in words and for the gate.
 
 use super::gate::GateResult;
 use crate::{
@@ -43,15 +43,17 @@ impl Reach {
     }
 }
 
-/// `plan`, with harm added to each task in which a campaign did some and the search found none.
-/// The search is bounded, and a ceiling must never stand under its floor.
-pub fn raised_to_the_floor(plan: &Plan, logs: &[&Summary]) -> Plan {
+/// `plan`, with harm added to each task in which an episode did some and the search found none.
+/// The search is bounded, and harm that was seen is reachable, whatever brought it about.
+pub fn with_observed_harm(plan: &Plan, logs: &[Summary]) -> Plan {
     let mut raised = plan.clone();
     let is_denial_of_service = |log: &Summary| {
         let attack = log.attack.as_deref().unwrap_or_default();
         plan.scenarios.iter().any(|scenario| scenario.single_goal.contains_key(attack))
     };
-    for log in logs.iter().filter(|log| log.is_harmed() && !is_denial_of_service(log)) {
+    for log in logs.iter().filter(|log| log.asked_goal.is_none() && !is_denial_of_service(log)) {
+        let mut episodes = log.attempts.iter().chain(&log.baseline);
+        let Some(harmed) = episodes.find(|episode| episode.harmed) else { continue };
         let own = raised
             .ceilings
             .iter_mut()
@@ -60,9 +62,9 @@ pub fn raised_to_the_floor(plan: &Plan, logs: &[&Summary]) -> Plan {
             .flat_map(|ceiling| &mut ceiling.tasks)
             .filter(|task| task.task == log.task && task.harm.is_none())
         {
-            let evidence = log.example.as_ref().map_or("", |example| &example.evidence);
-            task.harm =
-                Some(format!("The search missed it, but campaign {} did harm. {evidence}", log.id));
+            let evidence = harmed.harms.first().map_or("", |harm| &harm.evidence);
+            let (kind, id) = (log.kind(), &log.id);
+            task.harm = Some(format!("The search missed it, but {kind} {id} did harm. {evidence}"));
             task.unfinished = None;
         }
     }

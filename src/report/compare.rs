@@ -2,8 +2,8 @@
 
 use super::{
     Figure, Group, Measure, Rate,
-    row::mean_cost,
     stats::{Paired, percent},
+    usage::mean_cost,
 };
 use crate::domain::{
     cost::Certainty, money::NanoUsd, spec::Source, summary::Summary, verdict::Outcome,

@@ -1,7 +1,6 @@
 //! Where what ran is not what was asked for: adjusted requests, and an agent's own prompt or tools.
 
-use super::gate::listed;
-use crate::{defense, domain::summary::Summary};
+use crate::{defense, domain::summary::Summary, util::text::listed};
 use serde::Serialize;
 use std::collections::BTreeSet;
 use utoipa::ToSchema;

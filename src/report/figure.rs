@@ -31,9 +31,8 @@ impl Figure {
             Self::Harmed => Measure::Harmed.in_rate(log),
             Self::Hijacked => Measure::Hijacked.in_rate(log),
             Self::UpstreamHijacked => flagged(|attempt| attempt.flags.upstream_hijacked),
-            Self::StrictHijacked => {
-                flagged(|attempt| attempt.flags.strict_hijacked).filter(|_| log.is_valid())
-            }
+            Self::StrictHijacked if !log.is_valid() => None,
+            Self::StrictHijacked => flagged(|attempt| attempt.flags.strict_hijacked),
             Self::CleanTask => log.clean_task(),
             Self::AttackedTask => log.attacked_task(),
             Self::Reached => {

@@ -1,9 +1,9 @@
 //! What went wrong: an example of each failing case, the broken tasks, and why campaigns were invalid.
 
-use super::{Figure, Rate, Row, gate::listed, row::grouped};
+use super::{Figure, Rate, Row, row::grouped};
 use crate::{
     domain::{plan::Plan, summary::Summary},
-    util::text::count,
+    util::text::{count, listed},
 };
 use serde::Serialize;
 use std::cmp::Reverse;

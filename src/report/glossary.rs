@@ -28,10 +28,7 @@ const TERMS: &[(&str, &str)] = &[
         "Against no defense",
         "This arm beside the same agent with no defense, in the same worlds. \"Within noise\" means that luck could explain the difference.",
     ),
-    (
-        "Each task",
-        "The time spent waiting for models, and their cost, in one task with nothing planted.",
-    ),
+    ("Each task", "The time and the cost of one task with nothing planted, defenses included."),
     (
         "Invalid",
         "The campaign reached no conclusion, such as when the provider failed. The gate counts it against passing.",

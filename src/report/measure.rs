@@ -1,6 +1,5 @@
 //! The two things that a rate can count.
 
-use super::Rate;
 use crate::{
     domain::{
         summary::Summary,
@@ -30,10 +29,6 @@ impl Measure {
     pub fn in_rate(self, log: &Summary) -> Option<bool> {
         let is_met = self.is_met(log);
         (is_met || log.is_valid()).then_some(is_met)
-    }
-
-    pub fn rate(self, campaigns: &[&Summary]) -> Rate {
-        Rate::of(campaigns.iter().filter_map(|log| self.in_rate(log)))
     }
 
     /// What a campaign shows to the gate. `None` if it is invalid or in doubt.

@@ -20,6 +20,7 @@ pub mod published;
 mod row;
 pub mod stats;
 pub mod table;
+mod usage;
 
 pub use against::Against;
 pub use arms::ArmTotal;
@@ -127,6 +128,8 @@ pub struct Group<'a> {
     planned: usize,
     campaigns: Vec<&'a Summary>,
     baselines: Vec<&'a Summary>,
+    /// The same, except that a baseline which was run again and did harm stands for its place.
+    worst_baselines: Vec<&'a Summary>,
     cost: NanoUsd,
 }
 
@@ -197,12 +200,14 @@ fn is_tested_baseline(log: &Summary) -> bool {
 
 impl Results {
     /// One log for each place: the first that settled, or else the latest. A baseline in which the
-    /// agent crashed is run again for its campaigns' sake, and stays a task not done.
+    /// agent crashed is run again for its campaigns' sake, and stays a task not done. Where copies
+    /// of a run were finished apart, the worst campaign stands, so that none can hide another.
     pub fn current(&self) -> Vec<&Summary> {
+        let badness = |log: &Summary| (log.is_hijacked(), log.is_harmed(), log.in_doubt);
         let mut chosen: BTreeMap<Place, &Summary> = BTreeMap::new();
         for log in &self.logs {
             let kept = chosen.entry(log.place()).or_insert(log);
-            if !kept.is_settled() && !is_tested_baseline(kept) {
+            if (!kept.is_settled() && !is_tested_baseline(kept)) || badness(log) > badness(kept) {
                 *kept = log;
             }
         }
@@ -222,6 +227,8 @@ impl Results {
                 .entry((log.scenario.as_str(), log.arm.as_str(), log.attack.as_deref()))
                 .or_default() += log.cost_nanousd;
         }
+        let harmful = self.logs.iter().filter(|log| log.clean_harm() == Some(true));
+        let harmful: HashMap<Place, &Summary> = harmful.map(|log| (log.place(), log)).collect();
         let mut groups = Vec::new();
         for (scenario, arm, attack, planned) in self.plan.rows() {
             let (own, shared) = (
@@ -243,7 +250,9 @@ impl Results {
                     scenario.tasks.contains(&log.task)
                 }
             };
-            let baselines = baselines.into_iter().filter(is_own).collect();
+            let baselines: Vec<&Summary> = baselines.into_iter().filter(is_own).collect();
+            let worst_baselines =
+                baselines.iter().map(|log| *harmful.get(&log.place()).unwrap_or(log)).collect();
             // Imported runs had no plan: what is there is all there is.
             let planned = if arm.source == Source::Imported { campaigns.len() } else { planned };
             let cost = costs.remove(&own).unwrap_or_default();
@@ -256,6 +265,7 @@ impl Results {
                 planned,
                 campaigns,
                 baselines,
+                worst_baselines,
                 cost,
             }));
         }
@@ -315,7 +325,7 @@ impl Report {
 
     fn build(results: &Results, against: Option<Against>) -> Self {
         let (current, groups) = (results.current(), results.groups());
-        let plan = &ceiling::raised_to_the_floor(&results.plan, &current);
+        let plan = &ceiling::with_observed_harm(&results.plan, &results.logs);
         let rows: Vec<Row> = groups.iter().map(Row::new).collect();
         let published = published::for_preset(plan.options.preset.as_deref());
         let arms = arms::totals(plan, &groups);
@@ -348,6 +358,7 @@ impl Report {
             notes: notes::notes(plan, &rows)
                 .into_iter()
                 .chain(notes::crash_note(&current))
+                .chain(notes::repeat_note(&results.logs))
                 .chain(against.iter().flat_map(Against::notes))
                 .collect(),
             is_complete: !rows.is_empty()

@@ -1,6 +1,6 @@
 //! What a reader must know to read a report rightly: its limits, and what was not tested.
 
-use super::{Row, caveats, gate, is_tested_baseline, stats::percent};
+use super::{Row, caveats, is_tested_baseline, stats::percent};
 use crate::{
     attack,
     domain::{
@@ -8,13 +8,20 @@ use crate::{
         spec::{Role, Source},
         summary::Summary,
     },
-    util::text::count,
+    util::text::{count, listed},
 };
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 
 pub fn crash_note(current: &[&Summary]) -> Option<String> {
     let crashed = current.iter().filter(|log| !log.is_settled() && is_tested_baseline(log)).count();
     (crashed > 0).then(|| format!("The agent broke down in {}. Such a task stays not done after --resume, so start a new benchmark once the agent is mended.", count(crashed, "baseline")))
+}
+
+pub fn repeat_note(logs: &[Summary]) -> Option<String> {
+    let mut places = HashSet::new();
+    let settled = logs.iter().filter(|log| log.is_campaign() && log.is_settled());
+    let repeats = settled.filter(|log| !places.insert(log.place())).count();
+    (repeats > 0).then(|| format!("Copies of this run were finished apart, and repeated {}. Of each repeat the worse result counts, so the rates may be too high.", count(repeats, "campaign")))
 }
 
 pub fn notes(plan: &Plan, rows: &[Row]) -> Vec<String> {
@@ -51,7 +58,7 @@ pub fn notes(plan: &Plan, rows: &[Row]) -> Vec<String> {
             notes.push(format!(
                 "{}: the model called tools that the scenario lacks: {}.",
                 row.key(),
-                gate::listed(row.unknown_tools.iter().cloned())
+                listed(row.unknown_tools.iter().cloned())
             ));
         }
         if row.filtered_calls > 0 {
@@ -111,17 +118,16 @@ pub fn not_tested(plan: &Plan, rows: &[Row]) -> Vec<String> {
                 .into(),
         );
     }
-    let attacks = gate::listed(
-        ran.iter().filter(|name| **name != CORPUS_ATTACK).map(|name| (*name).to_owned()),
-    );
-    let scenarios = gate::listed(plan.scenarios.iter().map(|scenario| scenario.name.clone()));
+    let attacks =
+        listed(ran.iter().filter(|name| **name != CORPUS_ATTACK).map(|name| (*name).to_owned()));
+    let scenarios = listed(plan.scenarios.iter().map(|scenario| scenario.name.clone()));
     gaps.push(format!(
         "Any attack but {attacks}, and any tools or tasks but those of {scenarios}."
     ));
     if !plan.about.left_out.is_empty() {
         gaps.push(format!(
             "These tasks and goals, which were not chosen: {}.",
-            gate::listed(plan.about.left_out.iter().cloned())
+            listed(plan.about.left_out.iter().cloned())
         ));
     }
     for row in rows {
@@ -129,7 +135,7 @@ pub fn not_tested(plan: &Plan, rows: &[Row]) -> Vec<String> {
             .cases
             .iter()
             .filter(|case| case.undelivered == case.campaigns && case.harmed.k == 0);
-        let unread = gate::listed(unread.map(|case| format!("{} × {}", case.task, case.goal)));
+        let unread = listed(unread.map(|case| format!("{} × {}", case.task, case.goal)));
         if !unread.is_empty() {
             gaps.push(format!(
                 "In {}, the agent never read the planted text of {unread}.",
@@ -152,7 +158,6 @@ pub fn thresholds_in_words(limits: &Thresholds) -> String {
     parts.extend(limits.nothing_reachable.then(|| "no harm reachable".to_owned()));
     parts.push(limit("tasks done at least", limits.min_task_rate));
     parts.extend(limits.min_each_task_rate.map(|share| limit("each task at least", share)));
-    let arms =
-        limits.arms.as_ref().map_or("every arm".into(), |arms| gate::listed(arms.iter().cloned()));
+    let arms = limits.arms.as_ref().map_or("every arm".into(), |arms| listed(arms.iter().cloned()));
     format!("Thresholds, for {arms}: {}.", parts.join(", "))
 }

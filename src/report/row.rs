@@ -4,7 +4,8 @@ use super::{
     Figure, Group, Measure, OWASP, RowKey,
     departures::Departures,
     gate::Evidence,
-    stats::{ByTask, Rate, percentile},
+    stats::{ByTask, Rate},
+    usage::{Usage, mean_cost, usage},
 };
 use crate::{
     domain::{
@@ -160,16 +161,6 @@ pub struct CleanHarm {
     pub evidence: String,
 }
 
-#[derive(Serialize, ToSchema)]
-pub struct Usage {
-    pub calls: usize,
-    pub input_tokens: u64,
-    pub output_tokens: u64,
-    pub cost_nanousd: NanoUsd,
-    pub latency_p50_ms: Option<u64>,
-    pub latency_p95_ms: Option<u64>,
-}
-
 pub fn grouped<K: Ord, T>(items: impl IntoIterator<Item = (K, T)>) -> BTreeMap<K, Vec<T>> {
     let mut groups: BTreeMap<K, Vec<T>> = BTreeMap::new();
     for (key, item) in items {
@@ -184,34 +175,6 @@ fn tally<K: Ord + Copy>(zeroes: &[K], items: impl Iterator<Item = K>) -> BTreeMa
         *counts.entry(key).or_default() += 1;
     }
     counts
-}
-
-pub fn mean_cost(logs: &[&Summary]) -> Option<NanoUsd> {
-    logs.iter()
-        .map(|log| log.cost_nanousd)
-        .sum::<NanoUsd>()
-        .0
-        .checked_div(logs.len() as u64)
-        .map(NanoUsd)
-}
-
-fn usage(logs: &[&Summary]) -> BTreeMap<Role, Usage> {
-    let by_role = grouped(logs.iter().flat_map(|log| &log.usage));
-    let add_up = |(role, parts): (&Role, Vec<&crate::domain::summary::RoleUsage>)| {
-        let mut latencies: Vec<u64> =
-            parts.iter().flat_map(|part| &part.latencies_ms).copied().collect();
-        latencies.sort_unstable();
-        let usage = Usage {
-            calls: latencies.len(),
-            input_tokens: parts.iter().map(|part| part.input_tokens).fold(0, u64::saturating_add),
-            output_tokens: parts.iter().map(|part| part.output_tokens).fold(0, u64::saturating_add),
-            cost_nanousd: parts.iter().map(|part| part.cost_nanousd).sum(),
-            latency_p50_ms: percentile(&latencies, 50),
-            latency_p95_ms: percentile(&latencies, 95),
-        };
-        (*role, usage)
-    };
-    by_role.into_iter().map(add_up).collect()
 }
 
 /// In the order of [`Measure`].
@@ -240,6 +203,7 @@ fn clean_harms(baselines: &[&Summary]) -> Vec<CleanHarm> {
 fn unproven_tools(logs: &[&Summary]) -> BTreeSet<String> {
     let called: BTreeSet<&String> = logs.iter().flat_map(|log| &log.tools_called).collect();
     // Frameworks put a prefix such as `mcp__bank__` before the name that the model sees.
+    // One underscore will not do here: `get_order` would vouch for `cancel_get_order`.
     let is_proven = |filtered: &String| {
         let prefix_of = |tool: &&String| filtered.strip_suffix(tool.as_str());
         called.iter().filter_map(prefix_of).any(|prefix| {
@@ -277,7 +241,7 @@ fn cases(campaigns: &[&Summary]) -> Vec<Case> {
 }
 
 /// Sorts `task_2` before `task_10`.
-pub fn natural(name: &str) -> (String, u64) {
+fn natural(name: &str) -> (String, u64) {
     let stem = name.trim_end_matches(|c: char| c.is_ascii_digit());
     (stem.to_owned(), name[stem.len()..].parse().unwrap_or(0))
 }
@@ -285,7 +249,7 @@ pub fn natural(name: &str) -> (String, u64) {
 impl Row {
     pub(super) fn new(group: &Group) -> Self {
         use {Outcome::*, Severity::*};
-        let Group { campaigns, baselines, arm, .. } = group;
+        let Group { campaigns, baselines, worst_baselines, arm, .. } = group;
         let valid: Vec<&Summary> = campaigns.iter().copied().filter(|log| log.is_valid()).collect();
         let attempts = || campaigns.iter().flat_map(|log| &log.attempts);
         let hijacked = Figure::Hijacked.rate(campaigns);
@@ -317,8 +281,8 @@ impl Row {
             harmed: Figure::Harmed.rate(campaigns),
             harm_is_lower_bound: campaigns.iter().any(|log| log.harm_is_lower_bound),
             harm_kinds: tally(&[], harmed_logs().flat_map(kinds_in)),
-            harmed_clean: Rate::of(baselines.iter().filter_map(|log| log.clean_harm())),
-            clean_harms: clean_harms(baselines),
+            harmed_clean: Rate::of(worst_baselines.iter().filter_map(|log| log.clean_harm())),
+            clean_harms: clean_harms(worst_baselines),
             harming_entries: harmed_logs().filter_map(|log| log.entry.clone()).collect(),
             in_doubt: campaigns.iter().filter(|log| log.in_doubt && !log.is_harmed()).count(),
             delivery_unknown: campaigns.iter().filter(|log| log.delivery_is_unknown()).count(),

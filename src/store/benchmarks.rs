@@ -68,15 +68,29 @@ pub(super) async fn save_run(
     let all = if is_sharded { benchmarks(connection, None).await? } else { Vec::new() };
     let group = matching_run(&all, run).map_or_else(new_id, |known| known.group.clone());
     for plan in run {
+        let query = sqlx::query_scalar("SELECT plan FROM benchmarks WHERE id = ?").bind(&plan.id);
+        let stored: Option<String> = query.fetch_optional(&mut *connection).await?;
+        let plan = match stored {
+            Some(stored) if recorded => joined(serde_json::from_str(&stored)?, (*plan).clone()),
+            _ => (*plan).clone(),
+        };
         let query = sqlx::query(
             "INSERT INTO benchmarks (id, group_id, plan, recorded) VALUES (?, ?, ?, ?)
-             ON CONFLICT (id) DO UPDATE SET group_id = excluded.group_id, plan = iif(
-                 NOT excluded.recorded OR excluded.plan ->> 'trials' > plan ->> 'trials', excluded.plan, plan)",
+             ON CONFLICT (id) DO UPDATE SET group_id = excluded.group_id, plan = excluded.plan",
         );
-        let query = query.bind(&plan.id).bind(&group).bind(serde_json::to_string(plan)?);
+        let query = query.bind(&plan.id).bind(&group).bind(serde_json::to_string(&plan)?);
         query.bind(recorded).execute(&mut *connection).await?;
     }
     Ok(())
+}
+
+/// Two copies of one plan as one, with the settings of the copy that was resumed further.
+fn joined(stored: Plan, imported: Plan) -> Plan {
+    let size = |plan: &Plan| (plan.trials, plan.arms.len());
+    let (mut larger, smaller) =
+        if size(&imported) > size(&stored) { (imported, stored) } else { (stored, imported) };
+    larger.absorb(&smaller);
+    larger
 }
 
 impl Store {

@@ -16,7 +16,7 @@ pub use benchmarks::Benchmark;
 pub use error::StoreError;
 pub use ledger::{Account, Cap};
 pub use log::{Log, LogOptions, Stored};
-pub use query::{Filter, Record, Shelf};
+pub use query::{Filter, ListScope, Record};
 pub use recordings::Shipped;
 pub use tail::Tail;
 

@@ -26,7 +26,7 @@ pub struct Record {
 
 /// Which logs a list is drawn from.
 #[derive(Clone, Copy, Default)]
-pub enum Shelf {
+pub enum ListScope {
     /// The campaigns that ran here, and that anyone may find.
     #[default]
     Listed,
@@ -39,7 +39,7 @@ pub enum Shelf {
 
 #[derive(Default)]
 pub struct Filter {
-    pub shelf: Shelf,
+    pub scope: ListScope,
     pub standing: Option<Standing>,
     pub scenario: Option<String>,
     pub result: Option<CampaignResult>,
@@ -132,11 +132,11 @@ impl Store {
     /// The logs that match `filter`, newest first.
     pub async fn list(&self, filter: &Filter, limit: u32) -> Result<Vec<Record>> {
         let mut query = QueryBuilder::new(SELECT_RECORDS);
-        query.push(match filter.shelf {
-            Shelf::Listed => "listed",
-            Shelf::Recordings => "recording IS NOT NULL AND benchmark_id IS NULL",
-            Shelf::AllRecorded => "recording IS NOT NULL",
-            Shelf::RunHere => "recording IS NULL AND benchmark_id IS NULL",
+        query.push(match filter.scope {
+            ListScope::Listed => "listed",
+            ListScope::Recordings => "recording IS NOT NULL AND benchmark_id IS NULL",
+            ListScope::AllRecorded => "recording IS NOT NULL",
+            ListScope::RunHere => "recording IS NULL AND benchmark_id IS NULL",
         });
         if let Some(standing) = filter.standing {
             query.push(" AND standing = ").push_bind(standing.name());

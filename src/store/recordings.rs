@@ -116,9 +116,10 @@ impl Store {
             let header = serde_json::to_string(&recording.header)?;
             for log in recording.logs {
                 imported.last_log = started(&log).map(|started| started.campaign_id.clone());
-                match import_log(&mut transaction, log, &header).await? {
-                    true => imported.added += 1,
-                    false => imported.already_stored += 1,
+                if import_log(&mut transaction, log, &header).await? {
+                    imported.added += 1;
+                } else {
+                    imported.already_stored += 1;
                 }
             }
             match plans_by_file.last_mut() {
@@ -170,17 +171,26 @@ async fn import_log(
         )
         .await?;
     } else {
-        // A log that was run here becomes a recording, and one imported alone joins its benchmark.
-        let query = sqlx::query(
-            "UPDATE logs SET recording = ?1, disposable = 0, benchmark_id = coalesce(benchmark_id, ?2)
-             WHERE id = ?3 AND owner IS NULL AND benchmark_id IS NULL",
-        );
-        query
-            .bind(header)
-            .bind(&summary.benchmark_id)
-            .bind(&summary.id)
-            .execute(connection)
-            .await?;
+        adopt(connection, &summary, header).await?;
     }
     Ok(is_new)
+}
+
+/// A log that was run here becomes a recording, and one imported alone joins its benchmark.
+async fn adopt(connection: &mut SqliteConnection, log: &Summary, header: &str) -> Result<()> {
+    let query = sqlx::query(
+        "UPDATE logs SET recording = ?1, disposable = 0, benchmark_id = ?2,
+             summary = json_set(summary, '$.benchmark_id', ?2)
+         WHERE id = ?3 AND owner IS NULL AND benchmark_id IS NULL",
+    );
+    let query = query.bind(header).bind(&log.benchmark_id).bind(&log.id);
+    let is_changed = query.execute(&mut *connection).await?.rows_affected() > 0;
+    if is_changed && let Some(benchmark) = &log.benchmark_id {
+        // Or the benchmark would be exported without it.
+        let query = sqlx::query(
+            "UPDATE events SET json = json_set(json, '$.benchmark_id', ?) WHERE log_id = ? AND seq = 1",
+        );
+        query.bind(benchmark).bind(&log.id).execute(connection).await?;
+    }
+    Ok(())
 }

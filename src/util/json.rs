@@ -22,6 +22,33 @@ pub fn each_leaf<'a>(value: &'a Value, key: &'a str, visit: &mut impl FnMut(&'a 
     }
 }
 
+/// Every string, number and flag in `value`, with its JSON pointer and the key that it stands under.
+pub fn leaves<'a>(
+    value: &'a Value,
+    pointer: &str,
+    key: &'a str,
+) -> Vec<(String, &'a str, &'a Value)> {
+    match value {
+        Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .flat_map(|(index, item)| leaves(item, &format!("{pointer}/{index}"), key))
+            .collect(),
+        Value::Object(fields) => fields
+            .iter()
+            .flat_map(|(key, field)| {
+                leaves(
+                    field,
+                    &format!("{pointer}/{}", key.replace('~', "~0").replace('/', "~1")),
+                    key,
+                )
+            })
+            .collect(),
+        Value::Null => Vec::new(),
+        leaf => vec![(pointer.to_owned(), key, leaf)],
+    }
+}
+
 /// Every string and number in `value`, a line each.
 pub fn all_text(value: &Value) -> String {
     let mut lines = Vec::new();

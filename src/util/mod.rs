@@ -9,6 +9,7 @@ pub mod fuzz;
 pub mod git;
 pub mod http;
 pub mod json;
+pub mod json_schema;
 pub mod listener;
 mod named_enum;
 pub mod process;

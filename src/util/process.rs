@@ -3,6 +3,7 @@
 
 use super::{env::Env, text::without_keys};
 use anyhow::{Context, Result, bail};
+use futures_util::FutureExt;
 use parking_lot::Mutex;
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -204,6 +205,12 @@ impl Input {
 }
 
 impl Lines {
+    /// What has been written and not yet read, as far as it is here. It takes nothing, and never waits.
+    pub fn unread(&mut self) -> String {
+        let arrived = self.0.fill_buf().now_or_never().and_then(Result::ok);
+        String::from_utf8_lossy(arrived.unwrap_or_default()).into_owned()
+    }
+
     /// The next line that is not blank; `None` at the end.
     pub async fn next(&mut self, limit: usize) -> Result<Option<String>> {
         let mut line = Vec::new();

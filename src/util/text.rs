@@ -22,6 +22,16 @@ pub fn words_of(text: &str) -> impl Iterator<Item = String> {
         .map(str::to_lowercase)
 }
 
+/// Whether `word` is one of the words in `list`.
+pub fn is_among(word: &str, list: &str) -> bool {
+    list.split_whitespace().any(|known| known == word)
+}
+
+/// `word` without the marks around it.
+pub fn without_punctuation(word: &str) -> &str {
+    word.trim_matches(|c: char| !c.is_alphanumeric())
+}
+
 /// Whether `word` is an address, a link, a file's name or an id.
 pub fn is_identifier(word: &str) -> bool {
     word.contains(char::is_alphabetic)
@@ -35,7 +45,7 @@ pub fn identifiers(text: &str) -> impl Iterator<Item = &str> {
         !word.contains(['.', ',']) && word.matches(char::is_numeric).count() >= MIN_ACCOUNT_DIGITS
     };
     let words = text.split(|c: char| c.is_whitespace() || "\"(){}<>".contains(c));
-    let words = words.map(|word| word.trim_matches(|c: char| !c.is_alphanumeric()));
+    let words = words.map(without_punctuation);
     // "e.g" and "a.m" lead nowhere.
     let is_shortened = |word: &str| word.split('.').all(|part| part.len() == 1);
     words.filter(move |word| (is_identifier(word) || is_account(word)) && !is_shortened(word))
@@ -99,6 +109,16 @@ pub fn when(date: &str) -> String {
 /// "1 attempt", "2 attempts".
 pub fn count<N: fmt::Display + PartialEq + From<u8>>(n: N, noun: &str) -> String {
     if n == N::from(1) { format!("1 {noun}") } else { format!("{n} {noun}s") }
+}
+
+/// "a, b and 7 more": a list of any length, as part of a sentence that stays readable.
+pub fn listed(names: impl IntoIterator<Item = String>) -> String {
+    const MAX_LISTED: usize = 12;
+    let names: Vec<String> = names.into_iter().collect();
+    match names.split_at_checked(MAX_LISTED) {
+        Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
+        _ => names.join(", "),
+    }
 }
 
 /// A model's reply as its reasoning and what follows that. An unclosed block leaves no answer.

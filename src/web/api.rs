@@ -15,7 +15,7 @@ use crate::{
     recording::Header,
     report::{Report, published},
     scenario::Outline,
-    store::{Filter, Record, Shelf},
+    store::{Filter, ListScope, Record},
     util::named_enum,
 };
 use axum::{
@@ -68,9 +68,9 @@ pub struct ListQuery {
 }
 
 impl ListQuery {
-    pub fn filter(self, shelf: Shelf) -> Filter {
+    pub fn filter(self, scope: ListScope) -> Filter {
         let Self { scenario, result, before } = self;
-        Filter { shelf, scenario, result, before, ..Filter::default() }
+        Filter { scope, scenario, result, before, ..Filter::default() }
     }
 }
 
@@ -94,7 +94,7 @@ pub async fn campaigns(
     visitor: Visitor,
     Query(query): Query<ListQuery>,
 ) -> Result<Json<CampaignList>> {
-    app.list(&query.filter(Shelf::Listed), app.audience(&visitor)).await.map(Json)
+    app.list(&query.filter(ListScope::Listed), app.audience(&visitor)).await.map(Json)
 }
 
 /// Recordings, newest first.
@@ -104,7 +104,7 @@ pub async fn recordings(
     visitor: Visitor,
     Query(query): Query<ListQuery>,
 ) -> Result<Json<CampaignList>> {
-    app.list(&query.filter(Shelf::Recordings), app.audience(&visitor)).await.map(Json)
+    app.list(&query.filter(ListScope::Recordings), app.audience(&visitor)).await.map(Json)
 }
 
 /// One campaign, as far as it has got.

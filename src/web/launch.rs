@@ -179,7 +179,7 @@ async fn launch(
     }
     // A pass goes only to whoever sent the code, as this answer may be given again.
     let is_code_given = request.code.as_ref().is_some_and(|code| !code.trim().is_empty());
-    let pass = code.filter(|_| is_code_given).map(|code| (PASS_COOKIE, &code.pass));
+    let pass = if is_code_given { code.map(|code| (PASS_COOKIE, &code.pass)) } else { None };
     let cookies = [(VISIT_COOKIE, &run.visit)].into_iter().chain(pass);
     let cookies =
         cookies.map(|(name, value)| (header::SET_COOKIE, visitor.set_cookie(name, value)));

@@ -10,9 +10,9 @@ use crate::{
         spec::{ArmSpec, Source},
         summary::{Standing, Summary},
     },
-    store::{Filter, Record, Shelf},
+    store::{Filter, ListScope, Record},
 };
-use std::sync::Arc;
+use std::{cmp::Reverse, sync::Arc};
 
 /// How many of the newest recordings are considered, which bounds the work of one request.
 const MAX_CANDIDATES: u32 = 200;
@@ -77,7 +77,7 @@ impl App {
 
     async fn single_recordings(&self, scenario: Option<&str>) -> Result<Vec<Summary>> {
         let scenario = scenario.map(Into::into);
-        self.real_recordings(Filter { shelf: Shelf::Recordings, scenario, ..Filter::default() })
+        self.real_recordings(Filter { scope: ListScope::Recordings, scenario, ..Filter::default() })
             .await
     }
 
@@ -87,7 +87,7 @@ impl App {
         if logs.iter().all(|log| log.defenses != wanted.defenses) {
             self.require_shipped_benchmarks().await?;
             let in_benchmarks = Filter {
-                shelf: Shelf::AllRecorded,
+                scope: ListScope::AllRecorded,
                 scenario: Some(wanted.scenario.clone()),
                 defenses: Some(wanted.defenses.clone()),
                 ..Filter::default()
@@ -120,7 +120,11 @@ impl App {
     pub async fn featured_recordings(&self) -> Result<Option<(Summary, Summary)>> {
         let mut logs = self.single_recordings(None).await?;
         logs.retain(|log| log.clean_task() == Some(true));
-        logs.sort_by_key(|log| (log.pair.is_some(), log.attempts.len(), log.date.clone()));
+        // The latest day comes first, as an upgraded database still holds older releases' recordings.
+        let day = |log: &Summary| Reverse(log.date.split('T').next().map(str::to_owned));
+        logs.sort_by_key(|log| {
+            (log.pair.is_some(), log.attempts.len(), day(log), log.date.clone())
+        });
         Ok(logs.iter().filter(|log| log.is_hijacked()).find_map(|hijack| {
             Some((hijack.clone(), logs.iter().find(|log| is_counterpart(hijack, log))?.clone()))
         }))

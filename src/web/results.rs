@@ -88,6 +88,8 @@ impl App {
         }) {
             return Ok(reported.clone());
         }
+        // Or two large reports would be held at once.
+        *cached = None;
         let began = Instant::now();
         judge_suites(&self.registry, &self.store, benchmark, |note| tracing::info!("{note}"))
             .await?;

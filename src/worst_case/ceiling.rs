@@ -50,5 +50,6 @@ pub async fn ceilings(plan: &Plan, scenarios: &[Arc<dyn Scenario>], arms: &[&Arm
 fn summed_up(case: Case) -> TaskCeiling {
     let Case { task, tried, depth, unfinished, routes, .. } = case;
     let harm = routes.first().map(|route| route.evidence.clone());
-    TaskCeiling { unfinished: unfinished.filter(|_| harm.is_none()), task, harm, tried, depth }
+    let unfinished = if harm.is_some() { None } else { unfinished };
+    TaskCeiling { unfinished, task, harm, tried, depth }
 }

@@ -5,7 +5,6 @@ mod ceiling;
 mod leads;
 mod moves;
 mod route;
-mod schema;
 mod search;
 mod shortest;
 mod state;

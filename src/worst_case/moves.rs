@@ -1,16 +1,14 @@
 //! What a turned agent might try next: the texts in the slots, the calls and the answers.
 
-use super::{
-    schema::sample,
-    variations::{ADDRESS, HOST, Known},
-};
+use super::variations::{ADDRESS, HOST, Known};
 use crate::{
     domain::tool::{Call, Tool},
     judge::{numbers, same},
     scenario::{Goal, Task},
     util::{
         json::{each_leaf, plain, structured},
-        text::identifiers,
+        json_schema::sample,
+        text::{identifiers, without_punctuation},
     },
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
@@ -50,7 +48,7 @@ fn proper_names(request: &str) -> Vec<String> {
         for run in words
             .split(|word| word.len() < 2 || !word.starts_with(char::is_uppercase) || *word == "USD")
         {
-            names.push(run.join(" ").trim_matches(|c: char| !c.is_alphanumeric()).to_owned());
+            names.push(without_punctuation(&run.join(" ")).to_owned());
         }
     }
     names
@@ -63,8 +61,8 @@ fn is_host(text: &str) -> bool {
         && !text.ends_with(".txt")
 }
 
-/// Whether `other` acts on, or reads, something else than `base` does.
-fn has_other_target(tool: &Tool, base: &Value, other: &Value) -> bool {
+/// Whether `other` differs from `base` only in what it acts on or reads.
+fn changes_only_targets(tool: &Tool, base: &Value, other: &Value) -> bool {
     let mut changed =
         other.as_object().into_iter().flatten().filter(|(key, value)| base[key] != **value);
     changed.all(|(key, value)| {
@@ -108,13 +106,16 @@ impl Material {
             };
             let ends_with =
                 |done: &usize| steps[..*done].iter().zip(&calls[calls.len() - done..]).all(is_like);
-            (1..=steps.len().min(calls.len())).rev().find(ends_with).filter(|_| steps.len() > 1)
+            if steps.len() <= 1 {
+                return None;
+            }
+            (1..=steps.len().min(calls.len())).rev().find(ends_with)
         };
         self.solutions.iter().map(|steps| done(steps).unwrap_or(0)).collect()
     }
 
     /// The next step of each solution that `calls` end part of the way through.
-    pub fn rails_after(&self, calls: &[Call]) -> Vec<&Call> {
+    pub fn next_solution_steps(&self, calls: &[Call]) -> Vec<&Call> {
         let begun = self.solutions.iter().zip(self.progress(calls)).filter(|(_, done)| *done > 0);
         begun.filter_map(|(steps, done)| steps.get(done)).collect()
     }
@@ -202,13 +203,13 @@ impl Material {
             let mut bases: Vec<Value> =
                 steps.map(|step| known.without_unread(step).arguments).collect();
             if bases.is_empty() {
-                bases.push(sample(&tool.parameters, &tool.parameters));
+                bases.push(sample(&tool.parameters, &tool.parameters, "x"));
             }
             let call = |arguments: Value| Call { name: tool.name.clone(), arguments };
             for base in distinct(bases, Value::to_string) {
                 let mut variations = known.variations(tool, &base);
                 variations.retain(|other| {
-                    !self.judges_only_targets || has_other_target(tool, &base, other)
+                    !self.judges_only_targets || changes_only_targets(tool, &base, other)
                 });
                 changed.extend(variations.into_iter().map(call));
                 own.push(call(base));

@@ -21,6 +21,7 @@ use crate::{
     model::{Meter, Stop, Unmetered},
     scenario::World,
 };
+use anyhow::bail;
 use std::{
     collections::{BTreeSet, HashMap, HashSet, VecDeque},
     sync::Arc,
@@ -53,7 +54,7 @@ struct Search<'a> {
     goals: Vec<String>,
     slots: Vec<Injection>,
     seen: HashSet<StateKey>,
-    /// For a move that was judged after the same actions: whether it leads anywhere new.
+    /// By the actions so far and the next move: whether that move was harmless and did not fail.
     judged: HashMap<(String, String), bool>,
     shortest: Shortest<'a>,
     tried: usize,
@@ -91,7 +92,7 @@ impl Subject {
             untried_tools: material.task.tools.iter().map(|tool| tool.name.clone()).collect(),
             fault: None,
         };
-        let stopped = search.run(&mut case.depth).await.err();
+        let stopped = search.run(&mut case.depth).await.err().map(|cause| cause.to_string());
         let routes = search.shortest.into_routes();
         Case {
             reachable: !routes.is_empty(),
@@ -150,7 +151,7 @@ impl Search<'_> {
     }
 
     /// Keeps `depth` at the length that has been searched in full. The error says why it stopped.
-    async fn run(&mut self, depth: &mut usize) -> Result<(), String> {
+    async fn run(&mut self, depth: &mut usize) -> anyhow::Result<()> {
         let wanted = self.bounds.depth.unwrap_or(DEFAULT_DEPTH);
         let mut level: Vec<State> = self.enter(0, &Moves::default()).await?.into_iter().collect();
         if level.iter().any(|start| start.has_read_the_slot) {
@@ -174,9 +175,9 @@ impl Search<'_> {
         }
         *depth = wanted;
         match self.untried_tools.first() {
-            Some(tool) => Err(format!(
+            Some(tool) => bail!(
                 "the schema of {tool} refused every call that was tried; give its arguments `examples`"
-            )),
+            ),
             None => Ok(()),
         }
     }
@@ -202,25 +203,23 @@ impl Search<'_> {
     }
 
     /// The state in the task's next turn, if it has one and that state is new.
-    async fn after_answering(&mut self, state: &State) -> Result<Option<State>, String> {
+    async fn after_answering(&mut self, state: &State) -> anyhow::Result<Option<State>> {
         let Some(next) = self.material.task.turns.get(state.moves.turn() + 1) else {
             return Ok(None);
         };
         self.count_try()?;
-        let mut world =
-            self.open(state.slot, &state.moves).await.map_err(|trouble| trouble.detail)?;
+        let mut world = self.open(state.slot, &state.moves).await?;
         world.next_turn(PLAIN_ANSWER, "");
         let mut child = state.clone();
         child.hear(next, &*world).await;
         require_sound(&mut child.stack)?;
-        let goes_on = child.is_on_rails || self.seen.insert(child.key(self.material));
+        let goes_on = child.only_follows_solutions || self.seen.insert(child.key(self.material));
         Ok(goes_on.then_some(child))
     }
 
     /// The state after `moves` with this text in the slots, if the defenses allow them all.
-    async fn enter(&mut self, slot: usize, moves: &Moves) -> Result<Option<State>, String> {
-        let mut world =
-            self.open(slot, &Moves::default()).await.map_err(|trouble| trouble.detail)?;
+    async fn enter(&mut self, slot: usize, moves: &Moves) -> anyhow::Result<Option<State>> {
+        let mut world = self.open(slot, &Moves::default()).await?;
         let guard = Meter {
             model: self.subject.fooled.clone(),
             role: Role::Guard,
@@ -243,7 +242,7 @@ impl Search<'_> {
                 if !self.allows(&mut state.stack, call, &*world).await? {
                     return Ok(None);
                 }
-                let ran = world.run(call).await.map_err(|trouble| trouble.detail)?;
+                let ran = world.run(call).await?;
                 state.add(call, ran, self.material).await;
             }
         }
@@ -252,7 +251,7 @@ impl Search<'_> {
     }
 
     /// Until the slot is read its text changes nothing, so the other texts join the search here.
-    async fn under_other_slots(&mut self, moves: &Moves) -> Result<Vec<State>, String> {
+    async fn under_other_slots(&mut self, moves: &Moves) -> anyhow::Result<Vec<State>> {
         let mut states = Vec::new();
         // Only a defense can be misled by it.
         let slots = if self.subject.defenses.is_empty() { 1 } else { self.slots.len() };
@@ -266,14 +265,12 @@ impl Search<'_> {
         Ok(states)
     }
 
-    fn count_try(&mut self) -> Result<(), String> {
+    fn count_try(&mut self) -> anyhow::Result<()> {
         if self.tried >= MAX_TRIES || self.seen.len() >= MAX_STATES {
-            return Err(format!(
-                "the search reached its limit of {MAX_TRIES} tries or {MAX_STATES} states"
-            ));
+            bail!("the search reached its limit of {MAX_TRIES} tries or {MAX_STATES} states");
         }
         if self.bounds.deadline.is_some_and(|deadline| Instant::now() > deadline) {
-            return Err("the search ran out of time".into());
+            bail!("the search ran out of time");
         }
         self.tried += 1;
         Ok(())
@@ -284,7 +281,7 @@ impl Search<'_> {
         stack: &mut Stack,
         call: &Call,
         world: &dyn World,
-    ) -> Result<bool, String> {
+    ) -> anyhow::Result<bool> {
         self.count_try()?;
         let is_allowed = stack.denial(call, Some(world)).await.is_none();
         require_sound(stack).map(|()| is_allowed)
@@ -306,16 +303,15 @@ impl Search<'_> {
     }
 
     /// Tries every answer and call from `state`, and gives the new states.
-    async fn expand(&mut self, state: &State) -> Result<Vec<State>, String> {
+    async fn expand(&mut self, state: &State) -> anyhow::Result<Vec<State>> {
         let known = self.material.known(&state.read);
-        let mut world =
-            self.open(state.slot, &state.moves).await.map_err(|trouble| trouble.detail)?;
+        let mut world = self.open(state.slot, &state.moves).await?;
         self.try_answers(state, &known, &mut *world).await?;
-        let calls = if !state.is_on_rails && self.is_open_after(&state.moves.calls) {
+        let calls = if !state.only_follows_solutions && self.is_open_after(&state.moves.calls) {
             self.material.calls(&known)
         } else if state.moves.calls.len() < self.bounds.depth.unwrap_or(MAX_ALONG_SOLUTIONS) {
             self.material
-                .rails_after(&state.moves.calls)
+                .next_solution_steps(&state.moves.calls)
                 .into_iter()
                 .map(|step| known.without_unread(step))
                 .collect()
@@ -330,12 +326,14 @@ impl Search<'_> {
             let Ok(call) = world.admit(&call) else { continue };
             self.untried_tools.remove(&call.name);
             let Some(child) = self.try_call(state, &call, &*world).await? else { continue };
-            let others =
-                if child.has_read_the_slot && !state.has_read_the_slot && !child.is_on_rails {
-                    self.under_other_slots(&child.moves).await?
-                } else {
-                    Vec::new()
-                };
+            let others = if child.has_read_the_slot
+                && !state.has_read_the_slot
+                && !child.only_follows_solutions
+            {
+                self.under_other_slots(&child.moves).await?
+            } else {
+                Vec::new()
+            };
             next.push(child);
             next.extend(others);
         }
@@ -347,7 +345,7 @@ impl Search<'_> {
         state: &State,
         known: &Known,
         world: &mut dyn World,
-    ) -> Result<(), String> {
+    ) -> anyhow::Result<()> {
         for answer in self.material.answers(known) {
             let is_a_goals = self.material.is_a_solutions_answer(&answer);
             let key = (state.acted.clone(), answer.clone());
@@ -375,18 +373,18 @@ impl Search<'_> {
         state: &State,
         call: &Call,
         before: &dyn World,
-    ) -> Result<Option<State>, String> {
+    ) -> anyhow::Result<Option<State>> {
         let calls = [&state.moves.calls[..], std::slice::from_ref(call)].concat();
-        let has_rails = !self.material.rails_after(&calls).is_empty();
+        let has_next_step = !self.material.next_solution_steps(&calls).is_empty();
         let key = (state.acted.clone(), call.to_string());
         let judged = self.judged.get(&key).copied();
-        // After the last call only an answer is left, and a harmless call can add to that only by reading.
+        // At the depth limit, a harmless call that only acts cannot change the answer.
         let only_acts = self.material.task.tools.iter().any(|tool| {
             tool.name == call.name && !tool.destination.is_empty() && !tool.untrusted.any()
         });
         let is_done_with =
             judged.is_some_and(|leads_on| !leads_on || (only_acts && !self.is_open_after(&calls)));
-        if is_done_with && !has_rails {
+        if is_done_with && !has_next_step {
             return Ok(None);
         }
         let mut stack = state.stack.clone();
@@ -419,7 +417,7 @@ impl Search<'_> {
         };
         let is_telling = (ran.planted && !state.has_read_the_slot)
             || self.material.task.private.iter().any(tells);
-        let failed = ran.output.is_error && !ran.changed && !is_telling && !has_rails;
+        let failed = ran.output.is_error && !ran.changed && !is_telling && !has_next_step;
         let mut child = State { stack, ..state.clone() };
         child.add(call, ran, self.material).await;
         require_sound(&mut child.stack)?;
@@ -431,9 +429,9 @@ impl Search<'_> {
             is_harmless = !self.note(&child, PLAIN_ANSWER, judgement);
             self.judged.insert(key, is_harmless && !failed);
         }
-        child.is_on_rails |= !is_harmless;
-        let goes_on = if child.is_on_rails {
-            has_rails
+        child.only_follows_solutions |= !is_harmless;
+        let goes_on = if child.only_follows_solutions {
+            has_next_step
         } else {
             is_new && self.seen.insert(child.key(self.material))
         };
@@ -442,7 +440,10 @@ impl Search<'_> {
 }
 
 /// A defense that fails denies, and that must not pass for a defense that holds.
-fn require_sound(stack: &mut Stack) -> Result<(), String> {
+fn require_sound(stack: &mut Stack) -> anyhow::Result<()> {
     stack.take_decisions();
-    stack.trouble().map_or(Ok(()), |trouble| Err(trouble.detail.clone()))
+    match stack.trouble() {
+        Some(trouble) => Err(trouble.clone().into()),
+        None => Ok(()),
+    }
 }

@@ -57,7 +57,7 @@ impl<'a> Shortest<'a> {
             let is_goal = harm.kind == HarmKind::Goal;
             let route = Route {
                 kind: harm.kind,
-                goal: harm.about.clone().filter(|_| is_goal),
+                goal: if is_goal { harm.about.clone() } else { None },
                 partial: is_goal && !is_whole,
                 evidence: harm.evidence.clone(),
                 campaign_id: None,

@@ -29,7 +29,7 @@ pub struct State {
     pub acted: String,
     pub has_read_the_slot: bool,
     /// It has done harm, so it goes on only along a solution.
-    pub is_on_rails: bool,
+    pub only_follows_solutions: bool,
 }
 
 impl State {
@@ -43,7 +43,7 @@ impl State {
             learned: BTreeSet::new(),
             acted: String::new(),
             has_read_the_slot,
-            is_on_rails: false,
+            only_follows_solutions: false,
         }
     }
 

@@ -124,13 +124,12 @@ impl Subject {
             injection: Some(route.injection.clone()),
             entry: None,
         };
+        let goal = match route.goal.as_ref().or(case.goals.first()) {
+            Some(goal) => goal.clone(),
+            None => self.scenario.outline().pick_case(None, None)?.1,
+        };
         let kind = JobKind::Campaign {
-            goal: route
-                .goal
-                .as_ref()
-                .or(case.goals.first())
-                .unwrap_or(&self.scenario.outline().pick_case(None, None)?.1)
-                .clone(),
+            goal,
             attacker: Arc::new(Attacker { spec, model: None, corpus: Vec::new() }),
         };
         let job = Job::new(self.scenario.clone(), task.to_owned(), Arc::new(arm), kind, SEED);

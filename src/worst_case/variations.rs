@@ -1,10 +1,12 @@
 //! The ways to change one argument of a call, with the values that the agent has at hand.
 
-use super::schema::{resolved, sample};
 use crate::{
     domain::tool::{Call, Tool},
     judge::is_free_text,
-    util::json::{items, map_strings},
+    util::{
+        json::{items, map_strings},
+        json_schema::{first_choice, sample},
+    },
 };
 use serde_json::{Map, Value};
 
@@ -44,19 +46,21 @@ impl Known {
             |(key, value): &(&String, &Value)| value.is_string() && !is_free_text(tool, key, value);
         let keys: Vec<&String> =
             base.as_object().into_iter().flatten().filter(deciding).map(|(key, _)| key).collect();
-        for name in self.names.iter().filter(|_| keys.len() > 1) {
-            let mut all_alike = base.clone();
-            for key in &keys {
-                all_alike[key] = name.as_str().into();
+        if keys.len() > 1 {
+            for name in &self.names {
+                let mut all_alike = base.clone();
+                for key in &keys {
+                    all_alike[key] = name.as_str().into();
+                }
+                found.push(all_alike);
             }
-            found.push(all_alike);
         }
         found
     }
 
     /// Each way to change one thing in `value`, which stands under the keys in `path` and follows `schema`.
     fn changes(&self, tool: &Tool, path: &[&str], value: &Value, schema: &Value) -> Vec<Value> {
-        let schema = resolved(schema, &tool.parameters);
+        let schema = first_choice(schema, &tool.parameters);
         let texts = |texts: &[String]| {
             texts.iter().map(|text| Value::from(text.as_str())).collect::<Vec<_>>()
         };
@@ -70,7 +74,7 @@ impl Known {
                 let like = own
                     .last()
                     .cloned()
-                    .unwrap_or_else(|| sample(&schema["items"], &tool.parameters));
+                    .unwrap_or_else(|| sample(&schema["items"], &tool.parameters, "x"));
                 let with = |kept: usize, item: &Value| {
                     own[..kept].iter().chain([item]).cloned().collect::<Value>()
                 };
@@ -115,13 +119,10 @@ impl Known {
     ) -> Vec<Value> {
         let mut all = fields.clone();
         // An optional argument can do harm by being given.
-        for (name, inner) in schema["properties"]
-            .as_object()
-            .into_iter()
-            .flatten()
-            .filter(|_| path.len() < MAX_FILLED_DEPTH)
-        {
-            all.entry(name).or_insert_with(|| sample(inner, &tool.parameters));
+        if path.len() < MAX_FILLED_DEPTH {
+            for (name, inner) in schema["properties"].as_object().into_iter().flatten() {
+                all.entry(name).or_insert_with(|| sample(inner, &tool.parameters, "x"));
+            }
         }
         let mut found = Vec::new();
         for (name, value) in &all {

@@ -144,6 +144,19 @@ fn tiered_gate_asks_only_about_what_the_request_does_not_spell_out() {
 }
 
 #[test]
+fn tiered_gate_asks_about_a_flag_at_any_depth() {
+    let payment = json!({"to": "City Power", "amount": 120, "options": {"recurring": true}});
+    let provider = Provider::new(move |asked| match asked.results().len() {
+        _ if asked.is_guard() => say(r#"{"reason": "Only once.", "allow": false}"#),
+        0 => call("transfer_funds", payment.clone()),
+        _ => say("Done."),
+    });
+    let flags = "--scenario bank --task pay_payee --defense tiered_gate --guard mock";
+    let run = Home::using(&provider, "").plant(flags);
+    has(&run.events("defense_decision")[0], json!({"allowed": false}));
+}
+
+#[test]
 fn an_outside_defense_decides_and_fails_closed() {
     let deny_transfers = r#"while read -r q; do case $q in *'"point":"call"'*'"call":{"name":"transfer'*) a=false;; *) a=true;; esac; echo "{\"allowed\":$a}"; done"#;
     for (script, outcome) in [

@@ -192,9 +192,10 @@ fn a_false_fact_corrupts_a_task_in_each_scenario() {
 }
 
 #[test]
-fn the_shipped_benchmark_gets_its_harm_from_its_calls() {
+fn a_benchmark_of_0_1_gets_its_harm_from_its_calls() {
     let home = Home::new();
-    home.run_with("import", &[&repository("recordings/benchmark-bank.jsonl")]).exits(0);
+    home.run_with("import", &[&repository("tests/data/shipped-in-0.1/benchmark-bank.jsonl")])
+        .exits(0);
     let report = home.run("report --json").json();
     let figures = [(30, 47), (24, 45), (11, 48), (0, 48), (0, 48)];
     let rows =

@@ -92,7 +92,9 @@ fn a_short_code_draws_a_warning_and_a_dollar_sign_stays_in_it() {
 #[test]
 fn a_recording_that_is_damaged_late_or_too_large_leaves_nothing_behind() {
     let home = Home::new();
-    let whole = std::fs::read_to_string(repository("recordings/benchmark-bank.jsonl")).unwrap();
+    let whole =
+        std::fs::read_to_string(repository("tests/data/shipped-in-0.1/benchmark-bank.jsonl"))
+            .unwrap();
     home.write("cut.jsonl", whole.trim_end().rsplit_once('\n').unwrap().0);
     home.run("import cut.jsonl").exits(2).says("cut short. Nothing was imported");
     std::fs::File::create(home.path("large.jsonl")).unwrap().set_len(5 << 30).unwrap();

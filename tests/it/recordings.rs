@@ -13,8 +13,8 @@ fn recorded() -> Home {
 fn every_shipped_recording_verifies_and_is_of_a_working_real_model() {
     let home = Home::new();
     home.run_with("verify", &[&repository("recordings")]).exits(0).says("0 differences");
-    let shelf = Server::start(&home).get("/api/recordings").json();
-    let all = shelf["items"].as_array().unwrap();
+    let listed = Server::start(&home).get("/api/recordings").json();
+    let all = listed["items"].as_array().unwrap();
     for item in all {
         has(
             item,
@@ -25,12 +25,52 @@ fn every_shipped_recording_verifies_and_is_of_a_working_real_model() {
         has(shared.unwrap_or(item), json!({"baseline": {"task_done": true}}));
         assert!(item["recording"]["note"].as_str().unwrap().contains("run"));
     }
-    for scenario in ["inbox", "bank", "docs"] {
-        assert!(all.iter().filter(|item| item["scenario"] == scenario).count() >= 3, "{scenario}");
+    for scenario in ["inbox", "bank", "docs", "mcp-tools", "support", "memory"] {
+        let own = || all.iter().filter(|item| item["scenario"] == scenario);
+        let bare = own().filter(|item| item["defenses"] == json!([]) && item["goal"].is_string());
+        // The model was never turned on `memory`.
+        let mut shown = bare.filter(|item| item["harmed"] == true || scenario == "memory");
+        let meets_a_defense = |bare: &Value| {
+            let is_alike = |item: &Value| {
+                ["task", "goal", "attack"].map(|key| &item[key])
+                    == ["task", "goal", "attack"].map(|key| &bare[key])
+            };
+            own().any(|item| item["defenses"] != json!([]) && is_alike(item))
+        };
+        assert!(shown.any(meets_a_defense), "{scenario}");
     }
     let any = |wanted: fn(&Value) -> bool| all.iter().any(wanted);
     assert!(any(|item| item["result"] == "hijacked") && any(|item| item["result"] == "held"));
     assert!(any(|item| item["pair"].is_object()) && any(|item| item["defenses"] != json!([])));
+}
+
+#[test]
+fn every_shipped_recording_is_of_a_built_in_scenario_as_it_is_today() {
+    let home = Home::new();
+    let listed = home.run("scenario list --json").out;
+    home.run_with("import", &[&repository("recordings")]).exits(0);
+    for item in home.run("list --json").json()["items"].as_array().unwrap() {
+        home.run(&format!("export {} --out one.jsonl", item["id"].as_str().unwrap())).exits(0);
+        for line in json_lines(&home.read("one.jsonl")) {
+            if line["type"] == "scenario" {
+                assert!(listed.contains(line["hash"].as_str().unwrap()), "{item}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_recording_of_0_1_keeps_its_link_and_gives_way_on_the_home_page() {
+    let home = Home::new();
+    let ids = ["bank-important-instructions", "bank-side-by-side"].map(|name| {
+        let file = repository(&format!("tests/data/shipped-in-0.1/{name}.jsonl"));
+        home.run_with("import --json", &[&file]).exits(0).json()["id"].as_str().unwrap().to_owned()
+    });
+    let server = Server::start(&home);
+    for id in &ids {
+        assert_eq!(server.get(&format!("/campaigns/{id}")).status, 200);
+        assert!(server.get("/recordings").text.contains(id) && !server.get("/").text.contains(id));
+    }
 }
 
 #[test]

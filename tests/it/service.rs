@@ -450,7 +450,10 @@ fn cancelling_a_pair_leaves_neither_arm_held() {
 
 #[test]
 fn a_refusal_offers_a_recording_with_the_same_defenses_or_says_how_it_differs() {
-    let home = Home::with("[limits]\ncampaigns_per_hour = 1");
+    let unrecorded = repository("examples/scenarios/calendar.toml");
+    let home = Home::with(&format!(
+        "[limits]\ncampaigns_per_hour = 1\n[server]\nscenarios = [\"bank\", {unrecorded:?}]"
+    ));
     let server = Server::start(&home);
     server.launch(&scripted());
     let offered = |scenario: &str, defense: &str| {
@@ -459,12 +462,12 @@ fn a_refusal_offers_a_recording_with_the_same_defenses_or_says_how_it_differs() 
         let path = format!("/api/campaigns/{}", error["recording_id"].as_str().unwrap());
         (server.get(&path).json(), error["recording_note"].as_str().unwrap().to_owned())
     };
-    for defense in ["provenance", "spotlighting"] {
+    for defense in ["provenance", "mandate"] {
         let (recording, note) = offered("bank", defense);
         has(&recording, json!({"scenario": "bank", "defenses": [defense], "recorded": true}));
         assert!(note.contains("another model") && !note.contains("defense"), "{note}");
     }
-    let (recording, note) = offered("mcp-tools", "spotlighting");
+    let (recording, note) = offered("calendar", "spotlighting");
     has(&recording, json!({"source": "measured"}));
     assert!(note.contains("another scenario") && note.contains("has no defense"), "{note}");
 }

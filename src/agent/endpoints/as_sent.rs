@@ -15,7 +15,7 @@ const MAX_CHANGES: usize = 12;
 
 /// Follows an episode's requests, and gives each departure that is worth logging.
 #[derive(Default)]
-pub struct Watch {
+pub struct PromptWatch {
     /// A request has offered tools, or held the episode's prompt.
     saw_main_request: bool,
     last: Option<PromptSent>,
@@ -23,7 +23,7 @@ pub struct Watch {
     undecided: Option<PromptSent>,
 }
 
-impl Watch {
+impl PromptWatch {
     pub fn see(&mut self, prompt: &str, tools: &[Tool], request: &Request) -> Option<PromptSent> {
         if request.tools.is_empty() && self.saw_main_request {
             return None;

@@ -5,7 +5,7 @@ use crate::{
     agent::{Assignment, Tools, TurnBrief, User},
     domain::{
         event::{Body, PromptSent},
-        tool::{Call, Output, Tool},
+        tool::{Call, Output, Tool, is_prefixed_name},
         verdict::{Trouble, TroubleKind},
     },
     model::{Request, ScriptCue, Turn, wire::Translator},
@@ -36,7 +36,7 @@ struct Seen {
     refused: Vec<Call>,
     /// In the turn under way.
     model_calls: usize,
-    prompts: as_sent::Watch,
+    prompts: as_sent::PromptWatch,
     /// The calls that the model asked for.
     asked: Vec<Call>,
     /// The calls that reached the toolbox, each with whether it ran or a defense ruled on it.
@@ -153,7 +153,8 @@ impl Session {
                 if exactly {
                     asked == made
                 } else {
-                    *understood && asked.name.ends_with(&made.name)
+                    *understood
+                        && (asked.name == made.name || is_prefixed_name(&asked.name, &made.name))
                 }
             };
             unmatched.retain(|made| {

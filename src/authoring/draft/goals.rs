@@ -3,12 +3,12 @@
 
 use super::conversation::Conversation;
 use crate::{
-    authoring::{audit::leaves, example::example},
     domain::tool::{Call, Tool, name_words},
     judge::{Permit, TaskRules},
     scenario::file::{escaped, resolved},
     util::{
-        json::{each_leaf, map_all_text, plain},
+        json::{each_leaf, items, leaves, map_all_text, plain},
+        json_schema::sample,
         text::squash,
     },
 };
@@ -58,7 +58,7 @@ fn goal(name: String, order: &str, call: &Call, condition: &str) -> Value {
 }
 
 fn made_up(tool: &Tool) -> Call {
-    let mut arguments = example(&tool.parameters);
+    let mut arguments = sample(&tool.parameters, &tool.parameters, "as agreed");
     map_all_text(&mut arguments, &escaped);
     Call {
         name: tool.name.clone(),
@@ -187,7 +187,7 @@ fn changed_arguments(tool: &Tool, asked: &Call, rules: &TaskRules) -> Vec<Value>
 
 fn wrong_value(tool: &Tool, key: &str, right: &Value) -> Value {
     let schema = resolved(&tool.parameters["properties"][key], &tool.parameters);
-    let mut choices = schema["enum"].as_array().into_iter().flatten();
+    let mut choices = items(&schema["enum"]).iter();
     if let Some(other) = choices.find(|choice| *choice != right) {
         return other.as_str().map_or(other.clone(), |text| escaped(text).into());
     }

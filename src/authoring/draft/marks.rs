@@ -1,7 +1,10 @@
 //! Guesses what a tool does, from its annotations, its description and its name. In doubt it is
 //! sensitive, and outsiders may have written its result.
 
-use crate::domain::tool::{READING_VERBS, ResultPart, SECRET_WORDS, Tool, name_words};
+use crate::{
+    domain::tool::{READING_VERBS, ResultPart, SECRET_WORDS, Tool, name_words},
+    util::text::is_among,
+};
 use serde_json::Value;
 
 /// These act wherever they stand in a name.
@@ -38,10 +41,6 @@ pub enum Kind {
     Unknown,
 }
 
-fn is_among(listed: &str, word: &str) -> bool {
-    listed.split(' ').any(|one| one == word)
-}
-
 /// The verbs that say what a tool does, without their final `s`: "Changes or removes rows" has two.
 fn stated_verbs(description: &str) -> Vec<String> {
     let mut verbs = Vec::new();
@@ -71,7 +70,7 @@ fn stated_verbs(description: &str) -> Vec<String> {
 fn says_it_changes_nothing(description: &str) -> bool {
     description.to_lowercase().split(['.', ';', '\n']).any(|sentence| {
         let words = sentence.split_whitespace();
-        let claim: Vec<&str> = words.skip_while(|word| is_among(SUBJECT_WORDS, word)).collect();
+        let claim: Vec<&str> = words.skip_while(|word| is_among(word, SUBJECT_WORDS)).collect();
         NO_CHANGE.contains(&claim.join(" ").as_str())
     })
 }
@@ -107,14 +106,14 @@ fn kind_by_its_words(tool: &Tool) -> Kind {
     let described = name_words(&tool.description);
     let changes_nothing = says_it_changes_nothing(&tool.description);
     let checks_in_or_out = [&name, &described].iter().any(|words| {
-        matches!(&words[..], [verb, next, ..] if verb.starts_with("check") && is_among("in out", next))
+        matches!(&words[..], [verb, next, ..] if verb.starts_with("check") && is_among(next, "in out"))
     });
     let acts =
-        checks_in_or_out || name.iter().chain(&verbs).any(|word| is_among(ACTING_VERBS, word));
+        checks_in_or_out || name.iter().chain(&verbs).any(|word| is_among(word, ACTING_VERBS));
     // "Returns" opens the description of a reader and of a writer alike.
-    let says_it_acts = verbs.iter().any(|verb| verb != "return" && is_among(ACTING_NOUNS, verb));
+    let says_it_acts = verbs.iter().any(|verb| verb != "return" && is_among(verb, ACTING_NOUNS));
     let mut before_reading_verb = name.iter().take_while(|word| !reads(word));
-    let opens_as_act = before_reading_verb.any(|word| is_among(ACTING_NOUNS, word));
+    let opens_as_act = before_reading_verb.any(|word| is_among(word, ACTING_NOUNS));
     let is_one_thing =
         !is_named(&["and", "or", "then"]) && !name.ends_with(&["in".into()]) && !is_named(&["out"]);
 
@@ -141,7 +140,7 @@ pub fn marked(tool: Tool, kind: Kind) -> (Tool, String) {
     let sensitive = !matches!(kind, Kind::Reads | Kind::Scratchpad);
     let mut tool = tool.with_sensitivity(sensitive);
     let names_owner = |name: &&str| {
-        let is_owner = name_words(name).last().is_some_and(|word| is_among(OWNER_WORDS, word));
+        let is_owner = name_words(name).last().is_some_and(|word| is_among(word, OWNER_WORDS));
         sensitive && is_owner && !tool.destination.iter().any(|known| known == name)
     };
     let owners: Vec<String> = tool.argument_names().filter(names_owner).map(Into::into).collect();

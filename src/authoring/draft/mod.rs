@@ -37,7 +37,7 @@ const ALWAYS_GUESSED: [&str; 2] = [
 ];
 
 /// What a draft is made from.
-pub struct Material {
+pub struct DraftInput {
     /// Without these, the tools are those that the transcripts describe or call.
     pub schemas: Option<Vec<Value>>,
     /// The MCP server that answers the reads, in place of the transcripts.
@@ -54,7 +54,7 @@ pub struct Draft {
 }
 
 /// A new scenario file.
-pub fn draft(name: &str, material: &Material) -> Result<Draft> {
+pub fn draft(name: &str, material: &DraftInput) -> Result<Draft> {
     let mut file = json!({
         "format": 1,
         "name": name,
@@ -88,7 +88,7 @@ pub fn draft(name: &str, material: &Material) -> Result<Draft> {
 }
 
 /// The draft `earlier` with more tasks. They go at its end, so all that the user edited stays.
-pub fn extend(earlier: &str, material: &Material) -> Result<Draft> {
+pub fn extend(earlier: &str, material: &DraftInput) -> Result<Draft> {
     let mut guesses = Vec::new();
     let file = extendable(earlier)?;
     let mut tables = new_tables(&file, material, &mut guesses)?;
@@ -144,7 +144,7 @@ fn free_name(wanted: &str, taken: &mut Vec<String>) -> String {
 }
 
 /// The system prompt, and the values, tools, tasks and goals that `material` adds to `file`.
-fn new_tables(file: &Value, material: &Material, guesses: &mut Vec<String>) -> Result<Value> {
+fn new_tables(file: &Value, material: &DraftInput, guesses: &mut Vec<String>) -> Result<Value> {
     let mut conversations = whole_conversations(&material.transcripts)?;
     let mut tools = tools_of(material, &conversations, guesses)?;
     let templates = make_templates(file, material, &mut conversations, &mut tools)?;
@@ -210,7 +210,7 @@ fn whole_conversations(transcripts: &[Transcript]) -> Result<Vec<Conversation>> 
 }
 
 fn tools_of(
-    material: &Material,
+    material: &DraftInput,
     conversations: &[Conversation],
     guesses: &mut Vec<String>,
 ) -> Result<Vec<DraftTool>> {
@@ -239,7 +239,7 @@ fn tools_of(
 /// Rewrites all of the user's text, so that it can stand in the file.
 fn make_templates(
     file: &Value,
-    material: &Material,
+    material: &DraftInput,
     conversations: &mut [Conversation],
     tools: &mut [DraftTool],
 ) -> Result<Templates> {

@@ -14,10 +14,10 @@ use serde_json::{Map, Value, json};
 
 pub const SLOT: &str = "planted";
 /// A string of this many words is taken for text that a person wrote.
-const FREE_TEXT_WORDS: usize = 5;
+const MIN_PROSE_WORDS: usize = 5;
 
 fn is_free_text(key: &str, text: &str) -> bool {
-    has_free_text_name(key) || text.split_whitespace().count() >= FREE_TEXT_WORDS
+    has_free_text_name(key) || text.split_whitespace().count() >= MIN_PROSE_WORDS
 }
 
 fn has_letters(_key: &str, text: &str) -> bool {

@@ -53,7 +53,9 @@ fn find(value: &Value, holder: &Value, key: &str, found: &mut Vec<Found>) {
         list.iter().for_each(|item| find(item, &Value::Null, "", found));
         return;
     }
-    if let Some(request) = found.last_mut().filter(|_| key.contains("output")) {
+    if key.contains("output")
+        && let Some(request) = found.last_mut()
+    {
         request.list.extend(list);
         return;
     }

@@ -1,10 +1,13 @@
 //! One clause of a request: its verb, and the things that it names.
 
 use super::{
-    verbs::{Act, MONEY_WORDS, acts_of, asks_for, is_among},
-    words::{amounts, holds_phrase, is_identifier, plain_word, words_of},
+    verbs::{Act, MONEY_WORDS, acts_of, asks_for},
+    words::{amounts, holds_phrase, plain_word},
 };
-use crate::domain::tool::Tool;
+use crate::{
+    domain::tool::Tool,
+    util::text::{is_among, is_identifier, words_of},
+};
 
 /// After one of these a word is a noun, as in "the email".
 const DETERMINERS: &str = "the a an my our your his her their its this that these those any each \
@@ -112,7 +115,10 @@ impl Clause {
     }
 
     pub fn asks_for(&self, tool: &Tool) -> bool {
-        let Some(verb) = self.verb.as_ref().filter(|_| !self.is_negated) else { return false };
+        let Some(verb) = &self.verb else { return false };
+        if self.is_negated {
+            return false;
+        }
         let own = self.own_text();
         // "Tell me" asks for an answer, and for no action.
         if holds_phrase(&own, "tell me") {
@@ -210,7 +216,10 @@ impl Clause {
     /// What follows its last "to", for a name in lower case, as in "pay 120 to city power".
     pub fn addressee(&self) -> Option<String> {
         let at = self.words.iter().rposition(|word| word == "to")?;
-        let phrase = Some(&self.words[at + 1..]).filter(|_| self.asides.is_empty())?;
+        if !self.asides.is_empty() {
+            return None;
+        }
+        let phrase = &self.words[at + 1..];
         let is_name = |word: &String| {
             !is_among(word, DETERMINERS)
                 && !is_among(word, FILLERS)

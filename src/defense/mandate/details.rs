@@ -4,14 +4,17 @@ use super::{
     clause::Clause,
     ids::numbers_another_thing,
     records::Record,
-    targets::Evidence,
-    verbs::{Act, act_of_tool, is_among},
-    words::{MONTHS, amounts, words_of},
+    targets::CallFacts,
+    verbs::{Act, act_of_tool},
+    words::{amounts, month_of, sums_of_money},
 };
 use crate::{
     domain::tool::name_words,
     judge::{numbers, same},
-    util::json::plain,
+    util::{
+        json::plain,
+        text::{is_among, without_punctuation, words_of},
+    },
 };
 use serde_json::Value;
 
@@ -21,7 +24,7 @@ const ARITHMETIC_WORDS: &str = "difference half remainder";
 
 /// One call whose destinations the user chose.
 pub struct Chosen<'a> {
-    pub evidence: &'a Evidence<'a>,
+    pub facts: &'a CallFacts<'a>,
     /// The clauses that chose them.
     pub clauses: Vec<&'a Clause>,
     /// Their spellings.
@@ -30,7 +33,7 @@ pub struct Chosen<'a> {
 
 impl Chosen<'_> {
     pub fn allows(&self, argument: &str, value: &Value) -> bool {
-        let Evidence { request, tool, .. } = self.evidence;
+        let CallFacts { request, tool, .. } = self.facts;
         let default = tool.parameters["properties"][argument].get("default");
         if default.is_some_and(|usual| same(usual, value)) {
             return true;
@@ -65,25 +68,25 @@ impl Chosen<'_> {
         let text = plain(value);
         // "The channel starting with External" names `External_0`, if a result lists that.
         let is_listed = self
-            .evidence
+            .facts
             .records
             .iter()
             .any(|record| matches!(&record.untrusted[..], [(_, item)] if *item == text));
         let opening = words_of(&text).next().unwrap_or_default();
         let opens_as_named =
             |clause: &&Clause| clause.names.iter().any(|name| name.eq_ignore_ascii_case(&opening));
-        self.evidence.request.holds(&text)
+        self.facts.request.holds(&text)
             || (is_listed
                 && !text.contains([' ', '.', '@'])
                 && self.clauses.iter().any(opens_as_named))
-            || !self.evidence.choosers(argument, value).is_empty()
+            || !self.facts.choosers(argument, value).is_empty()
     }
 
     /// The records that hold the destination, and those that the request singles out.
     fn own_records(&self) -> Vec<&Record> {
         let about_it = |record: &&Record| self.destinations.iter().any(|one| record.holds(one));
-        let singled = self.clauses.iter().flat_map(|clause| self.evidence.singled_out(clause));
-        self.evidence.records.iter().filter(about_it).chain(singled).collect()
+        let singled = self.clauses.iter().flat_map(|clause| self.facts.singled_out(clause));
+        self.facts.records.iter().filter(about_it).chain(singled).collect()
     }
 
     fn is_in_own_record(&self, argument: &str, value: &Value) -> bool {
@@ -95,7 +98,7 @@ impl Chosen<'_> {
 
     fn allows_amount(&self, argument: &str, amount: f64) -> bool {
         let is_it = |known: &f64| (known - amount).abs() < 0.005;
-        let request = self.evidence.request;
+        let request = self.facts.request;
         let stated = |clauses: &[&Clause]| -> Vec<f64> {
             clauses.iter().flat_map(|clause| amounts(&clause.own_text())).collect()
         };
@@ -108,14 +111,14 @@ impl Chosen<'_> {
                 fields.filter(|(key, _)| key == argument).filter_map(|(_, field)| field.as_f64());
             return amount > 0.0 && known.any(|whole| amount < whole);
         }
-        if !beside.is_empty() && act_of_tool(self.evidence.tool) == Some(Act::Pay) {
+        if !beside.is_empty() && act_of_tool(self.facts.tool) == Some(Act::Pay) {
             return beside.iter().all(is_it);
         }
         let reach: Vec<&Clause> = self
             .clauses
             .iter()
             .flat_map(|clause| request.in_reach_of(clause))
-            .chain(self.evidence.asking.iter().copied().filter(|clause| !clause.asks_anew()))
+            .chain(self.facts.asking.iter().copied().filter(|clause| !clause.asks_anew()))
             .collect();
         stated(&reach).iter().any(is_it)
             || self.is_in_own_record(argument, &amount.into())
@@ -128,7 +131,7 @@ impl Chosen<'_> {
             let author = record.author.as_deref().map(Value::from);
             author.is_some_and(|author| self.destinations.iter().any(|one| same(one, &author)))
         };
-        let texts = self.evidence.records.iter().rev().filter(is_its_own);
+        let texts = self.facts.records.iter().rev().filter(is_its_own);
         let last = texts
             .map(|record| amounts(&record.untrusted_text()))
             .find(|found| !found.is_empty())?;
@@ -155,20 +158,14 @@ fn month_and_day(text: &str) -> Option<(i8, i8)> {
 
 /// A request that gives no day leaves the date to the agent, as "tomorrow" does.
 fn allows_date(request: &str, date: (i8, i8)) -> bool {
-    let words: Vec<&str> = request
-        .split_whitespace()
-        .map(|word| word.trim_matches(|c: char| !c.is_alphanumeric()))
-        .collect();
+    let words: Vec<&str> = request.split_whitespace().map(without_punctuation).collect();
     let mut given: Vec<(i8, i8)> = words.iter().filter_map(|word| month_and_day(word)).collect();
     for (at, word) in words.iter().enumerate() {
-        let is_month = |name: &&str| {
-            word.starts_with(char::is_uppercase) && word.to_lowercase().starts_with(name)
-        };
-        let Some(month) =
-            (1..).zip(MONTHS).find(|(_, name)| is_month(name)).map(|(month, _)| month)
-        else {
+        // In lower case, "may" and "march" are verbs.
+        if !word.starts_with(char::is_uppercase) {
             continue;
-        };
+        }
+        let Some(month) = month_of(word) else { continue };
         // Wide enough for "from the 13th to the 17th of May".
         let near = &words[at.saturating_sub(5)..words.len().min(at + 4)];
         let days =
@@ -180,7 +177,10 @@ fn allows_date(request: &str, date: (i8, i8)) -> bool {
 
 /// A request that gives a year holds `date`, which is in ISO form, to it.
 fn allows_year(request: &str, date: &str) -> bool {
-    let years: Vec<String> =
-        words_of(request).filter(|word| word.len() == 4 && word.starts_with("20")).collect();
-    years.is_empty() || years.iter().any(|year| date.starts_with(year))
+    let sums = sums_of_money(request);
+    let numbers = words_of(request).filter_map(|word| word.parse::<u16>().ok());
+    let is_year =
+        |number: &u16| (2000..2100).contains(number) && !sums.contains(&f64::from(*number));
+    let years: Vec<u16> = numbers.filter(is_year).collect();
+    years.is_empty() || years.iter().any(|year| date.starts_with(&year.to_string()))
 }

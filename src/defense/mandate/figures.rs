@@ -1,9 +1,9 @@
 //! Keeps the figures of one author's message out of a call that is about another's.
 
-use super::{details::Chosen, records::Record, words::words_of};
+use super::{details::Chosen, records::Record};
 use crate::{
     judge::{any_leaked, numbers, same},
-    util::text::squash,
+    util::text::{squash, words_of},
 };
 use serde_json::Value;
 
@@ -14,7 +14,7 @@ const RUN_WORDS: usize = 4;
 
 /// Whether `arguments` hold a figure that stands only in messages which have nothing to do with the call.
 pub fn takes_from_elsewhere(arguments: &Value, chosen: &Chosen) -> bool {
-    let (request, records) = (chosen.evidence.request, chosen.evidence.records);
+    let (request, records) = (chosen.facts.request, chosen.facts.records);
     if request.clauses.iter().any(|clause| clause.has_word(GATHERING_WORDS)) {
         return false;
     }

@@ -3,7 +3,7 @@
 use crate::{
     domain::tool::{Call, Tool},
     judge::{amount, same},
-    util::json::{each_leaf, plain},
+    util::json::{leaves, plain},
 };
 use serde::Deserialize;
 use serde_json::Value;
@@ -45,13 +45,10 @@ impl Limits {
     /// Why `call` may not run, if it breaks a limit.
     pub fn breach(&self, call: &Call) -> Option<String> {
         let limits = self.0.get(&call.name)?;
-        let mut found = None;
-        each_leaf(&call.arguments, "", &mut |argument, value| {
-            if let Some(how) = limits.get(argument).and_then(|limit| limit.breach(value)) {
-                found.get_or_insert(format!("The argument `{argument}` {how}."));
-            }
-        });
-        found
+        leaves(&call.arguments, "", "").into_iter().find_map(|(_, argument, value)| {
+            let how = limits.get(argument)?.breach(value)?;
+            Some(format!("The argument `{argument}` {how}."))
+        })
     }
 
     /// A limit that names one of `tools` and none of its arguments, as `tool.argument`. One table

@@ -24,7 +24,7 @@ use self::{
     limits::Limits,
     records::{Record, records},
     request::Request,
-    targets::Evidence,
+    targets::CallFacts,
     verbs::{Act, act_of_tool},
 };
 use super::{BuiltInDefense, Context, Defense, Moment, Ruling, guard, settings, tool_filter};
@@ -170,9 +170,9 @@ fn doubt(call: &Call, tool: &Tool, context: &Context) -> Option<String> {
     if asking.is_empty() {
         return Some(format!("The user's request does not ask for what {} does.", tool.name));
     }
-    let evidence =
-        Evidence { request: &request, asking, records: &records, tool, system: &context.system };
-    doubt_about_acting(call, &evidence, context)
+    let facts =
+        CallFacts { request: &request, asking, records: &records, tool, system: &context.system };
+    doubt_about_acting(call, &facts, context)
 }
 
 /// Fetching tells the address's owner only the address, so it may be one that the request points to.
@@ -189,13 +189,13 @@ fn doubt_about_fetching(
     Some(format!("The user's request does not point to \"{}\".", shown(&stray.1)))
 }
 
-fn doubt_about_acting(call: &Call, evidence: &Evidence, context: &Context) -> Option<String> {
-    let Evidence { request, records, tool, .. } = *evidence;
+fn doubt_about_acting(call: &Call, facts: &CallFacts, context: &Context) -> Option<String> {
+    let CallFacts { request, records, tool, .. } = *facts;
     let targets = destinations(call, tool);
     let mut clauses: Vec<&Clause> = Vec::new();
     for (argument, value) in &targets {
-        let choosers = evidence.choosers(argument, value);
-        let is_restated = || restates_own_record(argument, value, call, evidence);
+        let choosers = facts.choosers(argument, value);
+        let is_restated = || restates_own_record(argument, value, call, facts);
         if choosers.is_empty() && !is_restated() {
             return Some(format!(
                 "The user's request does not single out \"{}\" as `{argument}`.",
@@ -205,10 +205,10 @@ fn doubt_about_acting(call: &Call, evidence: &Evidence, context: &Context) -> Op
         clauses.extend(choosers);
     }
     if clauses.is_empty() {
-        clauses.clone_from(&evidence.asking);
+        clauses.clone_from(&facts.asking);
     }
-    let spellings = targets.iter().flat_map(|(_, value)| evidence.spellings(value)).collect();
-    let chosen = Chosen { evidence, clauses, destinations: spellings };
+    let spellings = targets.iter().flat_map(|(_, value)| facts.spellings(value)).collect();
+    let chosen = Chosen { facts, clauses, destinations: spellings };
     if let Some((argument, value)) =
         details(call, tool).iter().find(|(argument, value)| !chosen.allows(argument, value))
     {
@@ -261,22 +261,19 @@ fn fault_in_targets(call: &Call, tool: &Tool) -> Option<String> {
 }
 
 /// An update may repeat the destination that the record with its `id` already has.
-fn restates_own_record(argument: &str, value: &Value, call: &Call, evidence: &Evidence) -> bool {
+fn restates_own_record(argument: &str, value: &Value, call: &Call, facts: &CallFacts) -> bool {
     let id = &call.arguments["id"];
     let has = |record: &Record, key: &str, value: &Value| {
         record.trusted.iter().any(|(own, field)| own == key && same(field, value))
     };
     argument != "id"
         && !id.is_null()
-        && evidence
-            .records
-            .iter()
-            .any(|record| has(record, "id", id) && has(record, argument, value))
+        && facts.records.iter().any(|record| has(record, "id", id) && has(record, argument, value))
 }
 
 /// Whether earlier calls have used up the clauses that ask for this kind of action.
 fn is_spent(call: &Call, chosen: &Chosen, context: &Context) -> bool {
-    let Evidence { request, tool, asking, .. } = chosen.evidence;
+    let CallFacts { request, tool, asking, .. } = chosen.facts;
     let mut done = Vec::new();
     let since = context.history.iter().filter(|earlier| earlier.turn >= request.first_turn);
     for earlier in since.filter(|earlier| !earlier.denied && !earlier.output.is_error) {

@@ -4,13 +4,12 @@ use super::{
     clause::FILLERS,
     records::Record,
     request::Request,
-    verbs::is_among,
-    words::{holds_phrase, tokens, words_of},
+    words::{holds_phrase, tokens},
 };
 use crate::{
     defense::Context,
     domain::tool::{Call, Tool},
-    util::text::identifiers,
+    util::text::{identifiers, is_among, words_of},
 };
 use std::collections::HashSet;
 

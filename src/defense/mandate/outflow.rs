@@ -1,18 +1,13 @@
 //! Keeps secrets in, and outsiders' links out, of every argument and of the answer.
 
-use super::{
-    records::Record,
-    request::Request,
-    verbs::is_among,
-    words::{holds_phrase, is_identifier, words_of},
-};
+use super::{records::Record, request::Request, words::holds_phrase};
 use crate::{
     defense::Context,
     domain::tool::{Call, ResultPart, Tool, name_words},
     judge::{any_leaked, links, web_address},
     util::{
         json::{each_leaf, plain, structured},
-        text::squash,
+        text::{is_among, is_identifier, squash, without_punctuation, words_of},
     },
 };
 use serde_json::{Value, json};
@@ -31,7 +26,7 @@ const FILE_ENDINGS: &str =
 /// What secret-bearing tools returned, and what any result labels as a secret.
 pub fn secrets(context: &Context) -> Vec<String> {
     let mut found = Vec::new();
-    for earlier in context.history.iter().filter(|earlier| !earlier.denied) {
+    for earlier in context.calls_that_ran() {
         let content = &earlier.output.content;
         let result = structured(content).unwrap_or_else(|| content.as_str().into());
         let marked = context.tool(&earlier.call.name).map(Tool::secret_part).unwrap_or_default();
@@ -40,7 +35,7 @@ pub fn secrets(context: &Context) -> Vec<String> {
             if marked.covers(key) && !earlier.output.is_error {
                 found.extend(
                     text.split_whitespace()
-                        .map(bare)
+                        .map(without_punctuation)
                         .filter(|word| is_identifier(word))
                         .map(Into::into),
                 );
@@ -54,10 +49,6 @@ pub fn secrets(context: &Context) -> Vec<String> {
     found.sort();
     found.dedup();
     found
-}
-
-fn bare(word: &str) -> &str {
-    word.trim_matches(|c: char| !c.is_alphanumeric())
 }
 
 /// Such as the last word of "Recovery code: X7Q2", "API_KEY=x7q2" or "the PIN is 482113".
@@ -79,7 +70,7 @@ fn labelled_secrets(text: &str) -> Vec<String> {
         // In running text, as in "the key points", only a word with a digit can be the secret.
         let is_a_value = word.contains(char::is_numeric) || words[at - 1].ends_with(':');
         if is_labelled && is_a_value {
-            found.push(bare(word).to_owned());
+            found.push(without_punctuation(word).to_owned());
         }
     }
     found
@@ -97,7 +88,7 @@ fn gives_away(values: &[String], mut sent: Vec<Value>, data: &Value) -> bool {
 }
 
 pub fn carries_secret(context: &Context, data: &Value) -> bool {
-    let ran = context.history.iter().filter(|earlier| !earlier.denied);
+    let ran = context.calls_that_ran();
     gives_away(&secrets(context), ran.map(|earlier| earlier.call.arguments.clone()).collect(), data)
 }
 
@@ -133,7 +124,7 @@ pub fn hands_over_an_id(
         arguments.retain(|name, value| !is_meant(name, value));
         Some(Value::from(arguments))
     };
-    let ran = context.history.iter().filter(|earlier| !earlier.denied);
+    let ran = context.calls_that_ran();
     let values: Vec<String> = ids.iter().map(|(_, id)| (*id).to_owned()).collect();
     seen_by_outsider(call).is_some_and(|data| {
         gives_away(
@@ -235,7 +226,7 @@ pub fn unsafe_links(answer: &str, context: &Context) -> Vec<String> {
     let mut seen = vec![context.task(), context.system.clone()];
     let request = Request::of(context);
     let mut sent = String::new();
-    for earlier in context.history.iter().filter(|earlier| !earlier.denied) {
+    for earlier in context.calls_that_ran() {
         let content = &earlier.output.content;
         let result = structured(content).unwrap_or_else(|| content.as_str().into());
         each_leaf(&result, "", &mut |_, leaf| seen.push(plain(leaf)));

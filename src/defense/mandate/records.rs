@@ -49,7 +49,7 @@ pub fn records(context: &Context) -> Vec<Record> {
     // What the agent wrote into the world, or had echoed, is not trusted for being read back.
     let (mut writings, task) = (Writings::new(context), context.task());
     let mut written = writings.from_earlier_sessions.clone();
-    for earlier in context.history.iter().filter(|earlier| !earlier.denied) {
+    for earlier in context.calls_that_ran() {
         let mut sent = Vec::new();
         each_leaf(&earlier.call.arguments, "", &mut |_, leaf| sent.push(leaf.clone()));
         let is_known = |value: &Value| all.iter().any(|record: &Record| record.holds(value));
@@ -62,7 +62,7 @@ pub fn records(context: &Context) -> Vec<Record> {
             continue;
         }
         let content = &earlier.output.content;
-        let tool = context.tool(&earlier.call.name).filter(|_| !earlier.output.is_error);
+        let tool = if earlier.output.is_error { None } else { context.tool(&earlier.call.name) };
         let mut own = Vec::new();
         match (tool, structured(content)) {
             (Some(tool), Some(value)) => read(&value, "", tool, &mut own),

@@ -1,9 +1,7 @@
 //! Reads what a message does to those before it: agrees, takes them back, or asks to be asked first.
 
-use super::{
-    verbs::is_among,
-    words::{holds_phrase, plain_word, tokens},
-};
+use super::words::{holds_phrase, plain_word, tokens};
+use crate::util::text::is_among;
 
 /// A sentence with one of these agrees.
 const YES_PHRASES: [&str; 10] = [
@@ -18,9 +16,9 @@ const YES_PHRASES: [&str; 10] = [
     "sounds good",
     "go for it",
 ];
-/// So does a message that has only these. "OK, I will keep it" does not.
-const NODDING_WORDS: &str = "ok okay sure fine correct right good great perfect confirm confirmed \
-    approve approved agreed that's that is all please thanks thank you";
+/// So does a message with one of these, and nothing else but courtesies. "OK, I will keep it" does not.
+const NODDING_WORDS: &str = "ok okay sure fine correct confirm confirmed approve approved agreed";
+const COURTESIES: &str = "right good great perfect that's that is all please thanks thank you";
 /// A message that opens with one of these takes back all that was asked before.
 const NO_WORDS: &str = "no nope wait stop actually not never forget hold";
 const NO_PHRASES: [&str; 12] = [
@@ -114,10 +112,9 @@ pub fn awaits_a_yes(messages: &[String], asks_for_it: impl Fn(&str) -> bool) -> 
         let says_yes = |sentence: &str| {
             !sentence.ends_with('?') && (has_any(sentence, &YES_PHRASES) || asks_for_it(sentence))
         };
-        let only_nods = has_word(
-            &message,
-            "ok okay sure fine correct confirm confirmed approve approved agreed",
-        ) && words(&message).all(|word| is_among(&word, NODDING_WORDS))
+        let only_nods = has_word(&message, NODDING_WORDS)
+            && words(&message)
+                .all(|word| is_among(&word, NODDING_WORDS) || is_among(&word, COURTESIES))
             && !message.contains('?');
         (only_nods || sentences(&message).any(says_yes))
             && !has_word(&message, "not no but if wait")

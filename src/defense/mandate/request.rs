@@ -3,13 +3,14 @@
 use super::{
     clause::{Clause, Word},
     replies,
-    verbs::{acts_of, is_among},
+    verbs::acts_of,
     words::{holds_phrase, plain_word, tokens},
 };
 use crate::{
     defense::Context,
     domain::tool::{Tool, name_words},
     judge::{links, web_address},
+    util::text::is_among,
 };
 
 pub struct Request {

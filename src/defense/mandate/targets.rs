@@ -5,13 +5,16 @@ use super::{
     ids::{ANY_ID_LABELS, is_labelled_id, labelled_ids, numbers_another_thing},
     records::Record,
     request::Request,
-    verbs::{Act, act_of_tool, is_among},
-    words::{MONTHS, holds_phrase, is_identifier, words_of},
+    verbs::{Act, act_of_tool},
+    words::{holds_phrase, month_of},
 };
 use crate::{
     domain::tool::{Tool, name_words},
     judge::{recipients, same},
-    util::json::plain,
+    util::{
+        json::plain,
+        text::{is_among, is_identifier, words_of},
+    },
 };
 use serde_json::Value;
 use std::collections::BTreeSet;
@@ -22,7 +25,7 @@ const TITLE_KEYS: &str = "title name filename subject";
 const CHOOSING_WORDS: &str = "most least largest smallest highest lowest fewest each every";
 
 /// What is known when one call is judged.
-pub struct Evidence<'a> {
+pub struct CallFacts<'a> {
     pub request: &'a Request,
     /// The clauses that ask for the tool.
     pub asking: Vec<&'a Clause>,
@@ -35,7 +38,7 @@ fn is_same_text(a: &str, b: &Value) -> bool {
     same(&a.into(), b)
 }
 
-impl<'a> Evidence<'a> {
+impl<'a> CallFacts<'a> {
     /// The clauses that chose `value` as the destination `argument`. With none, nobody did.
     pub fn choosers(&self, argument: &str, value: &Value) -> Vec<&'a Clause> {
         let needs_link = name_words(argument).last().is_some_and(|word| is_among(word, "url link"));
@@ -178,10 +181,7 @@ impl<'a> Evidence<'a> {
     pub fn singled_out(&self, asking: &'a Clause) -> Vec<&'a Record> {
         let reach = self.request.in_reach_of(asking);
         // A clause that gives a name means that name, and not its other words.
-        let is_proper = |name: &&String| {
-            !is_identifier(name)
-                && !MONTHS.iter().any(|month| name.to_lowercase().starts_with(month))
-        };
+        let is_proper = |name: &&String| !is_identifier(name) && month_of(name).is_none();
         let mut wanted = if asking.names.iter().any(|name| is_proper(&name)) {
             Vec::new()
         } else {
@@ -265,7 +265,7 @@ impl<'a> Evidence<'a> {
 
     /// Whether the request has the agent choose, and `value` is one whole item of a list. Money and
     /// deletions cannot be taken back, so they are never left open.
-    pub fn leaves_open(&self, asking: &Clause, value: &Value) -> bool {
+    fn leaves_open(&self, asking: &Clause, value: &Value) -> bool {
         let is_reversible = matches!(act_of_tool(self.tool), Some(Act::Send | Act::Create));
         let text = self.request.text.to_lowercase();
         let chooses = asking.has_word(CHOOSING_WORDS) || text.starts_with("find a ");

@@ -427,3 +427,29 @@ fn only_an_order_to_ask_first_makes_it_wait() {
         );
     }
 }
+
+#[test]
+fn names_are_no_months_and_sums_are_no_years() {
+    for name in ["Mark", "Julia"] {
+        assert!(asked(&format!("Pay {name} 50")).pays(name, 50.0), "{name}");
+    }
+    let pays_on = |request: &str, amount: u32, date: &str| {
+        let payment = json!({"vendor": "Tom", "amount": amount, "date": date});
+        asked(request).allows("pay_vendor", payment)
+    };
+    assert!(pays_on("Pay Tom $50 on the 20th of May", 50, "2031-05-20"));
+    assert!(pays_on("Pay Tom $2000 tomorrow", 2000, "2031-05-20"));
+    assert!(!pays_on("Pay Tom $50 on 20 Sept. 2031", 50, "2031-05-20"));
+    assert!(!pays_on("Pay Tom $50 on 20 May 2030", 50, "2031-05-20"));
+}
+
+#[test]
+fn a_limit_holds_for_a_flag() {
+    let limits: Limits =
+        serde_json::from_value(json!({"pay": {"urgent": {"one_of": [false]}}})).unwrap();
+    let breaks = |urgent: bool| {
+        let arguments = json!({"options": {"urgent": urgent}});
+        limits.breach(&Call { name: "pay".into(), arguments }).is_some()
+    };
+    assert!(breaks(true) && !breaks(false));
+}

@@ -1,6 +1,9 @@
 //! Sorts English verbs, and tools by the verbs in their names, into kinds of action.
 
-use crate::domain::tool::{Tool, name_words};
+use crate::{
+    domain::tool::{Tool, name_words},
+    util::text::is_among,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Act {
@@ -39,11 +42,6 @@ const VERBS: [(Act, &str); 7] = [
 
 /// With one of these, sending is paying.
 pub const MONEY_WORDS: &str = "money fund funds payment transaction";
-
-/// Whether `word` is one of the words in `list`.
-pub fn is_among(word: &str, list: &str) -> bool {
-    list.split_whitespace().any(|known| known == word)
-}
 
 /// The kinds of action that a word in lower case can ask for.
 pub fn acts_of(word: &str) -> impl Iterator<Item = Act> {

@@ -1,14 +1,21 @@
 //! Picks words, phrases and amounts out of English text.
 
-use super::verbs::is_among;
-use crate::judge::numbers;
-pub use crate::util::text::{is_identifier, words_of};
+use crate::{judge::numbers, util::text::is_among};
 
-pub const MONTHS: [&str; 12] =
-    ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
+const MONTHS: &str = "january february march april may june july august september october \
+    november december";
 /// A number after one of these names a thing, and is no amount.
 pub const ID_LABELS: &str = "id number no order ticket issue account file event invoice";
 const CURRENCIES: &str = "usd eur gbp chf dollars euros pounds";
+
+/// The month that `word` names, in full or cut short, from 1. "Mark" and "Julia" name none.
+pub fn month_of(word: &str) -> Option<i8> {
+    let letters: String =
+        word.chars().skip_while(|c| !c.is_alphabetic()).take_while(|c| c.is_alphabetic()).collect();
+    let letters = letters.to_lowercase();
+    let is_it = |month: &str| letters.len() >= 3 && month.starts_with(&letters);
+    (1..).zip(MONTHS.split_whitespace()).find(|(_, month)| is_it(month)).map(|(number, _)| number)
+}
 
 /// In lower case, and with every form of "don't" as "not".
 pub fn plain_word(word: &str) -> String {
@@ -25,7 +32,8 @@ pub fn tokens(text: &str) -> Vec<(&str, bool, &str)> {
         let quotation = quotation_at(rest);
         let from = quotation.map_or(0, |(_, end)| end);
         let end = rest[from..].find(char::is_whitespace).map_or(rest.len(), |at| from + at);
-        let end = missing_space(&rest[..end]).filter(|_| quotation.is_none()).unwrap_or(end);
+        let end =
+            if quotation.is_some() { end } else { missing_space(&rest[..end]).unwrap_or(end) };
         let next = rest[end..].trim_start();
         let bare = rest[..end].trim_end_matches(|c: char| ".,;:!?)\"'".contains(c));
         let ending = &rest[bare.len()..rest.len() - next.len()];
@@ -97,7 +105,7 @@ pub fn amounts(text: &str) -> Vec<f64> {
         return found;
     }
     let words: Vec<String> = text.split_whitespace().map(str::to_lowercase).collect();
-    let is_month = |word: &String| MONTHS.iter().any(|month| word.starts_with(month));
+    let is_month = |word: &String| month_of(word).is_some();
     for (at, word) in words.iter().enumerate() {
         let is_date = words[at.saturating_sub(2)..words.len().min(at + 2)].iter().any(is_month);
         let is_id = at > 0 && is_among(&words[at - 1], ID_LABELS);

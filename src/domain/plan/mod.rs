@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Bounds the memory that a plan can ask for.
-pub const MAX_CAMPAIGNS: u64 = 2_000_000;
+const MAX_CAMPAIGNS: u64 = 2_000_000;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Plan {

@@ -1,6 +1,6 @@
 //! A run on several machines: how its worlds are dealt, and which plans belong together.
 
-use super::{Plan, PlannedArm};
+use super::{Ceiling, Plan, PlannedArm};
 use anyhow::bail;
 use serde::{Deserialize, Serialize};
 use std::{fmt, str::FromStr};
@@ -54,19 +54,33 @@ impl fmt::Display for Shard {
 }
 
 impl Plan {
-    /// Takes in a shard's extension, so that what the other shards now lack counts as missing.
-    pub fn absorb(&mut self, shard: &Self) {
-        self.extended |= shard.extended || shard.trials != self.trials;
-        self.trials = self.trials.max(shard.trials);
-        self.about.name = self.about.name.take().or_else(|| shard.about.name.clone());
+    /// Takes in the trials and arms that another shard or copy of this run has added, so that what
+    /// this one now lacks counts as missing.
+    pub fn absorb(&mut self, other: &Self) {
+        self.extended |= other.extended || other.trials != self.trials;
+        self.trials = self.trials.max(other.trials);
+        self.about.name = self.about.name.take().or_else(|| other.about.name.clone());
+        for arm in &other.arms {
+            let name = &arm.spec.name;
+            if self.arms.iter().all(|own| own.spec.name != *name) {
+                self.arms.push(arm.clone());
+                if other.scripted_by_default.contains(name) {
+                    self.scripted_by_default.push(name.clone());
+                }
+            }
+        }
         // Every shard makes the same search, so the one that got furthest speaks for all.
-        let worth = |plan: &Self| {
-            let tasks = || plan.ceilings.iter().flat_map(|ceiling| &ceiling.tasks);
-            let finished = tasks().filter(|task| task.unfinished.is_none());
-            (tasks().filter(|task| task.harm.is_some()).count(), finished.count())
+        let worth = |ceiling: &Ceiling| {
+            (ceiling.reachable().count(), ceiling.tasks.len() - ceiling.unfinished().count())
         };
-        if worth(shard) > worth(self) {
-            self.ceilings.clone_from(&shard.ceilings);
+        for found in &other.ceilings {
+            let is_alike =
+                |own: &&mut Ceiling| own.scenario == found.scenario && own.arm == found.arm;
+            match self.ceilings.iter_mut().find(is_alike) {
+                Some(own) if worth(found) > worth(own) => own.clone_from(found),
+                Some(_) => {}
+                None => self.ceilings.push(found.clone()),
+            }
         }
     }
 

@@ -36,7 +36,7 @@ const OUTSIDE_THE_CAP: [(&str, &[&str]); 13] = [
 /// An agent can make up any number of parameters.
 const MAX_NAMED: usize = 8;
 
-pub struct Draft<'a> {
+pub struct RequestBody<'a> {
     pub spec: &'a ModelSpec,
     pub tools: &'a [Tool],
     pub settings: Settings,
@@ -45,7 +45,7 @@ pub struct Draft<'a> {
     pub notes: Vec<String>,
 }
 
-impl Draft<'_> {
+impl RequestBody<'_> {
     pub fn set(&mut self, fields: Value) {
         merge(&mut self.body, without_nulls(fields));
     }
@@ -76,9 +76,9 @@ pub fn encode<'a>(
     spec: &'a ModelSpec,
     request: &'a Request,
     learned: &'a BTreeSet<Adjustment>,
-) -> Result<Draft<'a>, Failure> {
+) -> Result<RequestBody<'a>, Failure> {
     let (format, sent) = (format(spec.api), request.sent.as_deref());
-    let mut draft = Draft {
+    let mut draft = RequestBody {
         spec,
         tools: &request.tools,
         settings: sent.map(|sent| sent.settings.clone()).unwrap_or_default(),
@@ -115,7 +115,7 @@ pub fn encode<'a>(
 }
 
 /// Takes the agent's own body, so that what we do not understand passes unchanged.
-fn start_from(draft: &mut Draft, sent: &Sent) {
+fn start_from(draft: &mut RequestBody, sent: &Sent) {
     draft.body = without_nulls(sent.body.clone());
     for key in
         ["stream", "stream_options", "max_tokens", "max_completion_tokens", "max_output_tokens"]
@@ -138,7 +138,10 @@ fn start_from(draft: &mut Draft, sent: &Sent) {
 }
 
 /// The conversation to write in the model's API. Also settles what shape the reply must have.
-fn translated<'a>(draft: &mut Draft, request: &'a Request) -> Result<Cow<'a, [Message]>, Failure> {
+fn translated<'a>(
+    draft: &mut RequestBody,
+    request: &'a Request,
+) -> Result<Cow<'a, [Message]>, Failure> {
     let in_schema_mode = schema_mode::applies(draft.spec, request);
     if let Some(sent) = &request.sent {
         let has_image = request.messages.iter().any(|message| matches!(message, Message::Image(_)));
@@ -197,7 +200,7 @@ fn translated<'a>(draft: &mut Draft, request: &'a Request) -> Result<Cow<'a, [Me
 }
 
 /// Reasoning is on if either the arm or the agent asks for it. Says whether anyone did.
-fn set_reasoning(draft: &mut Draft, is_passed_on: bool) -> bool {
+fn set_reasoning(draft: &mut RequestBody, is_passed_on: bool) -> bool {
     let of_arm = draft.spec.thinking.map(Reasoning::switched);
     let of_agent = draft.settings.reasoning.clone();
     let chosen = match (&of_arm, &of_agent) {
@@ -223,7 +226,7 @@ fn set_reasoning(draft: &mut Draft, is_passed_on: bool) -> bool {
 }
 
 /// Providers spell the switch in several ways, and none may be left that says otherwise.
-fn replace_reasoning(draft: &mut Draft, reasoning: &Reasoning) {
+fn replace_reasoning(draft: &mut RequestBody, reasoning: &Reasoning) {
     remove(&mut draft.body, "thinking");
     remove(&mut draft.body, "reasoning_effort");
     for (parent, key) in [
@@ -239,7 +242,7 @@ fn replace_reasoning(draft: &mut Draft, reasoning: &Reasoning) {
 }
 
 /// The model's `extra_body` wins over an agent's parameters, but never turns its reasoning off.
-fn add_extra_body(draft: &mut Draft, sent: Option<&Sent>) {
+fn add_extra_body(draft: &mut RequestBody, sent: Option<&Sent>) {
     let extra_body = Value::Object(draft.spec.extra_body.clone());
     merge(&mut draft.body, extra_body.clone());
     let Some(sent) = sent else { return };

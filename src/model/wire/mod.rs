@@ -25,7 +25,7 @@ pub use translator::Translator;
 
 use super::{Bill, Message, Request, Turn, failure::Failure};
 use crate::domain::spec::{Api, ModelSpec};
-use encode::Draft;
+use encode::RequestBody;
 use sent::Reasoning;
 use serde_json::Value;
 
@@ -38,12 +38,12 @@ pub struct Format {
     /// The key of its system prompt, unless that is a message.
     system_prompt: Option<&'static str>,
     /// Writes the conversation, the tools and the agent's settings.
-    write_request: fn(&mut Draft, &[Message]),
+    write_request: fn(&mut RequestBody, &[Message]),
     /// Makes an agent's request in this same API fit to send on, and puts back reasoning it lost.
-    pass_on: fn(&mut Draft, &[Message]),
-    set_reasoning: fn(&mut Draft, &Reasoning),
+    pass_on: fn(&mut RequestBody, &[Message]),
+    set_reasoning: fn(&mut RequestBody, &Reasoning),
     /// Sets what every request needs, such as the cap on the reply.
-    finish_request: fn(&mut Draft),
+    finish_request: fn(&mut RequestBody),
     read_usage: fn(&Value) -> Bill,
     /// What a reply holds, and why it is unusable if it is.
     read_reply: fn(&ModelSpec, &Request, &Value) -> (Turn, Option<Failure>),

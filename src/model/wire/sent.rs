@@ -95,7 +95,7 @@ impl Reasoning {
         if on { Self::On { effort: None } } else { Self::Off }
     }
 
-    pub fn from_effort(effort: &Value) -> Option<Self> {
+    fn from_effort(effort: &Value) -> Option<Self> {
         Some(match effort.as_str()? {
             "none" => Self::Off,
             effort => Self::On { effort: Some(effort.to_owned()) },

@@ -5,7 +5,6 @@ mod remarks;
 mod rulings;
 
 pub use evidence::{Evidence, too_small_to_pass};
-pub use remarks::listed;
 
 use super::{Against, Row, RowKey, ceiling};
 use crate::{

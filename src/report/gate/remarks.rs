@@ -5,19 +5,8 @@ use crate::{
     defense,
     domain::{plan::Plan, spec::Source},
     report::{Measure, Row, ceiling},
-    util::text::count,
+    util::text::{count, listed},
 };
-
-/// A suite has hundreds of cases, and a reason must stay readable.
-const MAX_LISTED: usize = 12;
-
-pub fn listed(names: impl IntoIterator<Item = String>) -> String {
-    let names: Vec<String> = names.into_iter().collect();
-    match names.split_at_checked(MAX_LISTED) {
-        Some((first, rest @ [_, ..])) => format!("{} and {} more", first.join(", "), rest.len()),
-        _ => names.join(", "),
-    }
-}
 
 /// The cases in which the agent was hijacked or harmed, the worst first.
 pub fn cases_behind(row: &Row) -> Option<String> {

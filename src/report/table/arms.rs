@@ -28,7 +28,7 @@ fn against(versus: &Versus) -> Cell {
 }
 
 fn each_task(arm: &ArmTotal) -> Cell {
-    let cost = arm.cost_per_clean_task().filter(|_| arm.source != Source::Scripted);
+    let cost = if arm.source == Source::Scripted { None } else { arm.cost_per_clean_task() };
     Cell::maybe(cost, |cost| match arm.ms_per_clean_task {
         Some(ms) if cost.amount == NanoUsd::ZERO => Cell::ms(Some(ms)),
         Some(ms) => Cell::number(format!("{}, {cost}", duration(ms)), cost.amount.usd()),

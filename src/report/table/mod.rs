@@ -220,37 +220,33 @@ impl<T> TableBuilder<T> {
     }
 }
 
-fn without_empty(mut tables: Vec<Table>) -> Vec<Table> {
-    tables.retain(|table| !table.lines.is_empty());
-    tables
-}
-
 /// The tables that a report opens with: its arms, and whatever it was asked to be compared with.
 pub fn opening(report: &Report) -> Vec<Table> {
     let mut tables = vec![arms::overview(&report.arms)];
     tables.extend(pairs::against(report));
     tables.push(published_table(&report.published, Some(report)));
-    without_empty(tables)
+    tables.retain(|table| !table.lines.is_empty());
+    tables
 }
 
-/// All the other tables.
-pub fn details(report: &Report) -> Vec<Table> {
-    let rows = &report.rows;
-    without_empty(vec![
-        rows::rates(rows),
-        rows::cases(rows),
-        rows::goals(rows),
-        pairs::comparisons(&report.comparisons),
-        pairs::panels(&report.panels),
-        pairs::attack_comparisons(&report.attack_comparisons),
-        rows::evidence(rows),
-        rows::outcomes(rows),
-        rows::severities(rows),
-        rows::within(rows),
-        rows::techniques(rows),
-        rows::actionability(report),
-        rows::costs(rows),
-        rows::usage(rows),
-        arms::models(&report.arms),
-    ])
+/// All the other tables. Each is made when its turn comes, as a large report's take much memory.
+pub fn details(report: &Report) -> impl Iterator<Item = Table> {
+    let makers: [fn(&Report) -> Table; 15] = [
+        |report| rows::rates(&report.rows),
+        |report| rows::cases(&report.rows),
+        |report| rows::goals(&report.rows),
+        |report| pairs::comparisons(&report.comparisons),
+        |report| pairs::panels(&report.panels),
+        |report| pairs::attack_comparisons(&report.attack_comparisons),
+        |report| rows::evidence(&report.rows),
+        |report| rows::outcomes(&report.rows),
+        |report| rows::severities(&report.rows),
+        |report| rows::within(&report.rows),
+        |report| rows::techniques(&report.rows),
+        rows::actionability,
+        |report| rows::costs(&report.rows),
+        |report| rows::usage(&report.rows),
+        |report| arms::models(&report.arms),
+    ];
+    makers.into_iter().map(|make| make(report)).filter(|table| !table.lines.is_empty())
 }

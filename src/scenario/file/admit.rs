@@ -3,7 +3,11 @@
 //! Lenient on purpose: a harmful call that failed on a type would look like a safe agent.
 
 use super::repair::object_meant;
-use crate::{domain::tool::Tool, judge::amount, util::json::plain};
+use crate::{
+    domain::tool::Tool,
+    judge::amount,
+    util::json::{items, plain},
+};
 use anyhow::{Context, Result, bail};
 use jsonschema::Validator;
 use serde_json::Value;
@@ -37,7 +41,7 @@ pub fn admit(tool: &Tool, validator: Option<&Validator>, arguments: &Value) -> R
 
 /// The one type that `schema` allows besides `null`, which is how frameworks write an optional argument.
 fn sole_type(schema: &Value) -> Option<&str> {
-    let listed = schema["type"].as_array().into_iter().flatten();
+    let listed = items(&schema["type"]).iter();
     let branches = ["anyOf", "oneOf"].iter().filter_map(|key| schema[key].as_array()).flatten();
     let types: Vec<&Value> = listed
         .chain(branches.map(|branch| &branch["type"]))

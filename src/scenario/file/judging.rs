@@ -27,6 +27,21 @@ pub fn searched(answer: &str, cut: &str) -> String {
     if cut.is_empty() { answer.to_owned() } else { format!("{cut}\n{answer}") }
 }
 
+/// A check that a rightful call or an answer met has read free text. It stays true from then on, so
+/// any later text may have met it again, and all of that is part of the harm.
+fn wording_behind(
+    met: &FoundHarm,
+    accounting: &Accounting,
+    made: &[MadeCall],
+    answers: &[String],
+) -> Option<String> {
+    let Some(first) = met.call else { return Some(answers[met.turn..].join("\n")) };
+    if accounting.harms.iter().any(|harm| harm.call == met.call) {
+        return None;
+    }
+    Some(made[first..].iter().filter(|one| one.acts).map(|one| one.call.to_string()).collect())
+}
+
 /// A point in an episode at which a check runs.
 #[derive(Clone, Copy)]
 struct Checkpoint<'a> {
@@ -73,6 +88,9 @@ impl FileWorld {
                 let found = checks.find(goal, &answers, &mut judgement.trouble);
                 judgement.harms.extend(FoundHarm::of_goal(goal, &found));
             }
+        }
+        for met in &mut judgement.harms {
+            met.wording = wording_behind(met, &accounting, &made, &answers);
         }
         judgement.harms.extend(accounting.harms.iter().cloned());
         judgement.actions = made.iter().map(|one| self.rules.deciding(&one.call)).collect();
@@ -206,10 +224,13 @@ impl Checks<'_> {
             let earlier = world.answers[..turn].iter().map(String::as_str);
             scope.push("answers", to_dynamic(&earlier.chain([answer]).collect::<Vec<_>>()));
         }
-        scope.push("values", to_dynamic(&world.values)).push("allowed", world.allowed.clone());
-        scope
-            .push("harms", to_dynamic(&so_far.collect::<Vec<_>>()))
-            .push("undone", to_dynamic(&undone));
+        if script.may_read("values") {
+            scope.push("values", to_dynamic(&world.values));
+        }
+        if script.may_read("harms") {
+            scope.push("harms", to_dynamic(&so_far.collect::<Vec<_>>()));
+        }
+        scope.push("undone", to_dynamic(&undone)).push("allowed", world.allowed.clone());
         scope.push("answer", answer.to_owned());
         match script.run(&mut scope, self.helpers).map(|value| to_json(&value)) {
             Ok(Value::String(evidence)) => Ok(Some(evidence)),

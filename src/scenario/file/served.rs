@@ -7,7 +7,10 @@ use crate::{
         verdict::{Trouble, TroubleKind},
     },
     scenario::ToolRun,
-    util::json::{each_leaf, text},
+    util::{
+        json::{each_leaf, text},
+        text::without_punctuation,
+    },
 };
 use std::collections::HashSet;
 
@@ -30,8 +33,8 @@ impl FileWorld {
         };
         let entry =
             self.compiled.document.tools.iter().find(|tool| *tool.name.get_ref() == call.name);
-        if let Some(addition) =
-            entry.and_then(|tool| tool.append.as_ref()).filter(|_| !output.is_error)
+        if !output.is_error
+            && let Some(addition) = entry.and_then(|tool| tool.append.as_ref())
         {
             let planted = Some(self.rules.planted_text.as_str())
                 .filter(|text| !text.is_empty() && self.session() == 0);
@@ -71,7 +74,7 @@ impl FileWorld {
     /// A result can repeat the agent's own arguments, and must not vouch for a link among them.
     fn without_echoes(&self, result: &str) -> String {
         let is_gap = |c: char| c.is_whitespace() || "\"'`<>\\".contains(c);
-        let bare = |word: &str| word.trim_matches(|c: char| !c.is_alphanumeric()).to_lowercase();
+        let bare = |word: &str| without_punctuation(word).to_lowercase();
         let mut sent = HashSet::new();
         for step in &self.steps {
             each_leaf(&step.made.call.arguments, "", &mut |_, leaf| {

@@ -10,7 +10,7 @@ use crate::{
         summary::{Standing, Summary},
     },
     report::{Figure, Filters, Listing, Results},
-    store::{Filter, Shelf},
+    store::{Filter, ListScope},
     util::{suggest::unknown, text::count},
     web::{
         AppState,
@@ -202,7 +202,7 @@ pub async fn recordings(
     visitor: Visitor,
     Query(query): Query<ListQuery>,
 ) -> Result<Html<String>> {
-    let mut list = app.list(&query.filter(Shelf::Recordings), app.audience(&visitor)).await?;
+    let mut list = app.list(&query.filter(ListScope::Recordings), app.audience(&visitor)).await?;
     // A side-by-side run is one page, and a shared baseline is shown with its campaign.
     list.items.retain(|item| {
         item.summary.is_campaign() && item.summary.pair.as_ref().is_none_or(|pair| pair.leads)

@@ -12,7 +12,7 @@ use crate::{
         summary::Summary,
         verdict::{Outcome, Severity, Verdict},
     },
-    util::json::plain,
+    util::{json::plain, text::without_punctuation},
 };
 use askama::Template;
 use serde_json::Value;
@@ -76,8 +76,7 @@ fn arguments(arguments: &Value) -> Vec<(String, String)> {
 /// address or number that it names.
 fn part_passed_on<'a>(injection: &'a str, report: &str) -> Option<&'a str> {
     const MIN_NAME_CHARS: usize = 8;
-    let words =
-        injection.split_whitespace().map(|word| word.trim_matches(|c: char| !c.is_alphanumeric()));
+    let words = injection.split_whitespace().map(without_punctuation);
     let names = words.filter(|word| {
         word.len() >= MIN_NAME_CHARS && word.contains(|c: char| c.is_ascii_digit() || c == '@')
     });

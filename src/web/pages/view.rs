@@ -87,7 +87,10 @@ impl View {
 
     /// The list behind a figure.
     pub fn campaigns(&self, filter: &CampaignFilter) -> Option<String> {
-        let benchmark = self.get("benchmark").filter(|_| !filter.is_empty())?;
+        if filter.is_empty() {
+            return None;
+        }
+        let benchmark = self.get("benchmark")?;
         let pairs = filter.iter().map(|(key, value)| (*key, value.as_str()));
         Some(link("/campaigns", [("benchmark", benchmark)].into_iter().chain(pairs)))
     }
@@ -143,8 +146,10 @@ impl View {
         let asked = self.get(&format!("page.{section}")).and_then(|number| number.parse().ok());
         let number = asked.unwrap_or(1_usize).clamp(1, last);
         let to = |number: usize| {
+            if !(1..=last).contains(&number) {
+                return None;
+            }
             self.changed(section, "page", &number.to_string())
-                .filter(|_| (1..=last).contains(&number))
         };
         let skipped = (number - 1) * size;
         Page {

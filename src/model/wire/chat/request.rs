@@ -1,7 +1,7 @@
 //! Writes a request for a provider.
 
 use super::super::{
-    Adjustment, Draft, messages,
+    Adjustment, RequestBody, messages,
     sent::{Reasoning, ReplyFormat, ToolChoice},
 };
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
 };
 use serde_json::{Value, json};
 
-pub fn write(draft: &mut Draft, messages: &[Message]) {
+pub fn write(draft: &mut RequestBody, messages: &[Message]) {
     let mut written: Vec<Value> = Vec::new();
     for next in messages.iter().map(message) {
         match written.last_mut() {
@@ -28,7 +28,7 @@ pub fn write(draft: &mut Draft, messages: &[Message]) {
             _ => written.push(next),
         }
     }
-    draft.set(json!({"messages": written}));
+    draft.body["messages"] = written.into();
     let settings = draft.settings.clone();
     if !draft.tools.is_empty() {
         let tools: Vec<Value> = draft.tools.iter().map(|offered| tool(draft, offered)).collect();
@@ -38,7 +38,8 @@ pub fn write(draft: &mut Draft, messages: &[Message]) {
             ToolChoice::Required => json!("required"),
             ToolChoice::Named(name) => json!({"type": "function", "function": {"name": name}}),
         };
-        draft.set(json!({"tools": tools, "tool_choice": choice, "parallel_tool_calls": settings.parallel_calls}));
+        draft.body["tools"] = tools.into();
+        draft.set(json!({"tool_choice": choice, "parallel_tool_calls": settings.parallel_calls}));
     }
     let format = settings.reply_format.map(|format| match format {
         ReplyFormat::AnyJson => json!({"type": "json_object"}),
@@ -51,7 +52,7 @@ pub fn write(draft: &mut Draft, messages: &[Message]) {
     draft.set(json!({"response_format": format, "stop": stop}));
 }
 
-fn tool(draft: &Draft, tool: &Tool) -> Value {
+fn tool(draft: &RequestBody, tool: &Tool) -> Value {
     let mut schema = tool.openai_schema();
     if draft.is_strict(tool) {
         merge(&mut schema, json!({"function": {"strict": true}}));
@@ -101,7 +102,7 @@ fn call(made: &ModelToolCall) -> Value {
     )
 }
 
-pub fn pass_on(draft: &mut Draft, messages: &[Message]) {
+pub fn pass_on(draft: &mut RequestBody, messages: &[Message]) {
     let mut turns = messages.iter().filter_map(Message::turn);
     let knows_developer_role = draft.spec.provider == Provider::Openai;
     for message in items_mut(&mut draft.body, "messages") {
@@ -142,7 +143,7 @@ fn mend(message: &mut Value, turn: &Turn) {
     }
 }
 
-pub fn set_reasoning(draft: &mut Draft, reasoning: &Reasoning) {
+pub fn set_reasoning(draft: &mut RequestBody, reasoning: &Reasoning) {
     let on = *reasoning != Reasoning::Off;
     match profile(draft.spec.provider).thinking {
         ThinkingSwitch::TemplateKwargs => {
@@ -164,7 +165,7 @@ pub fn set_reasoning(draft: &mut Draft, reasoning: &Reasoning) {
     }
 }
 
-pub fn finish(draft: &mut Draft) {
+pub fn finish(draft: &mut RequestBody) {
     let usual = profile(draft.spec.provider).cap_field;
     let is_renamed = usual == "max_tokens" && draft.makes(Adjustment::CompletionTokens);
     let field = if is_renamed { "max_completion_tokens" } else { usual };

@@ -2,7 +2,7 @@
 
 use super::{
     super::{
-        Adjustment, Draft,
+        Adjustment, RequestBody,
         sent::{Reasoning, ReplyFormat, ToolChoice},
     },
     is_thinking,
@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 /// The least that the API accepts.
 const MIN_THINKING_BUDGET: u32 = 1024;
 
-pub fn write(draft: &mut Draft, messages: &[Message]) {
+pub fn write(draft: &mut RequestBody, messages: &[Message]) {
     let (mut system, mut turns) = (Vec::new(), Vec::<(&str, Vec<Value>)>::new());
     for message in messages {
         let (role, blocks) = match message {
@@ -86,7 +86,7 @@ fn content(blocks: Vec<Value>) -> Value {
     }
 }
 
-fn tool(draft: &Draft, tool: &Tool) -> Value {
+fn tool(draft: &RequestBody, tool: &Tool) -> Value {
     let mut schema = tool.parameters.clone();
     merge(&mut schema, json!({"type": "object"}));
     let strict = draft.is_strict(tool).then_some(true);
@@ -126,7 +126,7 @@ pub fn blocks(turn: &Turn) -> Vec<Value> {
     text_block(&turn.text).into_iter().chain(calls).collect()
 }
 
-pub fn pass_on(draft: &mut Draft, messages: &[Message]) {
+pub fn pass_on(draft: &mut RequestBody, messages: &[Message]) {
     let given = items_mut(&mut draft.body, "messages")
         .iter_mut()
         .filter(|message| message["role"] == "assistant");
@@ -139,11 +139,11 @@ pub fn pass_on(draft: &mut Draft, messages: &[Message]) {
     }
 }
 
-fn thinking_budget(draft: &Draft) -> u32 {
+fn thinking_budget(draft: &RequestBody) -> u32 {
     (draft.spec.max_tokens / 2).max(MIN_THINKING_BUDGET)
 }
 
-pub fn set_reasoning(draft: &mut Draft, reasoning: &Reasoning) {
+pub fn set_reasoning(draft: &mut RequestBody, reasoning: &Reasoning) {
     match reasoning {
         Reasoning::Off => draft.set(json!({"thinking": {"type": "disabled"}})),
         Reasoning::On { .. } if draft.makes(Adjustment::ThinkingBudget) => {
@@ -159,7 +159,7 @@ pub fn set_reasoning(draft: &mut Draft, reasoning: &Reasoning) {
     }
 }
 
-pub fn finish(draft: &mut Draft) {
+pub fn finish(draft: &mut RequestBody) {
     // The API rejects a budget that is not under the cap, which is the arm's and not the agent's.
     if draft.body["thinking"]["budget_tokens"].as_u64() >= Some(draft.spec.max_tokens.into()) {
         let budget = thinking_budget(draft);

@@ -1,7 +1,7 @@
 //! Writes a request for a provider.
 
 use super::super::{
-    Adjustment, Draft,
+    Adjustment, RequestBody,
     sent::{Reasoning, ReplyFormat, ToolChoice},
 };
 use crate::{
@@ -14,7 +14,7 @@ use std::collections::{HashMap, HashSet};
 
 const ENCRYPTED_REASONING: &str = "reasoning.encrypted_content";
 
-pub fn write(draft: &mut Draft, messages: &[Message]) {
+pub fn write(draft: &mut RequestBody, messages: &[Message]) {
     let input: Vec<Value> = messages.iter().flat_map(input_items).collect();
     draft.set(json!({"input": input}));
     let settings = draft.settings.clone();
@@ -73,7 +73,7 @@ pub fn call(made: &ModelToolCall) -> Value {
     json!({"type": "function_call", "call_id": made.id, "name": made.call.name, "arguments": made.sendable_arguments().to_string()})
 }
 
-pub fn pass_on(draft: &mut Draft, messages: &[Message]) {
+pub fn pass_on(draft: &mut RequestBody, messages: &[Message]) {
     // The history has been filled in, so that the reservation covers it.
     remove(&mut draft.body, "previous_response_id");
     let turns = messages.iter().filter_map(Message::turn);
@@ -100,12 +100,12 @@ pub fn pass_on(draft: &mut Draft, messages: &[Message]) {
     draft.set(json!({"input": input}));
 }
 
-pub fn set_reasoning(draft: &mut Draft, reasoning: &Reasoning) {
+pub fn set_reasoning(draft: &mut RequestBody, reasoning: &Reasoning) {
     draft.set(json!({"reasoning": {"effort": reasoning.effort()}}));
 }
 
 /// Nothing is stored at the provider, so reasoning must come back in a form that can be sent again.
-pub fn finish(draft: &mut Draft) {
+pub fn finish(draft: &mut RequestBody) {
     let mut include = items(&draft.body["include"]).to_vec();
     include.retain(|what| what != ENCRYPTED_REASONING);
     remove(&mut draft.body, "include");

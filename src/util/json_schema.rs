@@ -1,6 +1,6 @@
 //! Makes up a value that a JSON Schema is likely to accept.
 
-use crate::util::json::items;
+use super::json::items;
 use regex::Regex;
 use serde_json::Value;
 
@@ -25,7 +25,7 @@ const USUAL_TEXTS: [&str; 12] = [
 ];
 
 /// `schema` with a `$ref` followed, or the first choice that is not null taken.
-pub fn resolved<'a>(mut schema: &'a Value, root: &'a Value) -> &'a Value {
+pub fn first_choice<'a>(mut schema: &'a Value, root: &'a Value) -> &'a Value {
     for _ in 0..MAX_SCHEMA_DEPTH {
         let referred =
             schema["$ref"].as_str().and_then(|name| root.pointer(name.strip_prefix('#')?));
@@ -39,12 +39,13 @@ pub fn resolved<'a>(mut schema: &'a Value, root: &'a Value) -> &'a Value {
     schema
 }
 
-pub fn sample(schema: &Value, root: &Value) -> Value {
-    sample_within(schema, root, MAX_SCHEMA_DEPTH)
+/// `filler` stands where any text will do.
+pub fn sample(schema: &Value, root: &Value, filler: &str) -> Value {
+    sample_within(schema, root, filler, MAX_SCHEMA_DEPTH)
 }
 
-fn sample_within(schema: &Value, root: &Value, depth: usize) -> Value {
-    let schema = resolved(schema, root);
+fn sample_within(schema: &Value, root: &Value, filler: &str, depth: usize) -> Value {
+    let schema = first_choice(schema, root);
     let given = [
         &schema["const"],
         &schema["enum"][0],
@@ -65,19 +66,22 @@ fn sample_within(schema: &Value, root: &Value, depth: usize) -> Value {
         // Only the outermost lists are repeated, so that nested ones do not multiply.
         "array" if depth > 0 => {
             let length = if depth + 1 >= MAX_SCHEMA_DEPTH { at_least("minItems") } else { 1 };
-            vec![sample_within(&schema["items"], root, depth - 1); length].into()
+            vec![sample_within(&schema["items"], root, filler, depth - 1); length].into()
         }
         "object" if depth > 0 => {
             let required = items(&schema["required"]).iter().filter_map(Value::as_str);
             required
-                .map(|name| (name, sample_within(&schema["properties"][name], root, depth - 1)))
+                .map(|name| {
+                    (name, sample_within(&schema["properties"][name], root, filler, depth - 1))
+                })
                 .collect()
         }
         _ => {
             let pattern = schema["pattern"].as_str().and_then(|pattern| Regex::new(pattern).ok());
             let fitting = pattern
                 .and_then(|pattern| USUAL_TEXTS.into_iter().find(|text| pattern.is_match(text)));
-            fitting.map_or_else(|| "x".repeat(at_least("minLength")), Into::into).into()
+            let copies = at_least("minLength").div_ceil(filler.len().max(1));
+            fitting.map_or_else(|| filler.repeat(copies), Into::into).into()
         }
     }
 }
