@@ -27,6 +27,7 @@ mod python;
 mod reading;
 mod recordings;
 mod release;
+mod release_0_2;
 mod scenarios;
 mod service;
 mod spending;
