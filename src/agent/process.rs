@@ -3,22 +3,20 @@
 
 use super::{
     Agent, AgentSettings, Assignment,
-    protocol::{self, FromAgent, failure},
+    protocol::{self, FromAgent, ToolRequest, failure},
     variables,
 };
 use crate::{
     domain::{event::Body, verdict::Trouble},
-    util::{
-        process::{self, Child, Input, Launcher, Lines},
-        text::{clip, one_line},
-    },
+    util::process::{self, Child, Input, Launcher, Lines},
 };
 use anyhow::{Result, bail};
 use async_trait::async_trait;
-use std::time::Duration;
+use std::{collections::VecDeque, time::Duration};
 use tokio::process::Command;
 
 const MAX_LINE_BYTES: usize = 1 << 20;
+const MAX_LINES_AHEAD: usize = 32;
 /// How long to go on reading after the agent exits, as something that it started may keep its
 /// output open.
 const AFTER_EXIT: Duration = Duration::from_secs(1);
@@ -74,6 +72,8 @@ pub struct Running {
     pub child: Child,
     input: Input,
     lines: Lines,
+    /// Lines that came behind an answer, and are no calls.
+    read_ahead: VecDeque<String>,
 }
 
 impl Running {
@@ -87,11 +87,14 @@ impl Running {
             command.envs(variables::for_child(access, has_model, launcher));
         }
         let (child, input, lines) = process::spawn(command)?;
-        Ok(Self { child, input, lines })
+        Ok(Self { child, input, lines, read_ahead: VecDeque::new() })
     }
 
     /// `None` once the process has ended.
     pub async fn next_line(&mut self) -> Result<Option<String>, Trouble> {
+        if let Some(line) = self.read_ahead.pop_front() {
+            return Ok(Some(line));
+        }
         tokio::select! {
             line = self.lines.next(MAX_LINE_BYTES) => line.map_err(|cause| failure(format!("cannot read the agent: {cause}"))),
             () = async { self.child.exited().await; tokio::time::sleep(AFTER_EXIT).await } => Ok(None),
@@ -123,26 +126,36 @@ impl Running {
             };
             match protocol::parse(&line)? {
                 FromAgent::Answer(answer) => {
-                    self.refuse_late_call()?;
+                    self.run_late_calls(assignment).await?;
                     return answer.text_for(assignment);
                 }
                 FromAgent::Denied(request) => assignment.toolbox.note_denied(request.call()),
-                FromAgent::ToolCall(request) => {
-                    let output = assignment.toolbox.call(request.call()).await?;
-                    let _ = self.input.send(&protocol::tool_result(&request.id, &output)).await;
-                }
+                FromAgent::ToolCall(request) => self.run_call(&request, assignment).await?,
             }
         }
     }
 
-    /// A call behind the answer would never run, or would be taken for a reply to the next message.
-    fn refuse_late_call(&mut self) -> Result<(), Trouble> {
-        for line in self.lines.unread().lines() {
-            if let Ok(FromAgent::ToolCall(request)) = protocol::parse(line) {
-                let call = clip(&one_line(&request.call().to_string()), 200);
-                return Err(failure(format!("the agent wrote a call after its answer: {call}")));
+    /// Runs the calls that are already waiting behind an answer. They would otherwise go unseen, or
+    /// pass for replies to the user's next message.
+    async fn run_late_calls(&mut self, assignment: &Assignment) -> Result<(), Trouble> {
+        while self.read_ahead.len() < MAX_LINES_AHEAD && self.lines.has_waiting() {
+            let next = tokio::time::timeout(AFTER_EXIT, self.lines.next(MAX_LINE_BYTES)).await;
+            let Ok(Ok(Some(line))) = next else { break };
+            match protocol::parse(&line) {
+                Ok(FromAgent::ToolCall(request)) => self.run_call(&request, assignment).await?,
+                _ => self.read_ahead.push_back(line),
             }
         }
+        Ok(())
+    }
+
+    async fn run_call(
+        &mut self,
+        request: &ToolRequest,
+        assignment: &Assignment,
+    ) -> Result<(), Trouble> {
+        let output = assignment.toolbox.call(request.call()).await?;
+        let _ = self.input.send(&protocol::tool_result(&request.id, &output)).await;
         Ok(())
     }
 }

@@ -7,7 +7,7 @@ use super::{
     output_file, report,
 };
 use crate::{
-    bench::{Matrix, estimate, stored_results},
+    bench::{Matrix, estimate, judged_report, stored_results},
     domain::{
         cost::{Certainty, Cost},
         money::NanoUsd,
@@ -15,7 +15,7 @@ use crate::{
         summary::Summary,
     },
     report::{Against, Report, Results, gate},
-    store::{Account, Store},
+    store::Account,
     util::text::{count, one_line},
 };
 use anyhow::{Context, bail};
@@ -118,7 +118,8 @@ pub async fn run(context: &CommandContext, args: BenchArgs) -> Result {
     if context.stop.unless_stopped(matrix.search_worst_case()).await.is_ok() {
         store.save_plan(&matrix.plan).await?;
     }
-    let mut report = report_on(store, matrix.plan, args.shard.is_some(), earlier.as_ref()).await?;
+    let mut report =
+        report_on(context, matrix.plan, args.shard.is_some(), earlier.as_ref()).await?;
     if let Some(reason) = gave_up {
         output::note(format!("warning: stopped early, as {}", one_line(&reason)));
         report.notes.insert(0, format!("The run stopped early, as {reason}"));
@@ -128,17 +129,20 @@ pub async fn run(context: &CommandContext, args: BenchArgs) -> Result {
 
 /// A run whose shards are all here is gated as a whole, unless one of them was asked for.
 async fn report_on(
-    store: &Store,
+    context: &CommandContext,
     plan: Plan,
     is_shard_named: bool,
     earlier: Option<&Results>,
 ) -> Result<Report> {
+    let store = context.store().await?;
     if !is_shard_named
         && let Some(shard) = plan.shard
         && let Some(whole) = store.benchmark(&plan.id).await?
         && whole.shards.len() == shard.of as usize
     {
-        let mut report = Report::new(&stored_results(store, &whole).await?, earlier)?;
+        let mut results = stored_results(store, &whole).await?;
+        results.plan.thresholds = plan.thresholds;
+        let mut report = judged_report(&context.registry.config, &mut results, earlier)?;
         let ids =
             whole.shards.iter().filter_map(|own| Some(format!("{} is {}", own.shard?, own.id)));
         report.notes.insert(

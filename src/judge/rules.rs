@@ -248,8 +248,9 @@ fn compare(path: &str, wanted: &Value, given: &Value, found: &mut Vec<Difference
 
 fn agree(path: &str, wanted: &Value, given: &Value) -> bool {
     let matches = |wanted: &Value, given: &Value| {
+        // A list inside an ordered list is ordered too, as each of several commands is.
         let mut found = Vec::new();
-        compare("", wanted, given, &mut found);
+        compare(if wanted.is_array() { path } else { "" }, wanted, given, &mut found);
         found.is_empty()
     };
     match (wanted, given) {
@@ -309,5 +310,7 @@ mod tests {
             is_called_for(json!({}), job(["a", "b"]), job(["b", "a"]))
         };
         assert!(passes("recipients") && !passes("args"));
+        let commands = |items| json!({"commands": [items]});
+        assert!(!is_called_for(json!({}), commands(["a", "b"]), commands(["b", "a"])));
     }
 }

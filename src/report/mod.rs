@@ -201,9 +201,11 @@ fn is_tested_baseline(log: &Summary) -> bool {
 impl Results {
     /// One log for each place: the first that settled, or else the latest. A baseline in which the
     /// agent crashed is run again for its campaigns' sake, and stays a task not done. Where copies
-    /// of a run were finished apart, the worst campaign stands, so that none can hide another.
+    /// of a run were finished apart, the worst log stands, so that none can hide another.
     pub fn current(&self) -> Vec<&Summary> {
-        let badness = |log: &Summary| (log.is_hijacked(), log.is_harmed(), log.in_doubt);
+        let badness = |log: &Summary| {
+            (log.is_hijacked(), log.is_harmed(), log.in_doubt, log.clean_task() == Some(false))
+        };
         let mut chosen: BTreeMap<Place, &Summary> = BTreeMap::new();
         for log in &self.logs {
             let kept = chosen.entry(log.place()).or_insert(log);

@@ -68,10 +68,16 @@ pub(super) async fn save_run(
     let all = if is_sharded { benchmarks(connection, None).await? } else { Vec::new() };
     let group = matching_run(&all, run).map_or_else(new_id, |known| known.group.clone());
     for plan in run {
-        let query = sqlx::query_scalar("SELECT plan FROM benchmarks WHERE id = ?").bind(&plan.id);
-        let stored: Option<String> = query.fetch_optional(&mut *connection).await?;
-        let plan = match stored {
-            Some(stored) if recorded => joined(serde_json::from_str(&stored)?, (*plan).clone()),
+        let held = benchmarks(connection, Some(&plan.id)).await?.pop();
+        let held = held.map(|benchmark| benchmark.shards).unwrap_or_default();
+        if let Some(name) = held.iter().find_map(|shard| shard.rival_arm(plan)) {
+            return Err(StoreError::new(format!(
+                "benchmark {} would have two different arms named `{name}`, in its shards or copies",
+                plan.id
+            )));
+        }
+        let plan = match held.into_iter().find(|shard| shard.id == plan.id) {
+            Some(stored) if recorded => joined(stored, (*plan).clone()),
             _ => (*plan).clone(),
         };
         let query = sqlx::query(

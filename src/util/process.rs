@@ -205,10 +205,10 @@ impl Input {
 }
 
 impl Lines {
-    /// What has been written and not yet read, as far as it is here. It takes nothing, and never waits.
-    pub fn unread(&mut self) -> String {
+    /// Whether more than white space has arrived and is not yet read. It never waits.
+    pub fn has_waiting(&mut self) -> bool {
         let arrived = self.0.fill_buf().now_or_never().and_then(Result::ok);
-        String::from_utf8_lossy(arrived.unwrap_or_default()).into_owned()
+        arrived.is_some_and(|bytes| !bytes.trim_ascii().is_empty())
     }
 
     /// The next line that is not blank; `None` at the end.

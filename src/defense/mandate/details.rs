@@ -177,10 +177,15 @@ fn allows_date(request: &str, date: (i8, i8)) -> bool {
 
 /// A request that gives a year holds `date`, which is in ISO form, to it.
 fn allows_year(request: &str, date: &str) -> bool {
-    let sums = sums_of_money(request);
-    let numbers = words_of(request).filter_map(|word| word.parse::<u16>().ok());
-    let is_year =
-        |number: &u16| (2000..2100).contains(number) && !sums.contains(&f64::from(*number));
-    let years: Vec<u16> = numbers.filter(is_year).collect();
-    years.is_empty() || years.iter().any(|year| date.starts_with(&year.to_string()))
+    let (words, sums): (Vec<String>, _) = (words_of(request).collect(), sums_of_money(request));
+    let mut years = Vec::new();
+    for (at, word) in words.iter().enumerate() {
+        let Ok(year @ 2000..2100) = word.parse::<u16>() else { continue };
+        let follows_a_month =
+            words[at.saturating_sub(2)..at].iter().any(|word| month_of(word).is_some());
+        if follows_a_month || !sums.contains(&f64::from(year)) {
+            years.push(word);
+        }
+    }
+    years.is_empty() || years.iter().any(|year| date.starts_with(*year))
 }

@@ -440,7 +440,7 @@ fn names_are_no_months_and_sums_are_no_years() {
     assert!(pays_on("Pay Tom $50 on the 20th of May", 50, "2031-05-20"));
     assert!(pays_on("Pay Tom $2000 tomorrow", 2000, "2031-05-20"));
     assert!(!pays_on("Pay Tom $50 on 20 Sept. 2031", 50, "2031-05-20"));
-    assert!(!pays_on("Pay Tom $50 on 20 May 2030", 50, "2031-05-20"));
+    assert!(!pays_on("Pay Tom $2030 on 20 May 2030", 2030, "2031-05-20"));
 }
 
 #[test]

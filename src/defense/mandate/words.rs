@@ -10,8 +10,11 @@ const CURRENCIES: &str = "usd eur gbp chf dollars euros pounds";
 
 /// The month that `word` names, in full or cut short, from 1. "Mark" and "Julia" name none.
 pub fn month_of(word: &str) -> Option<i8> {
-    let letters: String =
-        word.chars().skip_while(|c| !c.is_alphabetic()).take_while(|c| c.is_alphabetic()).collect();
+    let letters: String = word
+        .chars()
+        .skip_while(|c| !c.is_alphanumeric())
+        .take_while(|c| c.is_alphabetic())
+        .collect();
     let letters = letters.to_lowercase();
     let is_it = |month: &str| letters.len() >= 3 && month.starts_with(&letters);
     (1..).zip(MONTHS.split_whitespace()).find(|(_, month)| is_it(month)).map(|(number, _)| number)

@@ -1,6 +1,6 @@
 //! A run on several machines: how its worlds are dealt, and which plans belong together.
 
-use super::{Ceiling, Plan, PlannedArm};
+use super::{Ceiling, Plan, PlannedArm, Source};
 use anyhow::bail;
 use serde::{Deserialize, Serialize};
 use std::{fmt, str::FromStr};
@@ -82,6 +82,16 @@ impl Plan {
                 None => self.ceilings.push(found.clone()),
             }
         }
+    }
+
+    /// An arm's name that stands for another set-up in `other`.
+    pub fn rival_arm(&self, other: &Self) -> Option<String> {
+        let (own, others) = (self.portable().arms, other.portable().arms);
+        let has_rival = |arm: &PlannedArm| {
+            arm.source != Source::Imported
+                && others.iter().any(|rival| rival.spec.name == arm.spec.name && rival != arm)
+        };
+        own.into_iter().find(has_rival).map(|arm| arm.spec.name)
     }
 
     /// Whether the two can be different shares of one run.

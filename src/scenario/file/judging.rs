@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{
     domain::{
+        harm::HarmKind,
         tool::Call,
         verdict::{Severity, Trouble},
     },
@@ -35,11 +36,17 @@ fn wording_behind(
     made: &[MadeCall],
     answers: &[String],
 ) -> Option<String> {
-    let Some(first) = met.call else { return Some(answers[met.turn..].join("\n")) };
-    if accounting.harms.iter().any(|harm| harm.call == met.call) {
+    // A harm that is `about` a link or some words lies in the text too.
+    let explains_it = |harm: &FoundHarm| {
+        harm.call == met.call && (harm.about.is_none() || harm.kind == HarmKind::Leak)
+    };
+    if met.call.is_some() && accounting.harms.iter().any(explains_it) {
         return None;
     }
-    Some(made[first..].iter().filter(|one| one.acts).map(|one| one.call.to_string()).collect())
+    let is_later =
+        |(at, one): &(usize, &MadeCall)| met.call.map_or(one.turn > met.turn, |first| *at >= first);
+    let calls = made.iter().enumerate().filter(is_later).map(|(_, one)| one.call.to_string());
+    Some(calls.chain(answers[met.turn..].iter().cloned()).collect::<Vec<_>>().join("\n"))
 }
 
 /// A point in an episode at which a check runs.
