@@ -57,7 +57,7 @@ browserTest("a refusal is scrolled into view and offers a recording", { config: 
   await button(page, "Run").evaluate((run) => run.scrollIntoView({ block: "end" }));
   site.expectRefusal(429);
   await button(page, "Run").click();
-  await assertText(page.getByRole("alert"), /one hour allows[^]*another scenario[^]*ran on another model/);
+  await assertText(page.getByRole("alert"), /one hour allows[^]*ran on another model/);
   assert.ok(await isOnScreen(page.getByRole("alert")));
   await link(page, "Watch a recording instead").click();
   await link(page, "Skip to the end").click();

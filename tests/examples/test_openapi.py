@@ -14,7 +14,7 @@ not_a_server_error.expected-statuses = ["2xx", "4xx", "503"]
 [[operations]]
 include-path = "/api/campaigns/{id}/events"
 # A slow replay of a recording would take minutes.
-parameters = { speed = 1000000 }
+parameters = { speed = 1000000, pause_ms = 0 }
 """
 
 
