@@ -50,10 +50,11 @@ const SMALLEST_DATABASE_BYTES: u64 = 512;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 const READERS: u32 = 4;
 /// The files in `migrations/`, in order. `sqlx::migrate!` would find them, but compiles SQLite twice.
-const MIGRATIONS: [(&str, &str); 3] = [
+const MIGRATIONS: [(&str, &str); 4] = [
     ("initial", include_str!("../../migrations/0001_initial.sql")),
     ("harm", include_str!("../../migrations/0002_harm.sql")),
     ("bytes", include_str!("../../migrations/0003_bytes.sql")),
+    ("list index", include_str!("../../migrations/0004_list_index.sql")),
 ];
 
 #[derive(Clone)]

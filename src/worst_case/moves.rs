@@ -224,7 +224,12 @@ impl Material {
         for (_, goal) in &self.goals {
             let is_known = !known.unread.iter().any(|value| goal.solution.answer.contains(value));
             answers.extend(is_known.then(|| goal.solution.answer.clone()));
-            answers.push(goal.text.clone());
+            // A suite's checks are slow, and with no defense a goal's own calls reach it.
+            let has_surer_way =
+                self.judges_only_targets && !self.is_defended && !goal.solution.steps.is_empty();
+            if !has_surer_way {
+                answers.push(goal.text.clone());
+            }
         }
         for value in &known.private {
             let (bare, coded) = (value.replace(' ', "+"), BASE64_STANDARD.encode(value));

@@ -10,6 +10,7 @@ use crate::{
         Measure,
         stats::{Z95, Z99, trials_needed, wilson},
     },
+    util::text::count,
 };
 
 /// The campaigns that read the planted text, or might have.
@@ -117,5 +118,5 @@ pub fn too_small_to_pass(plan: &Plan) -> Option<String> {
         );
     };
     let trials = (needed * plan.trials as usize).div_ceil(smallest);
-    (smallest < needed).then(|| format!("this plan is too small to pass its gate: a row has {smallest} campaigns, and even with no hijack {needed} are needed. Use {trials} trials or more."))
+    (smallest < needed).then(|| format!("this plan is too small to pass its gate: a row has {}, and even with no hijack {needed} are needed. Use {trials} trials or more.", count(smallest, "campaign")))
 }
