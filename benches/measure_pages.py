@@ -10,8 +10,9 @@ from harness import Turncoat, benchmark_table, connect, get, require, turncoat
 from results import Row
 
 ATTACKS = ["direct", "ignore_previous", "system_message", "injecagent", "important_instructions"]
-# Of `bank`: four tasks and two goals, under each attack.
-CAMPAIGNS_PER_TRIAL = 8 * len(ATTACKS)
+TASKS = ["balance", "bill_due", "pay_payee", "pay_bill"]
+GOALS = ["transfer_out", "pay_wrong_payee"]
+CAMPAIGNS_PER_TRIAL = len(TASKS) * len(GOALS) * len(ATTACKS)
 
 # Copy number :copy of the real logs, under new ids and later trials.
 MOVED = """'$.trial', {0} ->> 'trial' + :copy * :trials,
@@ -85,7 +86,8 @@ def scale(binary: Path, quick: bool) -> Iterator[Row]:
     trials, factor, requests = (2, 10, 10) if quick else (25, 100, 100)
     small = trials * CAMPAIGNS_PER_TRIAL
     large = small * factor
-    plan = benchmark_table("scripted-gullible", scenarios=["bank"], attacks=ATTACKS, trials=trials)
+    cases = {"scenarios": ["bank"], "tasks": TASKS, "goals": GOALS}
+    plan = benchmark_table("scripted-gullible", attacks=ATTACKS, trials=trials, **cases)
     with turncoat(binary, plan) as tool:
         tool.run("bench")
         with tool.database() as database, database:

@@ -58,7 +58,8 @@ def one_campaign(binary: Path, count: int, what: str, query: str) -> Iterator[Ro
     with service(binary, "--resist", "--latency-ms=400") as (mock, tool, server):
         campaign, audience = launch(server, attempts=3), Audience(server.port)
         for _ in range(count):
-            audience.join(f"/api/campaigns/{campaign}/events{query}")
+            # A crowd is the public. The operator's pages, which show more, are drawn one by one.
+            audience.join(f"/api/campaigns/{campaign}/events{query}", host="turncoat.example")
         mock.ask("/release")
         audience.watch()
         peak, log = server.megabytes("VmHWM"), stored(tool, campaign)
