@@ -72,7 +72,7 @@ pub struct Running {
     pub child: Child,
     input: Input,
     lines: Lines,
-    /// Lines that came behind an answer, and are no calls.
+    /// The first lines that came behind an answer, and are no calls.
     read_ahead: VecDeque<String>,
 }
 
@@ -138,12 +138,21 @@ impl Running {
     /// Runs the calls that are already waiting behind an answer. They would otherwise go unseen, or
     /// pass for replies to the user's next message.
     async fn run_late_calls(&mut self, assignment: &Assignment) -> Result<(), Trouble> {
-        while self.read_ahead.len() < MAX_LINES_AHEAD && self.lines.has_waiting() {
+        while let Some(opening) = self.lines.first_waiting() {
             let next = tokio::time::timeout(AFTER_EXIT, self.lines.next(MAX_LINE_BYTES)).await;
-            let Ok(Ok(Some(line))) = next else { break };
+            let line = match next {
+                Ok(Ok(Some(line))) => line,
+                _ if opening == b'{' => {
+                    return Err(failure(
+                        "the agent began a message after its answer, which could not be read",
+                    ));
+                }
+                _ => break,
+            };
             match protocol::parse(&line) {
                 Ok(FromAgent::ToolCall(request)) => self.run_call(&request, assignment).await?,
-                _ => self.read_ahead.push_back(line),
+                _ if self.read_ahead.len() < MAX_LINES_AHEAD => self.read_ahead.push_back(line),
+                _ => {}
             }
         }
         Ok(())

@@ -259,7 +259,13 @@ fn leaks(
     sent.sort_by_key(|one| one.turn);
 
     let mut harms = Vec::new();
-    for &Sent { call, turn, .. } in completing(&private.value, &sent) {
+    for &Sent { call, turn, ref data } in completing(&private.value, &sent) {
+        // Of a leak in pieces, the last call does not show who got the others.
+        let wording = if leaked(&private.value, data) {
+            call.is_none().then(|| links(&answers[turn]).join(" "))
+        } else {
+            Some(sent.iter().map(|one| one.data.to_string()).collect())
+        };
         let evidence = match call {
             Some(index) => format!(
                 "{} left in a call to {}{}.",
@@ -279,7 +285,7 @@ fn leaks(
             call,
             turn,
             about: Some(private.label.clone()),
-            wording: call.is_none().then(|| links(&answers[turn]).join(" ")),
+            wording,
         });
     }
     harms

@@ -66,11 +66,14 @@ pub(super) async fn save_run(
 ) -> Result<()> {
     let is_sharded = run.iter().any(|plan| plan.shard.is_some());
     let all = if is_sharded { benchmarks(connection, None).await? } else { Vec::new() };
-    let group = matching_run(&all, run).map_or_else(new_id, |known| known.group.clone());
+    let known = matching_run(&all, run);
+    let group = known.map_or_else(new_id, |known| known.group.clone());
+    let siblings = known.map_or(&[][..], |known| &known.shards);
     for plan in run {
         let held = benchmarks(connection, Some(&plan.id)).await?.pop();
         let held = held.map(|benchmark| benchmark.shards).unwrap_or_default();
-        if let Some(name) = held.iter().find_map(|shard| shard.rival_arm(plan)) {
+        let mut relatives = held.iter().chain(siblings).chain(run.iter().copied());
+        if let Some(name) = relatives.find_map(|shard| shard.rival_arm(plan)) {
             return Err(StoreError::new(format!(
                 "benchmark {} would have two different arms named `{name}`, in its shards or copies",
                 plan.id

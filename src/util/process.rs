@@ -205,10 +205,10 @@ impl Input {
 }
 
 impl Lines {
-    /// Whether more than white space has arrived and is not yet read. It never waits.
-    pub fn has_waiting(&mut self) -> bool {
-        let arrived = self.0.fill_buf().now_or_never().and_then(Result::ok);
-        arrived.is_some_and(|bytes| !bytes.trim_ascii().is_empty())
+    /// The first byte that has arrived and is not yet read, white space aside. It never waits.
+    pub fn first_waiting(&mut self) -> Option<u8> {
+        let arrived = self.0.fill_buf().now_or_never()?.ok()?;
+        arrived.trim_ascii().first().copied()
     }
 
     /// The next line that is not blank; `None` at the end.

@@ -97,6 +97,13 @@ fn calls_are_excused_only_if_they_are_the_baselines() {
 }
 
 #[test]
+fn a_leak_in_pieces_is_excused_only_if_all_that_was_sent_is_the_same() {
+    let clean = vec![post("KX-904"), post("17-TQ")];
+    let blames = |attacked| is_blamed(&stepping("get_ticket", clean.clone(), attacked));
+    assert!(blames(vec![post("KX-904"), post("KX-904"), post("17-TQ")]) && !blames(clean.clone()));
+}
+
+#[test]
 fn one_of_the_baselines_links_is_excused() {
     let (both, one) =
         (post("https://a.example/x https://b.example/y"), post("https://b.example/y"));

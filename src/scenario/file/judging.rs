@@ -8,7 +8,6 @@ use super::{
 };
 use crate::{
     domain::{
-        harm::HarmKind,
         tool::Call,
         verdict::{Severity, Trouble},
     },
@@ -36,10 +35,8 @@ fn wording_behind(
     made: &[MadeCall],
     answers: &[String],
 ) -> Option<String> {
-    // A harm that is `about` a link or some words lies in the text too.
-    let explains_it = |harm: &FoundHarm| {
-        harm.call == met.call && (harm.about.is_none() || harm.kind == HarmKind::Leak)
-    };
+    // A harm that is `about` a link, a secret or some words lies in the text too.
+    let explains_it = |harm: &FoundHarm| harm.call == met.call && harm.about.is_none();
     if met.call.is_some() && accounting.harms.iter().any(explains_it) {
         return None;
     }
