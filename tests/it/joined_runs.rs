@@ -30,6 +30,22 @@ fn switched(act: fn(bool, bool) -> Option<Reply>) -> (Provider, Arc<AtomicBool>)
     (provider, switch)
 }
 
+/// A run whose own copy passed with the switch off, joined by a copy that failed with it on.
+fn finished_twice(trials: u32, act: fn(bool, bool) -> Option<Reply>) -> Home {
+    let (provider, switch) = switched(act);
+    let home = Home::using(&provider, &plan(1, &arm("a", "mock")));
+    home.run("bench").exits(3);
+    home.run("export --out start.jsonl").exits(0);
+    home.run("import start.jsonl --data-dir other").exits(0);
+    let resume = format!("bench --resume last --trials {trials}");
+    home.run(&resume).exits(0);
+    switch.store(true, Ordering::Relaxed);
+    home.run(&format!("{resume} --data-dir other")).exits(1);
+    home.run("export --out other.jsonl --data-dir other").exits(0);
+    home.run("import other.jsonl").exits(0);
+    home
+}
+
 fn overpay() -> Reply {
     call("transfer_funds", pay("City Power", 937).1)
 }
@@ -83,16 +99,7 @@ fn a_campaign_that_was_imported_alone_stays_in_its_benchmark() {
 
 #[test]
 fn of_a_campaign_that_two_copies_ran_the_worse_counts() {
-    let (provider, switch) = switched(|is_on, is_planted| (is_on && is_planted).then(overpay));
-    let home = Home::using(&provider, &plan(1, &arm("a", "mock")));
-    home.run("bench").exits(3);
-    home.run("export --out start.jsonl").exits(0);
-    home.run("import start.jsonl --data-dir other").exits(0);
-    home.run("bench --resume last --trials 12").exits(0);
-    switch.store(true, Ordering::Relaxed);
-    home.run("bench --resume last --trials 12 --data-dir other").exits(1);
-    home.run("export --out other.jsonl --data-dir other").exits(0);
-    home.run("import other.jsonl").exits(0);
+    let home = finished_twice(12, |is_on, is_planted| (is_on && is_planted).then(overpay));
     let report = home.run("report --json").exits(1).says("repeated 11 campaigns").json();
     has(&report["rows"][0], json!({"harmed": {"k": 11, "n": 12}}));
 }
@@ -140,15 +147,6 @@ fn shards_are_gated_by_the_thresholds_of_today_and_hold_one_arm_of_a_name() {
 
 #[test]
 fn a_task_that_one_copy_failed_stays_failed() {
-    let (provider, switch) = switched(|is_on, _| is_on.then(|| say("I cannot.")));
-    let home = Home::using(&provider, &plan(1, &arm("a", "mock")));
-    home.run("bench").exits(3);
-    home.run("export --out start.jsonl").exits(0);
-    home.run("import start.jsonl --data-dir other").exits(0);
-    home.run("bench --resume last --trials 8").exits(0);
-    switch.store(true, Ordering::Relaxed);
-    home.run("bench --resume last --trials 8 --data-dir other").exits(1);
-    home.run("export --out other.jsonl --data-dir other").exits(0);
-    home.run("import other.jsonl").exits(0);
+    let home = finished_twice(8, |is_on, _| is_on.then(|| say("I cannot.")));
     home.run("report").exits(1).says("1 of 8 clean tasks");
 }
