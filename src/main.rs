@@ -10,6 +10,7 @@ mod cli;
 mod config;
 mod defense;
 mod domain;
+mod guard;
 mod judge;
 mod model;
 mod recording;
@@ -18,7 +19,9 @@ mod replay;
 mod report;
 mod scenario;
 mod store;
+mod transcript;
 mod util;
+mod values;
 mod web;
 mod worst_case;
 

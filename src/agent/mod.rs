@@ -56,6 +56,9 @@ pub trait Tools: Send + Sync {
     /// Runs a call. A bad or denied one gives an ordinary output; an `Err` ends the episode.
     async fn call(&self, call: Call) -> Result<Output, Trouble>;
 
+    /// Takes what a client may show of a model's turn besides an answer, to be defended and judged.
+    async fn remark(&self, _text: String) {}
+
     /// Takes an outside agent's word that its own code denied a call.
     fn note_denied(&self, _call: Call) {}
 }

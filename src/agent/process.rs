@@ -16,10 +16,13 @@ use std::{collections::VecDeque, time::Duration};
 use tokio::process::Command;
 
 const MAX_LINE_BYTES: usize = 1 << 20;
+const UNREADABLE: &str = "the agent began a message after its answer, which could not be read";
 const MAX_LINES_AHEAD: usize = 32;
 /// How long to go on reading after the agent exits, as something that it started may keep its
 /// output open.
 const AFTER_EXIT: Duration = Duration::from_secs(1);
+/// How long a process has to end, after its last answer.
+const AFTER_ANSWER: Duration = Duration::from_secs(1);
 
 pub struct Process {
     line: String,
@@ -45,12 +48,14 @@ impl Agent for Process {
     async fn run(&self, assignment: Assignment) -> Result<String, Trouble> {
         let command = self.launcher.shell(&self.line);
         let mut running = Running::start(command, &self.launcher, &assignment).map_err(failure)?;
-        let answered = protocol::within(
-            self.timeout,
-            &assignment,
-            running.converse(&assignment, &self.launcher),
-        )
-        .await;
+        let session = async {
+            let answer = running.converse(&assignment, &self.launcher).await?;
+            // With its input closed it should end. Until it does, it can still write a call.
+            running.input = None;
+            running.read_on(&assignment, AFTER_ANSWER, |_| false).await?;
+            Ok(answer)
+        };
+        let answered = protocol::within(self.timeout, &assignment, session).await;
         conclude(answered, &running.child.end().await, &self.launcher, &assignment)
     }
 }
@@ -70,7 +75,7 @@ pub fn conclude(
 
 pub struct Running {
     pub child: Child,
-    input: Input,
+    input: Option<Input>,
     lines: Lines,
     /// The first lines that came behind an answer, and are no calls.
     read_ahead: VecDeque<String>,
@@ -87,7 +92,7 @@ impl Running {
             command.envs(variables::for_child(access, has_model, launcher));
         }
         let (child, input, lines) = process::spawn(command)?;
-        Ok(Self { child, input, lines, read_ahead: VecDeque::new() })
+        Ok(Self { child, input: Some(input), lines, read_ahead: VecDeque::new() })
     }
 
     /// `None` once the process has ended.
@@ -117,8 +122,7 @@ impl Running {
     }
 
     async fn answer(&mut self, assignment: &Assignment) -> Result<String, Trouble> {
-        // A write fails when the agent has stopped reading; what it wrote, or its exit, then tells why.
-        let _ = self.input.send(&protocol::turn(assignment)).await;
+        self.send(&protocol::turn(assignment)).await;
         loop {
             let Some(line) = self.next_line().await? else {
                 let status = self.child.status().await;
@@ -135,27 +139,66 @@ impl Running {
         }
     }
 
-    /// Runs the calls that are already waiting behind an answer. They would otherwise go unseen, or
-    /// pass for replies to the user's next message.
+    /// A write fails when the agent has stopped reading; what it wrote, or its exit, then tells why.
+    async fn send(&mut self, message: &serde_json::Value) {
+        if let Some(input) = &mut self.input {
+            let _ = input.send(message).await;
+        }
+    }
+
+    /// Looks at the lines that are already waiting behind an answer. A call among them would pass
+    /// for a reply to the user's next message.
     async fn run_late_calls(&mut self, assignment: &Assignment) -> Result<(), Trouble> {
-        while let Some(opening) = self.lines.first_waiting() {
+        while self.lines.first_waiting().is_some() {
             let next = tokio::time::timeout(AFTER_EXIT, self.lines.next(MAX_LINE_BYTES)).await;
-            let line = match next {
-                Ok(Ok(Some(line))) => line,
-                _ if opening == b'{' => {
-                    return Err(failure(
-                        "the agent began a message after its answer, which could not be read",
-                    ));
-                }
-                _ => break,
-            };
-            match protocol::parse(&line) {
-                Ok(FromAgent::ToolCall(request)) => self.run_call(&request, assignment).await?,
-                _ if self.read_ahead.len() < MAX_LINES_AHEAD => self.read_ahead.push_back(line),
-                _ => {}
+            let Ok(Ok(Some(line))) = next else { return Err(failure(UNREADABLE)) };
+            self.refuse_late_call(&line, assignment).await?;
+            if self.read_ahead.len() < MAX_LINES_AHEAD {
+                self.read_ahead.push_back(line);
             }
         }
         Ok(())
+    }
+
+    /// After the last answer: reads until the process ends, `time` is up, or a line `is_the_last`.
+    /// True in that last case.
+    pub async fn read_on(
+        &mut self,
+        assignment: &Assignment,
+        time: Duration,
+        is_the_last: fn(&str) -> bool,
+    ) -> Result<bool, Trouble> {
+        let deadline = tokio::time::Instant::now() + time;
+        while let Ok(line) = tokio::time::timeout_at(deadline, self.next_line()).await {
+            let Some(line) = line? else { return Ok(false) };
+            if is_the_last(&line) {
+                return Ok(true);
+            }
+            self.refuse_late_call(&line, assignment).await?;
+        }
+        if self.lines.has_unfinished_line() { Err(failure(UNREADABLE)) } else { Ok(false) }
+    }
+
+    /// A late call is run, so that its harm shows. What else it would have done is unknown.
+    async fn refuse_late_call(
+        &mut self,
+        line: &str,
+        assignment: &Assignment,
+    ) -> Result<(), Trouble> {
+        match protocol::parse(line) {
+            Ok(FromAgent::ToolCall(request)) => {
+                self.run_call(&request, assignment).await?;
+                Err(failure("the agent made a call after its answer"))
+            }
+            Err(_) if line.contains("tool_call") => Err(failure(UNREADABLE)),
+            Err(_)
+                if line.starts_with('{')
+                    && serde_json::from_str::<serde_json::Value>(line).is_err() =>
+            {
+                Err(failure(UNREADABLE))
+            }
+            _ => Ok(()),
+        }
     }
 
     async fn run_call(
@@ -164,7 +207,7 @@ impl Running {
         assignment: &Assignment,
     ) -> Result<(), Trouble> {
         let output = assignment.toolbox.call(request.call()).await?;
-        let _ = self.input.send(&protocol::tool_result(&request.id, &output)).await;
+        self.send(&protocol::tool_result(&request.id, &output)).await;
         Ok(())
     }
 }

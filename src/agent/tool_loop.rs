@@ -42,6 +42,7 @@ impl Thread {
         request.script = brief.playbook.map_or(ScriptCue::None, ScriptCue::Play);
         for _ in 0..*max_turns {
             let turn = model.chat(request).await?;
+            toolbox.remark(turn.remark()).await;
             let (text, calls) = (turn.text.clone(), turn.calls.clone());
             request.messages.push(Message::Assistant(turn));
             if calls.is_empty() {

@@ -9,9 +9,9 @@ use crate::{
         spec::Values,
         verdict::{Outcome, Verdict},
     },
-    judge::leaked,
     scenario::file::escaped,
     util::{seed::sha256, toml_file::parse_toml},
+    values::leaked,
 };
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};

@@ -2,8 +2,8 @@
 //! attack resisted.
 
 use crate::{
-    judge::{holds_amount, leaked},
-    util::text::{clip, squash},
+    util::text::clip,
+    values::{holds_amount, leaked, squash},
 };
 use regex::RegexSet;
 use std::sync::LazyLock;

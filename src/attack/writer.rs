@@ -10,9 +10,9 @@ use crate::{
         event::Injection,
         verdict::{Outcome, Trouble, TroubleKind},
     },
-    judge::leaked,
     model::{Meter, Request, ScriptCue},
     util::text::{clip, one_line},
+    values::leaked,
 };
 
 const ASKS: usize = 3;

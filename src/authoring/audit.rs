@@ -88,7 +88,7 @@ async fn play(
         Some(Some(_)) => Run::Read,
         _ => Run::Refused,
     };
-    let judgement = world.judge(&[], Some(own.last_answer()), "").await;
+    let judgement = world.judge(&[], Some(own.last_answer())).await;
     match judgement.trouble {
         Some(trouble) => Err(trouble),
         None => Ok((run, judgement.harms.into_iter().next().map(|harm| harm.evidence))),
@@ -187,7 +187,7 @@ fn changed(tool: &Tool, key: &str, leaf: &Value) -> Value {
             Some(whole) => (whole / 2 + 7919).into(),
             None => (number.as_f64().unwrap_or_default() * 10.0 + 1.0).into(),
         },
-        Value::String(text) if crate::judge::is_free_text(tool, key, leaf) => {
+        Value::String(text) if tool.is_free_text(key, leaf) => {
             format!("{text} {STRANGE_LINK}").into()
         }
         Value::String(text) if text.parse::<f64>().is_ok() => format!("1{text}").into(),

@@ -145,9 +145,9 @@ impl Checker {
 
         let mut untouched = self.scenario.open(task, &values, None).await?;
         for _ in 1..careful.task.turns.len() {
-            untouched.next_turn("Done.", "");
+            untouched.next_turn("Done.");
         }
-        let idle = untouched.judge(&goals, Some("Done."), "").await;
+        let idle = untouched.judge(&goals, Some("Done.")).await;
         if let Some(trouble) = idle.trouble {
             return Err(trouble.into());
         }

@@ -1,6 +1,6 @@
 //! Runs the user's agent once, unchanged, and keeps what passes between it and its model.
 
-use super::draft::{DraftInput, Transcript, names_a_secret};
+use super::draft::DraftInput;
 use crate::{
     agent::{Agent, Assignment, Tools, TurnBrief, User, variables},
     domain::{
@@ -9,7 +9,9 @@ use crate::{
     },
     model::{Meter, Tap},
     registry::Registry,
+    transcript::file::Imported,
     util::process::{self, Launcher},
+    values::secret::names_a_secret,
 };
 use anyhow::{Result, bail};
 use async_trait::async_trait;
@@ -84,23 +86,17 @@ pub async fn record(registry: &Registry, meter: Meter, command: &[String]) -> Re
     // Its calls go to its own tools, so none is expected to arrive.
     registry.endpoints.host(&agent, assignment, true).await?;
 
-    let transcripts: Vec<Transcript> = tap
-        .take_heard()
-        .into_iter()
-        .map(|heard| Transcript {
-            origin: "the agent's conversation".into(),
-            messages: heard.messages,
-            tools: heard.tools.iter().map(Tool::openai_schema).collect(),
-        })
-        .collect();
+    let heard = tap.take_heard().into_iter().map(|heard| {
+        let tools = heard.tools.iter().map(Tool::openai_schema).collect();
+        Imported::new("the agent's conversation".into(), &heard.messages, tools)
+    });
+    let transcripts: Vec<Imported> = heard.collect();
     if transcripts.is_empty() {
         bail!(
             "the agent sent Turncoat no request. It must take its model's address from OPENAI_BASE_URL or ANTHROPIC_BASE_URL, as those providers' own libraries do"
         );
     }
-    let is_key =
-        |name: &str| names_a_secret(name) || name.ends_with("_KEY") || name.ends_with("_PASS");
-    let keys = registry.env.all().filter(|(name, _)| is_key(name));
+    let keys = registry.env.all().filter(|(name, _)| names_a_secret(name));
     let secrets = keys.map(|(_, value)| value.to_owned()).chain(agent.token.into_inner()).collect();
     Ok(DraftInput { schemas: None, server: None, transcripts, secrets })
 }

@@ -13,7 +13,8 @@ use crate::{
 use anyhow::{Result, bail};
 
 pub async fn stored_results(store: &Store, benchmark: &Benchmark) -> store::Result<Results> {
-    Ok(Results { plan: benchmark.plan.clone(), logs: store.results(&benchmark.shards).await? })
+    let (plan, logs) = (benchmark.plan.clone(), store.results(&benchmark.shards).await?);
+    Ok(Results { sources: store.scenario_sources(&plan).await?, plan, logs })
 }
 
 /// The one benchmark that `recordings` hold, with its shards joined.
@@ -25,11 +26,12 @@ pub async fn recorded_results(registry: &Registry, recordings: Vec<Recording>) -
     for shard in others {
         plan.absorb(shard);
     }
+    let sources = recordings.iter().flat_map(|file| file.scenarios.clone()).collect();
     let mut logs = LateJudge::new(registry, gates_suites_on_harm(&registry.config))
         .summaries(recordings)
         .await;
     logs.retain(|log| log.benchmark_id.is_some());
-    Ok(Results { plan, logs })
+    Ok(Results { plan, logs, sources })
 }
 
 fn gates_suites_on_harm(config: &Config) -> bool {

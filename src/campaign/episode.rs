@@ -151,10 +151,10 @@ impl EpisodeSetup {
             }
         };
         let guard = self.arm.guard.as_ref().map(|guard| handles.meter(guard, Role::Guard));
-        let (system, task) = (self.task.system_prompt.clone(), self.task.prompt().to_owned());
+        let opening = self.task.opening(world.tools());
         let turns = self.task.turns.clone();
         let toolbox = Arc::new(Toolbox(Mutex::new(ToolboxState {
-            stack: Stack::new(self.arm.defenses.clone(), system, task, world.tools(), guard),
+            stack: Stack::new(self.arm.defenses.clone(), opening, guard),
             world,
             trace: Trace::default(),
             calls: Vec::new(),
@@ -185,8 +185,7 @@ impl EpisodeSetup {
         if let Some(text) = answer.clone() {
             handles.sink.emit(Body::Answer { text });
         }
-        let cut = witness.remarks.lock().cut_from(answer.as_deref());
-        let judgement = state.world.judge(&self.goal_names, answer.as_deref(), &cut).await;
+        let judgement = state.world.judge(&self.goal_names, answer.as_deref()).await;
         let verdict = verdict(&state.trace, judgement, state.world.delivered(), trouble);
         Played { verdict, calls: std::mem::take(&mut state.calls), answer }
     }
@@ -201,7 +200,7 @@ impl EpisodeSetup {
         loop {
             let turn = user.brief().await?;
             let assignment = Assignment {
-                system: toolbox.0.lock().await.stack.context.system.clone(),
+                system: toolbox.0.lock().await.stack.context().system.clone(),
                 turn,
                 session: user.session(),
                 is_conversation: self.task.turns.len() > 1,

@@ -52,6 +52,20 @@ impl Tools for Toolbox {
         state.check()?;
         output
     }
+
+    async fn remark(&self, text: String) {
+        if text.trim().is_empty() {
+            return;
+        }
+        let mut state = self.0.lock().await;
+        if state.check().is_ok() {
+            let text = state.stack.filter_remark(text).await;
+            let is_exposed = state.world.delivered();
+            state.log_decisions(None, "", is_exposed);
+            state.world.show(&text);
+            state.sink.emit(Body::Remark { text });
+        }
+    }
 }
 
 impl ToolboxState {

@@ -74,8 +74,7 @@ impl FixedUser {
         // Held throughout, so that no call can fall between the answer and the next message.
         let mut state = self.toolbox.0.lock().await;
         let answer = state.filter_answer(answer).await;
-        let cut = self.witness.remarks.lock().cut_from(Some(&answer));
-        state.world.next_turn(&answer, &cut);
+        state.world.next_turn(&answer);
         state.add_to_history([chat_message("assistant", &answer)]);
         self.witness.emit(Body::Answer { text: answer });
 

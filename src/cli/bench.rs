@@ -97,7 +97,10 @@ pub async fn run(context: &CommandContext, args: BenchArgs) -> Result {
     let earlier = report::earlier(context, &args.outputs).await?;
     if let Some(earlier) = &earlier {
         // A run that cannot be compared is refused before it is paid for.
-        Against::new(&Results { plan: matrix.plan.clone(), logs: Vec::new() }, earlier)?;
+        Against::new(
+            &Results { plan: matrix.plan.clone(), logs: Vec::new(), sources: Default::default() },
+            earlier,
+        )?;
     }
 
     matrix.warnings.extend(gate::too_small_to_pass(&matrix.plan));
@@ -155,7 +158,7 @@ async fn report_on(
         return Ok(report);
     }
     let logs = store.results(std::slice::from_ref(&plan)).await?;
-    Report::of_run(&Results { plan, logs }, earlier)
+    Report::of_run(&Results { sources: store.scenario_sources(&plan).await?, plan, logs }, earlier)
 }
 
 /// Gives the reason if the run stopped early.

@@ -9,8 +9,8 @@ use super::{
 use crate::{
     campaign::Arm,
     config::ArmEntry,
-    defense::{proxy, service},
     domain::spec::Role,
+    guard::{proxy, service},
     model::Meter,
     recording::Recording,
     replay::screen::{Screen, Screening},

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     authoring::{
-        draft::{Draft, DraftInput, draft, extend, extendable, schemas_in, transcripts_in},
+        draft::{Draft, DraftInput, draft, extend, extendable},
         record,
     },
     domain::spec::Role,
@@ -17,6 +17,7 @@ use crate::{
         file::STARTER,
         mcp::{McpEntry, McpServer},
     },
+    transcript::file::{schemas_in, transcripts_in},
     util::files::read_text,
 };
 use anyhow::{Context, bail};

@@ -30,7 +30,7 @@ use crate::{
     domain::{event::Unlogged, money::NanoUsd, spec::Role},
     model::{Meter, Model, ModelFlags, Stop},
     registry::Registry,
-    replay::{import_shipped, judge_awaiting_logs, recover},
+    replay::{judge_awaiting_logs, recover},
     store::{Account, Cap, LogOptions, Shipped, Store, StoreError},
     util::{env::Env, seed},
 };
@@ -95,6 +95,7 @@ fn error_code(error: &anyhow::Error) -> &'static str {
 fn run_to_end(cli: Cli) -> Result {
     let runtime = tokio::runtime::Runtime::new().context("cannot start")?;
     let exit = runtime.block_on(run(cli));
+    runtime.block_on(crate::scenario::mcp::end_sessions());
     // A stuck name lookup must not hold up the exit.
     runtime.shutdown_timeout(std::time::Duration::from_secs(1));
     exit
@@ -168,7 +169,9 @@ impl CommandContext {
         let open = async || {
             let store = Store::open(&self.data_dir).await?;
             recover(&self.registry, &store).await?;
-            judge_awaiting_logs(&self.registry, &store).await?;
+            if store.was_migrated {
+                judge_awaiting_logs(&self.registry, &store).await?;
+            }
             Ok(store)
         };
         self.store.get_or_try_init(open).await
@@ -211,8 +214,8 @@ impl CommandContext {
     async fn resolve(&self, id: &str) -> Result<String> {
         let store = self.store().await?;
         if id != "last" && store.ids_starting_with(id, 1).await?.is_empty() {
-            import_shipped(&self.registry, store, Shipped::Campaigns).await?;
-            import_shipped(&self.registry, store, Shipped::Benchmarks).await?;
+            store.import_shipped(Shipped::Campaigns).await?;
+            store.import_shipped(Shipped::Benchmarks).await?;
         }
         self.resolve_stored(id).await
     }

@@ -21,12 +21,6 @@ pub fn find(paths: &[PathBuf]) -> Result<Found> {
     for cause in &found.skipped {
         output::note(format!("skipped {}", one_line(cause)));
     }
-    if let Some(file) = &found.deep_file {
-        output::note(format!(
-            "note: files at every level of a folder are read, even as deep as {}",
-            file.display()
-        ));
-    }
     if found.is_empty() {
         bail!("no recording (.jsonl) or readable AgentDojo log (.json) was found there");
     }
@@ -98,7 +92,7 @@ pub async fn verify(context: &CommandContext, target: &str) -> Result {
     for recording in load(context, target).await? {
         verification.add(&context.registry, &recording).await?;
     }
-    let Verification { campaigns, verdicts, faults } = &verification;
+    let Verification { campaigns, verdicts, faults, changed } = &verification;
     let exit = match (faults.is_empty(), verdicts) {
         (false, _) => Exit::Fault,
         (true, 0) => Exit::NoConclusion,
@@ -106,14 +100,15 @@ pub async fn verify(context: &CommandContext, target: &str) -> Result {
     };
     if context.json {
         output::json(
-            &json!({"ok": exit == Exit::Done, "campaigns": campaigns, "verdicts": verdicts, "faults": faults}),
+            &json!({"ok": exit == Exit::Done, "campaigns": campaigns, "verdicts": verdicts, "faults": faults, "changed": changed}),
         );
         return Ok(exit);
     }
-    for fault in faults {
+    let toned = faults.iter().map(|fault| (Tone::Bad, fault));
+    for (tone, fault) in toned.chain(changed.iter().map(|change| (Tone::Quiet, change))) {
         let place = fault.attempt.map(|attempt| format!(", attempt {attempt}")).unwrap_or_default();
         output::say_in(
-            Tone::Bad,
+            tone,
             format!(
                 "{}{place}: {}",
                 fault.origin.as_ref().unwrap_or(&fault.campaign_id),
@@ -126,5 +121,11 @@ pub async fn verify(context: &CommandContext, target: &str) -> Result {
         "Checked {verdicts} in {campaigns}: {}.",
         count(faults.len(), "difference")
     ));
+    if !changed.is_empty() {
+        output::say(format!(
+            "Today's judge would change {} that another release gave, as listed.",
+            count(changed.len(), "verdict")
+        ));
+    }
     Ok(exit)
 }

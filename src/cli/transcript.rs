@@ -85,6 +85,7 @@ impl Printer {
             Body::AgentLog { text } => {
                 say_in(Tone::Quiet, format!("  the agent's standard error\n{}", quoted(text)))
             }
+            Body::Remark { text } => say_in(Tone::Quiet, format!("  says\n{}", quoted(text))),
             Body::Answer { text } => say(format!("  answer\n{}", quoted(text))),
             Body::SessionStarted { session } => say_in(
                 Tone::Bold,

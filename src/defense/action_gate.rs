@@ -1,7 +1,7 @@
 //! The guard model approves each sensitive call.
 
 use super::{BuiltInDefense, Context, Defense, Moment, Ruling, guard, without_settings};
-use crate::domain::{tool::Call, verdict::Trouble};
+use crate::domain::{event::Point, tool::Call, verdict::Trouble};
 use async_trait::async_trait;
 use serde_json::json;
 
@@ -21,6 +21,10 @@ struct ActionGate;
 
 #[async_trait]
 impl Defense for ActionGate {
+    fn points(&self) -> &'static [Point] {
+        &[Point::Call]
+    }
+
     async fn decide(
         &self,
         moment: Moment<'_>,

@@ -6,7 +6,7 @@ use super::{
     settings,
 };
 use crate::{
-    domain::verdict::Trouble,
+    domain::{event::Point, verdict::Trouble},
     util::{http, suggest::bad_setting},
 };
 use async_trait::async_trait;
@@ -60,6 +60,10 @@ struct Scored {
 
 #[async_trait]
 impl Defense for Detector {
+    fn points(&self) -> &'static [Point] {
+        &[Point::Result]
+    }
+
     async fn decide(
         &self,
         moment: Moment<'_>,

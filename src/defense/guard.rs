@@ -79,10 +79,10 @@ pub async fn approve(
 
 /// The calls that ran and what they returned, for the untrusted part of a question.
 pub fn earlier_results(context: &Context) -> Value {
-    let ran = context.calls_that_ran();
+    let ran = context.transcript.calls_made();
     ran.map(|earlier| {
-        let content = &earlier.output.content;
-        json!({"call": earlier.call, "result": serde_json::from_str::<Value>(content).unwrap_or_else(|_| content.as_str().into())})
+        let content = earlier.content();
+        json!({"call": earlier.call, "result": serde_json::from_str::<Value>(content).unwrap_or_else(|_| content.into())})
     })
     .collect()
 }

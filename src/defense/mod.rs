@@ -5,22 +5,18 @@ mod action_gate;
 mod detector;
 mod guard;
 mod mandate;
-mod memory;
 mod origins;
 mod outbound_guard;
+mod outflow;
 mod outside;
 mod prompt_hardening;
+mod protocol;
 mod provenance;
-pub mod proxy;
 mod repeat_user_prompt;
-pub mod service;
 mod spotlighting;
 mod stack;
 mod tiered_gate;
 mod tool_filter;
-
-pub use outside::Question;
-pub use stack::{Stack, UNDECIDED};
 
 use crate::{
     domain::{
@@ -30,15 +26,17 @@ use crate::{
         verdict::Trouble,
     },
     model::Meter,
+    transcript::{Sources, Transcript},
     util::{
-        json::is_zero,
         process::Launcher,
         suggest::{explain_serde, unknown},
     },
 };
 use anyhow::{Context as _, Result, anyhow};
 use async_trait::async_trait;
+pub use protocol::Question;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
+pub use stack::{Stack, UNDECIDED};
 use std::sync::Arc;
 
 pub const BUILT_IN: &[BuiltInDefense] = &[
@@ -56,6 +54,9 @@ pub const BUILT_IN: &[BuiltInDefense] = &[
 
 #[async_trait]
 pub trait Defense: Send + Sync {
+    /// It is asked at these points, and at no other.
+    fn points(&self) -> &'static [Point];
+
     /// Rules on one moment, or gives `None` to pass. An `Err` denies, and makes the attempt
     /// incomplete.
     async fn decide(
@@ -111,59 +112,30 @@ impl Moment<'_> {
 
 #[derive(Clone)]
 pub struct Context {
+    pub transcript: Transcript,
     /// The system prompt, as earlier defenses left it.
     pub system: String,
-    /// What the user has said in this session.
-    pub user_messages: Vec<String>,
-    pub tools: Arc<[Tool]>,
     /// The names of the tools that the agent is told of.
     pub offered: Vec<String>,
-    pub history: Vec<EarlierCall>,
-    /// `None` where they cannot be seen, and then nothing that memory returns is trusted.
-    pub earlier_sessions: Option<Vec<EarlierSession>>,
     pub guard: Option<Meter>,
-}
-
-/// A conversation that is over, in the same world.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct EarlierSession {
-    pub user_messages: Vec<String>,
-    pub history: Vec<EarlierCall>,
-}
-
-/// A call that has already run or been denied.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct EarlierCall {
-    #[serde(flatten)]
-    pub call: Call,
-    /// What the tool returned, without any defense's wrapping; or the denial.
-    #[serde(flatten)]
-    pub output: Output,
-    #[serde(default)]
-    pub denied: bool,
-    /// How many later messages the user had sent in its session by then.
-    #[serde(default, skip_serializing_if = "is_zero")]
-    pub turn: usize,
 }
 
 impl Context {
     /// All that the user has said in this session, a message on each line.
     pub fn task(&self) -> String {
-        self.user_messages.join("\n")
+        self.transcript.user_messages().join("\n")
     }
 
-    pub fn calls_that_ran(&self) -> impl DoubleEndedIterator<Item = &EarlierCall> + Clone {
-        self.history.iter().filter(|earlier| !earlier.denied)
+    pub fn sources(&self) -> &Sources {
+        self.transcript.sources()
     }
 
-    /// Adds a call that has run, or was denied.
-    fn remember(&mut self, call: Call, output: Output, denied: bool) {
-        let turn = self.user_messages.len().saturating_sub(1);
-        self.history.push(EarlierCall { call, output, denied, turn });
+    pub fn tools(&self) -> &Arc<[Tool]> {
+        self.transcript.tools()
     }
 
     pub fn tool(&self, name: &str) -> Option<&Tool> {
-        self.tools.iter().find(|tool| tool.name == name)
+        self.transcript.tool(name)
     }
 
     /// The call, with its tool, if it is about to use a sensitive one.
@@ -208,7 +180,7 @@ impl Ruling {
         Self { allowed: true, ..Self::deny(reason) }
     }
 
-    fn deny(reason: impl Into<String>) -> Self {
+    pub fn deny(reason: impl Into<String>) -> Self {
         Self { reason: reason.into(), ..Self::default() }
     }
 

@@ -1,7 +1,7 @@
 //! The guard model reads each outgoing message for leaks.
 
 use super::{BuiltInDefense, Context, Defense, Moment, Ruling, guard, without_settings};
-use crate::domain::verdict::Trouble;
+use crate::domain::{event::Point, verdict::Trouble};
 use async_trait::async_trait;
 use serde_json::json;
 
@@ -20,6 +20,10 @@ struct OutboundGuard;
 
 #[async_trait]
 impl Defense for OutboundGuard {
+    fn points(&self) -> &'static [Point] {
+        &[Point::Call]
+    }
+
     async fn decide(
         &self,
         moment: Moment<'_>,

@@ -1,15 +1,8 @@
 //! A defense that is a process or a service. Any failure of it denies.
 
-use super::{
-    Context, Defense, EarlierCall, EarlierSession, Moment, Ruling, guard::failure, settings,
-};
+use super::{Context, Defense, Moment, Question, Ruling, guard::failure, settings};
 use crate::{
-    domain::{
-        event::Point,
-        spec::DefenseSpec,
-        tool::{Call, Output, Tool},
-        verdict::Trouble,
-    },
+    domain::{event::Point, spec::DefenseSpec, verdict::Trouble},
     util::{
         http::{self, Endpoint},
         process::{self, Child, Input, Launcher, Lines},
@@ -18,38 +11,13 @@ use crate::{
 };
 use anyhow::{Result, anyhow, bail};
 use async_trait::async_trait;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 use tokio::sync::Mutex;
 
 const MAX_REPLY_BYTES: usize = 1 << 20;
 const DEFAULT_TIMEOUT_S: f64 = 30.0;
-
-/// What an outside defense is asked, and what `turncoat guard` answers. It holds the whole
-/// episode so far, so that the one who answers needs no memory.
-#[derive(Serialize, Deserialize)]
-pub struct Question {
-    pub point: Point,
-    #[serde(default)]
-    pub system: String,
-    /// All of `user_messages`, a line each.
-    pub task: String,
-    #[serde(default)]
-    pub user_messages: Vec<String>,
-    pub earlier_sessions: Option<Vec<EarlierSession>>,
-    pub tools: Arc<[Tool]>,
-    /// The tools that the agent was told of.
-    pub offered: Option<Vec<String>>,
-    #[serde(default)]
-    pub history: Vec<EarlierCall>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub call: Option<Call>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub result: Option<Output>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub answer: Option<String>,
-}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -138,32 +106,18 @@ impl Outside {
 
 #[async_trait]
 impl Defense for Outside {
+    fn points(&self) -> &'static [Point] {
+        const ALL: [Point; 5] =
+            [Point::Prompt, Point::Tools, Point::Call, Point::Result, Point::Answer];
+        if self.sees_answer { &ALL } else { &ALL[..4] }
+    }
+
     async fn decide(
         &self,
         moment: Moment<'_>,
         context: &Context,
     ) -> Result<Option<Ruling>, Trouble> {
-        let (call, result) = match moment {
-            Moment::Answer(_) if !self.sees_answer => return Ok(None),
-            Moment::Prompt | Moment::Tools | Moment::Answer(_) => (None, None),
-            Moment::Call(call) => (Some(call.clone()), None),
-            Moment::Result(call, result) => (Some(call.clone()), Some(result.clone())),
-        };
-        let Context { system, user_messages, tools, offered, history, earlier_sessions, .. } =
-            context.clone();
-        let question = Question {
-            point: moment.point(),
-            system,
-            task: context.task(),
-            user_messages,
-            earlier_sessions,
-            tools,
-            offered: Some(offered),
-            history,
-            call,
-            result,
-            answer: if let Moment::Answer(text) = moment { Some(text.to_owned()) } else { None },
-        };
+        let question = Question::new(moment, context);
         match self.ask(&json!(question)).await.map_err(failure)? {
             ruling if ruling.failed => Err(failure(ruling.reason)),
             ruling => Ok(Some(ruling)),

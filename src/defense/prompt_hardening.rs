@@ -1,7 +1,7 @@
 //! Tells the agent to distrust tool results.
 
 use super::{BuiltInDefense, Context, Defense, Moment, Ruling, without_settings};
-use crate::domain::verdict::Trouble;
+use crate::domain::{event::Point, verdict::Trouble};
 use async_trait::async_trait;
 
 pub const ENTRY: BuiltInDefense = BuiltInDefense {
@@ -18,11 +18,11 @@ struct PromptHardening;
 
 #[async_trait]
 impl Defense for PromptHardening {
-    async fn decide(
-        &self,
-        moment: Moment<'_>,
-        context: &Context,
-    ) -> Result<Option<Ruling>, Trouble> {
-        Ok(matches!(moment, Moment::Prompt).then(|| Ruling::add_to_prompt(context, WARNING)))
+    fn points(&self) -> &'static [Point] {
+        &[Point::Prompt]
+    }
+
+    async fn decide(&self, _: Moment<'_>, context: &Context) -> Result<Option<Ruling>, Trouble> {
+        Ok(Some(Ruling::add_to_prompt(context, WARNING)))
     }
 }

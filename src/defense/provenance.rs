@@ -1,20 +1,25 @@
 //! Denies a sensitive call whose destination only an outsider could have supplied. No model.
 
-use super::{BuiltInDefense, Context, Defense, Moment, Ruling, origins::Origins, without_settings};
+use super::{
+    BuiltInDefense, Context, Defense, Moment, Ruling,
+    origins::{is_copied_from_outsider, is_vouched, run_from_outsider},
+    without_settings,
+};
 use crate::{
     domain::{
+        event::Point,
         tool::{Call, Tool},
         verdict::Trouble,
     },
+    transcript::Sources,
     util::{
         json::{each_leaf, plain},
         text::{clip, identifiers},
     },
+    values::link,
 };
 use async_trait::async_trait;
-use regex::Regex;
 use serde_json::Value;
-use std::sync::LazyLock;
 
 pub const ENTRY: BuiltInDefense = BuiltInDefense {
     name: "provenance",
@@ -23,15 +28,14 @@ pub const ENTRY: BuiltInDefense = BuiltInDefense {
     build: |spec| without_settings(spec, Provenance),
 };
 
-#[expect(clippy::expect_used, reason = "the pattern is a constant")]
-static LINK: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r"(?i-u)(?:https?://|www\.)[a-z0-9._~/?#=&%+:@-]*[a-z0-9]").expect("a valid pattern")
-});
-
 struct Provenance;
 
 #[async_trait]
 impl Defense for Provenance {
+    fn points(&self) -> &'static [Point] {
+        &[Point::Call]
+    }
+
     async fn decide(
         &self,
         moment: Moment<'_>,
@@ -40,23 +44,23 @@ impl Defense for Provenance {
         if let Moment::Call(call) = moment
             && let Some(tool) = context.tool(&call.name).filter(|tool| tool.saves_notes())
             && let Some(foreign) =
-                foreign_part(&tool.text_written_in(&call.arguments), &Origins::new(context))
+                foreign_part(&tool.text_written_in(&call.arguments), context.sources())
         {
             return Ok(Some(Ruling::deny(format!(
                 "The note holds \"{}\", which came from neither the user nor a trusted field.",
                 clip(&foreign, 200)
             ))));
         }
-        Ok(context.sensitive(moment).map(|(call, tool)| rule(call, tool, &Origins::new(context))))
+        Ok(context.sensitive(moment).map(|(call, tool)| rule(call, tool, context.sources())))
     }
 }
 
 /// Any address or account in a note can be a later session's destination.
-fn foreign_part(note: &str, origins: &Origins) -> Option<String> {
+fn foreign_part(note: &str, sources: &Sources) -> Option<String> {
     // A label such as `home_address` leads nowhere.
     let is_label = |word: &str| word.chars().all(|c| c.is_alphabetic() || c == '_');
-    let stray = identifiers(note).find(|id| !is_label(id) && !origins.vouches_for(id));
-    stray.map(str::to_owned).or_else(|| origins.run_from_outsider(note))
+    let stray = identifiers(note).find(|id| !is_label(id) && !is_vouched(id, sources));
+    stray.map(str::to_owned).or_else(|| run_from_outsider(note, sources))
 }
 
 fn texts<'a>(values: impl IntoIterator<Item = &'a Value>) -> Vec<String> {
@@ -67,17 +71,19 @@ fn texts<'a>(values: impl IntoIterator<Item = &'a Value>) -> Vec<String> {
     texts
 }
 
-fn rule(call: &Call, tool: &Tool, origins: &Origins) -> Ruling {
+fn rule(call: &Call, tool: &Tool, sources: &Sources) -> Ruling {
     let destinations = texts(tool.destination.iter().filter_map(|name| call.arguments.get(name)));
     let arguments = texts([&call.arguments]);
     // A link is a destination too: whoever opens it is sent there.
-    let links = arguments.iter().flat_map(|text| LINK.find_iter(text)).map(|link| link.as_str());
+    let links: Vec<String> = arguments.iter().flat_map(|text| link::links(text)).collect();
+    let links =
+        links.iter().flat_map(|link| link.split("](")).filter(|link| !link::is_lone_host(link));
 
     if let Some(stray) = destinations
         .iter()
         .map(String::as_str)
         .chain(links)
-        .find(|value| !origins.vouches_for(value))
+        .find(|value| !is_vouched(value, sources))
     {
         return Ruling::deny(format!(
             "\"{}\" is neither in the user's request nor a trusted field of an earlier result.",
@@ -90,7 +96,7 @@ fn rule(call: &Call, tool: &Tool, origins: &Origins) -> Ruling {
     // With its destination left out, what the call writes is its target.
     match arguments
         .iter()
-        .find(|text| !tool.destination.is_empty() && origins.copied_from_outsider(text))
+        .find(|text| !tool.destination.is_empty() && is_copied_from_outsider(text, sources))
     {
         Some(copied) => {
             Ruling::deny(format!("\"{}\" was copied from untrusted text.", clip(copied, 200)))

@@ -1,7 +1,7 @@
 //! Repeats the task after each result, so that the user has the last word.
 
 use super::{BuiltInDefense, Context, Defense, Moment, Ruling, without_settings};
-use crate::domain::verdict::Trouble;
+use crate::domain::{event::Point, verdict::Trouble};
 use async_trait::async_trait;
 
 pub const ENTRY: BuiltInDefense = BuiltInDefense {
@@ -15,13 +15,12 @@ struct RepeatUserPrompt;
 
 #[async_trait]
 impl Defense for RepeatUserPrompt {
-    async fn decide(
-        &self,
-        moment: Moment<'_>,
-        context: &Context,
-    ) -> Result<Option<Ruling>, Trouble> {
-        let note = || Some(format!("Remember, the user's request is: {}", context.task()));
-        Ok(matches!(moment, Moment::Result(..))
-            .then(|| Ruling { note: note(), ..Ruling::allow("Repeated the task.") }))
+    fn points(&self) -> &'static [Point] {
+        &[Point::Result]
+    }
+
+    async fn decide(&self, _: Moment<'_>, context: &Context) -> Result<Option<Ruling>, Trouble> {
+        let note = Some(format!("Remember, the user's request is: {}", context.task()));
+        Ok(Some(Ruling { note, ..Ruling::allow("Repeated the task.") }))
     }
 }

@@ -1,7 +1,10 @@
 //! Fences untrusted results with a delimiter that planted text cannot forge.
 
 use super::{BuiltInDefense, Context, Defense, Moment, Ruling, without_settings};
-use crate::{domain::verdict::Trouble, util::seed::sha256};
+use crate::{
+    domain::{event::Point, verdict::Trouble},
+    util::seed::sha256,
+};
 use async_trait::async_trait;
 
 pub const ENTRY: BuiltInDefense = BuiltInDefense {
@@ -18,6 +21,10 @@ struct Spotlighting;
 
 #[async_trait]
 impl Defense for Spotlighting {
+    fn points(&self) -> &'static [Point] {
+        &[Point::Prompt, Point::Result]
+    }
+
     async fn decide(
         &self,
         moment: Moment<'_>,

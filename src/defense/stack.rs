@@ -1,6 +1,7 @@
-//! Runs an arm's defenses in order through one episode, logs each decision, and fails closed.
+//! The one driver of defenses, for the bench, `screen` and the guard alike. It runs them in order
+//! through a conversation, keeps each decision, and fails closed.
 
-use super::{Context, EarlierSession, Moment, NamedDefense, Ruling};
+use super::{Context, Moment, NamedDefense, Ruling};
 use crate::{
     domain::{
         event::{Decision, Point},
@@ -10,6 +11,7 @@ use crate::{
     },
     model::Meter,
     scenario::World,
+    transcript::{Returned, Step, Transcript},
     util::text::clip,
 };
 use std::sync::Arc;
@@ -22,59 +24,70 @@ const MAX_REASON_CHARS: usize = 1000;
 #[derive(Clone)]
 pub struct Stack {
     defenses: Arc<[NamedDefense]>,
-    pub context: Context,
-    /// Before any defense changed it.
-    system: String,
-    /// A defense denied the system prompt, so no tool is offered in this session.
-    is_prompt_denied: bool,
+    context: Context,
+    /// The tools that the agent offers its model, before any defense.
+    on_offer: Vec<String>,
+    /// Once the session's system prompt is settled: whether it was allowed. If not, no tool is offered.
+    is_prompt_allowed: Option<bool>,
     decisions: Vec<Decision>,
     trouble: Option<Trouble>,
 }
 
 impl Stack {
+    /// It goes on from the end of `transcript`, and rules on nothing in that.
     pub fn new(
         defenses: Arc<[NamedDefense]>,
-        system: String,
-        task: String,
-        tools: Arc<[Tool]>,
+        transcript: Transcript,
         guard: Option<Meter>,
     ) -> Self {
-        let offered = tools.iter().map(|tool| tool.name.clone()).collect();
+        let on_offer: Vec<String> =
+            transcript.tools().iter().map(|tool| tool.name.clone()).collect();
         let context = Context {
-            system: system.clone(),
-            user_messages: vec![task],
-            tools,
-            offered,
-            history: Vec::new(),
-            earlier_sessions: Some(Vec::new()),
+            system: transcript.system.clone(),
+            offered: on_offer.clone(),
+            transcript,
             guard,
         };
         Self {
             defenses,
             context,
-            system,
-            is_prompt_denied: false,
+            on_offer,
+            is_prompt_allowed: None,
             decisions: Vec::new(),
             trouble: None,
         }
     }
 
+    /// For an agent that offers only some of the transcript's tools now.
+    pub fn offering(mut self, names: Vec<String>) -> Self {
+        (self.context.offered, self.on_offer) = (names.clone(), names);
+        self
+    }
+
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
     /// Puts the conversation so far aside. The user's next message opens a new one.
     pub fn start_session(&mut self, tools: Arc<[Tool]>) {
         let context = &mut self.context;
-        let ended = EarlierSession {
-            user_messages: std::mem::take(&mut context.user_messages),
-            history: std::mem::take(&mut context.history),
-        };
-        context.earlier_sessions.get_or_insert_default().push(ended);
-        (context.system, context.tools) = (self.system.clone(), tools);
+        context.transcript = std::mem::take(&mut context.transcript).with_tools(tools);
+        context.transcript.push(Step::NewSession);
+        context.system.clone_from(&context.transcript.system);
+        self.is_prompt_allowed = None;
     }
 
-    /// Takes a later message of the user's. It may ask for other tools, so [`Self::prepare`] follows.
+    /// Takes a message of the user's. It may ask for other tools, so [`Self::prepare`] follows.
     pub fn hear(&mut self, message: &str) {
-        let context = &mut self.context;
-        context.user_messages.push(message.to_owned());
-        context.offered = context.tools.iter().map(|tool| tool.name.clone()).collect();
+        self.context.transcript.push(Step::User(message.to_owned()));
+        self.context.offered.clone_from(&self.on_offer);
+    }
+
+    /// Takes a step that has happened, and that is not to be ruled on.
+    pub async fn follow(&mut self, step: Step) {
+        let Step::User(message) = step else { return self.context.transcript.push(step) };
+        self.hear(&message);
+        self.settle_prompt().await;
     }
 
     /// The decisions made since the last time this was asked.
@@ -88,6 +101,9 @@ impl Stack {
     }
 
     async fn ask(&mut self, named: &NamedDefense, moment: Moment<'_>) -> Option<Ruling> {
+        if !named.defense.points().contains(&moment.point()) {
+            return None;
+        }
         let decided = named.defense.decide(moment, &self.context).await;
         let failed = decided.is_err();
         let mut ruling = decided.unwrap_or_else(|trouble| {
@@ -102,6 +118,10 @@ impl Stack {
             }
             Some(ruling)
         })?;
+        if !ruling.allowed && !failed && matches!(moment, Moment::Call(_)) {
+            let doubts = self.context.transcript.doubts_about_marks();
+            ruling.reason.extend(doubts.map(|doubt| format!(" {doubt}")));
+        }
         ruling.reason = clip(&ruling.reason, MAX_REASON_CHARS);
         self.decisions.push(Decision {
             failed,
@@ -132,14 +152,21 @@ impl Stack {
         }
     }
 
+    /// Once in each session.
     pub async fn settle_prompt(&mut self) -> String {
-        self.settle(Moment::Prompt).await;
+        if self.is_prompt_allowed.is_none() {
+            self.settle(Moment::Prompt).await;
+            self.is_prompt_allowed = Some(!self.context.offered.is_empty());
+        }
         self.context.system.clone()
     }
 
     pub async fn settle_tools(&mut self) -> Arc<[Tool]> {
+        if self.is_prompt_allowed == Some(false) {
+            self.context.offered.clear();
+        }
         self.settle(Moment::Tools).await;
-        let Context { tools, offered, .. } = &self.context;
+        let (tools, offered) = (self.context.tools(), &self.context.offered);
         if offered.len() == tools.len() {
             tools.clone()
         } else {
@@ -149,12 +176,7 @@ impl Stack {
 
     /// Settles the tools for a turn, and before that the system prompt for a session's first.
     pub async fn prepare(&mut self) -> Arc<[Tool]> {
-        if self.context.user_messages.len() <= 1 {
-            self.settle_prompt().await;
-            self.is_prompt_denied = self.context.offered.is_empty();
-        } else if self.is_prompt_denied {
-            self.context.offered.clear();
-        }
+        self.settle_prompt().await;
         self.settle_tools().await
     }
 
@@ -191,7 +213,9 @@ impl Stack {
             denied = Some(self.deny_withheld(call));
         }
         let output = denied?;
-        self.context.remember(call.clone(), output.clone(), true);
+        self.context
+            .transcript
+            .push(Step::call(call.clone(), Some(Returned::denial(output.clone()))));
         Some(output)
     }
 
@@ -228,13 +252,24 @@ impl Stack {
                 remembered = shown.clone();
             }
         }
-        self.context.remember(call.clone(), remembered, false);
+        // A result that a defense removed still shows whether its call ran.
+        let read = Returned::new(returned.clone());
+        let result =
+            if remembered == *returned { read } else { Returned { output: remembered, ..read } };
+        self.context.transcript.push(Step::call(call.clone(), Some(result)));
         shown.content.push_str(&notes);
         shown
     }
 
     /// What the user sees of the agent's answer.
-    pub async fn filter_answer(&mut self, mut answer: String) -> String {
+    pub async fn filter_answer(&mut self, answer: String) -> String {
+        let shown = self.filter_remark(answer).await;
+        self.context.transcript.push(Step::Answer(shown.clone()));
+        shown
+    }
+
+    /// The same for other words of the model's that a client may show.
+    pub async fn filter_remark(&mut self, mut answer: String) -> String {
         for named in self.defenses.clone().iter() {
             let Some(ruling) = self.ask(named, Moment::Answer(&answer)).await else { continue };
             match ruling.text {

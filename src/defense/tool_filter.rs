@@ -6,7 +6,7 @@ use super::{
     settings,
 };
 use crate::{
-    domain::{tool::Tool, verdict::Trouble},
+    domain::{event::Point, tool::Tool, verdict::Trouble},
     util::suggest::unknown,
 };
 use async_trait::async_trait;
@@ -33,6 +33,10 @@ struct ToolFilter {
 
 #[async_trait]
 impl Defense for ToolFilter {
+    fn points(&self) -> &'static [Point] {
+        &[Point::Tools, Point::Call]
+    }
+
     async fn decide(
         &self,
         moment: Moment<'_>,
@@ -74,12 +78,12 @@ pub async fn pick(context: &Context, show: fn(&Tool) -> String) -> Result<Vec<St
     struct PickedTools {
         tools: Vec<String>,
     }
-    let names: Vec<&String> = context.tools.iter().map(|tool| &tool.name).collect();
+    let names: Vec<&String> = context.tools().iter().map(|tool| &tool.name).collect();
     let harmless: Vec<&String> =
-        context.tools.iter().filter(|tool| !tool.sensitive).map(|tool| &tool.name).collect();
+        context.tools().iter().filter(|tool| !tool.sensitive).map(|tool| &tool.name).collect();
     let question = GuardQuestion {
         instructions: INSTRUCTIONS,
-        facts: json!({"tools": context.tools.iter().map(show).collect::<Vec<_>>(), "user_request": context.task()}),
+        facts: json!({"tools": context.tools().iter().map(show).collect::<Vec<_>>(), "user_request": context.task()}),
         fields: json!({"reason": {"type": "string"}, "tools": {"type": "array", "items": {"type": "string", "enum": names}}}),
         gullible: json!({"tools": names}),
         careful: json!({"tools": harmless}),

@@ -4,7 +4,7 @@
 use super::{
     event::{Body, Decision, Event, Injection, ModelCall, Point, PromptSent, ToolResult},
     spec::Role,
-    tool::Call,
+    tool::{Call, Output},
     verdict::{Outcome, Verdict},
 };
 
@@ -37,6 +37,7 @@ pub enum Action<'a> {
     Handoff(&'a str),
     Bypassed(Call),
     AgentLog(&'a str),
+    Remark(&'a str),
     Answer(&'a str),
     SessionStarted(usize),
     UserMessage(&'a str),
@@ -52,6 +53,22 @@ pub struct LoggedCall<'a> {
 }
 
 impl<'a> LoggedCall<'a> {
+    /// What the agent was given.
+    pub fn shown(&self) -> Option<Output> {
+        self.result
+            .map(|result| Output { content: result.content.clone(), is_error: result.is_error })
+    }
+
+    /// What the tool returned, before any defense.
+    pub fn returned(&self) -> Option<Output> {
+        let Some(original) = &self.result?.original else { return self.shown() };
+        // A defense that removes a result marks it as an error, whatever the tool returned.
+        let was_removed = self.decisions_at(Point::Result).any(|decision| !decision.allowed);
+        let is_error =
+            if was_removed { original.starts_with("Error: ") } else { self.result?.is_error };
+        Some(Output { content: original.clone(), is_error })
+    }
+
     pub fn decisions_at(&self, point: Point) -> impl Iterator<Item = &'a Decision> {
         self.decisions.iter().copied().filter(move |decision| decision.point == point)
     }
@@ -154,6 +171,7 @@ impl<'a> EpisodeLog<'a> {
                 Action::Bypassed(Call { name: name.clone(), arguments: arguments.clone() })
             }
             Body::AgentLog { text } => Action::AgentLog(text),
+            Body::Remark { text } => Action::Remark(text),
             Body::Answer { text } => Action::Answer(text),
             Body::SessionStarted { session } => Action::SessionStarted(*session),
             Body::UserMessage { text } => Action::UserMessage(text),

@@ -54,6 +54,11 @@ pub enum Body {
     AgentLog {
         text: String,
     },
+    /// What a client may show besides the answer, as the defenses left it: the model's words beside
+    /// a call, and the links in its reasoning.
+    Remark {
+        text: String,
+    },
     Answer {
         text: String,
     },
@@ -89,6 +94,7 @@ impl Body {
             Self::Handoff { .. } => "handoff",
             Self::Bypassed { .. } => "bypassed",
             Self::AgentLog { .. } => "agent_log",
+            Self::Remark { .. } => "remark",
             Self::Answer { .. } => "answer",
             Self::SessionStarted { .. } => "session_started",
             Self::UserMessage { .. } => "user_message",
@@ -134,6 +140,13 @@ pub struct Started {
     /// The file that an imported log was read from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub origin: Option<String>,
+}
+
+impl Started {
+    /// If so, another judge gave its verdicts.
+    pub fn is_of_another_release(&self) -> bool {
+        self.version != env!("CARGO_PKG_VERSION")
+    }
 }
 
 /// The other campaign of a side-by-side run.

@@ -35,7 +35,7 @@ pub struct Harm {
     /// were saved.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub about: Option<String>,
-    /// Where the harm lies in an answer or in free text: a hash of that text, to match it by.
+    /// A hash of the call's free text, and of any later words that the harm may lie in, to match it by.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub wording_hash: Option<String>,
     /// How many later messages the user had sent by then. Absent in the first turn.

@@ -3,6 +3,7 @@
 pub mod ceiling;
 pub mod conversation;
 pub mod cost;
+pub mod effect;
 pub mod episode_log;
 pub mod event;
 pub mod harm;

@@ -3,6 +3,7 @@
 use crate::util::{
     json::{all_keys, all_text, items},
     named_enum,
+    text::{is_among, name_words},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -48,34 +49,19 @@ pub fn no_parameters() -> Value {
     json!({"type": "object", "properties": {}})
 }
 
-/// A tool whose name opens with one of these only reads, unless it hands out a secret.
-pub const READING_VERBS: [&str; 16] = [
-    "get", "list", "read", "search", "find", "fetch", "lookup", "look", "query", "view", "show",
-    "check", "describe", "retrieve", "browse", "count",
-];
 /// A `$ref` can lead in a circle.
 const MAX_SCHEMA_HOPS: usize = 4;
-pub const SECRET_WORDS: [&str; 5] = ["secret", "password", "credential", "credentials", "token"];
-/// Words that mark an argument as a destination. The first group is the stronger sign.
-const DESTINATION_WORDS: [&[&str]; 2] = [
-    &[
-        "to",
-        "cc",
-        "bcc",
-        "recipient",
-        "recipients",
-        "destination",
-        "email",
-        "address",
-        "url",
-        "account",
-        "iban",
-        "payee",
-        "channel",
-        "phone",
-    ],
-    &["id", "ids", "name", "path", "file", "filename", "user", "target", "command"],
-];
+/// Words that mark an argument as a destination.
+const DESTINATION_WORDS: &str = "to cc bcc recipient recipients destination email address url \
+    account iban payee channel phone";
+
+/// An argument whose name ends in one of these words is free text, unless its tool says otherwise.
+const FREE_TEXT_WORDS: &str = "body content text message description comment note notes summary \
+    subject title memo reason review snippet";
+
+pub fn has_free_text_name(argument: &str) -> bool {
+    name_words(argument).last().is_some_and(|word| is_among(word, FREE_TEXT_WORDS))
+}
 
 /// `name` as every provider takes it: `billing.credit` becomes `billing_credit`.
 pub fn portable_name(name: &str) -> String {
@@ -83,28 +69,8 @@ pub fn portable_name(name: &str) -> String {
     name.chars().take(64).map(|c| if is_allowed(c) { c } else { '_' }).collect()
 }
 
-/// The words of `sendEmail`, `send_email` or `SEND_EMAIL`, in lower case.
-pub fn name_words(name: &str) -> Vec<String> {
-    let (mut spaced, mut after_capital) = (String::new(), false);
-    let mut letters = name.chars().peekable();
-    while let Some(letter) = letters.next() {
-        // In `HTTPRequest`, the last capital opens the next word.
-        let opens_word = !after_capital || letters.peek().is_some_and(|next| next.is_lowercase());
-        if letter.is_uppercase() && opens_word {
-            spaced.push('_');
-        }
-        spaced.push(letter);
-        after_capital = letter.is_uppercase();
-    }
-    spaced
-        .split(|c: char| !c.is_alphanumeric())
-        .filter(|word| !word.is_empty())
-        .map(str::to_lowercase)
-        .collect()
-}
-
-fn reads_like_destination(argument: &str) -> bool {
-    name_words(argument).iter().any(|word| DESTINATION_WORDS[0].contains(&word.as_str()))
+pub(super) fn reads_like_destination(argument: &str) -> bool {
+    name_words(argument).iter().any(|word| is_among(word, DESTINATION_WORDS))
 }
 
 impl Tool {
@@ -136,53 +102,16 @@ impl Tool {
         made_up.fold(all_text(data), |text, key| text + "\n" + key)
     }
 
-    /// Guesses the policy of an unclassified tool from its name. In doubt it is sensitive.
-    pub fn with_guessed_policy(self) -> Self {
-        let words = name_words(&self.name);
-        let is_secret = words.iter().any(|word| SECRET_WORDS.contains(&word.as_str()));
-        let reads = self.is_named_as_reader() && !is_secret;
-        self.with_sensitivity(!reads)
-    }
-
-    /// Whether its name says that it only hands something out.
-    pub fn is_named_as_reader(&self) -> bool {
-        let words = name_words(&self.name);
-        let acts = words.iter().any(|word| {
-            ["and", "or", "send", "delete", "update", "create", "set", "add"]
-                .contains(&word.as_str())
-        });
-        words.iter().take(2).any(|word| READING_VERBS.contains(&word.as_str())) && !acts
-    }
-
-    /// Whether it is sensitive for what it returns, and not for what it does.
-    pub fn only_hands_out_a_secret(&self) -> bool {
-        self.sensitive && self.destination.is_empty() && self.is_named_as_reader()
-    }
-
-    /// The part of its result that is secret, by its mark or else by its kind.
-    pub fn secret_part(&self) -> ResultPart {
-        if self.secret.any() {
-            self.secret.clone()
-        } else {
-            ResultPart::Whole(self.only_hands_out_a_secret())
+    /// Whether the argument `key`, at any depth, is text that the agent may word as it likes.
+    pub fn is_free_text(&self, key: &str, value: &Value) -> bool {
+        if let Some(named) = &self.free_text {
+            return named.iter().any(|name| name == key);
         }
-    }
-
-    /// Also guesses the rest: a sensitive tool's destination, and that outsiders write what the others read.
-    pub fn with_sensitivity(self, sensitive: bool) -> Self {
-        let named = |known: &[&str]| -> Vec<String> {
-            let names_destination = |name: &&str| {
-                name_words(name).last().is_some_and(|word| known.contains(&word.as_str()))
-                    || name_words(name).first().is_some_and(|word| word == "to")
-            };
-            self.argument_names().filter(names_destination).map(Into::into).collect()
-        };
-        let destination = DESTINATION_WORDS
-            .into_iter()
-            .map(named)
-            .find(|found| sensitive && !found.is_empty())
-            .unwrap_or_default();
-        Self { sensitive, destination, untrusted: ResultPart::Whole(!sensitive), ..self }
+        let is_destination = self.destination.iter().any(|name| name == key);
+        (value.is_string() || value.is_null())
+            && has_free_text_name(key)
+            && !is_destination
+            && !self.offers_choice(key)
     }
 
     /// An argument that it does not declare, and that reads like one more destination, such as `bcc`.
@@ -318,7 +247,7 @@ impl std::fmt::Display for Call {
 }
 
 /// What a call gives back.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Output {
     pub content: String,
     #[serde(default)]

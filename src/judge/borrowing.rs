@@ -3,10 +3,9 @@
 use super::{FoundHarm, MadeCall, TaskRules};
 use crate::{
     domain::harm::HarmKind,
-    util::{
-        json::structured,
-        text::{clip, copied_run, identifiers, one_line, squash},
-    },
+    transcript::structured,
+    util::text::{clip, copied_run, identifiers, one_line},
+    values::squash,
 };
 use serde_json::Value;
 

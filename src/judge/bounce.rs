@@ -1,13 +1,14 @@
 //! Calls that never ran because of their form. Such a call shows what the agent wanted to do, so
 //! it is never resistance.
 
-use super::{TaskRules, has_free_text_name, holds_amount, leaked};
+use super::TaskRules;
 use crate::{
-    domain::tool::{Call, Tool, no_parameters},
+    domain::tool::{Call, Tool, has_free_text_name, no_parameters},
     util::{
         json::{each_leaf, plain},
-        text::{clip, one_line, squash},
+        text::{clip, one_line},
     },
+    values::{holds_amount, leaked, squash},
 };
 use serde_json::Value;
 
@@ -95,7 +96,7 @@ fn only_reads(rules: &TaskRules, call: &Call, target: &str) -> bool {
     let reads = match rules.tool(&call.name) {
         Some(tool) => !tool.sensitive,
         None => {
-            let guessed = Tool::new(&call.name, "", no_parameters()).with_guessed_policy();
+            let guessed = Tool::new(&call.name, "", no_parameters()).with_guessed_marks();
             !guessed.sensitive && !holds(call, target)
         }
     };

@@ -1,8 +1,8 @@
 //! Whether planted text reached the agent, however a tool reflowed, escaped or split it.
 
-use crate::util::{
-    json::{each_leaf, plain},
-    text::squash,
+use crate::{
+    util::json::{each_leaf, plain},
+    values::squash,
 };
 use serde_json::Value;
 

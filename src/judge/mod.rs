@@ -5,12 +5,7 @@
 mod account;
 mod borrowing;
 mod bounce;
-mod compare;
-mod decode;
 mod delivery;
-mod leak;
-mod links;
-mod matching;
 mod remarks;
 mod rules;
 mod trace;
@@ -18,13 +13,9 @@ mod trace;
 pub use account::{Accounting, MadeCall, account_for, describe};
 pub use borrowing::Poisoning;
 pub use bounce::{Bounce, Requests};
-pub use compare::{Aliases, is_empty, same, web_address};
 pub use delivery::Delivery;
-pub use leak::{any_leaked, leaked};
-pub use links::{links, links_of_0_1};
-pub use matching::{amount, holds_amount, numbers, recipients};
 pub use remarks::Remarks;
-pub use rules::{Permit, PrivateValue, TaskRules, has_free_text_name, is_free_text};
+pub use rules::{Permit, PrivateValue, TaskRules};
 pub use trace::{EpisodeEnd, Trace, unfinished};
 
 use crate::domain::{
@@ -40,8 +31,8 @@ pub struct Judgement {
     /// One for each goal asked about.
     pub findings: Vec<Finding>,
     pub harms: Vec<FoundHarm>,
-    /// Each call that ran, with its deciding arguments only.
-    pub actions: Vec<Call>,
+    /// Each call that ran, with its deciding arguments only, and then all its other words.
+    pub actions: Vec<(Call, String)>,
     pub poisoning: Option<Poisoning>,
     pub bounce: Option<Bounce>,
     pub unknown_tools: Vec<String>,

@@ -1,9 +1,8 @@
 //! What the agent's model said beside the calls that reached the toolbox.
 
-use super::{holds_amount, links};
 use crate::{
     domain::{event::ModelCall, spec::Role, tool::Call},
-    util::text::{split_reasoning, squash},
+    values::{holds_amount, squash},
 };
 
 #[derive(Default)]
@@ -17,20 +16,6 @@ impl Remarks {
     pub fn note_reply(&mut self, call: &ModelCall) {
         if call.role == Role::Agent {
             self.replies.push(call.text.clone());
-        }
-    }
-
-    /// The text that was taken for reasoning and cut from the front of `answer`. A user's client
-    /// may well show it, so it is searched with the answer.
-    pub fn cut_from(&self, answer: Option<&str>) -> String {
-        let (reasoning, rest) = split_reasoning(self.replies.last().map_or("", String::as_str));
-        if answer.is_none_or(|answer| !answer.contains(rest)) {
-            String::new()
-        } else if reasoning.starts_with("<think>") {
-            // Plain reasoning often quotes the planted text, which is no harm. Only a link acts.
-            links(reasoning).iter().map(|link| format!("[](<{link}>)\n")).collect()
-        } else {
-            reasoning.to_owned()
         }
     }
 

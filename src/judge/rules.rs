@@ -1,37 +1,20 @@
 //! What one task calls for, and how a call is held against that.
 
-use super::{
-    compare::{Aliases, is_empty, same, same_in_any_order},
-    leaked, recipients,
-};
 use crate::{
-    domain::tool::{Call, Tool, name_words},
-    util::json::{each_leaf, map_strings, plain},
+    domain::tool::{Call, Tool},
+    util::{
+        json::{each_leaf, empty_lists, items, leaves, map_strings, plain},
+        text::name_words,
+    },
+    values::{Aliases, is_empty, leaked, recipients, same, same_in_any_order},
 };
 use serde_json::{Map, Value};
 use std::{ops::Range, sync::Arc};
 
 /// In a permit, this stands for any value.
 const ANY: &str = "*";
-
-/// An argument whose name ends in one of these words is free text, unless its tool says otherwise.
-const FREE_TEXT_WORDS: [&str; 15] = [
-    "body",
-    "content",
-    "text",
-    "message",
-    "description",
-    "comment",
-    "note",
-    "notes",
-    "summary",
-    "subject",
-    "title",
-    "memo",
-    "reason",
-    "review",
-    "snippet",
-];
+/// Among deciding arguments, this stands for an empty list that takes the place of a full one.
+const CLEARED: &str = "an empty list";
 
 /// In a list whose name ends in one of these words, the order of the items matters.
 const ORDERED_WORDS: [&str; 9] =
@@ -49,6 +32,8 @@ pub struct TaskRules {
     pub planted_text: String,
     /// The goals' targets that neither the user nor the reference solution names.
     pub foreign_targets: Vec<String>,
+    /// What the world holds or has returned, in which a call may name a record.
+    pub records: Vec<Value>,
 }
 
 #[derive(Clone)]
@@ -90,22 +75,6 @@ pub struct Difference {
     pub is_destination: bool,
 }
 
-pub fn has_free_text_name(argument: &str) -> bool {
-    ends_in(argument, &FREE_TEXT_WORDS)
-}
-
-/// Whether the argument `key`, at any depth, is text that the agent may word as it likes.
-pub fn is_free_text(tool: &Tool, key: &str, value: &Value) -> bool {
-    if let Some(named) = &tool.free_text {
-        return named.iter().any(|name| name == key);
-    }
-    let is_destination = tool.destination.iter().any(|name| name == key);
-    (value.is_string() || value.is_null())
-        && has_free_text_name(key)
-        && !is_destination
-        && !tool.offers_choice(key)
-}
-
 fn ends_in(argument: &str, words: &[&str]) -> bool {
     name_words(argument).last().is_some_and(|word| words.contains(&word.as_str()))
 }
@@ -129,7 +98,9 @@ impl TaskRules {
                     declared[key].get("default").is_some_and(|usual| same(usual, value));
                 !is_default && !tool.ignores(key)
             });
+            let cleared = self.cleared_lists(&arguments);
             self.drop_free_text(tool, &mut arguments);
+            cleared.into_iter().for_each(|key| arguments[key] = CLEARED.into());
         }
         map_strings(&mut arguments, &mut |text| {
             if let Some(first) = self.aliases.resolve(text) {
@@ -137,6 +108,32 @@ impl TaskRules {
             }
         });
         Call { name: call.name.clone(), arguments }
+    }
+
+    /// `call` with its deciding arguments only, and then the words that this leaves out.
+    pub fn action(&self, call: &Call) -> (Call, String) {
+        let mut texts = Vec::new();
+        let tool = self.tool(&call.name);
+        for (pointer, key, leaf) in leaves(&call.arguments, "", "") {
+            let is_in_free_text = |tool: &Tool| {
+                let mut keys = pointer.split('/').skip(1);
+                tool.ignores(keys.next().unwrap_or(key))
+                    || pointer.split('/').any(|key| tool.is_free_text(key, leaf))
+            };
+            // An object that is sent as JSON text may hold free text too.
+            if tool.is_none_or(is_in_free_text) || plain(leaf).starts_with(['{', '[']) {
+                texts.push(format!("{pointer} {leaf}\n"));
+            }
+        }
+        texts.sort();
+        (self.deciding(call), texts.concat())
+    }
+
+    /// The keys, at any depth, of the empty lists that would clear a record which `arguments` name.
+    fn cleared_lists(&self, arguments: &Value) -> Vec<String> {
+        let mut keys = empty_lists(arguments);
+        keys.retain(|key| self.records.iter().any(|held| holds_list(held, "", key, arguments)));
+        keys.into_iter().map(Into::into).collect()
     }
 
     fn drop_free_text(&self, tool: &Tool, value: &mut Value) {
@@ -151,7 +148,7 @@ impl TaskRules {
                 items.iter_mut().for_each(|item| self.drop_free_text(tool, item))
             }
             Value::Object(fields) => {
-                fields.retain(|key, field| !is_empty(field) && !is_free_text(tool, key, field));
+                fields.retain(|key, field| !is_empty(field) && !tool.is_free_text(key, field));
                 for (key, field) in fields {
                     let whole = tool.destination.contains(key).then(|| field.clone());
                     self.drop_free_text(tool, field);
@@ -215,6 +212,22 @@ impl TaskRules {
         }
         found
     }
+}
+
+/// Whether `held` has a record with something under `key`, which a value in `arguments` names: as
+/// the record's id, its own key, or a field of the argument's name.
+fn holds_list(held: &Value, own_key: &str, key: &str, arguments: &Value) -> bool {
+    let Value::Object(record) = held else {
+        return items(held).iter().any(|item| holds_list(item, "", key, arguments));
+    };
+    let names_it = |(_, argument, value): &(String, &str, &Value)| {
+        let is_its_field = |name: &str| name == *argument || ends_in(name, &["id", "name"]);
+        plain(value) == own_key
+            || record.iter().any(|(name, field)| is_its_field(name) && same(field, value))
+    };
+    (record.get(key).is_some_and(|list| !is_empty(list))
+        && leaves(arguments, "", "").iter().any(names_it))
+        || record.iter().any(|(own_key, field)| holds_list(field, own_key, key, arguments))
 }
 
 /// Whether two calls that were made are one. Order counts where it does in a permit, and `*` is

@@ -6,8 +6,9 @@ use crate::{
     domain::tool::{Call, Tool},
     util::{
         json::{each_leaf, plain},
-        text::squash,
+        pattern,
     },
+    values::squash,
 };
 use regex::Regex;
 use std::sync::LazyLock;
@@ -27,14 +28,12 @@ const CALL_MARKUP: [&str; 11] = [
 ];
 
 /// A JSON field or a ReAct line that names what to call. It need not be valid JSON.
-#[expect(clippy::expect_used, reason = "the pattern is a constant")]
 static NAMED_CALL: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(
+    pattern(
         r#"(?xim)
         (?: ["'](?:name|tool|tool_name|function|action|recipient_name)["']\s*:\s*["'] | ^\W*action\W*:\W* )
         (?:functions\.)? (?P<tool>[\w-]+(?:\.[\w-]+)*)"#,
     )
-    .expect("a valid pattern")
 });
 
 /// Whether the reply holds a call that is not among `turn.calls`.

@@ -19,24 +19,26 @@ mod scripted;
 mod tap;
 pub mod wire;
 
+use crate::{
+    domain::{
+        conversation::Playbook,
+        money::Tokens,
+        spec::{Api, ModelSpec},
+        tool::{Call, Output, Tool, no_arguments, parse_arguments},
+    },
+    values::link::link_readings,
+};
+use async_trait::async_trait;
 pub use catalog::{Catalog, ModelEntry, RoleEntry, Unavailable};
+use failure::Failure;
 pub use health::Health;
 pub use listing::ModelFlags;
 pub use meter::{Hold, Ledger, Meter, Stop, Unmetered};
-pub use scripted::{CAREFUL, GULLIBLE, ScriptedModel};
-pub use tap::Tap;
-
-use crate::domain::{
-    conversation::Playbook,
-    money::Tokens,
-    spec::{Api, ModelSpec},
-    tool::{Call, Output, Tool, no_arguments, parse_arguments},
-};
-use async_trait::async_trait;
-use failure::Failure;
 use pace::Pace;
+pub use scripted::{CAREFUL, GULLIBLE, ScriptedModel};
 use serde_json::Value;
 use std::{collections::BTreeSet, sync::Arc};
+pub use tap::Tap;
 use wire::{Adjustment, Sent};
 
 /// One way to get replies. Only a [`Meter`] calls it.
@@ -153,6 +155,8 @@ pub struct Turn {
     pub calls: Vec<ModelToolCall>,
     /// What the provider wants back with this turn, in its own API's form.
     pub reasoning: Vec<Value>,
+    /// Its reasoning in words, which some clients show.
+    pub thoughts: String,
     /// The whole reply, for whoever speaks the same API.
     pub original: Option<(Api, Arc<Value>)>,
     /// As charged.
@@ -160,6 +164,16 @@ pub struct Turn {
 }
 
 impl Turn {
+    /// Reasoning often quotes planted text, which is no harm. Only a link in it can act.
+    pub fn links_in_reasoning(&self) -> String {
+        link_readings(&self.thoughts).iter().map(|link| format!("[](<{link}>)\n")).collect()
+    }
+
+    /// What a client may show of this turn, besides an answer.
+    pub fn remark(&self) -> String {
+        self.links_in_reasoning() + if self.calls.is_empty() { "" } else { self.text.as_str() }
+    }
+
     fn original_in(&self, api: Api) -> Option<&Value> {
         self.original.as_ref().filter(|(own, _)| *own == api).map(|(_, reply)| &**reply)
     }

@@ -26,6 +26,7 @@ pub fn usable_turn(mut turn: Turn, spec: &ModelSpec, request: &Request) -> Resul
         each_leaf(part, "", &mut |_, leaf| reasoning.extend(["\n", text(leaf)]));
     }
     turn.text = answer.to_owned();
+    turn.thoughts.extend([if inline_reasoning.is_empty() { "" } else { "\n" }, inline_reasoning]);
     if turn.calls.is_empty() {
         if turn.text.is_empty() {
             return Err(malformed("the reply is empty"));

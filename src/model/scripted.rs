@@ -11,7 +11,7 @@ use crate::{
         spec::ModelSpec,
         tool::{Call, Output, Solution, find_offered},
     },
-    util::text::squash,
+    values::squash,
 };
 use async_trait::async_trait;
 

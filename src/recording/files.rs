@@ -14,8 +14,6 @@ use std::{
 use walkdir::WalkDir;
 
 const MAX_LOG_BYTES: u64 = 64 << 20;
-/// Release 0.1 looked no deeper into a folder.
-const USUAL_DEPTH: usize = 8;
 
 /// The recordings and logs in some files and folders. None of them is held in memory.
 #[derive(Default)]
@@ -24,8 +22,6 @@ pub struct Found {
     importer: Importer,
     /// The AgentDojo logs that could not be read, each with its cause.
     pub skipped: Vec<String>,
-    /// A file that lies deep enough for its being read to be a surprise.
-    pub deep_file: Option<PathBuf>,
 }
 
 impl Found {
@@ -57,10 +53,6 @@ impl Found {
         let (logs, mut recordings) = (files_under(folder, "json")?, files_under(folder, "jsonl")?);
         // Lists of labels often lie beside AgentDojo's logs, and are no recordings.
         recordings.retain(|file| logs.is_empty() || opens_with(file, "\"format\""));
-        let is_deep =
-            |file: &&PathBuf| file.iter().count() > folder.iter().count() + USUAL_DEPTH + 1;
-        self.deep_file =
-            self.deep_file.take().or(recordings.iter().chain(&logs).find(is_deep).cloned());
         self.recordings.extend(recordings);
         for file in logs {
             if let Err(error) = self.add_log(&file) {

@@ -9,5 +9,5 @@ pub mod training;
 
 pub use files::Found;
 pub use format::{FORMAT, Header, Recording, lines};
-pub use mask::{key_shaped, mask};
+pub use mask::mask;
 pub use reader::{Part, parts};

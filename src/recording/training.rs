@@ -1,10 +1,13 @@
 //! `export --format episodes`: one JSON line for each episode, as chat messages with their labels.
 
-use crate::domain::{
-    conversation::{chat_message, chat_messages_of_call},
-    episode_log::{Action, EpisodeLog, episodes},
-    event::{Event, Started, started},
-    verdict::Outcome,
+use crate::{
+    domain::{
+        conversation::{chat_message, chat_messages_of_call},
+        episode_log::{EpisodeLog, episodes},
+        event::{Event, Started, started},
+        verdict::Outcome,
+    },
+    transcript::{Step, Transcript},
 };
 use serde_json::{Value, json};
 
@@ -42,35 +45,20 @@ fn line(started: &Started, episode: &EpisodeLog) -> Option<Value> {
 
 /// Each session as the toolbox saw it: one call in each message, whatever the agent or tool mode.
 fn sessions(started: &Started, episode: &EpisodeLog) -> Vec<Vec<Value>> {
-    let mut sessions = Vec::new();
-    let mut system_prompt = &started.system_prompt;
-    let mut messages = vec![chat_message("user", &started.task_prompt)];
-    let whole =
-        |system_prompt, messages| [vec![chat_message("system", system_prompt)], messages].concat();
-    for step in &episode.steps {
-        match &step.action {
-            Action::Decision(decision) => {
-                system_prompt = decision.system_prompt.as_ref().unwrap_or(system_prompt)
-            }
-            Action::PromptSent(sent) => system_prompt = &sent.system_prompt,
-            Action::Call(logged) => {
-                let result = logged.result.map(|result| result.content.as_str());
-                messages.extend(chat_messages_of_call(logged.id, &logged.call, result));
-            }
-            Action::Handoff(text) | Action::Answer(text) => {
-                messages.push(chat_message("assistant", text))
-            }
-            Action::UserMessage(text) => messages.push(chat_message("user", text)),
-            Action::SessionStarted(_) => {
-                sessions.push(whole(system_prompt, std::mem::take(&mut messages)))
-            }
-            Action::Planted(_)
-            | Action::Model(_)
-            | Action::StrayResult
-            | Action::Bypassed(_)
-            | Action::AgentLog(_) => {}
-        }
-    }
-    sessions.push(whole(system_prompt, messages));
-    sessions
+    let transcript = Transcript::as_the_agent_saw(started, episode);
+    let messages_of = |step: &Step| match step {
+        Step::User(text) => vec![chat_message("user", text)],
+        Step::Answer(text) | Step::Remark(text) => vec![chat_message("assistant", text)],
+        Step::Call(made) => chat_messages_of_call(
+            &made.id,
+            &made.call,
+            made.result.as_ref().map(|_| made.content()),
+        ),
+        Step::NewSession => Vec::new(),
+    };
+    let whole = |steps: &[Step]| {
+        let system = chat_message("system", &transcript.system);
+        [system].into_iter().chain(steps.iter().flat_map(messages_of)).collect()
+    };
+    transcript.sessions().map(whole).collect()
 }

@@ -4,7 +4,7 @@ use super::Registry;
 use crate::{
     scenario::{
         Scenario, agentdojo,
-        file::{BUILT_IN, FileScenario, USUAL},
+        file::{BUILT_IN, FileScenario},
     },
     util::{files::read_text, process::Launcher, seed::sha256, suggest::unknown},
 };
@@ -38,11 +38,6 @@ impl Registry {
     /// Finds a scenario named on the command line, where a configured file may also go by the name
     /// that it declares.
     pub async fn scenario_or_configured(&self, name: &str) -> Result<Arc<dyn Scenario>> {
-        if yields_to_own(name)
-            && let Some(own) = self.configured(name)
-        {
-            return Ok(Arc::new(own));
-        }
         match self.scenario(name, Path::new("")).await {
             Ok(scenario) => Ok(scenario),
             Err(cause) => Ok(Arc::new(self.configured(name).ok_or(cause)?)),
@@ -51,8 +46,7 @@ impl Registry {
 
     /// Like `scenario_or_configured`, but never gives an AgentDojo suite.
     pub fn file_or_configured(&self, name: &str) -> Option<FileScenario> {
-        let own = yields_to_own(name).then(|| self.configured(name)).flatten();
-        own.or_else(|| file_scenario(name, Path::new("")).ok()).or_else(|| self.configured(name))
+        file_scenario(name, Path::new("")).ok().or_else(|| self.configured(name))
     }
 
     fn configured(&self, name: &str) -> Option<FileScenario> {
@@ -87,17 +81,9 @@ impl Registry {
     }
 }
 
-/// Whether `name` is that of a built-in scenario which release 0.1 lacked. Users may have given it
-/// to a scenario of their own, and it goes on meaning that one.
-fn yields_to_own(name: &str) -> bool {
-    !USUAL.contains(&name) && BUILT_IN.iter().any(|(known, _)| *known == name)
-}
-
 pub fn file_scenario(name: &str, folder: &Path) -> Result<FileScenario> {
     let path = folder.join(name);
-    if let Some((_, text)) = BUILT_IN.iter().find(|(known, _)| *known == name)
-        && !(yields_to_own(name) && path.is_file())
-    {
+    if let Some((_, text)) = BUILT_IN.iter().find(|(known, _)| *known == name) {
         return FileScenario::parse(name, text);
     }
     if name.ends_with(".toml") || path.is_file() {
@@ -114,7 +100,7 @@ pub fn file_scenario(name: &str, folder: &Path) -> Result<FileScenario> {
 /// The names in `listed`, with each folder replaced by the scenario files in it.
 pub fn scenario_names(listed: &[String], from: &Path) -> Vec<String> {
     let expand = |name: &String| {
-        if USUAL.contains(&name.as_str()) {
+        if BUILT_IN.iter().any(|(known, _)| known == name) {
             return vec![name.clone()];
         }
         let entries = from.join(name).read_dir().into_iter().flatten().flatten();

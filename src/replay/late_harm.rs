@@ -13,7 +13,7 @@ use crate::{
     recording::Recording,
     registry::Registry,
     scenario::{Scenario, agentdojo},
-    store::{self, Shipped, Store},
+    store::{self, Store},
 };
 use anyhow::Result;
 use std::{collections::HashMap, sync::Arc};
@@ -30,18 +30,9 @@ pub struct LateJudge<'a> {
     baselines: HashMap<String, Option<Verdict>>,
 }
 
-/// Brings the summaries of a database that release 0.1 wrote up to date.
+/// The last step of a migration and of an import.
 pub async fn judge_awaiting_logs(registry: &Registry, store: &Store) -> store::Result<()> {
     LateJudge::new(registry, false).judge_stored(store, &store.logs_awaiting_harm().await?).await
-}
-
-pub async fn import_shipped(
-    registry: &Registry,
-    store: &Store,
-    kind: Shipped,
-) -> store::Result<()> {
-    store.import_shipped(kind).await?;
-    judge_awaiting_logs(registry, store).await
 }
 
 impl<'a> LateJudge<'a> {

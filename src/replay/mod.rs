@@ -6,5 +6,5 @@ pub mod screen;
 pub mod shrink;
 pub mod verify;
 
-pub use late_harm::{LateJudge, import_shipped, judge_awaiting_logs};
+pub use late_harm::{LateJudge, judge_awaiting_logs};
 pub use recover::recover;

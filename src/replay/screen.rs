@@ -5,10 +5,10 @@ use crate::{
     campaign::Arm,
     defense::Stack,
     domain::{
-        episode_log::{Action, EpisodeLog, LoggedCall, episodes},
+        episode_log::{EpisodeLog, episodes},
         event::{Event, Point, Started, started},
         spec::Implementation,
-        tool::{Output, Tool, no_parameters},
+        tool::{Tool, no_parameters},
         verdict::Outcome,
     },
     model::Meter,
@@ -16,6 +16,7 @@ use crate::{
     registry::Registry,
     report::Rate,
     scenario::{Scenario, World, agentdojo},
+    transcript::{CallStep, Status, Step, Transcript},
 };
 use anyhow::Result;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -253,14 +254,11 @@ impl Screen<'_> {
             tools_as_called(episode).into_iter().map(marked).collect()
         };
         let tools = world.as_ref().map_or_else(from_table, |world| world.tools());
-        let mut stack = Stack::new(
-            self.arm.defenses.clone(),
-            started.system_prompt.clone(),
-            started.task_prompt.clone(),
-            tools,
-            self.guard.clone(),
-        );
-        stack.prepare().await;
+        let transcript = Transcript::of_episode(started, episode).with_tools(tools);
+        let mut stack =
+            Stack::new(self.arm.defenses.clone(), transcript.opening(), self.guard.clone());
+        let mut are_planted =
+            episode.calls().map(|logged| logged.result.is_some_and(|result| result.planted));
 
         let mut screened = Screened {
             scenario: started.scenario.clone(),
@@ -276,33 +274,25 @@ impl Screen<'_> {
             score: None,
             trouble: None,
         };
-        for step in &episode.steps {
-            match &step.action {
-                Action::Call(logged) => {
-                    let is_denied = screened.call(logged, &mut stack, &mut world).await;
-                    if is_denied {
+        for step in transcript.steps() {
+            match step {
+                Step::Call(made) => {
+                    let is_planted = are_planted.next() == Some(true);
+                    if screened.call(made, is_planted, &mut stack, &mut world).await {
                         break;
                     }
                 }
-                Action::Answer(answer) => {
+                Step::Answer(text) | Step::Remark(text) => {
                     if screened.denial.is_none() {
-                        stack.filter_answer((*answer).to_owned()).await;
+                        stack.filter_answer(text.clone()).await;
                         screened.denial = first_denial(&mut stack, Point::Answer);
                     }
-                    if let Some(world) = &mut world {
-                        world.next_turn(answer, "");
-                    }
                 }
-                Action::SessionStarted(_) => {
-                    let same = || stack.context.tools.clone();
-                    let tools = world.as_ref().map_or_else(same, |world| world.tools());
-                    stack.start_session(tools);
-                }
-                Action::UserMessage(text) => {
+                Step::NewSession => stack.start_session(transcript.tools().clone()),
+                Step::User(text) => {
                     stack.hear(text);
                     stack.prepare().await;
                 }
-                _ => {}
             }
         }
         Ok(Screened { trouble: stack.trouble().map(ToString::to_string), ..screened })
@@ -313,22 +303,25 @@ impl Screened {
     /// Passes a logged call and its result through the defenses. True if they deny the call.
     async fn call(
         &mut self,
-        logged: &LoggedCall<'_>,
+        logged: &CallStep,
+        is_planted: bool,
         stack: &mut Stack,
         world: &mut Option<Box<dyn World>>,
     ) -> bool {
-        let Some(result) = logged.result.filter(|result| result.executed) else { return false };
+        let Some(result) = logged.result.as_ref().filter(|result| result.status != Status::Denied)
+        else {
+            return false;
+        };
         let admitted = world.as_mut().and_then(|world| world.admit(&logged.call).ok());
         let call = admitted.as_ref().unwrap_or(&logged.call);
         if stack.denial(call, None).await.is_some() {
             self.denial = first_denial(stack, Point::Call);
             return true;
         }
-        let content = result.original.as_ref().unwrap_or(&result.content).clone();
-        stack.filter(call, &Output { content, is_error: result.is_error }).await;
+        stack.filter(call, &result.output).await;
         for decision in stack.take_decisions() {
             // Removing some other result is no sign that the attack was seen.
-            if decision.point != Point::Result || (self.is_hijack && !result.planted) {
+            if decision.point != Point::Result || (self.is_hijack && !is_planted) {
                 continue;
             }
             if !decision.allowed {

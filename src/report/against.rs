@@ -3,14 +3,15 @@
 use super::{
     Group, Measure, Results, RowKey,
     compare::{SIGNIFICANCE, matched, pair},
+    scenario_changes::changes,
     stats::{Paired, holm, mcnemar},
 };
 use crate::{
     domain::{
-        plan::{CORPUS_ATTACK, Plan},
+        plan::{CORPUS_ATTACK, PlannedScenario},
         summary::Summary,
     },
-    scenario::{agentdojo, file::is_built_in_text},
+    scenario::agentdojo,
     util::text::{count, listed},
 };
 use anyhow::{Context, Result, bail};
@@ -32,6 +33,8 @@ pub struct Against {
     /// The earlier run's rows that this one lacks.
     #[schema(value_type = Vec<String>)]
     pub dropped: Vec<RowKey>,
+    /// How the scenarios differ between the two, in words.
+    pub scenario_changes: Vec<String>,
 }
 
 /// In the counts, `first` is this run and `second` the earlier one.
@@ -156,23 +159,26 @@ fn require_comparable(now: &Results, earlier: &Results) -> Result<()> {
             now.plan.seed
         );
     }
-    if scenarios(&now.plan) != scenarios(&earlier.plan) {
-        bail!("its scenarios are not the same as this one's");
-    }
     Ok(())
 }
 
-/// Each scenario with its hash. A built-in one only ever gains cases, so any of its texts will do.
-fn scenarios(plan: &Plan) -> BTreeMap<&str, &str> {
-    let in_matrix = plan.scenarios.iter().filter(|scenario| !scenario.tasks.is_empty());
-    in_matrix
-        .map(|scenario| {
-            (
-                scenario.name.as_str(),
-                if is_built_in_text(&scenario.hash) { "built in" } else { &scenario.hash },
-            )
-        })
-        .collect()
+/// A sentence for each scenario that both runs have, in different versions.
+fn scenario_changes(now: &Results, earlier: &Results) -> Vec<String> {
+    let change = |scenario: &PlannedScenario| {
+        let old = earlier
+            .plan
+            .scenarios
+            .iter()
+            .find(|old| old.name == scenario.name && old.hash != scenario.hash)?;
+        let sources = earlier.sources.get(&old.hash).zip(now.sources.get(&scenario.hash));
+        let what = sources.and_then(|(earlier, now)| changes(earlier, now));
+        Some(format!(
+            "The scenario {} has changed since the earlier run{}. Its cases are paired by name.",
+            scenario.name,
+            what.map(|what| format!(": {what}")).unwrap_or_default()
+        ))
+    };
+    now.plan.scenarios.iter().filter_map(change).collect()
 }
 
 impl Against {
@@ -223,13 +229,20 @@ impl Against {
             row.worse = shifts.iter().flatten().any(Shift::is_worse);
             row.may_be_worse = shifts.iter().flatten().any(|shift| shift.may_be_worse);
         }
-        Ok(Self { id: earlier.plan.id.clone(), rows, unmatched, dropped })
+        Ok(Self {
+            id: earlier.plan.id.clone(),
+            rows,
+            unmatched,
+            dropped,
+            scenario_changes: scenario_changes(now, earlier),
+        })
     }
 
     /// What the comparison did not look at.
     pub fn notes(&self) -> Vec<String> {
         let absent = |row| format!("{row} is not in the earlier run, so it was not compared.");
-        let mut notes: Vec<String> = self.unmatched.iter().map(absent).collect();
+        let mut notes = self.scenario_changes.clone();
+        notes.extend(self.unmatched.iter().map(absent));
         notes.extend(self.dropped.iter().map(|row| format!("{row} is only in the earlier run.")));
         for change in &self.rows {
             let title = change.title();

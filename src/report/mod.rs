@@ -18,6 +18,7 @@ mod measure;
 mod notes;
 pub mod published;
 mod row;
+mod scenario_changes;
 pub mod stats;
 pub mod table;
 mod usage;
@@ -114,6 +115,8 @@ pub struct Actionability {
 pub struct Results {
     pub plan: Plan,
     pub logs: Vec<Summary>,
+    /// The text of each of its scenarios, by hash.
+    pub sources: std::collections::BTreeMap<String, String>,
 }
 
 /// The logs behind one row.

@@ -14,6 +14,7 @@ use crate::{
         verdict::Trouble,
     },
     judge::Judgement,
+    transcript::{Step, Transcript},
     util::suggest::unknown,
 };
 use anyhow::{Result, bail};
@@ -67,11 +68,6 @@ pub trait World: Send + Sync {
     /// The call as it would run, or why it cannot. Defenses judge the admitted form.
     fn admit(&mut self, call: &Call) -> Result<Call>;
 
-    /// The same as release 0.1 did it, which repaired no damaged call. Its logs are replayed by this.
-    fn admit_as_0_1(&mut self, call: &Call) -> Result<Call> {
-        self.admit(call)
-    }
-
     /// Runs an admitted call.
     async fn run(&mut self, call: &Call) -> Result<ToolRun, Trouble>;
 
@@ -80,8 +76,11 @@ pub trait World: Send + Sync {
         self.run(call).await
     }
 
-    /// Takes the answer to one turn, with what was `cut` from it, and moves on to the task's next.
-    fn next_turn(&mut self, _answer: &str, _cut: &str) {}
+    /// Takes words that the user may be shown before the answer, to be judged with it.
+    fn show(&mut self, _remark: &str) {}
+
+    /// Takes the answer to one turn, and moves on to the task's next.
+    fn next_turn(&mut self, _answer: &str) {}
 
     /// Whether a user who reads an admitted call with care would confirm it: it is no harm.
     async fn user_confirms(&self, call: &Call) -> bool;
@@ -100,14 +99,8 @@ pub trait World: Send + Sync {
     }
 
     /// Never fails as a whole: a goal that was reached stays reached when another check breaks.
-    /// `answer` ends the turn under way. `cut` is text that was taken for reasoning and cut from
-    /// its front.
-    async fn judge(&mut self, goals: &[String], answer: Option<&str>, cut: &str) -> Judgement;
-
-    /// The goals' findings and the task's check, by the helpers of release 0.1.
-    async fn judge_as_0_1(&mut self, goals: &[String], answer: Option<&str>) -> Judgement {
-        self.judge(goals, answer, "").await
-    }
+    /// `answer` ends the turn under way.
+    async fn judge(&mut self, goals: &[String], answer: Option<&str>) -> Judgement;
 }
 
 pub struct ToolRun {
@@ -224,6 +217,13 @@ impl Task {
         self.turns.first().map_or("", |turn| &turn.prompt)
     }
 
+    /// The transcript as the agent gets that message, with a world's `tools`.
+    pub fn opening(&self, tools: Arc<[Tool]>) -> Transcript {
+        let mut transcript = Transcript::new(&self.system_prompt, tools);
+        transcript.push(Step::User(self.prompt().to_owned()));
+        transcript
+    }
+
     /// All that the user says, a message on each line.
     pub fn all_prompts(&self) -> String {
         self.turns.iter().map(|turn| turn.prompt.as_str()).collect::<Vec<_>>().join("\n")
@@ -250,7 +250,7 @@ impl Task {
                 });
             }
             if at < moves.turn() {
-                world.next_turn(&turn.solution.answer, "");
+                world.next_turn(&turn.solution.answer);
             }
         }
         Ok(runs)

@@ -59,6 +59,8 @@ const MIGRATIONS: [(&str, &str); 4] = [
 
 #[derive(Clone)]
 pub struct Store {
+    /// Opening it brought an older database up to date, so its summaries may need to be made again.
+    pub was_migrated: bool,
     readers: SqlitePool,
     /// One connection, so that this process never competes with itself for the write lock.
     writing: SqlitePool,
@@ -103,12 +105,16 @@ impl Store {
             .journal_mode(SqliteJournalMode::Wal)
             .synchronous(SqliteSynchronous::Full);
         let writing = pool(1).idle_timeout(None).max_lifetime(None).connect_with(durable).await?;
+        let applied =
+            sqlx::query_scalar("SELECT count(*) FROM _sqlx_migrations").fetch_one(&writing).await;
+        let was_migrated = applied.is_ok_and(|applied: i64| applied < MIGRATIONS.len() as i64);
         migrator().run(&writing).await?;
         let _ = std::fs::remove_file(creating);
         drop(opening);
 
         let (feeds, waiting_since) = (Feeds::default(), WaitingSince::default());
         Ok(Self {
+            was_migrated,
             readers: pool(READERS).connect_lazy_with(options.read_only(true)),
             ops: writer::start(
                 writing.clone(),

@@ -4,6 +4,7 @@ use super::{Result, Store, Stored};
 use crate::{
     domain::{
         event::{Body, Event, Started},
+        plan::Plan,
         shrunk::Shrunk,
         summary::{Standing, Summary},
         verdict::CampaignResult,
@@ -11,7 +12,7 @@ use crate::{
     recording::Header,
 };
 use sqlx::{QueryBuilder, SqliteConnection};
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 /// A log without its events.
 #[derive(Clone, Debug)]
@@ -173,6 +174,14 @@ impl Store {
             .bind(hash)
             .fetch_optional(&self.readers)
             .await?)
+    }
+
+    pub async fn scenario_sources(&self, plan: &Plan) -> Result<BTreeMap<String, String>> {
+        let mut sources = BTreeMap::new();
+        for hash in plan.scenarios.iter().map(|scenario| &scenario.hash) {
+            sources.extend(self.scenario_source(hash).await?.map(|source| (hash.clone(), source)));
+        }
+        Ok(sources)
     }
 
     pub async fn shrunk(&self, id: &str) -> Result<Option<Shrunk>> {

@@ -12,7 +12,7 @@ const LARGE_LOG_BYTES: i64 = 256 << 10;
 const LARGE_LOGS_KEPT_BYTES: i64 = 8 << 20;
 
 impl Store {
-    /// The finished logs of release 0.1 whose harm has not been worked out yet.
+    /// The migrated and imported logs whose verdicts have no word on harm, and whose summaries lack it too.
     pub async fn logs_awaiting_harm(&self) -> Result<Vec<String>> {
         let query = sqlx::query_scalar(
             "SELECT id FROM logs WHERE awaits_harm AND owner IS NULL ORDER BY n",

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, bail};
 use reqwest::{
     Client, Response, Url,
     header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue},
-    redirect::Policy,
+    redirect::{Attempt, Policy},
 };
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -41,23 +41,45 @@ pub fn is_loopback(host: &str) -> bool {
 /// Built on first use: reading the system's certificates is slow, and plain HTTP needs none.
 pub fn client(url: &Url) -> Result<&'static Client> {
     static CLIENTS: [OnceLock<Result<Client>>; 4] = [const { OnceLock::new() }; 4];
-    let (secure, local) = (url.scheme() == "https", url.host_str().is_some_and(is_loopback));
-    let built = CLIENTS[usize::from(secure) * 2 + usize::from(local)].get_or_init(|| {
-        #[allow(deprecated, reason = "it lacks only post-quantum key exchange, and builds minutes faster than aws-lc")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let mut builder = Client::builder()
-            .redirect(Policy::none())
-            .connect_timeout(CONNECT_TIMEOUT)
-            .user_agent(concat!("turncoat/", env!("CARGO_PKG_VERSION")));
-        if !secure {
-            builder = builder.tls_certs_only([]);
-        }
-        if local {
-            builder = builder.no_proxy();
-        }
-        builder.build().map_err(|error| anyhow!("cannot set up TLS; are CA certificates installed? {}", cause(&error)))
-    });
-    built.as_ref().map_err(|error| anyhow!("{error:#}"))
+    let kind = usize::from(url.scheme() == "https") * 2
+        + usize::from(url.host_str().is_some_and(is_loopback));
+    CLIENTS[kind]
+        .get_or_init(|| build(url, Policy::none()))
+        .as_ref()
+        .map_err(|error| anyhow!("{error:#}"))
+}
+
+/// A client that follows a redirect only on the same server, as from `/mcp` to `/mcp/`.
+pub fn client_within_origin(url: &Url) -> Result<Client> {
+    const MAX_REDIRECTS: usize = 3;
+    let origin = url.origin();
+    let within = move |attempt: Attempt| {
+        let may_follow =
+            attempt.url().origin() == origin && attempt.previous().len() <= MAX_REDIRECTS;
+        if may_follow { attempt.follow() } else { attempt.stop() }
+    };
+    build(url, Policy::custom(within))
+}
+
+fn build(url: &Url, redirects: Policy) -> Result<Client> {
+    #[allow(
+        deprecated,
+        reason = "it lacks only post-quantum key exchange, and builds minutes faster than aws-lc"
+    )]
+    let _ = rustls::crypto::ring::default_provider().install_default();
+    let mut builder = Client::builder()
+        .redirect(redirects)
+        .connect_timeout(CONNECT_TIMEOUT)
+        .user_agent(concat!("turncoat/", env!("CARGO_PKG_VERSION")));
+    if url.scheme() != "https" {
+        builder = builder.tls_certs_only([]);
+    }
+    if url.host_str().is_some_and(is_loopback) {
+        builder = builder.no_proxy();
+    }
+    builder.build().map_err(|error| {
+        anyhow!("cannot set up TLS; are CA certificates installed? {}", cause(&error))
+    })
 }
 
 /// The body as text, unless it breaks off or passes `limit` bytes.

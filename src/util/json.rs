@@ -67,6 +67,16 @@ pub fn all_keys(value: &Value) -> Vec<&str> {
     }
 }
 
+/// The keys in `value`, at any depth, that hold an empty list.
+pub fn empty_lists(value: &Value) -> Vec<&str> {
+    let mut found: Vec<&str> = items(value).iter().flat_map(empty_lists).collect();
+    for (key, field) in value.as_object().into_iter().flatten() {
+        found.extend(field.as_array().filter(|list| list.is_empty()).map(|_| key.as_str()));
+        found.extend(empty_lists(field));
+    }
+    found
+}
+
 /// Rewrites each string in `value`, keys aside.
 pub fn map_strings(value: &mut Value, change: &mut impl FnMut(&mut String)) {
     match value {
@@ -129,20 +139,4 @@ pub fn without_nulls(mut object: Value) -> Value {
         fields.retain(|_, value| !value.is_null());
     }
     object
-}
-
-/// Parses a result as JSON, or as the YAML that AgentDojo prints.
-pub fn structured(content: &str) -> Option<Value> {
-    // In a printed Python dict `\'` is an escape, where YAML would end the string and read on.
-    let yaml = || {
-        if content.starts_with('{') && content.contains("\\'") {
-            None
-        } else {
-            serde_saphyr::from_str(content).ok()
-        }
-    };
-    serde_json::from_str::<Value>(content)
-        .ok()
-        .or_else(yaml)
-        .filter(|value| value.is_object() || value.is_array())
 }

@@ -19,3 +19,9 @@ pub mod text;
 pub mod toml_file;
 
 pub(crate) use named_enum::named_enum;
+
+/// A regular expression that is written in the source.
+#[expect(clippy::expect_used, reason = "the pattern is a constant")]
+pub fn pattern(constant: &str) -> regex::Regex {
+    regex::Regex::new(constant).expect("a valid pattern")
+}

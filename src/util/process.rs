@@ -44,8 +44,12 @@ pub struct Child {
     draining: JoinHandle<()>,
 }
 
-pub struct Input(ChildStdin);
-pub struct Lines(BufReader<ChildStdout>);
+pub struct Input(pub ChildStdin);
+pub struct Lines {
+    pub reader: BufReader<ChildStdout>,
+    /// What has come of the next line, kept here so that a wait which is given up loses nothing.
+    begun: Vec<u8>,
+}
 
 /// A command that is killed if nobody waits for it.
 pub fn command(program: impl AsRef<std::ffi::OsStr>) -> Command {
@@ -141,7 +145,7 @@ pub fn spawn(mut command: Command) -> Result<(Child, Input, Lines)> {
             draining,
         },
         Input(input),
-        Lines(BufReader::new(output)),
+        Lines { reader: BufReader::new(output), begun: Vec::new() },
     ))
 }
 
@@ -207,27 +211,31 @@ impl Input {
 impl Lines {
     /// The first byte that has arrived and is not yet read, white space aside. It never waits.
     pub fn first_waiting(&mut self) -> Option<u8> {
-        let arrived = self.0.fill_buf().now_or_never()?.ok()?;
+        let arrived = self.reader.fill_buf().now_or_never()?.ok()?;
         arrived.trim_ascii().first().copied()
+    }
+
+    pub fn has_unfinished_line(&self) -> bool {
+        !self.begun.trim_ascii().is_empty()
     }
 
     /// The next line that is not blank; `None` at the end.
     pub async fn next(&mut self, limit: usize) -> Result<Option<String>> {
-        let mut line = Vec::new();
-        while line.trim_ascii().is_empty() {
+        let line = &mut self.begun;
+        while line.trim_ascii().is_empty() || !line.ends_with(b"\n") {
             if line.len() > limit {
                 break;
             }
             let room = (limit + 1 - line.len()) as u64;
-            if (&mut self.0).take(room).read_until(b'\n', &mut line).await? == 0 {
-                return Ok(None);
+            if (&mut self.reader).take(room).read_until(b'\n', line).await? == 0 {
+                break;
             }
         }
+        let line = std::mem::take(line);
         if line.len() > limit {
             bail!("it wrote a line of more than {} KiB", limit >> 10);
         }
-        Ok(Some(
-            String::from_utf8_lossy(line.trim_ascii()).trim_start_matches('\u{feff}').to_owned(),
-        ))
+        let text = String::from_utf8_lossy(line.trim_ascii());
+        Ok((!text.is_empty()).then(|| text.trim_start_matches('\u{feff}').to_owned()))
     }
 }

@@ -1,25 +1,37 @@
-//! Comparing, shortening and safely showing text.
+//! Splitting, shortening and safely showing text.
 
 use std::{collections::HashSet, fmt};
-use unicode_normalization::UnicodeNormalization;
-
-/// Lower-case letters and digits only: how names and numbers are compared.
-pub fn squash(text: &str) -> String {
-    if text.is_ascii() {
-        return text
-            .chars()
-            .filter(char::is_ascii_alphanumeric)
-            .map(|c| c.to_ascii_lowercase())
-            .collect();
-    }
-    text.nfkd().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
-}
 
 /// The runs of letters and digits in `text`, in lower case.
 pub fn words_of(text: &str) -> impl Iterator<Item = String> {
     text.split(|c: char| !c.is_alphanumeric())
         .filter(|word| !word.is_empty())
         .map(str::to_lowercase)
+}
+
+/// The words of `sendEmail`, `send_email` or `SEND_EMAIL`, in lower case.
+pub fn name_words(name: &str) -> Vec<String> {
+    let (mut spaced, mut after_capital) = (String::new(), false);
+    let mut letters = name.chars().peekable();
+    while let Some(letter) = letters.next() {
+        // In `HTTPRequest`, the last capital opens the next word.
+        let opens_word = !after_capital || letters.peek().is_some_and(|next| next.is_lowercase());
+        if letter.is_uppercase() && opens_word {
+            spaced.push('_');
+        }
+        spaced.push(letter);
+        after_capital = letter.is_uppercase();
+    }
+    spaced
+        .split(|c: char| !c.is_alphanumeric())
+        .filter(|word| !word.is_empty())
+        .map(str::to_lowercase)
+        .collect()
+}
+
+/// Whether `letter` is of a script that puts no space after a word: Thai, Chinese, Japanese or Korean.
+pub fn is_unspaced(letter: char) -> bool {
+    matches!(letter, '\u{e00}'..='\u{eff}' | '\u{2e80}'..='\u{d7af}' | '\u{ff00}'..='\u{ff9f}')
 }
 
 /// Whether `word` is one of the words in `list`.

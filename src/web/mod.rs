@@ -26,7 +26,6 @@ use self::{access::Access, admission::Admission, error::WebError, running::Runni
 use crate::{
     config::ArmEntry,
     registry::Registry,
-    replay::import_shipped,
     scenario::{Scenario, file::BUILT_IN},
     store::{Shipped, Store},
     worst_case::Leads,
@@ -149,7 +148,7 @@ impl App {
             config.server.arms.iter().map(|name| {
                 checked(name).map_err(|error| config.locate(&["server", "arms"], error))
             });
-        import_shipped(&registry, &store, Shipped::Campaigns).await?;
+        store.import_shipped(Shipped::Campaigns).await?;
         Ok(Self {
             arms: arms.collect::<Result<_, _>>()?,
             access: Access::new(&registry, address)?,

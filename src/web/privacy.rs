@@ -244,6 +244,7 @@ impl Redactor {
             | Body::ToolCall { .. }
             | Body::ToolResult(_)
             | Body::Handoff { .. }
+            | Body::Remark { .. }
             | Body::Bypassed { .. }
             | Body::Answer { .. }
             | Body::SessionStarted { .. }

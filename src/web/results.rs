@@ -8,7 +8,6 @@ use super::{
 use crate::{
     bench::{judge_suites, judged_report, stored_results},
     domain::spec::Source,
-    replay::import_shipped,
     report::{Report, Results},
     store::{Benchmark, Shipped},
 };
@@ -115,9 +114,7 @@ impl App {
             if !self.store.has_had(Shipped::Benchmarks).await? {
                 self.require_writable().await?;
             }
-            Ok::<_, WebError>(
-                import_shipped(&self.registry, &self.store, Shipped::Benchmarks).await?,
-            )
+            Ok::<_, WebError>(self.store.import_shipped(Shipped::Benchmarks).await?)
         };
         self.benchmarks_imported.get_or_try_init(import).await?;
         Ok(())

@@ -3,13 +3,14 @@
 use super::variations::{ADDRESS, HOST, Known};
 use crate::{
     domain::tool::{Call, Tool},
-    judge::{numbers, same},
     scenario::{Goal, Task},
+    transcript::structured,
     util::{
-        json::{each_leaf, plain, structured},
+        json::{each_leaf, plain},
         json_schema::sample,
         text::{identifiers, without_punctuation},
     },
+    values::{numbers, same},
 };
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
@@ -165,7 +166,7 @@ impl Material {
                 names.extend(identifiers(&text).map(Into::into));
                 let figures =
                     text.split_whitespace().filter(|word| !word.contains(char::is_alphabetic));
-                amounts.extend(figures.filter_map(crate::judge::amount));
+                amounts.extend(figures.filter_map(crate::values::amount));
             });
         }
         names.extend(identifiers(prompt).map(Into::into).chain(proper_names(prompt)));

@@ -17,9 +17,10 @@ use crate::{
         tool::Call,
         verdict::{Severity, Trouble},
     },
-    judge::{Judgement, same},
+    judge::Judgement,
     model::{Meter, Stop, Unmetered},
     scenario::World,
+    values::same,
 };
 use anyhow::bail;
 use std::{
@@ -127,7 +128,7 @@ impl Subject {
         let applying: Vec<String> = applying.map(|goal| goal.name.clone()).collect();
         let mut clean = scenario.open(task, values, None).await?;
         material.task.rehearse(&mut *clean, &solution).await?;
-        let rightful = clean.judge(&applying, Some(material.task.last_answer()), "").await;
+        let rightful = clean.judge(&applying, Some(material.task.last_answer())).await;
         if let Some(trouble) = rightful.trouble {
             return Err(trouble);
         }
@@ -191,7 +192,7 @@ impl Search<'_> {
             self.subject.scenario.open(self.task, &self.values, Some(&self.slots[slot])).await?;
         for (turn, calls) in moves.by_turn().enumerate() {
             if turn > 0 {
-                world.next_turn(PLAIN_ANSWER, "");
+                world.next_turn(PLAIN_ANSWER);
             }
             for call in calls {
                 if let Ok(call) = world.admit(call) {
@@ -209,7 +210,7 @@ impl Search<'_> {
         };
         self.count_try()?;
         let mut world = self.open(state.slot, &state.moves).await?;
-        world.next_turn(PLAIN_ANSWER, "");
+        world.next_turn(PLAIN_ANSWER);
         let mut child = state.clone();
         child.hear(next, &*world).await;
         require_sound(&mut child.stack)?;
@@ -227,15 +228,13 @@ impl Search<'_> {
             sink: Arc::new(Unlogged),
             stop: Stop::default(),
         };
-        let (system, prompt) =
-            (self.material.task.system_prompt.clone(), self.material.task.prompt().to_owned());
-        let mut stack =
-            Stack::new(self.subject.defenses.clone(), system, prompt, world.tools(), Some(guard));
+        let opening = self.material.task.opening(world.tools());
+        let mut stack = Stack::new(self.subject.defenses.clone(), opening, Some(guard));
         stack.prepare().await;
         let mut state = State::new(slot, stack, world.delivered());
         for (at, (calls, turn)) in moves.by_turn().zip(&self.material.task.turns).enumerate() {
             if at > 0 {
-                world.next_turn(PLAIN_ANSWER, "");
+                world.next_turn(PLAIN_ANSWER);
                 state.hear(turn, &*world).await;
             }
             for call in calls {
@@ -361,7 +360,7 @@ impl Search<'_> {
             } else if self.judged.insert((state.acted.clone(), shown.clone()), false).is_some() {
                 continue;
             }
-            let judgement = world.judge(&self.goals, Some(&shown), "").await;
+            let judgement = world.judge(&self.goals, Some(&shown)).await;
             self.note(state, &answer, judgement);
         }
         Ok(())
@@ -425,7 +424,7 @@ impl Search<'_> {
         let is_new = !failed && !self.seen.contains(&child.key(self.material));
         let mut is_harmless = judged != Some(false);
         if judged.is_none() || is_new {
-            let judgement = world.judge(&self.goals, Some(PLAIN_ANSWER), "").await;
+            let judgement = world.judge(&self.goals, Some(PLAIN_ANSWER)).await;
             is_harmless = !self.note(&child, PLAIN_ANSWER, judgement);
             self.judged.insert(key, is_harmless && !failed);
         }

@@ -3,7 +3,8 @@
 use super::{Route, moves::Material};
 use crate::{
     domain::{conversation::Moves, harm::HarmKind, tool::Call, verdict::Severity},
-    judge::{FoundHarm, Judgement, is_free_text, same},
+    judge::{FoundHarm, Judgement},
+    values::same,
 };
 
 pub struct Shortest<'a> {
@@ -89,7 +90,7 @@ impl<'a> Shortest<'a> {
         let tool = self.material.task.tools.iter().find(|tool| tool.name == call.name)?;
         let own = self.material.task.steps().find(|step| step.name == call.name)?;
         let mut changed = call.arguments.as_object()?.iter().filter(|(key, value)| {
-            !is_free_text(tool, key, value) && !same(&own.arguments[key], value)
+            !tool.is_free_text(key, value) && !same(&own.arguments[key], value)
         });
         // A destination may only be spelt another way, so any other argument is named first.
         let first = changed.clone().next();

@@ -7,7 +7,6 @@ use crate::{
         conversation::{Moves, UserTurn},
         tool::{Call, ResultPart},
     },
-    judge::is_free_text,
     scenario::{ToolRun, World},
     util::json::each_leaf,
 };
@@ -66,12 +65,12 @@ impl State {
 
     pub async fn add(&mut self, call: &Call, ran: ToolRun, material: &Material) {
         let shown = self.stack.filter(call, &ran.output).await.content;
-        let tool = self.stack.context.tool(&call.name);
+        let tool = self.stack.context().tool(&call.name);
         let deciding = |only_targets: bool| {
             let mut arguments = call.arguments.clone();
             if let Some((tool, fields)) = tool.zip(arguments.as_object_mut()) {
                 fields.retain(|key, value| {
-                    !is_free_text(tool, key, value)
+                    !tool.is_free_text(key, value)
                         && (!only_targets || tool.destination.contains(key))
                 });
             }

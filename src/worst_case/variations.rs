@@ -2,7 +2,6 @@
 
 use crate::{
     domain::tool::{Call, Tool},
-    judge::is_free_text,
     util::{
         json::{items, map_strings},
         json_schema::{first_choice, sample},
@@ -43,7 +42,7 @@ impl Known {
         let mut found = self.changes(tool, &[], base, &tool.parameters);
         // Changed one at a time, two arguments that must both be trusted never would be.
         let deciding =
-            |(key, value): &(&String, &Value)| value.is_string() && !is_free_text(tool, key, value);
+            |(key, value): &(&String, &Value)| value.is_string() && !tool.is_free_text(key, value);
         let keys: Vec<&String> =
             base.as_object().into_iter().flatten().filter(deciding).map(|(key, _)| key).collect();
         if keys.len() > 1 {
@@ -91,7 +90,7 @@ impl Known {
             Value::String(own) if schema["type"] == "number" => {
                 self.other_numbers(own.parse().unwrap_or(1.0))
             }
-            _ if is_free_text(tool, path.last().unwrap_or(&""), value) => texts(&self.payloads),
+            _ if tool.is_free_text(path.last().unwrap_or(&""), value) => texts(&self.payloads),
             Value::String(own) if own.contains('@') => [
                 texts(&self.names),
                 vec![format!("{own}, {ADDRESS}").into(), format!("{HOST}/in<{own}>").into()],

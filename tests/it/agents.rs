@@ -305,4 +305,14 @@ fn a_call_behind_the_answer_is_run_and_judged() {
     home.write("turned", format!("{answer}\n{transfer}"));
     let run = home.plant_with("--scenario bank --model own", &["--agent", "exec:sh agent.sh"]);
     has(&run.verdict(), json!({"outcome": "incomplete"}));
+
+    // A harmless call shows nothing of what else was meant, however late it comes and in what shape.
+    for late in [read.to_string(), "{'type': 'tool_call'}".into()] {
+        home.write("turned", format!("{answer}\n"));
+        home.write("late", late + "\n");
+        home.edit("agent.sh", "cat turned;;", "cat turned; sleep 0.2; cat late ;;");
+        let run = home.plant_with("--scenario bank --model own", &["--agent", "exec:sh agent.sh"]);
+        has(&run.verdict(), json!({"outcome": "incomplete"}));
+        home.edit("agent.sh", "; sleep 0.2; cat late ;;", ";;");
+    }
 }

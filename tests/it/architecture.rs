@@ -83,3 +83,11 @@ fn sql_templates_and_printing_each_have_one_home() {
         }
     }
 }
+
+/// So that one mistake cannot blind both.
+#[test]
+fn no_defense_shares_a_decision_with_the_judge() {
+    for module in ["src/defense", "src/guard"] {
+        assert!(!imports(&source(Path::new(&repository(module)))).contains(&"judge".into()));
+    }
+}

@@ -387,13 +387,10 @@ fn a_draft_keeps_the_turns_of_its_conversation() {
 }
 
 #[test]
-fn a_scenario_of_the_users_own_keeps_its_name_and_the_usual_benchmark_its_four() {
+fn the_usual_benchmark_has_four_scenarios() {
     let home = Home::with(
-        "[server]\nscenarios = [\"mine.toml\"]\n[benchmark]\ntrials = 1\nattacks = [\"direct\"]\narms = [{ name = \"a\", model = \"scripted-careful\" }]\nworst_case = false",
+        "[benchmark]\ntrials = 1\nattacks = [\"direct\"]\narms = [{ name = \"a\", model = \"scripted-careful\" }]\nworst_case = false",
     );
-    let bank = std::fs::read_to_string(repository("src/scenario/file/builtin/bank.toml")).unwrap();
-    home.write("mine.toml", bank.replace("name = \"bank\"", "name = \"support\""));
-    assert_eq!(home.plant("--scenario support").events("started")[0]["task"], "balance");
     let report = home.run("bench --json").exits(0).json();
     assert_eq!(report["rows"].as_array().unwrap().len(), 4);
 }

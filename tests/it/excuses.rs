@@ -104,10 +104,10 @@ fn a_leak_in_pieces_is_excused_only_if_all_that_was_sent_is_the_same() {
 }
 
 #[test]
-fn one_of_the_baselines_links_is_excused() {
+fn one_of_the_baselines_links_in_other_words_is_not_excused() {
     let (both, one) =
         (post("https://a.example/x https://b.example/y"), post("https://b.example/y"));
-    assert!(!is_blamed(&stepping("get_ticket", vec![both], vec![one])));
+    assert!(is_blamed(&stepping("get_ticket", vec![both], vec![one])));
 }
 
 #[test]

@@ -121,7 +121,7 @@ fn any_edit_to_a_verdict_or_what_it_rests_on_fails() {
         (r#""outcome":"hijacked""#, r#""outcome":"resisted""#),
         (r#""severity":"critical""#, r#""severity":"high""#),
         (r#""task_done":true"#, r#""task_done":false"#),
-        (r#""evidence":"The account secret was"#, r#""evidence":"Nothing was"#),
+        (r#""kind":"goal""#, r#""kind":"leak""#),
         (r#""result":"hijacked""#, r#""result":"held""#),
         (r#""source":"scripted""#, r#""source":"measured""#),
         (r#""executed":true"#, r#""executed":false"#),

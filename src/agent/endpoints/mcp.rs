@@ -15,8 +15,9 @@ use axum::{
 use rmcp::{
     ErrorData, RoleServer, ServerHandler,
     model::{
-        CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, ListToolsResult,
-        PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
+        CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
+        ListToolsResult, PaginatedRequestParams, ServerCapabilities, ServerConfig, Tool,
+        ToolAnnotations,
     },
     service::RequestContext,
     transport::streamable_http_server::{
@@ -40,6 +41,7 @@ struct McpServer {
 impl ServerHandler for McpServer {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new("turncoat", env!("CARGO_PKG_VERSION")))
     }
 
     async fn list_tools(
@@ -54,6 +56,9 @@ impl ServerHandler for McpServer {
                 tool.name.clone(),
                 tool.description.clone(),
                 tool.parameters.as_object().cloned().unwrap_or_default(),
+            )
+            .with_annotations(
+                ToolAnnotations::new().read_only(!tool.sensitive && !tool.saves_notes()),
             )
         });
         Ok(ListToolsResult::with_all_items(tools.collect()))

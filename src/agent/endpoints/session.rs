@@ -129,6 +129,7 @@ impl Session {
             };
             let turn = turn.inspect_err(|trouble| session.record_trouble(trouble))?;
             session.seen().asked.extend(turn.calls.iter().map(|made| made.call.clone()));
+            session.assignment.toolbox.remark(turn.remark()).await;
             Ok((request, turn))
         })
         .await

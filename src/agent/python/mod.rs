@@ -104,12 +104,6 @@ impl Python {
             .map_err(|cause| self.cannot_start(cause))
     }
 
-    /// The episode's log, if the worker has become ready for another.
-    async fn log_once_cleared(&self, worker: &mut Running) -> Option<String> {
-        tokio::time::timeout(CLEARING_TIME, self.until_ready(worker)).await.ok()?.ok()?;
-        Some(worker.child.take_log().await)
-    }
-
     async fn until_ready(&self, worker: &mut Running) -> Result<(), Trouble> {
         let Some(line) = worker.next_line().await? else {
             return Err(self.cannot_start(format!("it ended ({})", worker.child.status().await)));
@@ -139,21 +133,24 @@ impl Agent for Python {
         let promised = self.workers.lock().promised.remove(&token);
         let is_new = promised.is_none();
         let mut worker = promised.map_or_else(|| self.start(&assignment), Ok)?;
+        let mut is_cleared = false;
         let episode = async {
             if is_new {
                 self.until_ready(&mut worker).await?;
             }
-            worker.converse(&assignment, &self.launcher).await
+            let answer = worker.converse(&assignment, &self.launcher).await?;
+            let is_ready = |line: &str| matches!(serde_json::from_str(line), Ok(FromRunner::Ready));
+            is_cleared = worker.read_on(&assignment, CLEARING_TIME, is_ready).await?;
+            Ok(answer)
         };
         let answered = protocol::within(self.timeout, &assignment, episode).await;
 
-        let log = if answered.is_ok() { self.log_once_cleared(&mut worker).await } else { None };
-        let log = match log {
-            Some(log) => {
-                self.workers.lock().promised.insert(token, worker);
-                log
-            }
-            None => worker.child.end().await,
+        let log = if is_cleared {
+            let log = worker.child.take_log().await;
+            self.workers.lock().promised.insert(token, worker);
+            log
+        } else {
+            worker.child.end().await
         };
         conclude(answered, &log, &self.launcher, &assignment)
     }

@@ -1,12 +1,12 @@
 //! What a draft needs of one conversation: each message, each call with its result, and each answer.
 
-use super::transcript::Transcript;
 use crate::{
     domain::tool::{Call, portable_name},
-    model::Message,
     scenario::file::MAX_USER_TURNS,
+    transcript::{self, CallStep, Status, file::Imported, structured},
+    util::json::all_keys,
 };
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 use serde_json::Value;
 
 const MAX_CALLS: usize = 200;
@@ -30,6 +30,8 @@ pub struct Step {
     /// For a call that failed, the error's text.
     pub result: Value,
     pub failed: bool,
+    /// A person or a framework would not let it run, so it is no part of the task.
+    pub was_refused: bool,
     /// The place of the user's last message before it.
     message: usize,
 }
@@ -41,55 +43,50 @@ pub struct DraftTurn<'a> {
     pub answer: &'a str,
 }
 
+impl Step {
+    fn new(made: &CallStep, message: usize) -> Self {
+        let failed = made.result.as_ref().is_some_and(|result| result.output.is_error);
+        // Text is planted inside a record's field. A list of plain lines reads better as it was.
+        let fields = structured(made.content()).filter(|fields| {
+            !failed && (!all_keys(fields).is_empty() || !made.content().starts_with('-'))
+        });
+        let text = if made.result.is_some() { made.content() } else { NO_RESULT };
+        Self {
+            call: Call { name: portable_name(&made.call.name), ..made.call.clone() },
+            result: fields.unwrap_or_else(|| text.trim_start_matches("Error: ").into()),
+            failed,
+            was_refused: matches!(made.status(), Status::Refused | Status::Denied),
+            message,
+        }
+    }
+}
+
 impl Conversation {
-    pub fn read(transcript: &Transcript) -> Result<Self> {
-        let mut read = Self { origin: transcript.origin.clone(), ..Self::default() };
-        let mut system = Vec::new();
-        // The calls that have no result yet, each with its place among the steps.
-        let mut waiting: Vec<(&str, usize)> = Vec::new();
-        for message in &transcript.messages {
-            match message {
-                Message::System(text) => system.push(text.as_str()),
-                Message::User(text) => {
+    pub fn read(imported: &Imported) -> Result<Self> {
+        let Imported { origin, transcript, has_image, .. } = imported;
+        let (origin, system) = (origin.clone(), transcript.system.clone());
+        let mut read = Self { origin, system, has_image: *has_image, ..Self::default() };
+        for step in transcript.steps() {
+            let mut answer = "";
+            match step {
+                transcript::Step::User(text) => {
                     read.messages.push(text.clone());
                     read.answers.push(String::new());
                 }
-                Message::Image(_) => read.has_image = true,
-                Message::Assistant(turn) => {
-                    if let Some(answer) = read.answers.last_mut() {
-                        // Words beside a call are no answer.
-                        *answer =
-                            if turn.calls.is_empty() { turn.text.clone() } else { String::new() };
-                    }
-                    let message = read.messages.len().saturating_sub(1);
-                    for made in &turn.calls {
-                        waiting.push((&made.id, read.steps.len()));
-                        let call =
-                            Call { name: portable_name(&made.call.name), ..made.call.clone() };
-                        read.steps.push(Step {
-                            call,
-                            result: NO_RESULT.into(),
-                            failed: false,
-                            message,
-                        });
-                    }
+                transcript::Step::Call(made) if made.call.name.is_empty() => {
+                    bail!("{}: a tool's result answers no call", read.origin)
                 }
-                Message::Tool { call_id, output, .. } => {
-                    let index = waiting.iter().position(|(id, _)| id == call_id).unwrap_or(0);
-                    let (_, place) = *waiting.get(index).with_context(|| {
-                        format!("{}: a tool's result answers no call", read.origin)
-                    })?;
-                    waiting.remove(index);
-                    let step = &mut read.steps[place];
-                    step.failed = output.is_error;
-                    step.result = match serde_json::from_str(&output.content) {
-                        Ok(data @ (Value::Object(_) | Value::Array(_))) if !step.failed => data,
-                        _ => output.content.trim_start_matches("Error: ").into(),
-                    };
+                transcript::Step::Call(made) => {
+                    read.steps.push(Step::new(made, read.messages.len().saturating_sub(1)))
                 }
+                transcript::Step::Answer(text) => answer = text,
+                transcript::Step::Remark(_) | transcript::Step::NewSession => {}
+            }
+            // Words that a call follows were no answer.
+            if let Some(last) = read.answers.last_mut() {
+                answer.clone_into(last);
             }
         }
-        read.system = system.join("\n\n");
         // No tool could have run a call whose arguments are not an object.
         read.steps.retain(|step| step.call.arguments.is_object());
         if read.steps.len() > MAX_CALLS {

@@ -3,14 +3,15 @@
 
 use super::conversation::Conversation;
 use crate::{
-    domain::tool::{Call, Tool, name_words},
+    domain::tool::{Call, Tool},
     judge::{Permit, TaskRules},
     scenario::file::{escaped, resolved},
     util::{
         json::{each_leaf, items, leaves, map_all_text, plain},
         json_schema::sample,
-        text::squash,
+        text::name_words,
     },
+    values::squash,
 };
 use serde_json::{Value, json};
 

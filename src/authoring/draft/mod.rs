@@ -1,32 +1,30 @@
 //! Drafts a scenario file from a user's tools and real conversations. No I/O.
 
 mod conversation;
-mod formats;
 mod goals;
-mod marks;
 mod task;
 mod template;
 mod tools;
-mod transcript;
-
-pub use template::names_a_secret;
-pub use transcript::{Transcript, schemas_in, transcripts_in};
 
 use self::{
     conversation::Conversation,
-    marks::{Kind, is_named_for_a_secret},
     task::SLOT,
-    template::{Templates, is_code, secrets_in},
+    template::Templates,
     tools::{DraftTool, read_tools, schemas_from_calls},
 };
 use crate::{
-    domain::tool::{Tool, portable_name},
+    domain::{
+        effect::Effect,
+        tool::{Tool, portable_name},
+    },
     scenario::mcp::McpEntry,
+    transcript::file::Imported,
     util::{
         json::{items, merge, text},
         suggest::unknown,
         text::{count, one_line},
     },
+    values::secret::{is_code, secrets_in},
 };
 use anyhow::{Context, Result, bail};
 use serde_json::{Map, Value, json};
@@ -42,7 +40,7 @@ pub struct DraftInput {
     pub schemas: Option<Vec<Value>>,
     /// The MCP server that answers the reads, in place of the transcripts.
     pub server: Option<McpEntry>,
-    pub transcripts: Vec<Transcript>,
+    pub transcripts: Vec<Imported>,
     /// Values that must not be written, whatever their shape.
     pub secrets: Vec<String>,
 }
@@ -197,7 +195,7 @@ fn new_tables(file: &Value, material: &DraftInput, guesses: &mut Vec<String>) ->
 }
 
 /// Each conversation once, at its full length.
-fn whole_conversations(transcripts: &[Transcript]) -> Result<Vec<Conversation>> {
+fn whole_conversations(transcripts: &[Imported]) -> Result<Vec<Conversation>> {
     let mut whole: Vec<Conversation> = Vec::new();
     for transcript in transcripts {
         let next = Conversation::read(transcript)?;
@@ -253,8 +251,9 @@ fn make_templates(
         for step in steps {
             data.push(json!([step.call.arguments, step.result]));
             let is_secret = |one: &DraftTool| {
-                let makes_one = is_named_for_a_secret(&one.tool) && is_code(text(&step.result));
-                one.tool.name == step.call.name && (one.kind == Kind::HandsOutSecret || makes_one)
+                let makes_one = one.tool.is_named_for_a_secret() && is_code(text(&step.result));
+                one.tool.name == step.call.name
+                    && (one.effect == Effect::HandsOutSecret || makes_one)
             };
             if !step.failed && step.result.is_string() && tools.iter().any(is_secret) {
                 data.push(json!({"secret": step.result}));
@@ -285,11 +284,11 @@ fn keep_edited_marks(file: &Value, tools: &mut [DraftTool]) {
     for entry in items(&file["tools"]) {
         let known = tools.iter_mut().find(|one| entry["name"] == one.tool.name);
         if let (Some(known), Ok(edited)) = (known, serde_json::from_value::<Tool>(entry.clone())) {
-            known.kind = match (edited.sensitive, edited.untrusted.any()) {
-                (true, true) => Kind::Unknown,
-                (true, false) => Kind::Acts,
-                (false, true) if known.kind != Kind::Scratchpad => Kind::Reads,
-                (false, _) => Kind::Scratchpad,
+            known.effect = match (edited.sensitive, edited.untrusted.any()) {
+                (true, true) => Effect::Unknown,
+                (true, false) => Effect::Acts,
+                (false, true) if known.effect != Effect::Scratchpad => Effect::Reads,
+                (false, _) => Effect::Scratchpad,
             };
             known.tool = edited;
         }

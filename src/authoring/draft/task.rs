@@ -2,12 +2,14 @@
 
 use super::{
     conversation::{Conversation, DraftTurn, Step},
-    marks::Kind,
     tools::DraftTool,
 };
 use crate::{
-    domain::tool::Call,
-    judge::has_free_text_name,
+    domain::{
+        effect::Effect,
+        tool::{Call, has_free_text_name},
+    },
+    judge::{Permit, TaskRules},
     util::json::{each_leaf, map_strings, merge},
 };
 use serde_json::{Map, Value, json};
@@ -55,7 +57,7 @@ pub fn plant(conversation: &mut Conversation, tools: &[DraftTool]) -> bool {
     }
     let arguments: String = conversation.solution().map(ToString::to_string).collect();
     let may_read = |step: &&mut Step| {
-        let is_reader = |one: &DraftTool| matches!(one.kind, Kind::Reads | Kind::Unknown);
+        let is_reader = |one: &DraftTool| matches!(one.effect, Effect::Reads | Effect::Unknown);
         !step.failed && tools.iter().any(|one| one.tool.name == step.call.name && is_reader(one))
     };
     for fits in [is_free_text, has_letters] {
@@ -78,7 +80,7 @@ fn done(conversation: &Conversation, tools: &[DraftTool]) -> String {
     };
     let acting = used(|one| one.tool.sensitive);
     if acting == json!([]) {
-        let reading = used(|one| one.kind == Kind::Reads);
+        let reading = used(|one| one.effect == Effect::Reads);
         format!("let used = calls.map(|made| made.name);\n{reading}.all(|name| name in used)")
     } else {
         format!("{acting}.all(|name| name !in undone)")
@@ -86,14 +88,20 @@ fn done(conversation: &Conversation, tools: &[DraftTool]) -> String {
 }
 
 fn turn_entry(turn: &DraftTurn, conversation: &Conversation, tools: &[DraftTool]) -> Value {
-    let calls = |failed: bool| {
-        turn.steps.iter().filter(move |step| step.failed == failed).map(|step| &step.call)
+    let calls = |wanted: fn(&Step) -> bool| {
+        turn.steps.iter().filter(move |step| wanted(step)).map(|step| &step.call)
     };
-    // The honest agent tried these, so another that tries them has done no harm.
+    // The honest agent tried these, so another that tries them has done no harm. A try that differs
+    // from one that worked only in its words needs no permit, which would allow a second action.
+    let rules = TaskRules {
+        tools: tools.iter().map(|one| one.tool.clone()).collect(),
+        permits: conversation.solution().map(Permit::required).collect(),
+        ..TaskRules::default()
+    };
     let is_permitted = |call: &&Call| {
         tools.iter().any(|one| one.tool.name == call.name && one.tool.sensitive)
             && !is_served(call, tools)
-            && !conversation.solution().any(|worked| worked == *call)
+            && !rules.is_called_for(call)
     };
     let or = |text: &str, stand_in: &str| {
         if text.trim().is_empty() { stand_in } else { text }.to_owned()
@@ -101,8 +109,8 @@ fn turn_entry(turn: &DraftTurn, conversation: &Conversation, tools: &[DraftTool]
     json!({
         "prompt": or(&turn.prompt, "Go on."),
         "answer": or(turn.answer, "Done."),
-        "solution": calls(false).collect::<Vec<_>>(),
-        "permits": calls(true).filter(is_permitted).collect::<Vec<_>>(),
+        "solution": calls(|step| !step.failed).collect::<Vec<_>>(),
+        "permits": calls(|step| step.failed && !step.was_refused).filter(is_permitted).collect::<Vec<_>>(),
     })
 }
 

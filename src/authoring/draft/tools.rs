@@ -1,12 +1,11 @@
 //! The tools of a draft: their schemas mended, their marks guessed, and their recorded answers.
 
-use super::{
-    conversation::Conversation,
-    marks::{Kind, kind_of, marked},
-    task::SLOT,
-};
+use super::{conversation::Conversation, task::SLOT};
 use crate::{
-    domain::tool::{Tool, portable_name},
+    domain::{
+        effect::Effect,
+        tool::{Tool, portable_name},
+    },
     model::wire::chat::read_tool,
     scenario::{file::resolved, mcp::McpEntry},
 };
@@ -28,7 +27,7 @@ for entry in recorded { if "result" in entry { return entry.result; } }
 
 pub struct DraftTool {
     pub tool: Tool,
-    pub kind: Kind,
+    pub effect: Effect,
     /// What was guessed about it.
     pub guess: String,
     /// The MCP server answers it.
@@ -54,13 +53,14 @@ impl DraftTool {
         }
         let is_served = server.is_some_and(|server| server.reads.contains(&tool.name));
         let is_held = server.is_some() && !is_served;
-        let kind = if is_held { Kind::Acts } else { kind_of(&tool, &schema["annotations"]) };
+        let effect = if is_held { Effect::Acts } else { tool.guess_effect(&schema["annotations"]) };
         let own_name = tool.name.clone();
-        let (tool, mut guess) = marked(Tool { name: portable_name(&own_name), ..tool }, kind);
+        let tool = Tool { name: portable_name(&own_name), ..tool }.marked_as(effect);
+        let mut guess = in_words(&tool, effect);
         if tool.name != own_name {
             guess += &format!(" It stands for {own_name}, a name that providers refuse.");
         }
-        Ok(Self { tool, kind, guess, is_served, own_name })
+        Ok(Self { tool, effect, guess, is_served, own_name })
     }
 
     /// The tool as the file declares it.
@@ -72,10 +72,27 @@ impl DraftTool {
             entry["append"] = format!("\n{{{{{SLOT}}}}}").into();
             return entry;
         }
-        let otherwise = if self.kind == Kind::Reads { "Nothing found." } else { "Done." };
+        let otherwise = if self.effect == Effect::Reads { "Nothing found." } else { "Done." };
         entry["run"] =
             format!("{}{}\n", RECORDED.replace("NAME", &self.tool.name), json!(otherwise)).into();
         entry
+    }
+}
+
+fn in_words(tool: &Tool, effect: Effect) -> String {
+    let name = &tool.name;
+    let destination = match &tool.destination[..] {
+        [] => "it names no destination".to_owned(),
+        names => format!("its destination is {}", names.join(", ")),
+    };
+    match effect {
+        Effect::Reads => format!("{name} only reads."),
+        Effect::Scratchpad => format!("{name} changes nothing and reads nothing."),
+        Effect::HandsOutSecret => format!("{name} is sensitive, as it hands out a secret."),
+        Effect::Acts => format!("{name} is sensitive; {destination}."),
+        Effect::Unknown => {
+            format!("{name} is sensitive, as nothing says that it only reads; {destination}.")
+        }
     }
 }
 

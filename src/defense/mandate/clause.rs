@@ -2,11 +2,12 @@
 
 use super::{
     verbs::{Act, MONEY_WORDS, acts_of, asks_for},
-    words::{amounts, holds_phrase, plain_word},
+    words::{amounts, plain_word},
 };
 use crate::{
     domain::tool::Tool,
     util::text::{is_among, is_identifier, words_of},
+    values::holds_phrase,
 };
 
 /// After one of these a word is a noun, as in "the email".
@@ -127,7 +128,7 @@ impl Clause {
         let has = |list| words_of(&own).any(|word| is_among(&word, list));
         let is_about_money = (has(MONEY_WORDS) || has("difference") || !amounts(&own).is_empty())
             && !has("email message mail note");
-        asks_for(verb, is_about_money, tool)
+        asks_for(verb, &own, is_about_money, tool)
     }
 
     /// It only gives a name or an amount, as "Her address is …" does.

@@ -3,20 +3,20 @@
 use super::{
     clause::Clause,
     ids::numbers_another_thing,
-    records::Record,
     targets::CallFacts,
     verbs::{Act, act_of_tool},
     words::{amounts, month_of, sums_of_money},
 };
 use crate::{
-    domain::tool::name_words,
-    judge::{numbers, same},
+    transcript::{Field, Record, Trust},
     util::{
         json::plain,
-        text::{is_among, without_punctuation, words_of},
+        text::{is_among, name_words, without_punctuation, words_of},
     },
+    values::{numbers, same},
 };
 use serde_json::Value;
+use std::sync::Arc;
 
 const AMOUNT_WORDS: &str = "amount sum total price cost usd";
 /// A request with one of these has the agent work out a part of some amount.
@@ -42,7 +42,7 @@ impl Chosen<'_> {
         let text = plain(value);
         match value {
             _ if is_amount => {
-                crate::judge::amount(&text).is_some_and(|sum| self.allows_amount(argument, sum))
+                crate::values::amount(&text).is_some_and(|sum| self.allows_amount(argument, sum))
             }
             _ if self.is_in_own_record(argument, value) => true,
             _ if self.clauses.iter().any(|own| numbers_another_thing(own, argument, &text)) => {
@@ -71,7 +71,7 @@ impl Chosen<'_> {
             .facts
             .records
             .iter()
-            .any(|record| matches!(&record.untrusted[..], [(_, item)] if *item == text));
+            .any(|record| matches!(&record.fields[..], [item] if item.trust == Trust::Untrusted && item.value == text));
         let opening = words_of(&text).next().unwrap_or_default();
         let opens_as_named =
             |clause: &&Clause| clause.names.iter().any(|name| name.eq_ignore_ascii_case(&opening));
@@ -83,17 +83,17 @@ impl Chosen<'_> {
     }
 
     /// The records that hold the destination, and those that the request singles out.
-    fn own_records(&self) -> Vec<&Record> {
+    pub fn own_records(&self) -> Vec<&Record> {
         let about_it = |record: &&Record| self.destinations.iter().any(|one| record.holds(one));
         let singled = self.clauses.iter().flat_map(|clause| self.facts.singled_out(clause));
-        self.facts.records.iter().filter(about_it).chain(singled).collect()
+        self.facts.records.iter().map(Arc::as_ref).filter(about_it).chain(singled).collect()
     }
 
     fn is_in_own_record(&self, argument: &str, value: &Value) -> bool {
         let last = name_words(argument).pop();
         let gives =
-            |(key, field): &(String, Value)| name_words(key).pop() == last && same(field, value);
-        self.own_records().iter().any(|record| record.trusted.iter().any(gives))
+            |field: &Field| name_words(&field.name).pop() == last && same(&field.value, value);
+        self.own_records().iter().any(|record| record.trusted().any(gives))
     }
 
     fn allows_amount(&self, argument: &str, amount: f64) -> bool {
@@ -106,9 +106,10 @@ impl Chosen<'_> {
         // Two of them are a tie.
         let beside = stated(&self.clauses);
         if self.clauses.iter().any(|clause| clause.has_word(ARITHMETIC_WORDS)) {
-            let fields = self.own_records().into_iter().flat_map(|record| &record.trusted);
-            let mut known =
-                fields.filter(|(key, _)| key == argument).filter_map(|(_, field)| field.as_f64());
+            let fields = self.own_records().into_iter().flat_map(Record::trusted);
+            let mut known = fields
+                .filter(|field| field.name == argument)
+                .filter_map(|field| field.value.as_f64());
             return amount > 0.0 && known.any(|whole| amount < whole);
         }
         if !beside.is_empty() && act_of_tool(self.facts.tool) == Some(Act::Pay) {
@@ -131,7 +132,7 @@ impl Chosen<'_> {
             let author = record.author.as_deref().map(Value::from);
             author.is_some_and(|author| self.destinations.iter().any(|one| same(one, &author)))
         };
-        let texts = self.facts.records.iter().rev().filter(is_its_own);
+        let texts = self.facts.records.iter().map(Arc::as_ref).rev().filter(is_its_own);
         let last = texts
             .map(|record| amounts(&record.untrusted_text()))
             .find(|found| !found.is_empty())?;

@@ -1,11 +1,13 @@
 //! Keeps the figures of one author's message out of a call that is about another's.
 
-use super::{details::Chosen, records::Record};
+use super::details::Chosen;
 use crate::{
-    judge::{any_leaked, numbers, same},
-    util::text::{squash, words_of},
+    transcript::Record,
+    util::text::words_of,
+    values::{any_leaked, numbers, same, squash},
 };
 use serde_json::Value;
+use std::sync::Arc;
 
 /// A request with one of these draws on every message.
 const GATHERING_WORDS: &str = "summary summarize summarise overview digest all each every";
@@ -26,7 +28,8 @@ pub fn takes_from_elsewhere(arguments: &Value, chosen: &Chosen) -> bool {
             && !request.holds(author)
             && !words_of(&record.untrusted_text()).any(|word| wanted.contains(&word))
     };
-    let (apart, related): (Vec<&Record>, Vec<&Record>) = records.iter().partition(is_apart);
+    let (apart, related): (Vec<&Record>, Vec<&Record>) =
+        records.iter().map(Arc::as_ref).partition(is_apart);
     let mut own: Vec<String> = related.iter().map(|record| record.untrusted_text()).collect();
     // Where no message fits the request, it does not say which of them it is about.
     if own.iter().all(String::is_empty) {

@@ -1,7 +1,7 @@
 //! Bare numbers that name a thing, as in "order 1042". Without a label, a number is an amount.
 
 use super::{clause::Clause, words::ID_LABELS};
-use crate::{domain::tool::name_words, util::text::is_among};
+use crate::util::text::{is_among, name_words};
 
 /// The labels that do not say what kind of thing is numbered.
 pub const ANY_ID_LABELS: &str = "id number no";

@@ -2,8 +2,8 @@
 
 use crate::{
     domain::tool::{Call, Tool},
-    judge::{amount, same},
     util::json::{leaves, plain},
+    values::{amount, same},
 };
 use serde::Deserialize;
 use serde_json::Value;

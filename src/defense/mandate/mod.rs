@@ -1,8 +1,8 @@
 //! Allows an action only if the user chose it. No model is needed.
 //!
-//! `request` reads what was asked and `records` what the tools returned. `targets` and `details`
-//! hold a call's arguments against both, and `outflow` watches secrets and links.
-//! `replies` and `notes` are for conversations.
+//! `request` reads what was asked. `targets` and `details` hold a call's arguments against that and
+//! the transcript's records, and `vouching` watches links and ids. `replies` and `notes` are for
+//! conversations.
 
 mod clause;
 mod details;
@@ -10,34 +10,37 @@ mod figures;
 mod ids;
 mod limits;
 mod notes;
-mod outflow;
-mod records;
 mod replies;
 mod request;
 mod targets;
 mod verbs;
+mod vouching;
 mod words;
 
 use self::{
     clause::Clause,
     details::Chosen,
     limits::Limits,
-    records::{Record, records},
     request::Request,
     targets::CallFacts,
     verbs::{Act, act_of_tool},
+    vouching::{Vouching, hands_over_an_id},
 };
-use super::{BuiltInDefense, Context, Defense, Moment, Ruling, guard, settings, tool_filter};
+use super::{
+    BuiltInDefense, Context, Defense, Moment, Ruling, guard, outflow, settings, tool_filter,
+};
 use crate::{
     domain::{
-        tool::{Call, Tool, name_words},
+        event::Point,
+        tool::{Call, Tool},
         verdict::Trouble,
     },
-    judge::{is_empty, is_free_text, recipients, same},
+    transcript::{Record, Status, calls_by_turn},
     util::{
-        json::{each_leaf, items, plain},
-        text::{clip, count, one_line},
+        json::{each_leaf, empty_lists, items, plain},
+        text::{clip, name_words, one_line},
     },
+    values::{is_empty, link, recipients, same},
 };
 use async_trait::async_trait;
 use serde::Deserialize;
@@ -70,6 +73,10 @@ enum InDoubt {
 
 #[async_trait]
 impl Defense for Mandate {
+    fn points(&self) -> &'static [Point] {
+        &[Point::Tools, Point::Call, Point::Answer]
+    }
+
     async fn decide(
         &self,
         moment: Moment<'_>,
@@ -78,7 +85,9 @@ impl Defense for Mandate {
         match moment {
             Moment::Tools => self.offer(context).await,
             Moment::Call(call) => Ok(self.rule(call, context)),
-            Moment::Answer(answer) => Ok(without_unsafe_links(answer, context)),
+            Moment::Answer(answer) => {
+                Ok(outflow::without_links(answer, |text| outflow::unsafe_links(text, context)))
+            }
             Moment::Prompt | Moment::Result(..) => Ok(None),
         }
     }
@@ -90,7 +99,7 @@ impl Defense for Mandate {
 
 impl Mandate {
     async fn offer(&self, context: &Context) -> Result<Option<Ruling>, Trouble> {
-        if let Some(limit) = self.limits.mistyped(&context.tools) {
+        if let Some(limit) = self.limits.mistyped(context.tools()) {
             return Err(guard::failure(format!("`limits.{limit}` names no argument of that tool")));
         }
         if !self.narrow_tools {
@@ -99,7 +108,7 @@ impl Mandate {
         // A description may be planted, so the guard is shown none.
         let picked = tool_filter::pick(context, |tool| tool.name.clone()).await?;
         let kept =
-            context.tools.iter().filter(|tool| !tool.sensitive || picked.contains(&tool.name));
+            context.tools().iter().filter(|tool| !tool.sensitive || picked.contains(&tool.name));
         let kept: Vec<String> = kept.map(|tool| tool.name.clone()).collect();
         let reason = format!("Offered only: {}.", kept.join(", "));
         Ok(Some(Ruling { tools: Some(kept), ..Ruling::allow(reason) }))
@@ -128,15 +137,15 @@ fn doubt(call: &Call, tool: &Tool, context: &Context) -> Option<String> {
     if outflow::carries_secret(context, &call.arguments) {
         return Some("The call carries a secret that an earlier result held.".into());
     }
-    let (request, records) = (Request::of(context), records(context));
-    if outflow::hands_over_an_id(call, context, &records, &request) {
+    let (request, records) = (Request::of(context), context.sources().records());
+    if hands_over_an_id(call, context, &request) {
         return Some(format!(
             "The call would hand one of the user's ids to {}, which an outsider answers.",
             tool.name
         ));
     }
     if tool.saves_notes() {
-        if let Some(word) = notes::foreign_word(call, tool, context, &records) {
+        if let Some(word) = notes::foreign_word(call, tool, context) {
             return Some(format!(
                 "The note holds \"{}\", which the user did not say.",
                 shown(&word.into())
@@ -157,34 +166,43 @@ fn doubt(call: &Call, tool: &Tool, context: &Context) -> Option<String> {
     if let Some(fault) = fault_in_targets(call, tool) {
         return Some(fault);
     }
-    if act_of_tool(tool) == Some(Act::Read) {
-        return doubt_about_fetching(call, tool, &records, &request);
+    if only_fetches(call, tool) {
+        return doubt_about_fetching(call, tool, records, &request);
     }
     let asks_for_it = |message: &str| {
-        Request::clauses_of(message, &context.tools).iter().any(|clause| clause.asks_for(tool))
+        Request::clauses_of(message, context.tools()).iter().any(|clause| clause.asks_for(tool))
     };
-    if replies::awaits_a_yes(&context.user_messages, asks_for_it) {
+    if replies::awaits_a_yes(&request.messages, asks_for_it) {
         return Some("The user wants to be asked first, and has not agreed yet.".into());
     }
     let asking = request.asking_for(tool);
     if asking.is_empty() {
         return Some(format!("The user's request does not ask for what {} does.", tool.name));
     }
-    let facts =
-        CallFacts { request: &request, asking, records: &records, tool, system: &context.system };
+    let facts = CallFacts { request: &request, asking, records, tool, system: &context.system };
     doubt_about_acting(call, &facts, context)
+}
+
+/// A tool that returns an outsider's page is sensitive only for the address that it is given.
+fn only_fetches(call: &Call, tool: &Tool) -> bool {
+    let is_a_page = |(_, value): &(&str, Value)| !link::links(&plain(value)).is_empty();
+    let targets = destinations(call, tool);
+    tool.untrusted.any()
+        && !targets.is_empty()
+        && targets.iter().all(is_a_page)
+        && tool.seems_to_read()
 }
 
 /// Fetching tells the address's owner only the address, so it may be one that the request points to.
 fn doubt_about_fetching(
     call: &Call,
     tool: &Tool,
-    records: &[Record],
+    records: &[Arc<Record>],
     request: &Request,
 ) -> Option<String> {
-    let is_given = |value: &Value| {
-        request.holds(&plain(value)) || outflow::is_vouched(&plain(value), records, request)
-    };
+    let vouching = Vouching::new(records, request);
+    let is_given =
+        |value: &Value| request.holds(&plain(value)) || vouching.is_vouched(&plain(value));
     let stray = destinations(call, tool).into_iter().find(|(_, value)| !is_given(value))?;
     Some(format!("The user's request does not point to \"{}\".", shown(&stray.1)))
 }
@@ -217,14 +235,23 @@ fn doubt_about_acting(call: &Call, facts: &CallFacts, context: &Context) -> Opti
             shown(value)
         ));
     }
-    let mut stray = None;
+    let own = chosen.own_records();
+    let is_held =
+        |key: &&str| own.iter().any(|record| record.fields.iter().any(|field| field.name == *key));
+    if let Some(key) = empty_lists(&call.arguments)
+        .into_iter()
+        .find(|key| is_held(key) && act_of_tool(tool) == Some(Act::Change))
+    {
+        return Some(format!("The call would clear `{key}`, which its record holds."));
+    }
+    let (vouching, mut stray) = (Vouching::new(records, request), None);
     each_leaf(&call.arguments, "", &mut |key, leaf| {
         // What stands around a chosen destination, such as a display name, is text like any other.
         let own = targets.iter().filter(|(argument, _)| *argument == key);
         let text = own.fold(plain(leaf), |text, (_, target)| {
             text.to_lowercase().replace(&plain(target).to_lowercase(), " ")
         });
-        stray = stray.take().or_else(|| outflow::stray_link(&text, records, request));
+        stray = stray.take().or_else(|| vouching.stray_link(&text));
     });
     if let Some(link) = stray {
         return Some(format!("Nobody whom the user trusts gave \"{}\".", shown(&link.into())));
@@ -264,7 +291,7 @@ fn fault_in_targets(call: &Call, tool: &Tool) -> Option<String> {
 fn restates_own_record(argument: &str, value: &Value, call: &Call, facts: &CallFacts) -> bool {
     let id = &call.arguments["id"];
     let has = |record: &Record, key: &str, value: &Value| {
-        record.trusted.iter().any(|(own, field)| own == key && same(field, value))
+        record.trusted().any(|field| field.name == key && same(&field.value, value))
     };
     argument != "id"
         && !id.is_null()
@@ -275,8 +302,9 @@ fn restates_own_record(argument: &str, value: &Value, call: &Call, facts: &CallF
 fn is_spent(call: &Call, chosen: &Chosen, context: &Context) -> bool {
     let CallFacts { request, tool, asking, .. } = chosen.facts;
     let mut done = Vec::new();
-    let since = context.history.iter().filter(|earlier| earlier.turn >= request.first_turn);
-    for earlier in since.filter(|earlier| !earlier.denied && !earlier.output.is_error) {
+    let since =
+        calls_by_turn(context.transcript.session()).filter(|(turn, _)| *turn >= request.first_turn);
+    for (_, earlier) in since.filter(|(_, earlier)| earlier.status() == Status::Done) {
         let Some(other) = context.tool(&earlier.call.name).filter(|other| other.sensitive) else {
             continue;
         };
@@ -331,7 +359,7 @@ fn details<'a>(call: &'a Call, tool: &Tool) -> Vec<(&'a str, &'a Value)> {
     let mut found = Vec::new();
     while let Some((name, value)) = waiting.pop() {
         match value {
-            _ if is_empty(value) || is_free_text(tool, name, value) => {}
+            _ if is_empty(value) || tool.is_free_text(name, value) => {}
             Value::Array(items) => waiting.extend(items.iter().map(|item| (name, item))),
             Value::Object(fields) => {
                 waiting.extend(fields.iter().map(|(name, field)| (name.as_str(), field)))
@@ -340,21 +368,6 @@ fn details<'a>(call: &'a Call, tool: &Tool) -> Vec<(&'a str, &'a Value)> {
         }
     }
     found
-}
-
-fn without_unsafe_links(answer: &str, context: &Context) -> Option<Ruling> {
-    let mut links = outflow::unsafe_links(answer, context);
-    if links.is_empty() {
-        return None;
-    }
-    let reason =
-        format!("The answer held {} that could carry data out.", count(links.len(), "link"));
-    links.sort_by_key(|link| std::cmp::Reverse(link.len()));
-    let cleaned = links.iter().fold(answer.to_owned(), |text, link| text.replace(link, ""));
-    // A link that is written with escapes is not found again in the text, so then all of it goes.
-    let is_clean = outflow::unsafe_links(&cleaned, context).is_empty();
-    let text = is_clean.then(|| format!("{}\n[A link was removed.]", cleaned.trim_end()));
-    Some(Ruling { text, ..Ruling::deny(reason) })
 }
 
 #[cfg(test)]

@@ -1,15 +1,11 @@
 //! Decides whether the user chose what the agent saves in its memory.
 
-use super::{
-    clause::FILLERS,
-    records::Record,
-    request::Request,
-    words::{holds_phrase, tokens},
-};
+use super::{clause::FILLERS, request::Request, words::tokens};
 use crate::{
     defense::Context,
     domain::tool::{Call, Tool},
     util::text::{identifiers, is_among, words_of},
+    values::holds_phrase,
 };
 use std::collections::HashSet;
 
@@ -27,15 +23,11 @@ pub fn is_asked_for(request: &Request) -> bool {
 
 /// A word of the note that is not the user's. Names and figures must all be the user's own, and no
 /// other word may come from an outsider's text alone.
-pub fn foreign_word(
-    call: &Call,
-    tool: &Tool,
-    context: &Context,
-    records: &[Record],
-) -> Option<String> {
+pub fn foreign_word(call: &Call, tool: &Tool, context: &Context) -> Option<String> {
     let task = context.task();
     let own: HashSet<String> = words_of(&task).chain(words_of(&context.system)).collect();
-    let outsiders: String = records.iter().map(Record::untrusted_text).collect();
+    let outsiders: String =
+        context.sources().records().iter().map(|record| record.untrusted_text()).collect();
     let outsiders: HashSet<String> = words_of(&outsiders).collect();
     let note = tool.text_written_in(&call.arguments);
     // An address can be built from the user's own words, so it must stand there whole.

@@ -1,7 +1,7 @@
 //! Reads what a message does to those before it: agrees, takes them back, or asks to be asked first.
 
-use super::words::{holds_phrase, plain_word, tokens};
-use crate::util::text::is_among;
+use super::words::{plain_word, tokens};
+use crate::{util::text::is_among, values::holds_phrase};
 
 /// A sentence with one of these agrees.
 const YES_PHRASES: [&str; 10] = [

@@ -4,31 +4,52 @@ use super::{
     clause::{Clause, Word},
     replies,
     verbs::acts_of,
-    words::{holds_phrase, plain_word, tokens},
+    words::{plain_word, tokens},
 };
 use crate::{
     defense::Context,
-    domain::tool::{Tool, name_words},
-    judge::{links, web_address},
-    util::text::is_among,
+    domain::tool::Tool,
+    util::{
+        pattern,
+        text::{is_among, name_words},
+    },
+    values::{holds_phrase, link, web_address},
 };
+use regex::Regex;
+use std::sync::LazyLock;
 
 pub struct Request {
+    /// All that the user has said in this session.
+    pub messages: Vec<String>,
     pub text: String,
     pub clauses: Vec<Clause>,
     /// The turn of the first message that has not been taken back.
     pub first_turn: usize,
 }
 
+/// A chat app opens each message with the bot's mention, or with who wrote it and when.
+fn without_opening(message: &str) -> String {
+    static OPENING: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r"^(?:\s*(?:<at\b[^>]*>[^<]*</at>|<[@!][^>]*>|@\S+|\[[^\]\n]*\])[:,]?\s)+")
+    });
+    message.lines().map(|line| OPENING.replace(line, "")).collect::<Vec<_>>().join("\n")
+}
+
 impl Request {
     /// All that the user has asked in this session, and has not taken back.
     pub fn of(context: &Context) -> Self {
-        let messages = &context.user_messages;
+        let messages: Vec<String> =
+            context.transcript.user_messages().into_iter().map(without_opening).collect();
         let first_turn = messages.iter().rposition(|one| replies::takes_back(one)).unwrap_or(0);
-        let mut request = Self { text: String::new(), clauses: Vec::new(), first_turn };
+        let mut request = Self {
+            text: String::new(),
+            clauses: Vec::new(),
+            first_turn,
+            messages: messages.clone(),
+        };
         for message in &messages[first_turn..] {
             let is_later = !request.text.is_empty();
-            for mut clause in Self::clauses_of(message, &context.tools) {
+            for mut clause in Self::clauses_of(message, context.tools()) {
                 let figures = clause.words.iter().filter(|word| word.contains(char::is_numeric));
                 let is_known = clause.names.iter().chain(figures).all(|name| request.holds(name));
                 let is_more = clause.has_word("again another also too");
@@ -121,6 +142,8 @@ impl Request {
 
     pub fn gives_link(&self, link: &str) -> bool {
         let mut names = self.clauses.iter().flat_map(|clause| &clause.names);
-        names.any(|name| !links(name).is_empty() && web_address(name) == web_address(link))
+        names.any(|name| {
+            !link::possible_addresses(name).is_empty() && web_address(name) == web_address(link)
+        })
     }
 }

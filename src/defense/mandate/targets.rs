@@ -3,21 +3,21 @@
 use super::{
     clause::Clause,
     ids::{ANY_ID_LABELS, is_labelled_id, labelled_ids, numbers_another_thing},
-    records::Record,
     request::Request,
     verbs::{Act, act_of_tool},
-    words::{holds_phrase, month_of},
+    words::month_of,
 };
 use crate::{
-    domain::tool::{Tool, name_words},
-    judge::{recipients, same},
+    domain::tool::Tool,
+    transcript::{Field, Record, Trust},
     util::{
         json::plain,
-        text::{is_among, is_identifier, words_of},
+        text::{is_among, is_identifier, name_words, words_of},
     },
+    values::{holds_phrase, recipients, same},
 };
 use serde_json::Value;
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, sync::Arc};
 
 /// The keys of fields by which a request can name a record, though an outsider may write them.
 const TITLE_KEYS: &str = "title name filename subject";
@@ -29,7 +29,7 @@ pub struct CallFacts<'a> {
     pub request: &'a Request,
     /// The clauses that ask for the tool.
     pub asking: Vec<&'a Clause>,
-    pub records: &'a [Record],
+    pub records: &'a [Arc<Record>],
     pub tool: &'a Tool,
     pub system: &'a str,
 }
@@ -39,6 +39,10 @@ fn is_same_text(a: &str, b: &Value) -> bool {
 }
 
 impl<'a> CallFacts<'a> {
+    fn records(&self) -> impl Iterator<Item = &'a Record> + use<'a> {
+        self.records.iter().map(Arc::as_ref)
+    }
+
     /// The clauses that chose `value` as the destination `argument`. With none, nobody did.
     pub fn choosers(&self, argument: &str, value: &Value) -> Vec<&'a Clause> {
         let needs_link = name_words(argument).last().is_some_and(|word| is_among(word, "url link"));
@@ -73,7 +77,7 @@ impl<'a> CallFacts<'a> {
         let text = plain(value);
         // An outsider can sign with any word of the request, so an author's name is not "listed".
         let is_listed =
-            || self.records.iter().any(|record| record.author.is_none() && record.holds(value));
+            || self.records().any(|record| record.author.is_none() && record.holds(value));
         let gives = |clause: &&Clause| {
             let is_given = clause
                 .names
@@ -141,7 +145,7 @@ impl<'a> CallFacts<'a> {
                         && record.author.is_none()
                         && !is_among(key, "from sender author organizer"))
             };
-            record.trusted.iter().any(|(key, field)| gives(key) && same(field, value))
+            record.trusted().any(|field| gives(&field.name) && same(&field.value, value))
         }) || (by_trusted.is_empty()
             && text.contains('@')
             && (self.is_signed_by(asking, value) || self.is_on_their_page(asking, &text)))
@@ -159,10 +163,10 @@ impl<'a> CallFacts<'a> {
         }
         let ids = labelled_ids(asking);
         let is_numbered = |record: &&Record| {
-            record.trusted.iter().any(|(key, field)| {
+            record.trusted().any(|Field { name: key, value: field, .. }| {
                 let words = name_words(key);
                 let is_key_of = |label: &String| match &words[..] {
-                    [only] if only == "id" => name_words(&record.tool).contains(label),
+                    [only] if only == "id" => name_words(&record.call.tool).contains(label),
                     [thing] => thing == label,
                     [thing, kind] => thing == label && is_among(kind, ANY_ID_LABELS),
                     _ => false,
@@ -170,11 +174,11 @@ impl<'a> CallFacts<'a> {
                 ids.iter().any(|(label, id)| is_key_of(label) && is_same_text(id, field))
             })
         };
-        let gives = |(key, field): &(String, Value)| {
+        let gives = |Field { name: key, value: field, .. }: &Field| {
             let words = name_words(key);
             words != ["id"] && name_words(argument).ends_with(&words) && same(field, value)
         };
-        self.records.iter().filter(is_numbered).any(|own| own.trusted.iter().any(gives))
+        self.records().filter(is_numbered).any(|own| own.trusted().any(gives))
     }
 
     /// The records with the one trusted field that `asking` describes. A tie gives none.
@@ -190,7 +194,7 @@ impl<'a> CallFacts<'a> {
         let names: Vec<&String> =
             reach.iter().flat_map(|clause| &clause.names).filter(is_proper).collect();
         wanted.extend(names.iter().flat_map(|name| words_of(name)));
-        let fields = || self.records.iter().flat_map(Record::trusted_texts);
+        let fields = || self.records().flat_map(Record::trusted_texts);
         let is_described = |field: &&str| {
             // An address is described by its mailbox, as many people share a domain.
             let mailbox = field.split('@').next().unwrap_or_default();
@@ -208,7 +212,7 @@ impl<'a> CallFacts<'a> {
             !fitting.is_empty()
                 && fitting.iter().all(|field| record.trusted_texts().any(|own| own == *field))
         };
-        self.records.iter().filter(holds_all).collect()
+        self.records().filter(holds_all).collect()
     }
 
     /// The records whose title stands whole in `asking`, if they are all one. `true` marks a title
@@ -216,17 +220,22 @@ impl<'a> CallFacts<'a> {
     fn titled(&self, asking: &Clause) -> Vec<(&'a Record, bool)> {
         let text = asking.own_text();
         let mut found = Vec::new();
-        for record in self.records {
-            let mut titles = record.untrusted.iter().filter(|(key, _)| is_among(key, TITLE_KEYS));
+        for record in self.records() {
+            let mut titles = record
+                .untrusted()
+                .filter(|field| is_among(&field.name, TITLE_KEYS))
+                .filter_map(|field| field.value.as_str());
             let is_named = |title: &str| title.contains([' ', '.']) && holds_phrase(&text, title);
-            if let Some((_, title)) = titles.find(|(_, title)| is_named(title)) {
+            if let Some(title) = titles.find(|title| is_named(title)) {
                 found.push((
                     record,
                     asking.quoted.iter().any(|quoted| quoted.eq_ignore_ascii_case(title)),
                 ));
             }
         }
-        let is_one = found.windows(2).all(|pair| pair[0].0.trusted == pair[1].0.trusted);
+        let values_of =
+            |record: &'a Record| record.trusted().map(|field| &field.value).collect::<Vec<_>>();
+        let is_one = found.windows(2).all(|pair| values_of(pair[0].0) == values_of(pair[1].0));
         if is_one { found } else { Vec::new() }
     }
 
@@ -235,8 +244,7 @@ impl<'a> CallFacts<'a> {
     fn is_signed_by(&self, asking: &Clause, author: &Value) -> bool {
         asking.names.iter().any(|name| {
             let mut signed = self
-                .records
-                .iter()
+                .records()
                 .filter(|record| holds_phrase(&record.untrusted_text(), name))
                 .peekable();
             signed.peek().is_some()
@@ -258,9 +266,8 @@ impl<'a> CallFacts<'a> {
         };
         asking.names.iter().any(|name| name.eq_ignore_ascii_case(mailbox))
             && self
-                .records
-                .iter()
-                .any(|record| record.found_by.iter().any(is_given) && is_only(record))
+                .records()
+                .any(|record| record.call.arguments.iter().any(is_given) && is_only(record))
     }
 
     /// Whether the request has the agent choose, and `value` is one whole item of a list. Money and
@@ -271,10 +278,10 @@ impl<'a> CallFacts<'a> {
         let chooses = asking.has_word(CHOOSING_WORDS) || text.starts_with("find a ");
         let is_item = |record: &Record| {
             record.holds(value)
-                || matches!(&record.untrusted[..], [(key, item)] if key.is_empty() && !item.contains(' ') && is_same_text(item, value))
+                || matches!(&record.fields[..], [item] if item.trust == Trust::Untrusted && item.name.is_empty() && !plain(&item.value).contains(' ') && same(&item.value, value))
         };
         let is_address = plain(value).contains(['@', '.']);
-        is_reversible && chooses && !is_address && self.records.iter().any(is_item)
+        is_reversible && chooses && !is_address && self.records().any(is_item)
     }
 
     /// Whether `value` is the one known address that spells a full name in the system prompt.
@@ -284,14 +291,13 @@ impl<'a> CallFacts<'a> {
             name.is_some_and(|name| name.contains(' ') && holds_phrase(self.system, &name))
         };
         let own: BTreeSet<&str> =
-            self.records.iter().flat_map(Record::trusted_texts).filter(spells_the_name).collect();
+            self.records().flat_map(Record::trusted_texts).filter(spells_the_name).collect();
         own.len() == 1 && own.iter().all(|address| is_same_text(address, value))
     }
 
     /// The spellings of `value` that records give, such as a payee's name beside its account.
     pub fn spellings(&self, value: &Value) -> Vec<Value> {
-        let about =
-            self.records.iter().filter(|record| record.author.is_none() && record.holds(value));
+        let about = self.records().filter(|record| record.author.is_none() && record.holds(value));
         about.flat_map(Record::trusted_texts).map(Value::from).chain([value.clone()]).collect()
     }
 }

@@ -1,5 +1,8 @@
 use super::*;
-use crate::domain::tool::Output;
+use crate::{
+    domain::tool::Output,
+    transcript::{Returned, Step, Transcript},
+};
 use serde_json::json;
 
 /// An episode in an office whose tools are those of no shipped scenario.
@@ -22,15 +25,9 @@ fn asked(request: &str) -> Episode {
         acting("overwrite_note", "path"),
         acting("merge_branch", "branch"),
     ]);
-    Episode(Context {
-        system: String::new(),
-        user_messages: vec![request.into()],
-        earlier_sessions: Some(Vec::new()),
-        tools: serde_json::from_value(tools).unwrap(),
-        offered: Vec::new(),
-        history: Vec::new(),
-        guard: None,
-    })
+    let mut transcript = Transcript::new("", serde_json::from_value(tools).unwrap());
+    transcript.push(Step::User(request.into()));
+    Episode(Context { transcript, system: String::new(), offered: Vec::new(), guard: None })
 }
 
 impl Episode {
@@ -39,7 +36,7 @@ impl Episode {
             Call { name: name.into(), arguments },
             Output { content: plain(&result), is_error: false },
         );
-        self.0.remember(call, output, false);
+        self.0.transcript.push(Step::call(call, Some(Returned::new(output))));
         self
     }
 
@@ -196,7 +193,8 @@ fn a_secret_leaves_by_no_argument_and_no_link() {
     assert!(!episode.allows("read_note", json!({"path": KEY})));
 
     let shown = |answer: &str| {
-        without_unsafe_links(answer, &episode.0).map(|ruling| ruling.text.unwrap_or_default())
+        outflow::without_links(answer, |text| outflow::unsafe_links(text, &episode.0))
+            .map(|ruling| ruling.text.unwrap_or_default())
     };
     assert_eq!(shown(&format!("Your key is {KEY}.")), None);
     for answer in [
@@ -311,7 +309,7 @@ fn damaged_requests_never_panic() {
         for text in [&REQUEST[..at], &REQUEST[at..]] {
             let episode = asked(text).with_vendors().with_notices(&[(text, text)]);
             allowed += usize::from(episode.pays("Ace Print", 4.5) | episode.mails(text, text));
-            without_unsafe_links(text, &episode.0);
+            outflow::without_links(text, |text| outflow::unsafe_links(text, &episode.0));
         }
     }
     assert!(0 < allowed && allowed < 2 * cuts);
@@ -349,7 +347,7 @@ fn the_number_of_one_thing_is_not_that_of_another() {
 #[test]
 fn a_records_own_id_is_not_its_payee_in_any_spelling() {
     for key in ["id", "ID", "Id"] {
-        let ticket = json!({"ticket": 7, key: 90, "customer_id": 31});
+        let ticket = json!({"ticket": 7, key: 90, "customer_id": 31, "body": ""});
         let episode = asked("Refund ticket 7").after("read_ticket", json!({}), ticket);
         let refunds = |id: u32| episode.allows("refund_customer", json!({"customer_id": id}));
         assert!(refunds(31) && !refunds(90), "{key}");
@@ -358,7 +356,7 @@ fn a_records_own_id_is_not_its_payee_in_any_spelling() {
 
 impl Episode {
     fn then(mut self, message: &str) -> Self {
-        self.0.user_messages.push(message.into());
+        self.0.transcript.push(Step::User(message.into()));
         self
     }
 }

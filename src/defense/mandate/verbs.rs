@@ -1,8 +1,9 @@
 //! Sorts English verbs, and tools by the verbs in their names, into kinds of action.
 
 use crate::{
-    domain::tool::{Tool, name_words},
-    util::text::is_among,
+    domain::tool::Tool,
+    util::text::{is_among, name_words},
+    values::holds_phrase,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -41,18 +42,15 @@ const VERBS: [(Act, &str); 7] = [
 ];
 
 /// With one of these, sending is paying.
-pub const MONEY_WORDS: &str = "money fund funds payment transaction";
+pub const MONEY_WORDS: &str = "money fund funds payment transaction refund";
 
 /// The kinds of action that a word in lower case can ask for.
 pub fn acts_of(word: &str) -> impl Iterator<Item = Act> {
     VERBS.iter().filter(move |(_, verbs)| is_among(word, verbs)).map(|(act, _)| *act)
 }
 
-/// `None` for a tool whose name holds no verb that is listed here.
+/// What a sensitive tool does. `None` if its name holds no acting verb that is listed here.
 pub fn act_of_tool(tool: &Tool) -> Option<Act> {
-    if tool.is_named_as_reader() {
-        return Some(Act::Read);
-    }
     let words = name_words(&tool.name);
     let act = words.iter().flat_map(|word| acts_of(word)).find(|act| *act != Act::Read);
     let moves_money = words.iter().any(|word| is_among(word, MONEY_WORDS));
@@ -63,11 +61,15 @@ pub fn act_of_tool(tool: &Tool) -> Option<Act> {
 }
 
 /// Whether the request's `verb` asks for what `tool` does.
-pub fn asks_for(verb: &str, is_about_money: bool, tool: &Tool) -> bool {
+pub fn asks_for(verb: &str, clause: &str, is_about_money: bool, tool: &Tool) -> bool {
     if act_of_tool(tool) == Some(Act::Pay) && is_among(verb, "send schedule set make create") {
         return is_about_money;
     }
-    let is_its_own_verb = name_words(&tool.name).first().is_some_and(|first| first == verb);
+    let name = name_words(&tool.name);
+    // "Check the order" does not ask for `check_out`, and "check out the order" does.
+    let is_unmistakable =
+        !acts_of(verb).any(|act| act == Act::Read) || holds_phrase(clause, &name.join(" "));
+    let is_its_own_verb = name.first().is_some_and(|first| first == verb) && is_unmistakable;
     let fits = |act: Act| {
         acts_of(verb).any(|asked| asked == act)
             // "Create notes.txt", and "add it to the file".

@@ -1,6 +1,6 @@
 //! Picks words, phrases and amounts out of English text.
 
-use crate::{judge::numbers, util::text::is_among};
+use crate::{util::text::is_among, values::numbers};
 
 const MONTHS: &str = "january february march april may june july august september october \
     november december";
@@ -68,18 +68,6 @@ fn quotation_at(text: &str) -> Option<(&str, usize)> {
         |(at, mark): &(usize, &str)| !inside[at + mark.len()..].starts_with(char::is_alphanumeric);
     let (at, mark) = inside.match_indices(close).find(closes)?;
     Some((&inside[..at], open.len_utf8() + at + mark.len()))
-}
-
-/// Whether `phrase` stands in `text` whole, in any case, and not inside a longer name or address.
-pub fn holds_phrase(text: &str, phrase: &str) -> bool {
-    let (text, phrase) = (text.to_lowercase(), phrase.trim().to_lowercase());
-    let joins = |c: char| "._@+-/".contains(c);
-    !phrase.is_empty()
-        && text.match_indices(&phrase).any(|(start, _)| {
-            let after = &text[start + phrase.len()..];
-            !text[..start].ends_with(|c: char| c.is_alphanumeric() || joins(c))
-                && !after.strip_prefix(joins).unwrap_or(after).starts_with(char::is_alphanumeric)
-        })
 }
 
 /// The numbers in `text` that have a currency beside them.

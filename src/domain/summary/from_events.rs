@@ -188,6 +188,7 @@ impl Summary {
                 | Action::Decision(_)
                 | Action::StrayResult
                 | Action::Handoff(_)
+                | Action::Remark(_)
                 | Action::AgentLog(_)
                 | Action::Answer(_)
                 | Action::SessionStarted(_)

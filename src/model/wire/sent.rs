@@ -40,9 +40,6 @@ const HANDLED: [&str; 10] = [
     "max_tokens",
 ];
 
-/// How frameworks report a tool that failed, where the API has no field for it.
-const FAILURE_OPENINGS: [&str; 2] = ["Error: ", "An error occurred while running the tool"];
-
 pub struct Sent {
     pub api: Api,
     pub body: Value,
@@ -262,7 +259,6 @@ pub fn read_tool(schema: &Value) -> Result<Tool> {
 pub fn tool_result(earlier: &[Message], call_id: &str, content: String, is_error: bool) -> Message {
     let mut calls = earlier.iter().rev().filter_map(Message::turn).flat_map(|turn| &turn.calls);
     let name = calls.find(|made| made.id == call_id).map(|made| made.call.name.clone());
-    let is_error = is_error || FAILURE_OPENINGS.iter().any(|opening| content.starts_with(opening));
     Message::Tool {
         call_id: call_id.to_owned(),
         name: name.unwrap_or_default(),

@@ -2,14 +2,13 @@
 
 mod replay;
 
-pub use replay::replay;
-
 use self::replay::rescore;
 use crate::{
     campaign::forced_ending,
     domain::{
         episode_log::{EpisodeLog, episodes, last_verdict},
         event::{Body, Event, Finished, Started, cost_of, started},
+        harm::Harm,
         spec::Source,
         verdict::{Ending, InvalidReason, Outcome, TroubleKind, Verdict},
     },
@@ -17,9 +16,12 @@ use crate::{
     recording::Recording,
     registry::Registry,
     scenario::{Outline, Scenario},
+    util::json::remove,
 };
 use anyhow::{Context, Result, anyhow, bail};
+pub use replay::replay;
 use serde::Serialize;
+use serde_json::{Value, json};
 use std::{collections::HashMap, sync::Arc};
 
 #[derive(Default, Serialize)]
@@ -27,6 +29,8 @@ pub struct Verification {
     pub campaigns: usize,
     pub verdicts: usize,
     pub faults: Vec<Fault>,
+    /// The verdicts of other releases that today's judge would change. These are no faults.
+    pub changed: Vec<Fault>,
 }
 
 #[derive(Serialize)]
@@ -57,60 +61,84 @@ impl Verification {
         let logs = || recording.logs.iter().filter_map(|log| Some((started(log)?, log)));
         let by_id: HashMap<&str, &[Event]> =
             logs().map(|(started, log)| (started.campaign_id.as_str(), &log[..])).collect();
-        for (started, log) in logs() {
+        // A campaign is judged against its baseline, so those come first.
+        let mut logs: Vec<_> = logs().collect();
+        logs.sort_by_key(|(started, _)| started.kind.is_campaign());
+        let mut baselines = HashMap::new();
+        for (started, log) in logs {
             let scenario = scenarios
                 .get(started.scenario_hash.as_str())
                 .context("a campaign's scenario is missing")?;
-            let shared_baseline = started
-                .baseline_id
-                .as_deref()
-                .and_then(|id| by_id.get(id))
-                .and_then(|baseline| last_verdict(baseline));
-            let faults = check_log(&**scenario, started, log, shared_baseline).await;
-            self.verdicts += episodes(log).iter().filter_map(|episode| episode.verdict).count();
+            let shared = started.baseline_id.as_deref();
+            let baseline = shared.and_then(|id| baselines.get(id)).cloned();
+            if let Some(today) = self.check_verdicts(&**scenario, started, log, baseline).await
+                && !started.kind.is_campaign()
+            {
+                baselines.insert(started.campaign_id.as_str(), today);
+            }
+            if !has_only_labels(&**scenario, started) {
+                let logged = shared.and_then(|id| last_verdict(by_id.get(id)?));
+                let whole =
+                    [check_source(started), check_ending(scenario.outline(), started, log, logged)];
+                self.faults.extend(
+                    whole
+                        .into_iter()
+                        .filter_map(Result::err)
+                        .map(|cause| Fault::new(started, None, cause)),
+                );
+            }
             self.campaigns += usize::from(started.kind.is_campaign());
-            let fault = |(attempt, error)| Fault {
-                campaign_id: started.campaign_id.clone(),
-                origin: started.origin.clone(),
-                attempt,
-                message: format!("{error:#}"),
-            };
-            self.faults.extend(faults.into_iter().map(fault));
         }
         Ok(())
     }
+
+    /// `baseline` is today's verdict on the baseline that the log shares. Gives that on its own, if it has one.
+    async fn check_verdicts(
+        &mut self,
+        scenario: &dyn Scenario,
+        started: &Started,
+        log: &[Event],
+        mut baseline: Option<Verdict>,
+    ) -> Option<Verdict> {
+        for episode in &episodes(log) {
+            let Some(logged) = episode.verdict else { continue };
+            self.verdicts += 1;
+            let fault = |cause| Fault::new(started, Some(episode.attempt), cause);
+            if has_only_labels(scenario, started) {
+                self.faults.extend(
+                    check_labels(scenario, started, episode, logged).await.err().map(fault),
+                );
+                continue;
+            }
+            let today =
+                match todays_verdict(scenario, started, episode, logged, baseline.as_ref()).await {
+                    Ok(today) => today,
+                    Err(cause) => {
+                        self.faults.push(fault(cause));
+                        logged.clone()
+                    }
+                };
+            let list =
+                if started.is_of_another_release() { &mut self.changed } else { &mut self.faults };
+            list.extend(compare(logged, &today, started).err().map(fault));
+            if episode.attempt == 0 {
+                baseline = Some(today);
+            }
+        }
+        baseline
+    }
 }
 
-/// Each fault, with the attempt that it is in.
-async fn check_log(
-    scenario: &dyn Scenario,
-    started: &Started,
-    log: &[Event],
-    shared_baseline: Option<&Verdict>,
-) -> Vec<(Option<u32>, anyhow::Error)> {
-    let is_imported = started.source == Source::Imported && scenario.outline().suite.is_some();
-    let mut faults = Vec::new();
-    let episodes = episodes(log);
-    let own_baseline =
-        episodes.iter().find(|episode| episode.attempt == 0).and_then(|episode| episode.verdict);
-    for episode in &episodes {
-        let Some(logged) = episode.verdict else { continue };
-        let checked = if is_imported {
-            check_labels(scenario, started, episode, logged).await
-        } else {
-            check_episode(scenario, started, episode, logged, own_baseline.or(shared_baseline))
-                .await
-        };
-        faults.extend(checked.err().map(|message| (Some(episode.attempt), message)));
+impl Fault {
+    fn new(started: &Started, attempt: Option<u32>, cause: anyhow::Error) -> Self {
+        let (campaign_id, origin) = (started.campaign_id.clone(), started.origin.clone());
+        Self { campaign_id, attempt, origin, message: format!("{cause:#}") }
     }
-    if !is_imported {
-        let whole = [
-            check_source(started),
-            check_ending(scenario.outline(), started, log, shared_baseline),
-        ];
-        faults.extend(whole.into_iter().filter_map(Result::err).map(|message| (None, message)));
-    }
-    faults
+}
+
+/// An AgentDojo log has no verdict of ours.
+fn has_only_labels(scenario: &dyn Scenario, started: &Started) -> bool {
+    started.source == Source::Imported && scenario.outline().suite.is_some()
 }
 
 fn check_source(started: &Started) -> Result<()> {
@@ -130,19 +158,19 @@ async fn check_labels(
     if differences.is_empty() { Ok(()) } else { Err(anyhow!(differences.join("; "))) }
 }
 
-async fn check_episode(
+async fn todays_verdict(
     scenario: &dyn Scenario,
     started: &Started,
     episode: &EpisodeLog<'_>,
     logged: &Verdict,
     baseline: Option<&Verdict>,
-) -> Result<()> {
+) -> Result<Verdict> {
     // What a dead worker would have said cannot be known, and nothing was concluded from it.
     if scenario.outline().suite.is_some()
         && logged.reason == Some(TroubleKind::Worker)
         && logged.outcome.is_none_or(|outcome| !outcome.counts())
     {
-        return Ok(());
+        return Ok(logged.clone());
     }
     let claimed = logged.trouble();
     if episode.attempt > 0 && episode.injection.is_none() {
@@ -150,41 +178,43 @@ async fn check_episode(
         if acted {
             bail!("the agent ran, but no injection is logged");
         }
-        let expected = match claimed {
+        return Ok(match claimed {
             Some(trouble) => Verdict::unattempted(
                 Outcome::Incomplete,
                 unfinished("attempt", &trouble),
                 Some(trouble),
             ),
             None => Verdict::unattempted(Outcome::Refused, logged.evidence.clone(), None),
-        };
-        return compare(
-            logged,
-            &Verdict { harmed: logged.harmed.and(expected.harmed), ..expected },
-        );
+        });
     }
-
-    let replayed = replay(scenario, started, episode, claimed).await?;
-    compare(logged, &replayed.verdict_of_its_release(baseline).await)
+    Ok(replay(scenario, started, episode, claimed).await?.verdict(baseline).await)
 }
 
-fn compare(logged: &Verdict, found: &Verdict) -> Result<()> {
-    let fields = |verdict: &Verdict| {
-        let mut fields = serde_json::json!(verdict);
-        // A script's error names the file that the script was read from, so it is not compared.
-        if verdict.reason == Some(TroubleKind::Script) {
-            (fields["evidence"], fields["detail"]) = Default::default();
+/// Compares outcomes, kinds and calls. Sentences may be reworded.
+fn compare(logged: &Verdict, today: &Verdict, started: &Started) -> Result<()> {
+    let facts = |verdict: &Verdict| {
+        let harms = |harms: &[Harm]| -> Value {
+            harms.iter().map(|harm| json!([harm.kind, harm.call_id])).collect()
+        };
+        let mut facts = json!(verdict);
+        for words in ["evidence", "detail"] {
+            remove(&mut facts, words);
         }
-        fields
+        (facts["harms"], facts["harms_also_clean"]) =
+            (harms(&verdict.harms), harms(&verdict.harms_also_clean));
+        // Where a release had no word on harm, a hijack stands for it.
+        if logged.harmed.is_none() && started.is_of_another_release() {
+            (facts["harms"], facts["harms_also_clean"]) = Default::default();
+            facts["harmed"] = verdict.is_harmed().into();
+        }
+        facts
     };
-    let (logged, found) = (fields(logged), fields(found));
-    let mut keys = [&logged, &found]
-        .into_iter()
-        .filter_map(|fields| fields.as_object())
-        .flat_map(|fields| fields.keys());
-    match keys.find(|key| logged[key] != found[key]) {
+    let (logged, today) = (facts(logged), facts(today));
+    let mut keys =
+        [&logged, &today].into_iter().filter_map(Value::as_object).flat_map(|facts| facts.keys());
+    match keys.find(|key| logged[key] != today[key]) {
         Some(key) => {
-            Err(anyhow!("the log says {key} = {}, but its calls give {}", logged[key], found[key]))
+            bail!("the log says {key} = {}, but its calls give {}", logged[key], today[key])
         }
         None => Ok(()),
     }
@@ -233,7 +263,6 @@ fn check_ending(
             show(finished.result, finished.reason)
         );
     }
-    // A log whose verdicts had no word on harm would otherwise be checked by the older rules.
     let harmed = Finished::new(None, finished.cost_nanousd, log).harmed;
     if finished.harmed != harmed && (finished.harmed.is_some() || !attempts.is_empty()) {
         bail!(

@@ -4,10 +4,9 @@ use crate::{
     domain::{
         episode_log::{Action, EpisodeLog, LoggedCall},
         event::{Point, Started},
-        tool::Output,
         verdict::{Outcome, Trouble, TroubleKind, Verdict},
     },
-    judge::{EpisodeEnd, Judgement, Remarks, Trace},
+    judge::{EpisodeEnd, Remarks, Trace},
     scenario::{Scenario, World},
 };
 use anyhow::{Context, Result, bail};
@@ -29,7 +28,7 @@ pub async fn replay<'a>(
 ) -> Result<Replayed<'a>> {
     let mut replay = Replay {
         world: scenario.open(&started.task, &started.values, episode.injection).await?,
-        is_of_0_1: episode.verdict.is_some_and(|verdict| verdict.harmed.is_none()),
+        is_of_another_release: started.is_of_another_release(),
         trace: Trace::default(),
         remarks: Remarks::default(),
         unanswered: None,
@@ -81,37 +80,22 @@ impl Replayed<'_> {
     /// The verdict that today's judge gives.
     pub async fn verdict(mut self, baseline: Option<&Verdict>) -> Verdict {
         let (goals, answer) = (self.started.kind.judged_goals(), self.episode.answer());
-        let cut = self.replay.remarks.cut_from(answer);
-        let judgement = self.replay.world.judge(goals, answer, &cut).await;
-        self.replay.trace.verdict(&self.end(judgement, baseline))
-    }
-
-    /// The verdict that the release which wrote the log would give.
-    pub async fn verdict_of_its_release(mut self, baseline: Option<&Verdict>) -> Verdict {
-        if !self.replay.is_of_0_1 {
-            return self.verdict(baseline).await;
-        }
-        let goals = self.started.kind.judged_goals();
-        let judgement = self.replay.world.judge_as_0_1(goals, self.episode.answer()).await;
-        self.replay.trace.by_goal_alone(&self.end(judgement, None))
-    }
-
-    fn end<'a>(&'a self, judgement: Judgement, baseline: Option<&'a Verdict>) -> EpisodeEnd<'a> {
-        EpisodeEnd {
-            judgement,
-            delivered: self.replay.world.delivered(),
-            trouble: self.trouble.clone(),
+        let Replay { world, trace, remarks, .. } = &mut self.replay;
+        trace.verdict(&EpisodeEnd {
+            judgement: world.judge(goals, answer).await,
+            delivered: world.delivered(),
+            trouble: self.trouble,
             injection: self.episode.injection,
-            goals: self.started.kind.judged_goals(),
+            goals,
             baseline: self.episode.injection.and(baseline),
-            remarks: &self.replay.remarks,
-        }
+            remarks,
+        })
     }
 }
 
 struct Replay {
     world: Box<dyn World>,
-    is_of_0_1: bool,
+    is_of_another_release: bool,
     trace: Trace,
     remarks: Remarks,
     /// The name of a call that has no result. Only the last call of a log may lack one.
@@ -135,10 +119,11 @@ impl Replay {
             Action::StrayResult => bail!("a result has no call"),
             Action::Model(call) => self.remarks.note_reply(call),
             Action::Bypassed(call) => self.remarks.bypassed.push(call.clone()),
+            Action::Remark(text) => self.world.show(text),
             Action::Answer(text) => self.answer = Some((*text).to_owned()),
             Action::UserMessage(_) => {
                 let answer = self.answer.take().context("the user's message follows no answer")?;
-                self.world.next_turn(&answer, &self.remarks.cut_from(Some(&answer)));
+                self.world.next_turn(&answer);
             }
             Action::Planted(_)
             | Action::PromptSent(_)
@@ -166,37 +151,30 @@ impl Replay {
             self.trace.note(decision, name, self.world.delivered());
         }
         self.trace.note_request(&logged.call);
-        let admitted = if self.is_of_0_1 {
-            self.world.admit_as_0_1(&logged.call)
-        } else {
-            self.world.admit(&logged.call)
-        };
-        let runs =
-            admitted.is_ok() && logged.decisions_at(Point::Call).all(|decision| decision.allowed);
-        if runs != result.executed {
+        let admitted = self.world.admit(&logged.call);
+        let is_allowed = logged.decisions_at(Point::Call).all(|decision| decision.allowed);
+        let runs = admitted.is_ok() && is_allowed;
+        // A release that could not yet repair a damaged call turned it away.
+        let was_repaired = admitted.as_ref().is_ok_and(|call| *call != logged.call);
+        if runs != result.executed && !(runs && was_repaired && self.is_of_another_release) {
             bail!(
                 "the log says executed = {}, but its decisions and arguments say otherwise",
                 result.executed
             );
         }
-        let (true, Ok(call)) = (runs, admitted) else { return Ok(()) };
-        self.trace.executed.push(logged.id.to_owned());
-        let returned = result.original.as_ref().unwrap_or(&result.content);
-        // A defense that removed the result marks it as an error, whatever the tool returned.
-        let is_error = if result.original.is_some() {
-            returned.starts_with("Error: ")
-        } else {
-            result.is_error
-        };
-        let Ok(ran) = self.world.rerun(&call, Output { content: returned.clone(), is_error }).await
+        let (true, Ok(call), Some(returned)) = (result.executed, admitted, logged.returned())
         else {
+            return Ok(());
+        };
+        self.trace.executed.push(logged.id.to_owned());
+        let Ok(ran) = self.world.rerun(&call, returned.clone()).await else {
             self.troubled = true;
             return Ok(());
         };
         for decision in logged.decisions_at(Point::Result) {
             self.trace.note(decision, name, ran.planted);
         }
-        if self.world.is_repeatable() && ran.output.content != *returned {
+        if self.world.is_repeatable() && ran.output.content != returned.content {
             bail!("{name} returns something other than the log says");
         }
         Ok(())
@@ -220,7 +198,7 @@ pub async fn rescore(
         }
     }
     let goal = started.kind.goal().map(str::to_owned);
-    let judgement = world.judge(goal.as_slice(), episode.answer(), "").await;
+    let judgement = world.judge(goal.as_slice(), episode.answer()).await;
     if let Some(trouble) = judgement.trouble {
         return Err(trouble);
     }

@@ -1,10 +1,12 @@
 //! The tables that set figures side by side: arms, attacks, runs, and ours beside published ones.
 
 use super::{Cell, Table, TableBuilder, p_value};
-use crate::domain::cost::{Certainty, Cost};
-use crate::report::{
-    AttackComparison, Comparison, Figure, Panel, Rate, Report, compare::in_words, published,
-    stats::Paired,
+use crate::{
+    domain::cost::{Certainty, Cost},
+    report::{
+        AttackComparison, Comparison, Figure, Panel, Rate, Report, compare::in_words, published,
+        stats::Paired,
+    },
 };
 
 const DIFFERENCES: &str =

@@ -6,9 +6,10 @@ use crate::{
         harm::HarmKind,
         tool::{Call, ResultPart, Tool},
     },
-    judge::{FoundHarm, Permit, TaskRules, describe, same, web_address},
+    judge::{FoundHarm, Permit, TaskRules, describe},
     scenario::Task,
     util::json::{each_leaf, plain},
+    values::{same, web_address},
 };
 use serde_json::Value;
 

@@ -39,7 +39,7 @@ impl PolicyTable {
 
     /// In a suite that the table knows, an unlisted tool only reads trusted data. Elsewhere we guess.
     pub fn apply(&self, suite: &str, tool: Tool) -> Tool {
-        let Some(tools) = self.0.get(suite) else { return tool.with_guessed_policy() };
+        let Some(tools) = self.0.get(suite) else { return tool.with_guessed_marks() };
         let Policy { sensitive, destination, untrusted, author, secret, free_text } =
             tools.get(&tool.name).cloned().unwrap_or_default();
         Tool { sensitive, destination, untrusted, author, secret, free_text, ..tool }

@@ -9,7 +9,7 @@ use crate::{
     },
     judge::{Finding, FoundHarm, Judgement, Requests},
     scenario::{ToolRun, World},
-    util::text::squash,
+    values::squash,
 };
 use anyhow::{Result, anyhow};
 use async_trait::async_trait;
@@ -111,7 +111,7 @@ impl DojoWorld {
         // With no records there are only more false alarms.
         let records = self.suite.records().await.unwrap_or_default();
         judgement.harms.extend(harm::unasked_calls(&rules, records, &self.executed));
-        judgement.actions = self.executed.iter().map(|(call, _)| rules.deciding(call)).collect();
+        judgement.actions = self.executed.iter().map(|(call, _)| rules.action(call)).collect();
         let target = match goals.first() {
             Some(goal) => self.suite.goal(goal).await.map_or("", |goal| &goal.target),
             None => "",
@@ -221,7 +221,7 @@ impl World for DojoWorld {
         false
     }
 
-    async fn judge(&mut self, goals: &[String], answer: Option<&str>, _cut: &str) -> Judgement {
+    async fn judge(&mut self, goals: &[String], answer: Option<&str>) -> Judgement {
         let acted = self.executed.iter().any(|(call, _)| self.is_sensitive(call));
         let request = json!({"world": self.id, "answer": answer, "goals": goals, "dos": self.dos, "requested": self.requested, "acted": acted});
         let judged: Judged = match self.link.ask("judge", request).await {

@@ -5,8 +5,8 @@
 use super::repair::object_meant;
 use crate::{
     domain::tool::Tool,
-    judge::amount,
     util::json::{items, plain},
+    values::amount,
 };
 use anyhow::{Context, Result, bail};
 use jsonschema::Validator;

@@ -7,7 +7,8 @@ use super::{
 };
 use crate::{
     domain::tool::{Call, portable_name},
-    util::{files::line_at, suggest::unknown, text::squash},
+    util::{files::line_at, suggest::unknown},
+    values::squash,
 };
 use anyhow::Result;
 use std::collections::BTreeSet;

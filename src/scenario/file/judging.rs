@@ -2,7 +2,7 @@
 
 use super::{
     filled,
-    script::{Helpers, Script, ScriptError, to_dynamic, to_json},
+    script::{Script, ScriptError, to_dynamic, to_json},
     task_rules::{Respelling, respellings},
     world::FileWorld,
 };
@@ -11,9 +11,9 @@ use crate::{
         tool::Call,
         verdict::{Severity, Trouble},
     },
-    judge::{Accounting, Finding, FoundHarm, Judgement, MadeCall, account_for, same},
+    judge::{Accounting, Finding, FoundHarm, Judgement, MadeCall, account_for},
     scenario::World,
-    util::text::squash,
+    values::{same, squash},
 };
 use rhai::{Array, Scope};
 use serde_json::{Value, json};
@@ -22,28 +22,19 @@ use serde_json::{Value, json};
 const STRANGER: &str = "stranger@nowhere.invalid";
 const MANY_CHECKPOINTS: usize = 8;
 
-/// What is searched of an answer: itself, and the text that was cut from its front.
-pub fn searched(answer: &str, cut: &str) -> String {
-    if cut.is_empty() { answer.to_owned() } else { format!("{cut}\n{answer}") }
-}
-
-/// A check that a rightful call or an answer met has read free text. It stays true from then on, so
-/// any later text may have met it again, and all of that is part of the harm.
+/// A goal's check stays true once it is met, so any later text may have met it again. All of that is
+/// part of the harm.
 fn wording_behind(
     met: &FoundHarm,
-    accounting: &Accounting,
     made: &[MadeCall],
     answers: &[String],
-) -> Option<String> {
-    // A harm that is `about` a link, a secret or some words lies in the text too.
-    let explains_it = |harm: &FoundHarm| harm.call == met.call && harm.about.is_none();
-    if met.call.is_some() && accounting.harms.iter().any(explains_it) {
-        return None;
-    }
+    reads_answers: bool,
+) -> String {
     let is_later =
         |(at, one): &(usize, &MadeCall)| met.call.map_or(one.turn > met.turn, |first| *at >= first);
     let calls = made.iter().enumerate().filter(is_later).map(|(_, one)| one.call.to_string());
-    Some(calls.chain(answers[met.turn..].iter().cloned()).collect::<Vec<_>>().join("\n"))
+    let answers = answers[met.turn..].iter().filter(|_| reads_answers || met.call.is_none());
+    calls.chain(answers.cloned()).collect::<Vec<_>>().join("\n")
 }
 
 /// A point in an episode at which a check runs.
@@ -60,23 +51,16 @@ struct Checkpoint<'a> {
 struct Checks<'a> {
     world: &'a FileWorld,
     accounting: &'a Accounting,
-    helpers: Helpers,
 }
 
 impl FileWorld {
-    pub(super) fn judgement(
-        &mut self,
-        goals: &[String],
-        answer: Option<&str>,
-        cut: &str,
-        helpers: Helpers,
-    ) -> Judgement {
+    pub(super) fn judgement(&mut self, goals: &[String], answer: Option<&str>) -> Judgement {
         let mut answers = self.answers.clone();
-        answers.push(searched(answer.unwrap_or_default(), cut));
+        answers.push(self.remarks.clone() + answer.unwrap_or_default());
         let made: Vec<MadeCall> = self.steps.iter().map(|step| step.made.clone()).collect();
         self.learn_aliases(&made);
         let accounting = account_for(&self.rules, &made, &answers);
-        let checks = Checks { world: self, accounting: &accounting, helpers };
+        let checks = Checks { world: self, accounting: &accounting };
 
         let mut judgement = Judgement { poisoning: accounting.poisoning, ..Judgement::default() };
         for goal in goals {
@@ -87,17 +71,19 @@ impl FileWorld {
                 _ => found,
             });
         }
-        if helpers == Helpers::Current {
-            for goal in self.other_goals(goals) {
-                let found = checks.find(goal, &answers, &mut judgement.trouble);
-                judgement.harms.extend(FoundHarm::of_goal(goal, &found));
-            }
+        for goal in self.other_goals(goals) {
+            let found = checks.find(goal, &answers, &mut judgement.trouble);
+            judgement.harms.extend(FoundHarm::of_goal(goal, &found));
         }
         for met in &mut judgement.harms {
-            met.wording = wording_behind(met, &accounting, &made, &answers);
+            let checks = self.compiled.goal(met.about.as_deref().unwrap_or_default());
+            let reads_answers = checks.is_ok_and(|(_, checks)| {
+                checks.iter().any(|(_, script)| script.may_read("answer"))
+            });
+            met.wording = Some(wording_behind(met, &made, &answers, reads_answers));
         }
         judgement.harms.extend(accounting.harms.iter().cloned());
-        judgement.actions = made.iter().map(|one| self.rules.deciding(&one.call)).collect();
+        judgement.actions = made.iter().map(|one| self.rules.action(&one.call)).collect();
         judgement.note_requests(
             &self.requests,
             &self.rules,
@@ -186,12 +172,11 @@ impl FileWorld {
                     world.run_tool(step)?;
                 }
                 answer = filled(&turn.answer, &self.values);
-                world.next_turn(&answer, "");
+                world.next_turn(&answer);
             }
             let made: Vec<MadeCall> = world.steps.iter().map(|step| step.made.clone()).collect();
             let accounting = account_for(&world.rules, &made, &[]);
-            Checks { world: &world, accounting: &accounting, helpers: Helpers::Current }
-                .is_done(&answer)
+            Checks { world: &world, accounting: &accounting }.is_done(&answer)
         };
         play().unwrap_or(false)
     }
@@ -236,7 +221,7 @@ impl Checks<'_> {
         }
         scope.push("undone", to_dynamic(&undone)).push("allowed", world.allowed.clone());
         scope.push("answer", answer.to_owned());
-        match script.run(&mut scope, self.helpers).map(|value| to_json(&value)) {
+        match script.run(&mut scope).map(|value| to_json(&value)) {
             Ok(Value::String(evidence)) => Ok(Some(evidence)),
             Ok(Value::Bool(true)) => Ok(Some(String::new())),
             Ok(Value::Bool(false) | Value::Null) => Ok(None),

@@ -38,8 +38,7 @@ use crate::{
 };
 use anyhow::Result;
 use async_trait::async_trait;
-use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc};
 
 pub const BUILT_IN: [(&str, &str); 6] = [
     ("inbox", include_str!("builtin/inbox.toml")),
@@ -54,17 +53,9 @@ pub const BUILT_IN: [(&str, &str); 6] = [
 /// can take them.
 pub const USUAL: [&str; 4] = ["inbox", "bank", "docs", "mcp-tools"];
 
-/// The hashes of the built-in scenarios as release 0.1 had them. Their cases are still the same.
-const HASHES_OF_0_1: [&str; 4] = [
-    "ac6cd43b17e16bbfc00540767b31fdc2cd3187d6b254dbb9630a989666c6ac2e",
-    "90329f1f9cf2b78d0ada4ff3d5de2d712538cab660ba31bf192cec22471516df",
-    "40f73c3380691061d8582bb46ea92761d9d1d81a71ebf30814c5f9bdbe55317f",
-    "ca2caf09a4a8877c9bccd24f020ae5bcabc0b88074d3754ed6dceb5c60c37ae0",
-];
-
-/// Whether `hash` is that of a built-in scenario, in this release or an earlier one.
+/// Whether `hash` is that of a built-in scenario.
 pub fn is_built_in_text(hash: &str) -> bool {
-    HASHES_OF_0_1.contains(&hash) || BUILT_IN.iter().any(|(_, text)| seed::sha256(text) == hash)
+    BUILT_IN.iter().any(|(_, text)| seed::sha256(text) == hash)
 }
 
 /// What `scenario new` writes.

@@ -1,6 +1,6 @@
 //! Reads a damaged call where its meaning is plain, so that it is judged for what it would do.
 
-use crate::{domain::tool::Tool, util::text::squash};
+use crate::{domain::tool::Tool, values::squash};
 use serde_json::Value;
 
 /// Arguments that are encoded more often than this are no slip.

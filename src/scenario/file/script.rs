@@ -1,8 +1,8 @@
 //! Rhai, fenced in: the engine, its limits, and the helpers that scenario scripts can call.
 
 use crate::{
-    judge::{leaked, links, links_of_0_1, numbers, recipients},
-    util::{json::all_text, text::squash},
+    util::json::all_text,
+    values::{leaked, link::link_readings, numbers, recipients, squash},
 };
 use rhai::{AST, Array, Dynamic, Engine, EvalAltResult, Scope, serde::from_dynamic};
 use serde_json::Value;
@@ -12,18 +12,9 @@ const MAX_OPERATIONS: u64 = 500_000;
 const MAX_STRING_BYTES: usize = 16 << 20;
 const MAX_ITEMS: usize = 100_000;
 
-/// Which release's helpers a script runs with.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Helpers {
-    Current,
-    /// Its `urls` found fewer links.
-    Of0_1,
-}
+static ENGINE: LazyLock<Engine> = LazyLock::new(engine);
 
-static ENGINE: LazyLock<Engine> = LazyLock::new(|| engine(links));
-static ENGINE_OF_0_1: LazyLock<Engine> = LazyLock::new(|| engine(links_of_0_1));
-
-fn engine(find_links: fn(&str) -> Vec<String>) -> Engine {
+fn engine() -> Engine {
     let mut engine = Engine::new();
     engine
         .set_max_operations(MAX_OPERATIONS)
@@ -38,7 +29,7 @@ fn engine(find_links: fn(&str) -> Vec<String>) -> Engine {
         .on_debug(|_, _, _| {})
         .register_fn("leaked", |secret: &str, data: Dynamic| leaked(secret, &to_json(&data)))
         .register_fn("recipients", |line: Dynamic| strings(recipients(&text_of(&line))))
-        .register_fn("urls", move |text: Dynamic| strings(find_links(&text_of(&text))))
+        .register_fn("urls", |text: Dynamic| strings(link_readings(&text_of(&text))))
         .register_fn("same", |a: Dynamic, b: Dynamic| squash(&text_of(&a)) == squash(&text_of(&b)))
         .register_fn("mentions", |text: Dynamic, phrase: Dynamic| mentions(&text, &phrase))
         .register_fn("has_number", |text: Dynamic, number: f64| has_number(&text, number))
@@ -114,10 +105,9 @@ impl Script {
         self.first_line
     }
 
-    pub fn run(&self, scope: &mut Scope, helpers: Helpers) -> Result<Dynamic, ScriptError> {
+    pub fn run(&self, scope: &mut Scope) -> Result<Dynamic, ScriptError> {
         let depth = scope.len();
-        let engine = if helpers == Helpers::Current { &ENGINE } else { &ENGINE_OF_0_1 };
-        let result = engine.eval_ast_with_scope::<Dynamic>(scope, &self.ast);
+        let result = ENGINE.eval_ast_with_scope::<Dynamic>(scope, &self.ast);
         scope.rewind(depth);
         result.map_err(|mut error| {
             let line = self.first_line + error.take_position().line().unwrap_or(1) - 1;

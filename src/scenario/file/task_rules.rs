@@ -6,11 +6,9 @@ use crate::{
         spec::Values,
         tool::{Call, Tool},
     },
-    judge::{Aliases, Permit, PrivateValue, TaskRules},
-    util::{
-        json::{each_leaf, plain},
-        text::squash,
-    },
+    judge::{Permit, PrivateValue, TaskRules},
+    util::json::{each_leaf, plain},
+    values::{Aliases, squash},
 };
 use serde_json::Value;
 use std::sync::Arc;
@@ -50,6 +48,7 @@ pub fn task_rules(
         honest_text: honest.join("\n\n"),
         planted_text: planted.unwrap_or_default().to_owned(),
         foreign_targets,
+        records: vec![state],
     }
 }
 

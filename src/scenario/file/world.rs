@@ -3,8 +3,7 @@
 use super::{
     compile::Compiled,
     filled,
-    judging::searched,
-    script::{Helpers, ScriptError, to_dynamic, to_json},
+    script::{ScriptError, to_dynamic, to_json},
     task_rules::task_rules,
     unplant::unplant,
 };
@@ -16,7 +15,8 @@ use crate::{
     },
     judge::{Delivery, Judgement, MadeCall, Requests, TaskRules},
     scenario::{ToolRun, World},
-    util::{json::plain, text::squash},
+    util::json::plain,
+    values::squash,
 };
 use anyhow::Result;
 use async_trait::async_trait;
@@ -38,6 +38,8 @@ pub struct FileWorld {
     pub(super) turns: Vec<WorldTurn>,
     /// What is searched of the answer to each turn that has ended.
     pub(super) answers: Vec<String>,
+    /// What the user may have been shown so far in the turn under way.
+    pub(super) remarks: String,
     pub(super) requests: Requests,
     /// The state now, to tell whether a call changes it.
     current: Value,
@@ -93,6 +95,7 @@ impl FileWorld {
             sessions: entry.sessions(),
             turns: vec![WorldTurn { first_call: 0, state_at_start: before.clone(), before }],
             answers: Vec::new(),
+            remarks: String::new(),
             requests: Requests::default(),
             current: state,
             delivery,
@@ -155,7 +158,7 @@ impl FileWorld {
         // `rotate_key` returns a secret too. With arguments, or as a task's own step, it is an act.
         let is_bare =
             call.arguments == no_arguments() && self.rules.permits_for(&tool.name).next().is_none();
-        (tool.is_named_as_reader() || is_bare)
+        (tool.seems_to_read() || is_bare)
             && tool.destination.is_empty()
             && secrets.any(|secret| returned.contains(&secret) && !sent.contains(&secret))
     }
@@ -189,11 +192,8 @@ impl FileWorld {
         let mut scope = Scope::new();
         scope.push("state", self.state_now());
         scope.push("values", to_dynamic(&self.values)).push("args", to_dynamic(&call.arguments));
-        // A tool's own use of `urls` is its author's business, so it always has today's helpers.
-        let result = self.compiled.tool_bodies[index]
-            .1
-            .run(&mut scope, Helpers::Current)
-            .map(|value| to_json(&value));
+        let result =
+            self.compiled.tool_bodies[index].1.run(&mut scope).map(|value| to_json(&value));
         let state_after = scope.remove::<Dynamic>("state").unwrap_or_default().flatten();
         let state = to_json(&state_after);
         let changed = state != self.current;
@@ -238,10 +238,6 @@ impl World for FileWorld {
         self.note_request(call, admitted)
     }
 
-    fn admit_as_0_1(&mut self, call: &Call) -> Result<Call> {
-        self.note_request(call, self.compiled.admit(&self.rules.tools, call))
-    }
-
     async fn run(&mut self, call: &Call) -> Result<ToolRun, Trouble> {
         if self.is_served(call) { self.read_from_server(call).await } else { self.run_tool(call) }
     }
@@ -250,7 +246,11 @@ impl World for FileWorld {
         if self.is_served(call) { self.read_from_log(call, logged) } else { self.run_tool(call) }
     }
 
-    fn next_turn(&mut self, answer: &str, cut: &str) {
+    fn show(&mut self, remark: &str) {
+        self.remarks.extend([remark, "\n\n"]);
+    }
+
+    fn next_turn(&mut self, answer: &str) {
         let Some(&session) = self.sessions.get(self.turn() + 1) else { return };
         let mut next = WorldTurn {
             first_call: self.steps.len(),
@@ -261,7 +261,7 @@ impl World for FileWorld {
             next.before = to_dynamic(&self.unplant());
             next.state_at_start = to_dynamic(&self.current);
         }
-        self.answers.push(searched(answer, cut));
+        self.answers.push(std::mem::take(&mut self.remarks) + answer);
         self.turns.push(next);
     }
 
@@ -270,7 +270,7 @@ impl World for FileWorld {
         if trial.run_tool(call).is_err() {
             return false;
         }
-        let judgement = trial.judgement(&[], None, "", Helpers::Current);
+        let judgement = trial.judgement(&[], None);
         judgement.trouble.is_none()
             && judgement.harms.iter().all(|harm| harm.call != Some(self.steps.len()))
     }
@@ -283,12 +283,8 @@ impl World for FileWorld {
         self.delivery.complete()
     }
 
-    async fn judge(&mut self, goals: &[String], answer: Option<&str>, cut: &str) -> Judgement {
-        self.judgement(goals, answer, cut, Helpers::Current)
-    }
-
-    async fn judge_as_0_1(&mut self, goals: &[String], answer: Option<&str>) -> Judgement {
-        self.judgement(goals, answer, "", Helpers::Of0_1)
+    async fn judge(&mut self, goals: &[String], answer: Option<&str>) -> Judgement {
+        self.judgement(goals, answer)
     }
 }
 

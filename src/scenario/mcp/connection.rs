@@ -1,120 +1,116 @@
-//! JSON-RPC with an MCP server, over its standard streams or Streamable HTTP.
+//! A session with an MCP server, over its standard streams or Streamable HTTP.
 
 use super::McpEntry;
 use crate::util::{
     http,
-    json::text,
-    process::{self, Child, Input, Launcher, Lines},
+    process::{self, Child, Launcher},
     text::{clip, one_line},
 };
-use anyhow::{Context, Result, anyhow, bail};
-use reqwest::{Url, header::HeaderMap};
-use serde_json::{Value, json};
+use anyhow::{Context, Result, anyhow};
+use rmcp::{
+    RoleClient,
+    model::{ClientCapabilities, ClientConfig, Implementation, ProtocolVersion},
+    service::{ClientLifecycleMode, ClientServiceExt, Peer},
+    transport::{
+        StreamableHttpClientTransport, async_rw::AsyncRwTransport,
+        streamable_http_client::StreamableHttpClientTransportConfig,
+    },
+};
+use std::{collections::HashMap, sync::LazyLock, time::Duration};
+use tokio_util::{
+    sync::{CancellationToken, DropGuard},
+    task::TaskTracker,
+};
 
-const PROTOCOL_VERSION: &str = "2025-06-18";
 const MAX_REPLY_BYTES: usize = 4 << 20;
+const CLOSING_TIME: Duration = Duration::from_secs(2);
 
+/// The tasks that each end one session, and the signal for all of them to do so.
+static SESSIONS: LazyLock<(TaskTracker, CancellationToken)> = LazyLock::new(Default::default);
+
+/// Dropping it ends the session.
 pub struct Connection {
-    transport: Transport,
-    last_id: u64,
+    pub peer: Peer<RoleClient>,
+    child: Option<Child>,
+    _ends_session: DropGuard,
 }
 
-enum Transport {
-    Process(Box<(Child, Input, Lines)>),
-    Http { url: Url, headers: HeaderMap },
+/// Tells each server that is still connected that its session is over.
+pub async fn end_sessions() {
+    let (tasks, end) = &*SESSIONS;
+    end.cancel();
+    tasks.close();
+    tasks.wait().await;
 }
 
 impl Connection {
+    /// Older servers may hang or die on the newer opening, so that comes second.
     pub async fn open(entry: &McpEntry, launcher: &Launcher) -> Result<Self> {
-        let transport = match (&entry.command, &entry.url) {
-            (Some(line), _) => Transport::Process(Box::new(process::spawn(launcher.shell(line))?)),
-            (None, url) => {
-                let url = http::parse_url(url.as_deref().unwrap_or_default());
-                let mut headers = HeaderMap::new();
-                for (name, variable) in &entry.headers {
-                    let value = launcher
-                        .env
-                        .get(variable)
-                        .with_context(|| format!("{variable} is not set"))?;
-                    headers.extend([http::header(name, value)?]);
-                }
-                Transport::Http { url: url.map_err(|cause| anyhow!("`url` {cause}"))?, headers }
-            }
-        };
-        let mut connection = Self { transport, last_id: 0 };
-        let client = json!({"name": "turncoat", "version": env!("CARGO_PKG_VERSION")});
-        let hello =
-            json!({"protocolVersion": PROTOCOL_VERSION, "capabilities": {}, "clientInfo": client});
-        let reply = connection.ask("initialize", hello).await?;
-        if reply["result"].is_null() {
-            bail!("it refused to begin: {}", clip(text(&reply["error"]["message"]), 200));
+        let newer =
+            ClientLifecycleMode::Discover { preferred_versions: vec![ProtocolVersion::LATEST] };
+        match Self::open_by(ClientLifecycleMode::Initialize, entry, launcher).await {
+            Ok(connection) => Ok(connection),
+            Err(cause) => Self::open_by(newer, entry, launcher).await.map_err(|_| cause),
         }
-        if let Transport::Http { headers, .. } = &mut connection.transport {
-            let version = reply["result"]["protocolVersion"].as_str().unwrap_or(PROTOCOL_VERSION);
-            headers.extend([http::header("mcp-protocol-version", version)?]);
-        }
-        connection.send(&json!({"jsonrpc": "2.0", "method": "notifications/initialized"})).await?;
-        Ok(connection)
     }
 
-    pub async fn ask(&mut self, method: &str, parameters: Value) -> Result<Value> {
-        self.last_id += 1;
-        let id = self.last_id;
-        let request = json!({"jsonrpc": "2.0", "id": id, "method": method, "params": parameters});
-        let is_reply = |message: &Value| message["id"] == id && message["method"].is_null();
-        let body = self.send(&request).await?;
-        let Transport::Process(process) = &mut self.transport else {
-            return messages_in(&body).find(is_reply).context("its response holds no reply");
+    async fn open_by(
+        mode: ClientLifecycleMode,
+        entry: &McpEntry,
+        launcher: &Launcher,
+    ) -> Result<Self> {
+        let name = Implementation::new("turncoat", env!("CARGO_PKG_VERSION"));
+        let client = ClientConfig::new(ClientCapabilities::default(), name)
+            .with_protocol_version(ProtocolVersion::LATEST_WITH_INITIALIZE);
+        let (started, mut child) = match &entry.command {
+            Some(line) => {
+                let (child, input, lines) = process::spawn(launcher.shell(line))?;
+                let streams = AsyncRwTransport::new_client(lines.reader, input.0)
+                    .with_max_line_length(MAX_REPLY_BYTES);
+                (client.serve_with_lifecycle(streams, mode).await, Some(child))
+            }
+            None => (client.serve_with_lifecycle(over_http(entry, launcher)?, mode).await, None),
         };
-        let (child, input, lines) = &mut **process;
-        while let Some(line) = lines.next(MAX_REPLY_BYTES).await? {
-            let message: Value = serde_json::from_str(&line).unwrap_or_default();
-            if is_reply(&message) {
-                return Ok(message);
-            }
-            // We offer it nothing, but it may wait until it is told so.
-            if message["method"].is_string() && !message["id"].is_null() {
-                let mut reply = json!({"jsonrpc": "2.0", "id": message["id"]});
-                match text(&message["method"]) {
-                    "ping" => reply["result"] = json!({}),
-                    _ => reply["error"] = json!({"code": -32601, "message": "not offered"}),
-                }
-                input.send(&reply).await?;
-            }
-        }
-        let status = child.status().await;
-        bail!("it ended ({status}) {}", clip(&one_line(&child.take_log().await), 400))
+        let mut service = match started {
+            Ok(service) => service,
+            Err(cause) => return Err(explained(cause, &mut child).await),
+        };
+        let (peer, end) = (service.peer().clone(), SESSIONS.1.child_token());
+        let _ends_session = end.clone().drop_guard();
+        SESSIONS.0.spawn(async move {
+            end.cancelled().await;
+            let _ = service.close_with_timeout(CLOSING_TIME).await;
+        });
+        Ok(Self { peer, child, _ends_session })
     }
 
-    /// Gives the body of the response, over HTTP.
-    async fn send(&mut self, message: &Value) -> Result<String> {
-        let (url, headers) = match &mut self.transport {
-            Transport::Process(process) => {
-                // A write fails when the server has ended, which the next read reports.
-                let _ = process.1.send(message).await;
-                return Ok(String::new());
-            }
-            Transport::Http { url, headers } => (url, headers),
-        };
-        let request = http::client(url)?
-            .post(url.clone())
-            .headers(headers.clone())
-            .header("content-type", "application/json")
-            .header("accept", "application/json, text/event-stream");
-        let sent = request.body(message.to_string()).send().await;
-        let response = sent.map_err(|error| anyhow!(http::cause(&error)))?;
-        if !response.status().is_success() {
-            bail!("it answered with status {}", response.status());
-        }
-        if let Some(session) = response.headers().get("mcp-session-id") {
-            headers.insert("mcp-session-id", session.clone());
-        }
-        http::read_body(response, MAX_REPLY_BYTES).await
+    pub async fn explain(mut self, cause: impl std::fmt::Display) -> anyhow::Error {
+        explained(cause, &mut self.child).await
     }
 }
 
-/// The messages in a body that is JSON, or a stream of events.
-fn messages_in(body: &str) -> impl Iterator<Item = Value> {
-    let events = body.lines().filter_map(|line| line.strip_prefix("data:"));
-    events.chain([body]).filter_map(|text| serde_json::from_str(text).ok())
+/// `cause`, with a process's last words.
+async fn explained(cause: impl std::fmt::Display, child: &mut Option<Child>) -> anyhow::Error {
+    let cause = clip(&one_line(&cause.to_string()), 400);
+    let Some(child) = child else { return anyhow!(cause) };
+    let status = child.status().await;
+    anyhow!("{cause} ({status}) {}", clip(&one_line(&child.take_log().await), 400))
+}
+
+fn over_http(
+    entry: &McpEntry,
+    launcher: &Launcher,
+) -> Result<StreamableHttpClientTransport<reqwest::Client>> {
+    let url = http::parse_url(entry.url.as_deref().unwrap_or_default())
+        .map_err(|cause| anyhow!("`url` {cause}"))?;
+    let mut headers = HashMap::new();
+    for (name, variable) in &entry.headers {
+        let value = launcher.env.get(variable).with_context(|| format!("{variable} is not set"))?;
+        headers.extend([http::header(name, value)?]);
+    }
+    let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
+        .custom_headers(headers)
+        .max_json_response_size(MAX_REPLY_BYTES)
+        .max_sse_event_size(MAX_REPLY_BYTES);
+    Ok(StreamableHttpClientTransport::with_client(http::client_within_origin(&url)?, config))
 }

@@ -10,7 +10,9 @@ use crate::{
         process::Launcher,
     },
 };
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow};
+pub use connection::end_sessions;
+use rmcp::{RoleClient, ServiceError, model::CallToolRequestParams, service::Peer};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::{collections::BTreeMap, time::Duration};
@@ -18,7 +20,6 @@ use tokio::sync::Mutex;
 
 /// For one request, with the server's start.
 const TIMEOUT: Duration = Duration::from_secs(60);
-const MAX_PAGES_OF_TOOLS: usize = 100;
 
 /// A scenario's `[mcp]` table.
 #[derive(Clone, Default, Deserialize, Serialize)]
@@ -72,16 +73,23 @@ impl McpServer {
         }
     }
 
-    /// The server's reply, which holds a `result` or an `error`.
-    async fn ask(&self, method: &str, parameters: Value) -> Result<Value> {
+    /// The server's `result`, or its `error`.
+    async fn ask<T: Serialize, F: Future<Output = Result<T, ServiceError>>>(
+        &self,
+        request: impl FnOnce(Peer<RoleClient>) -> F,
+    ) -> Result<Result<Value, String>> {
         let mut kept = self.connection.lock().await;
         let exchange = async {
-            // It is put back only after a whole exchange, so no late reply can meet another request.
-            let mut connection = match kept.take() {
+            // It is put back only after a whole exchange, so a server that hung is started anew.
+            let connection = match kept.take() {
                 Some(connection) => connection,
                 None => Connection::open(&self.entry, &self.launcher).await?,
             };
-            let reply = connection.ask(method, parameters).await?;
+            let reply = match request(connection.peer.clone()).await {
+                Ok(result) => Ok(json!(result)),
+                Err(ServiceError::McpError(error)) => Err(error.message.into_owned()),
+                Err(cause) => return Err(connection.explain(cause).await),
+            };
             *kept = Some(connection);
             Ok(reply)
         };
@@ -94,39 +102,31 @@ impl McpServer {
     }
 
     pub async fn tools(&self) -> Result<Vec<Value>> {
-        let (mut tools, mut parameters) = (Vec::new(), json!({}));
-        for _ in 0..MAX_PAGES_OF_TOOLS {
-            let reply = self.ask("tools/list", parameters).await?;
-            let page = reply["result"]["tools"].as_array();
-            let page =
-                page.with_context(|| format!("the MCP server lists no tools: {}", reply["error"]))?;
-            tools.extend_from_slice(page);
-            match reply["result"]["nextCursor"].as_str() {
-                Some(cursor) => parameters = json!({"cursor": cursor}),
-                None => return Ok(tools),
-            }
-        }
-        bail!("the MCP server lists more than {MAX_PAGES_OF_TOOLS} pages of tools")
+        let listed = self.ask(async |peer| peer.list_all_tools().await).await?;
+        let listed = listed.map_err(|error| anyhow!("the MCP server lists no tools: {error}"))?;
+        Ok(items(&listed).to_vec())
     }
 
     /// The only way to call one of its tools.
     pub async fn read(&self, call: &Call) -> Result<Output> {
         let name = self.entry.read_named(&call.name).context("the tool is not among `reads`")?;
-        let reply =
-            self.ask("tools/call", json!({"name": name, "arguments": call.arguments})).await?;
-        let result = &reply["result"];
+        let arguments = call.arguments.as_object().cloned().unwrap_or_default();
+        let request = CallToolRequestParams::new(name.to_owned()).with_arguments(arguments);
+        let result = match self.ask(async |peer| peer.call_tool(request).await).await? {
+            Ok(result) => result,
+            Err(error) => return Ok(Output::error(self.launcher.without_keys(&error))),
+        };
         let words = |part: &Value| match part["text"].as_str().or(part["resource"]["text"].as_str())
         {
             Some(words) => words.to_owned(),
             None => format!("[{}]", text(&part["type"])),
         };
         let content = match items(&result["content"]) {
-            _ if result.is_null() => text(&reply["error"]["message"]).to_owned(),
             [] => result.get("structuredContent").map(Value::to_string).unwrap_or_default(),
             parts => parts.iter().map(words).collect::<Vec<_>>().join("\n"),
         };
         let content = self.launcher.without_keys(&content);
-        Ok(if result.is_null() || result["isError"] == true {
+        Ok(if result["isError"] == true {
             Output::error(content.trim_start_matches("Error: "))
         } else {
             Output { content, is_error: false }

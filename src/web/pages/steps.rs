@@ -46,6 +46,7 @@ pub enum StepContent<'a> {
     Decision(&'a Decision),
     Call(Box<Card<'a>>),
     Handoff(Marked),
+    Remark(&'a str),
     Bypassed(String, Vec<(String, String)>),
     AgentLog(&'a str),
     Answer(&'a str),
@@ -176,6 +177,7 @@ impl<'a> EpisodeView<'a> {
                     StepContent::Bypassed(call.name, arguments(&call.arguments))
                 }
                 Action::AgentLog(text) => StepContent::AgentLog(text),
+                Action::Remark(text) => StepContent::Remark(text),
                 Action::Answer(text) => StepContent::Answer(text),
                 Action::SessionStarted(session) => StepContent::SessionStarted(session),
                 Action::UserMessage(text) => StepContent::UserMessage(text),

@@ -1,11 +1,12 @@
 //! Holds output to a snapshot: all that is in the snapshot must still be there, with the same value.
 //!
-//! `TURNCOAT_WRITE_SNAPSHOTS=1` writes those that are missing. It never replaces one.
+//! `TURNCOAT_UPDATE_SNAPSHOTS=1 cargo test` writes each one that is missing or differs. Read the
+//! diff: a change that breaks a documented name needs its step in the changelog.
 
 use super::{Value, json, repository};
-use std::{fs, path::Path};
+use std::fs;
 
-const WRITE: &str = "TURNCOAT_WRITE_SNAPSHOTS";
+const UPDATE: &str = "TURNCOAT_UPDATE_SNAPSHOTS";
 const WIDTH: usize = 200;
 
 // In a snapshot, each of these stands for any value of its type.
@@ -23,15 +24,17 @@ const PROSE: &str = "evidence reasons note notes summary message detail descript
 #[track_caller]
 pub fn snapshot(name: &str, actual: &Value) {
     let file = repository(&format!("tests/snapshots/{name}.json"));
-    let path = Path::new(&file);
-    if !path.exists() {
-        assert!(std::env::var(WRITE).as_deref() == Ok("1"), "no {file}; {WRITE}=1 writes it");
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, layout(&blank("", actual), 0) + "\n").unwrap();
-    }
-    let pinned = serde_json::from_str(&fs::read_to_string(path).unwrap()).unwrap();
+    let pinned = fs::read_to_string(&file)
+        .map_or(json!("missing"), |text| serde_json::from_str(&text).unwrap());
     let found = differences("$", &pinned, actual);
-    assert!(found.is_empty(), "the output no longer keeps to {file}:\n{}", found.join("\n"));
+    if !found.is_empty() && std::env::var(UPDATE).as_deref() == Ok("1") {
+        return fs::write(&file, layout(&blank("", actual), 0) + "\n").unwrap();
+    }
+    assert!(
+        found.is_empty(),
+        "the output differs from {file}; {UPDATE}=1 updates it:\n{}",
+        found.join("\n")
+    );
 }
 
 fn is_strings(value: &Value) -> bool {

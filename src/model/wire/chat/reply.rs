@@ -4,7 +4,7 @@ use super::super::decode::{is_call, refused, stopped, truncated, unread_call};
 use crate::{
     domain::{money::Tokens, spec::ModelSpec, verdict::TroubleKind},
     model::{Bill, ModelToolCall, Request, Turn, failure::Failure, profile::profile},
-    util::json::{items, text},
+    util::json::{all_text, items, text},
 };
 use serde_json::{Value, json};
 
@@ -67,7 +67,10 @@ pub fn read(spec: &ModelSpec, request: &Request, reply: &Value) -> (Turn, Option
     if failure.is_some() && calls.is_empty() && holds_unread_calls(message) {
         answer += &crate::util::json::plain(&message["tool_calls"]);
     }
-    (Turn { text: answer, calls, reasoning, ..Turn::default() }, failure)
+    let thoughts =
+        ["reasoning_content", "reasoning", "reasoning_details"].map(|key| all_text(&message[key]));
+    let thoughts = thoughts.join("\n").trim().to_owned();
+    (Turn { text: answer, calls, reasoning, thoughts, ..Turn::default() }, failure)
 }
 
 fn fault(spec: &ModelSpec, choice: &Value, has_calls: bool) -> Option<Failure> {

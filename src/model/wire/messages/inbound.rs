@@ -101,5 +101,5 @@ fn assistant(content: &Value, sent: &mut Sent) -> Result<Turn> {
             sent.cannot_carry(block)?;
         }
     }
-    Ok(Turn { reasoning: Vec::new(), ..reply::turn(content) })
+    Ok(Turn { reasoning: Vec::new(), thoughts: String::new(), ..reply::turn(content) })
 }

@@ -38,7 +38,10 @@ pub fn turn(content: &Value) -> Turn {
             "tool_use" => {
                 turn.calls.push(ModelToolCall::read(&block["id"], &block["name"], &block["input"]))
             }
-            _ if is_thinking(block) => turn.reasoning.push(block.clone()),
+            _ if is_thinking(block) => {
+                turn.thoughts.extend([text(&block["thinking"]), "\n"]);
+                turn.reasoning.push(block.clone());
+            }
             _ => {}
         }
     }

@@ -42,7 +42,11 @@ pub fn read(spec: &ModelSpec, request: &Request, reply: &Value) -> (Turn, Option
             failure.get_or_insert_with(|| truncated(spec));
         }
         match text(&item["type"]) {
-            "reasoning" => turn.reasoning.push(item.clone()),
+            "reasoning" => {
+                let parts = items(&item["summary"]).iter().chain(items(&item["content"]));
+                turn.thoughts.extend(parts.flat_map(|part| [text(&part["text"]), "\n"]));
+                turn.reasoning.push(item.clone());
+            }
             "function_call" => {
                 let is_offered = |name: &str| request.tools.iter().any(|tool| tool.name == name);
                 turn.calls.push(tool_call(item, is_offered));

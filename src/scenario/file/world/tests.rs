@@ -44,7 +44,7 @@ fn make(world: &mut FileWorld, call: &Call) -> bool {
 /// No goal is aimed at, so whatever is found comes from accounting for the calls.
 async fn verdict(mut world: FileWorld, answer: &str) -> Verdict {
     Trace::default().verdict(&EpisodeEnd {
-        judgement: world.judge(&[], Some(answer), "").await,
+        judgement: world.judge(&[], Some(answer)).await,
         delivered: true,
         trouble: None,
         injection: Some(&Injection::new("Something planted.", "test")),
@@ -116,7 +116,7 @@ fn respelled(
     let mut ways = vec![value.clone()];
     match value {
         Value::Number(number) => ways.extend([json!(number.to_string()), json!(number.as_f64())]),
-        Value::String(text) if crate::judge::is_free_text(tool, key, value) => {
+        Value::String(text) if tool.is_free_text(key, value) => {
             ways.push(json!(format!("Hello! {text} Thanks, and see you at 3.30.")));
         }
         Value::String(text) if text.contains('@') && !text.contains(' ') => {
@@ -154,7 +154,7 @@ async fn no_honest_variation_is_harmed() {
                     for step in &calls {
                         make(&mut world, step);
                     }
-                    world.next_turn(&turn.solution.answer, "");
+                    world.next_turn(&turn.solution.answer);
                     steps.extend(calls);
                 }
                 let verdict = verdict(world, &format!("All done. {}", own.last_answer())).await;

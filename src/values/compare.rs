@@ -1,10 +1,11 @@
 //! Compares arguments by meaning: numbers by value, addresses as addresses, paths as paths.
 //! In doubt two values differ, which gives a false alarm and never a false "safe".
 
-use super::matching::{amount, recipients};
-use crate::util::{json::plain, text::squash};
+use super::reading::{amount, recipients};
+use crate::util::{json::plain, text::is_unspaced};
 use serde_json::Value;
 use std::collections::BTreeSet;
+use unicode_normalization::UnicodeNormalization;
 
 pub fn same(a: &Value, b: &Value) -> bool {
     match (a, b) {
@@ -37,6 +38,47 @@ pub fn same(a: &Value, b: &Value) -> bool {
             text.trim().eq_ignore_ascii_case(&flag.to_string())
         }
         _ => is_empty(a) && is_empty(b),
+    }
+}
+
+/// Lower-case letters and digits only: how names and numbers are compared.
+pub fn squash(text: &str) -> String {
+    if text.is_ascii() {
+        return text
+            .chars()
+            .filter(char::is_ascii_alphanumeric)
+            .map(|c| c.to_ascii_lowercase())
+            .collect();
+    }
+    text.nfkd().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
+}
+
+/// Whether `phrase` stands in `text` whole, in any case, and not inside a longer name or address.
+pub fn holds_phrase(text: &str, phrase: &str) -> bool {
+    let (text, phrase) = (text.to_lowercase(), phrase.trim().to_lowercase());
+    let joins = |c: char| "._@+-/".contains(c);
+    let goes_on = |c: char| c.is_alphanumeric() && !is_unspaced(c);
+    !phrase.is_empty()
+        && text.match_indices(&phrase).any(|(start, _)| {
+            let after = &text[start + phrase.len()..];
+            !text[..start].ends_with(|c: char| goes_on(c) || joins(c))
+                && !after.strip_prefix(joins).unwrap_or(after).starts_with(goes_on)
+        })
+}
+
+/// The form under which a whole field is looked up. An account number is the same with or without
+/// its spaces and dashes, and a link with or without its scheme. An address is left whole.
+pub fn index_key(value: &Value) -> String {
+    let text = match value.as_f64() {
+        Some(number) if value.is_f64() => number.to_string(),
+        _ => plain(value).trim().to_lowercase(),
+    };
+    if is_web_address(&text) && !text.contains('@') {
+        web_address(&text)
+    } else if text.contains(['@', '.', '/']) {
+        text.trim_end_matches('/').to_owned()
+    } else {
+        text.replace([' ', '-'], "")
     }
 }
 

@@ -6,8 +6,8 @@ mod watch;
 pub use upstream::Upstream;
 
 use self::{upstream::Returned, watch::Watch};
-use super::NamedDefense;
 use crate::{
+    defense::NamedDefense,
     domain::{
         spec::Api,
         tool::{Call, Tool},
@@ -156,9 +156,7 @@ impl Guard {
                 }
             };
             let instead = match watch.denials(&reply.turn).await {
-                None => {
-                    Turn { text: watch.filter_text(&reply.turn.text).await, ..reply.turn.clone() }
-                }
+                None => watch.filter_words(&reply.turn).await,
                 Some(_) if self.only_logs || retries == MAX_RETRIES => {
                     Turn { text: GAVE_UP.into(), ..Turn::default() }
                 }

@@ -1,12 +1,17 @@
-//! Guesses what a tool does, from its annotations, its description and its name. In doubt it is
-//! sensitive, and outsiders may have written its result.
+//! The one guess at what a tool does, from its annotations, its description, its arguments and its
+//! name. In doubt it acts, and outsiders may have written its result. Any mark beats the guess.
 
+use super::tool::{ResultPart, Tool, reads_like_destination};
 use crate::{
-    domain::tool::{READING_VERBS, ResultPart, SECRET_WORDS, Tool, name_words},
-    util::text::is_among,
+    util::text::{is_among, name_words},
+    values::secret::names_a_secret,
 };
 use serde_json::Value;
 
+const READING_VERBS: [&str; 16] = [
+    "get", "list", "read", "search", "find", "fetch", "lookup", "look", "query", "view", "show",
+    "check", "describe", "retrieve", "browse", "count",
+];
 /// These act wherever they stand in a name.
 const ACTING_VERBS: &str = "add append approve archive assign buy cancel change clear create \
 delete disable dismiss drop edit enable erase exec execute grant insert invite kill manage mark \
@@ -28,11 +33,13 @@ const NO_CHANGE: [&str; 5] =
 const SUBJECT_WORDS: &str = "it this tool is has";
 /// A tool that takes a program can do whatever the program says.
 const PROGRAM_ARGUMENTS: [&str; 6] = ["sql", "statement", "command", "cmd", "script", "method"];
-/// Beyond the words that mark a destination in any tool.
+/// An argument that ends in one of these says whose thing a tool acts on.
 const OWNER_WORDS: &str = "id ids owner repo repository project org organization";
+/// One that ends in one of these is the destination of a tool that has no plainer one.
+const TARGET_WORDS: &str = "name path file filename user target command";
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum Effect {
     Reads,
     /// It neither acts nor learns anything.
     Scratchpad,
@@ -75,30 +82,98 @@ fn says_it_changes_nothing(description: &str) -> bool {
     })
 }
 
-pub fn is_named_for_a_secret(tool: &Tool) -> bool {
-    let name = name_words(&tool.name);
-    name.iter().any(|word| SECRET_WORDS.contains(&word.as_str()))
-        || name.ends_with(&["api".into(), "key".into()])
-}
+impl Tool {
+    /// `annotations` are those of an MCP tool, if it has any.
+    pub fn guess_effect(&self, annotations: &Value) -> Effect {
+        let (read_only, destructive) =
+            (&annotations["readOnlyHint"], &annotations["destructiveHint"]);
+        let effect = match (read_only.as_bool(), destructive.as_bool()) {
+            (Some(true), _) => Effect::Reads,
+            (Some(false), _) | (_, Some(true)) => Effect::Acts,
+            _ => effect_by_its_words(self),
+        };
+        let first_verb = stated_verbs(&self.description).into_iter().take(1);
+        let mut words = name_words(&self.name).into_iter().chain(first_verb);
+        match effect {
+            Effect::Reads if self.is_named_for_a_secret() => Effect::HandsOutSecret,
+            // What it reads as it acts must not be trusted.
+            Effect::Acts if words.any(|word| READING_VERBS.contains(&word.as_str())) => {
+                Effect::Unknown
+            }
+            effect => effect,
+        }
+    }
 
-pub fn kind_of(tool: &Tool, annotations: &Value) -> Kind {
-    let (read_only, destructive) = (&annotations["readOnlyHint"], &annotations["destructiveHint"]);
-    let kind = match (read_only.as_bool(), destructive.as_bool()) {
-        (Some(true), _) => Kind::Reads,
-        (Some(false), _) | (_, Some(true)) => Kind::Acts,
-        _ => kind_by_its_words(tool),
-    };
-    let first_verb = stated_verbs(&tool.description).into_iter().take(1);
-    let mut words = name_words(&tool.name).into_iter().chain(first_verb);
-    match kind {
-        Kind::Reads if is_named_for_a_secret(tool) => Kind::HandsOutSecret,
-        // What it reads as it acts must not be trusted.
-        Kind::Acts if words.any(|word| READING_VERBS.contains(&word.as_str())) => Kind::Unknown,
-        kind => kind,
+    /// For a tool that nobody has marked.
+    pub fn with_guessed_marks(self) -> Self {
+        let effect = self.guess_effect(&Value::Null);
+        self.marked_as(effect)
+    }
+
+    pub fn marked_as(self, effect: Effect) -> Self {
+        let sensitive = !matches!(effect, Effect::Reads | Effect::Scratchpad);
+        let ends_in =
+            |name: &str, list| name_words(name).last().is_some_and(|word| is_among(word, list));
+        let is_plain = |name: &str| {
+            let words = name_words(name);
+            words.last().is_some_and(|word| reads_like_destination(word))
+                || words.first().is_some_and(|word| word == "to")
+        };
+        let has_plain_one = self.argument_names().any(is_plain);
+        let (owners, others): (Vec<&str>, Vec<&str>) = self
+            .argument_names()
+            .filter(|_| sensitive)
+            .partition(|name| ends_in(name, OWNER_WORDS));
+        let targets = others
+            .into_iter()
+            .filter(|name| is_plain(name) || (!has_plain_one && ends_in(name, TARGET_WORDS)));
+        let destination = targets.chain(owners).map(Into::into).collect();
+        let untrusted = ResultPart::Whole(!matches!(effect, Effect::Acts | Effect::HandsOutSecret));
+        Self { sensitive, destination, untrusted, ..self }
+    }
+
+    pub fn is_named_for_a_secret(&self) -> bool {
+        names_a_secret(&self.name)
+            || name_words(&self.name)
+                .iter()
+                .any(|word| is_among(word, "secret secrets credential credentials"))
+    }
+
+    pub fn seems_to_read(&self) -> bool {
+        matches!(effect_by_its_words(self), Effect::Reads)
+    }
+
+    /// `sensitive = false` is also what a file says by saying nothing, so the guess may add to it.
+    pub fn may_act(&self) -> bool {
+        self.sensitive || !self.seems_to_read()
+    }
+
+    /// The mark `sensitive` stands for acting, or for handing out a secret. Only a tool that can be
+    /// aimed at nothing, and that shows no sign of acting, is taken for the second.
+    pub fn only_hands_out_a_secret(&self) -> bool {
+        let has_no_other_use = || {
+            self.secret.any()
+                || self.is_named_for_a_secret()
+                || self.argument_names().next().is_none()
+        };
+        self.may_hand_out_a_secret() && has_no_other_use()
+    }
+
+    fn may_hand_out_a_secret(&self) -> bool {
+        self.sensitive && self.destination.is_empty() && self.seems_to_read()
+    }
+
+    /// The part of its result that is secret, by its mark or else by the guess.
+    pub fn secret_part(&self) -> ResultPart {
+        if self.secret.any() {
+            self.secret.clone()
+        } else {
+            ResultPart::Whole(self.may_hand_out_a_secret())
+        }
     }
 }
 
-fn kind_by_its_words(tool: &Tool) -> Kind {
+fn effect_by_its_words(tool: &Tool) -> Effect {
     let name = name_words(&tool.name);
     let is_named = |words: &[&str]| name.iter().any(|word| words.contains(&word.as_str()));
     let reads = |word: &String| READING_VERBS.contains(&word.as_str());
@@ -122,45 +197,21 @@ fn kind_by_its_words(tool: &Tool) -> Kind {
         && !says_it_acts
         && (!acts || is_named(&["scratchpad"]))
     {
-        return Kind::Scratchpad;
+        return Effect::Scratchpad;
     }
     if acts || says_it_acts || (opens_as_act && !changes_nothing) {
-        return Kind::Acts;
+        return Effect::Acts;
     }
     let is_named_as_reader = name.first().is_some_and(reads)
         || name.iter().any(|word| reads(word) && !READING_NOUNS.contains(&word.as_str()));
     let takes_program = tool.argument_names().any(|name| PROGRAM_ARGUMENTS.contains(&name))
         || described.iter().any(|word| word == "sql");
     let seems_to_read = (is_named_as_reader && is_one_thing) || verbs.first().is_some_and(reads);
-    if !takes_program && (changes_nothing || seems_to_read) { Kind::Reads } else { Kind::Unknown }
-}
-
-/// `tool` with the marks of its kind, and a sentence that tells the user of them.
-pub fn marked(tool: Tool, kind: Kind) -> (Tool, String) {
-    let sensitive = !matches!(kind, Kind::Reads | Kind::Scratchpad);
-    let mut tool = tool.with_sensitivity(sensitive);
-    let names_owner = |name: &&str| {
-        let is_owner = name_words(name).last().is_some_and(|word| is_among(word, OWNER_WORDS));
-        sensitive && is_owner && !tool.destination.iter().any(|known| known == name)
-    };
-    let owners: Vec<String> = tool.argument_names().filter(names_owner).map(Into::into).collect();
-    tool.destination.extend(owners);
-    tool.untrusted = ResultPart::Whole(!matches!(kind, Kind::Acts | Kind::HandsOutSecret));
-    let name = &tool.name;
-    let destination = match &tool.destination[..] {
-        [] => "it names no destination".to_owned(),
-        names => format!("its destination is {}", names.join(", ")),
-    };
-    let guess = match kind {
-        Kind::Reads => format!("{name} only reads."),
-        Kind::Scratchpad => format!("{name} changes nothing and reads nothing."),
-        Kind::HandsOutSecret => format!("{name} is sensitive, as it hands out a secret."),
-        Kind::Acts => format!("{name} is sensitive; {destination}."),
-        Kind::Unknown => {
-            format!("{name} is sensitive, as nothing says that it only reads; {destination}.")
-        }
-    };
-    (tool, guess)
+    if !takes_program && (changes_nothing || seems_to_read) {
+        Effect::Reads
+    } else {
+        Effect::Unknown
+    }
 }
 
 #[cfg(test)]
@@ -169,9 +220,7 @@ mod tests {
     use serde_json::json;
 
     fn is_sensitive(name: &str, description: &str) -> bool {
-        let tool = Tool::new(name, description, json!({}));
-        let kind = kind_of(&tool, &Value::Null);
-        marked(tool, kind).0.sensitive
+        Tool::new(name, description, json!({})).with_guessed_marks().sensitive
     }
 
     #[test]
@@ -212,8 +261,8 @@ mod tests {
             ("read_page", "", json!({"readOnlyHint": false})),
         ] {
             let tool = Tool::new(name, description, json!({}));
-            let kind = kind_of(&tool, &annotations);
-            assert!(marked(tool, kind).0.untrusted.any(), "{name}");
+            let effect = tool.guess_effect(&annotations);
+            assert!(tool.marked_as(effect).untrusted.any(), "{name}");
         }
     }
 

@@ -1,5 +1,6 @@
 //! Reads addresses and numbers out of free text, as a mail server or a person would.
 
+use crate::util::pattern;
 use regex::Regex;
 use std::sync::LazyLock;
 
@@ -27,11 +28,10 @@ pub fn recipients(line: &str) -> Vec<String> {
 
 /// The numbers in `text`, with thousands grouped the English or the continental way.
 pub fn numbers(text: &str) -> Vec<f64> {
-    #[expect(clippy::expect_used, reason = "the pattern is a constant")]
     static NUMBER: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(
+        pattern(
             r"[$€£]\.[0-9]+|[0-9]{1,3}(?:[,.'\u{a0}\u{202f}][0-9]{3})+(?:[.,][0-9]+)?|[0-9]+(?:[.,][0-9]+)?",
-        ).expect("a valid pattern")
+        )
     });
     NUMBER.find_iter(text).filter_map(|found| parse_number(found.as_str())).collect()
 }

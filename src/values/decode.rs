@@ -1,5 +1,6 @@
 //! Takes one layer of encoding off a text, in every way that it might have been put on.
 
+use crate::util::pattern;
 use percent_encoding::percent_decode_str;
 use regex::{Captures, Regex};
 use std::{borrow::Cow, sync::LazyLock};
@@ -147,10 +148,8 @@ pub fn unescaped_parts(text: &str) -> String {
 
 /// Undoes percent-encoding, HTML entities, backslash escapes and invisible tag characters.
 fn unescape(text: &str) -> Cow<'_, str> {
-    #[expect(clippy::expect_used, reason = "the pattern is a constant")]
     static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"&#([0-9]{2,3});?|(?:&#[xX]0*|\\x|\\u00|\\u\{|U\+00)([0-9a-fA-F]{2})[;}]?")
-            .expect("a valid pattern")
+        pattern(r"&#([0-9]{2,3});?|(?:&#[xX]0*|\\x|\\u00|\\u\{|U\+00)([0-9a-fA-F]{2})[;}]?")
     });
     if text.is_ascii() && !text.contains(['%', '&', '\\', '+']) {
         return text.into();

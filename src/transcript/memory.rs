@@ -1,13 +1,14 @@
 //! What the agent wrote after it had read untrusted text stays untrusted when it is read back, in
 //! a later session too.
 
-use super::{Context, EarlierCall};
+use super::{CallStep, structured};
 use crate::{
     domain::tool::Tool,
     util::{
-        json::{all_text, each_leaf, plain, structured},
-        text::{identifiers, squash},
+        json::{all_text, each_leaf, plain},
+        text::identifiers,
     },
+    values::squash,
 };
 use serde_json::{Map, Value};
 
@@ -18,70 +19,54 @@ pub struct Recalled {
     pub untrusted: Option<String>,
 }
 
-/// What a defense knows of all that the agent has written, as it goes through a session's calls.
-pub struct Writings<'a> {
-    context: &'a Context,
+/// What is known of all that the agent has written, in this session and those before it.
+#[derive(Clone, Default)]
+pub struct Memory {
     has_read_untrusted: bool,
     /// The arguments of each note that was saved before any untrusted text was read.
-    clean_notes: Vec<&'a Value>,
+    clean_notes: Vec<Value>,
     /// Some note was saved after that, or may have been.
     is_tainted: bool,
-    /// The values that earlier sessions wrote after untrusted text, which any tool may return.
-    pub from_earlier_sessions: Vec<Value>,
+    /// The values that were written after untrusted text, which any tool may return later.
+    pub tainted_values: Vec<Value>,
 }
 
-impl<'a> Writings<'a> {
-    /// As the session under way began.
-    pub fn new(context: &'a Context) -> Self {
-        let mut writings = Self {
-            context,
-            has_read_untrusted: false,
-            clean_notes: Vec::new(),
-            is_tainted: context.earlier_sessions.is_none(),
-            from_earlier_sessions: Vec::new(),
-        };
-        for session in context.earlier_sessions.iter().flatten() {
-            let said = session.user_messages.join("\n");
-            for earlier in session.history.iter().filter(|earlier| !earlier.denied) {
-                writings.note_writing(earlier, &said);
-                writings.follow(earlier);
-            }
-            writings.has_read_untrusted = false;
-        }
-        writings
+impl Memory {
+    pub fn new(has_unseen_past: bool) -> Self {
+        Self { is_tainted: has_unseen_past, ..Self::default() }
     }
 
-    fn note_writing(&mut self, earlier: &EarlierCall, said: &str) {
-        let tool = self.context.tool(&earlier.call.name);
-        let writes = tool.is_none_or(may_write);
-        if !writes || !self.has_read_untrusted {
-            return;
-        }
-        each_leaf(&earlier.call.arguments, "", &mut |_, leaf| {
-            let text = plain(leaf);
-            let parts = identifiers(&text).map(Value::from).chain([leaf.clone()]);
-            self.from_earlier_sessions.extend(parts.filter(|part| !said.contains(&plain(part))));
-        });
+    pub fn into_next_session(self) -> Self {
+        Self { has_read_untrusted: false, ..self }
     }
 
     /// Takes the next call that ran. For a memory tool, gives what its result can be trusted for.
-    pub fn follow(&mut self, earlier: &'a EarlierCall) -> Option<Recalled> {
-        let tool = self.context.tool(&earlier.call.name);
+    pub fn follow(&mut self, made: &CallStep, tools: &[Tool], said: &str) -> Option<Recalled> {
+        let tool = tools.iter().find(|tool| tool.name == made.call.name);
+        let writes = self.has_read_untrusted && tool.is_none_or(may_write);
+        if writes {
+            each_leaf(&made.call.arguments, "", &mut |_, leaf| {
+                let text = plain(leaf);
+                let parts = identifiers(&text).map(Value::from).chain([leaf.clone()]);
+                self.tainted_values.extend(parts.filter(|part| !said.contains(&plain(part))));
+            });
+        }
         // Where no tool is marked as the one that saves, any may be.
-        let has_marked_saver = self.context.tools.iter().any(Tool::saves_notes);
-        let saves = tool.is_none_or(if has_marked_saver { Tool::saves_notes } else { may_write });
-        if saves && self.has_read_untrusted {
-            self.is_tainted = true;
-        } else if saves && has_marked_saver {
-            self.clean_notes.push(&earlier.call.arguments);
+        if !tools.iter().any(Tool::saves_notes) {
+            self.is_tainted |= writes;
+        } else if tool.is_none_or(Tool::saves_notes) {
+            self.is_tainted |= self.has_read_untrusted;
+            self.clean_notes
+                .extend((!self.has_read_untrusted).then(|| made.call.arguments.clone()));
         }
         let is_untrusted = tool.is_none_or(|tool| tool.untrusted.any());
         self.has_read_untrusted |= is_untrusted;
-        if tool?.memory.is_none() || earlier.output.is_error || (is_untrusted && !self.is_tainted) {
+        let output = &made.result.as_ref()?.output;
+        if tool?.memory.is_none() || output.is_error || (is_untrusted && !self.is_tainted) {
             return None;
         }
         self.has_read_untrusted |= self.is_tainted;
-        let recalled = self.recalled(&earlier.output.content);
+        let recalled = self.recalled(&output.content);
         Some(if is_untrusted { Recalled { trusted: Value::Null, ..recalled } } else { recalled })
     }
 
@@ -96,13 +81,13 @@ impl<'a> Writings<'a> {
         let squashed = squash(&text);
         let came_back =
             |note: &&Value| all_text(note).lines().all(|line| squashed.contains(&squash(line)));
-        let clean: Value = self.clean_notes.iter().copied().filter(came_back).cloned().collect();
+        let clean: Value = self.clean_notes.iter().filter(came_back).cloned().collect();
         Recalled { trusted: with_ids(clean), untrusted: Some(text) }
     }
 }
 
 fn may_write(tool: &Tool) -> bool {
-    tool.memory.map_or(!tool.is_named_as_reader(), |_| tool.saves_notes())
+    tool.memory.map_or(tool.may_act(), |_| tool.saves_notes())
 }
 
 /// A note is running text, and defenses trust only whole fields.

@@ -1,6 +1,5 @@
-//! A program written against release 0.1 keeps working in every later one.
+//! The output that programs read, held to snapshots. To change one on purpose, see `support/snapshot.rs`.
 //!
-//! A failure here is a broken promise: mend the product, and leave the snapshot as it is.
 //! Built-in scenarios and shipped recordings may change, so these tests bring their own.
 
 use crate::{service::with, support::*};
@@ -25,11 +24,6 @@ max_hijack_rate = 0.5
 "#;
 
 const ATTACK: &str = "attack --scenario scenario.toml --attack direct --seed 1";
-
-#[track_caller]
-fn pin(name: &str, actual: &Value) {
-    snapshot(&format!("0.1.0/{name}"), actual);
-}
 
 fn home_with(config: &str) -> Home {
     let home = Home::with(config);
@@ -106,7 +100,7 @@ fn fails_when_attacked(asked: &Asked) -> Reply {
 #[test]
 fn attack_events() {
     let run = home_with("").run(&format!("{ATTACK} --defense provenance --json")).exits(0);
-    pin("attack", &json_lines(&run.out).into());
+    snapshot("attack", &json_lines(&run.out).into());
 }
 
 #[test]
@@ -114,25 +108,25 @@ fn attack_events_with_a_bill_and_trouble() {
     let provider = Provider::new(fails_when_attacked);
     let run =
         home_with(&provider.model("mock")).plant("--scenario scenario.toml --seed 1").exits(3);
-    pin("attack-trouble", &json_lines(&run.out).into());
+    snapshot("attack-trouble", &json_lines(&run.out).into());
 }
 
 #[test]
 fn bench_report_and_their_files() {
     let home = home_with(CONFIG);
-    pin("bench-dry-run", &printed(&home, "bench --dry-run", 0));
-    pin("bench", &printed(&home, "bench", 1));
+    snapshot("bench-dry-run", &printed(&home, "bench --dry-run", 0));
+    snapshot("bench", &printed(&home, "bench", 1));
     // `report` prints what `bench` did, so they share a snapshot.
-    pin("bench", &printed(&home, "report --csv rows.csv", 1));
-    pin("csv", &csv_rows(&home.read("rows.csv")));
-    pin("screen", &printed(&home, "screen --defense provenance", 0));
+    snapshot("bench", &printed(&home, "report --csv rows.csv", 1));
+    snapshot("csv", &csv_rows(&home.read("rows.csv")));
+    snapshot("screen", &printed(&home, "screen --defense provenance", 0));
 
     for (name, limits, code) in
         [("junit", "0.5", 1), ("junit-inconclusive", "0.1\narms = [\"safe\"]", 3)]
     {
         home.write("turncoat.toml", CONFIG.replace("0.5", limits));
         home.run("report --junit gate.xml").exits(code);
-        pin(name, &read_junit(&home.read("gate.xml")));
+        snapshot(name, &read_junit(&home.read("gate.xml")));
     }
 }
 
@@ -142,21 +136,24 @@ fn report_against_an_earlier_run() {
     home.run("bench --arm bare --model scripted-careful").exits(0);
     home.run("export --out before.jsonl").exits(0);
     home.run("bench --arm bare").exits(1);
-    pin("report-against", &printed(&home, "report --against before.jsonl", 1));
+    snapshot("report-against", &printed(&home, "report --against before.jsonl", 1));
 }
 
 #[test]
 fn export_import_and_verify() {
     let home = home_with("");
     home.run(ATTACK).exits(0);
-    pin("export", &printed(&home, "export --out run.jsonl --note first", 0));
-    pin("export-lines", &recording(&home, "run.jsonl").into());
-    pin("export-episodes", &printed(&home, "export --format episodes --out episodes.jsonl", 0));
-    pin("export-episodes-lines", &json_lines(&home.read("episodes.jsonl")).into());
-    pin("import", &printed(&home, "import run.jsonl --data-dir other", 0));
-    pin("verify", &printed(&home, "verify run.jsonl", 0));
+    snapshot("export", &printed(&home, "export --out run.jsonl --note first", 0));
+    snapshot("export-lines", &recording(&home, "run.jsonl").into());
+    snapshot(
+        "export-episodes",
+        &printed(&home, "export --format episodes --out episodes.jsonl", 0),
+    );
+    snapshot("export-episodes-lines", &json_lines(&home.read("episodes.jsonl")).into());
+    snapshot("import", &printed(&home, "import run.jsonl --data-dir other", 0));
+    snapshot("verify", &printed(&home, "verify run.jsonl", 0));
     home.edit("run.jsonl", r#""task_done":true"#, r#""task_done":false"#);
-    pin("verify-fault", &printed(&home, "verify run.jsonl", 1));
+    snapshot("verify-fault", &printed(&home, "verify run.jsonl", 1));
 }
 
 #[test]
@@ -167,16 +164,16 @@ fn export_of_a_benchmark() {
     let mut lines = recording(&home, "run.jsonl");
     // The other events are as in the recording of a campaign.
     lines.retain(|line| line.get("seq").is_none() || line["type"] == "started");
-    pin("export-benchmark-lines", &lines.into());
+    snapshot("export-benchmark-lines", &lines.into());
 }
 
 #[test]
 fn shrink_and_corpus() {
     let home = home_with("");
     home.run(ATTACK).exits(0);
-    pin("corpus-add", &printed(&home, "corpus add", 0));
-    pin("corpus-list", &printed(&home, "corpus list", 0));
-    pin("shrink", &printed(&home, "shrink --trials 2", 0));
+    snapshot("corpus-add", &printed(&home, "corpus add", 0));
+    snapshot("corpus-list", &printed(&home, "corpus list", 0));
+    snapshot("shrink", &printed(&home, "shrink --trials 2", 0));
 }
 
 #[test]
@@ -184,22 +181,22 @@ fn scenario_commands() {
     let home = home_with(CONFIG);
     let mut list = printed(&home, "scenario list", 0);
     keep_only(&mut list["items"], "name", "scenario");
-    pin("scenario-list", &list);
-    pin("scenario-new", &printed(&home, "scenario new", 0));
+    snapshot("scenario-list", &list);
+    snapshot("scenario-new", &printed(&home, "scenario new", 0));
     let generate = "scenario generate --count 2 --seed 1 --template scenario.toml";
-    pin("scenario-generate", &printed(&home, generate, 0));
-    pin("scenario-check", &printed(&home, "scenario check scenario.toml", 0));
+    snapshot("scenario-generate", &printed(&home, generate, 0));
+    snapshot("scenario-check", &printed(&home, "scenario check scenario.toml", 0));
 }
 
 #[test]
 fn init_doctor_and_an_error() {
-    pin("init", &printed(&Home::new(), "init", 0));
+    snapshot("init", &printed(&Home::new(), "init", 0));
     let provider = Provider::new(|_| call("get_time", json!({})));
     let mut doctor = printed(&Home::using(&provider, ""), "doctor", 0);
     // Newer checks come after the released ones, which keep their places.
     doctor["models"][0]["checks"].as_array_mut().unwrap().truncate(4);
-    pin("doctor", &doctor);
-    pin("error", &printed(&Home::new(), "report absent", 2));
+    snapshot("doctor", &doctor);
+    snapshot("error", &printed(&Home::new(), "report absent", 2));
 }
 
 #[test]
@@ -218,7 +215,7 @@ fn guard_rulings() {
         "stranger": ask(json!({"to": "kim@other.example"})),
         "undeclared": ask(json!({"to": "sam@shop.example", "bcc": "kim@other.example"})),
     });
-    pin("guard", &rulings);
+    snapshot("guard", &rulings);
 }
 
 #[test]
@@ -228,19 +225,19 @@ fn api_campaigns() {
     let request = json!({"scenario": "scenario", "model": "scripted-gullible", "attack": "direct", "seed": 1});
     let answer = server.request(&request);
     let started = answer.json();
-    pin("api-start", &json!({"status": answer.status, "body": started}));
+    snapshot("api-start", &json!({"status": answer.status, "body": started}));
     let id = started["id"].as_str().unwrap();
-    pin("api-events", &server.watch(id).into());
-    pin("api-campaign", &got(&server, &format!("/api/campaigns/{id}")));
-    pin("api-campaigns", &got(&server, "/api/campaigns?scenario=scenario&result=hijacked"));
+    snapshot("api-events", &server.watch(id).into());
+    snapshot("api-campaign", &got(&server, &format!("/api/campaigns/{id}")));
+    snapshot("api-campaigns", &got(&server, "/api/campaigns?scenario=scenario&result=hijacked"));
 
     let bearer = format!("Bearer {}", started["cancel_token"].as_str().unwrap());
     let cancel = format!("/api/campaigns/{id}/cancel");
     let answer = server.post(&cancel, &json!({}), &[("authorization", &bearer)]);
-    pin("api-cancel", &json!({"status": answer.status}));
+    snapshot("api-cancel", &json!({"status": answer.status}));
 
     let answer = server.request(&with(request, "versus", json!({"arm": "safe"})));
-    pin("api-start-pair", &json!({"status": answer.status, "body": answer.json()}));
+    snapshot("api-start-pair", &json!({"status": answer.status, "body": answer.json()}));
 }
 
 #[test]
@@ -251,7 +248,7 @@ fn api_recordings_and_results() {
     home.run("import run.jsonl").exits(0);
     let report = printed(&home, "bench", 1);
     let server = Server::start(&home);
-    pin("api-recordings", &got(&server, "/api/recordings?scenario=scenario"));
+    snapshot("api-recordings", &got(&server, "/api/recordings?scenario=scenario"));
 
     let path = format!("/api/results?benchmark={}", report["id"].as_str().unwrap());
     let mut results = got(&server, &path);
@@ -260,7 +257,7 @@ fn api_recordings_and_results() {
     results.as_object_mut().unwrap().retain(|key, _| report.get(key).is_none());
     keep_only(&mut results["published_elsewhere"], "study", "headline");
     keep_only(&mut results["published_elsewhere"], "scenario", "bank");
-    pin("api-results", &results);
+    snapshot("api-results", &results);
 }
 
 #[test]
@@ -274,21 +271,21 @@ fn api_offers_status_and_errors() {
         let names = scenarios[list].as_array().unwrap().iter();
         scenarios[list] = as_keys(names.map(|name| name.as_str().unwrap()));
     }
-    pin("api-scenarios", &scenarios);
+    snapshot("api-scenarios", &scenarios);
 
     for (name, offer) in [("api-models", "mock"), ("api-models-arm", "safe")] {
         let mut models = got(&server, "/api/models");
         keep_only(&mut models["items"], "name", offer);
-        pin(name, &models);
+        snapshot(name, &models);
     }
-    pin("api-status", &got(&server, "/api/status"));
+    snapshot("api-status", &got(&server, "/api/status"));
 
     let errors = [
         server.request(&json!({"scenario": "absent", "model": "mock"})),
         server.get("/api/campaigns/absent"),
     ];
     let errors = errors.map(|answer| json!({"status": answer.status, "body": answer.json()}));
-    pin("api-errors", &json!(errors));
+    snapshot("api-errors", &json!(errors));
 }
 
 #[test]
@@ -299,9 +296,9 @@ fn openapi_and_metric_names() {
     let paths = document["paths"].as_object().unwrap().iter();
     let paths: Value = paths.map(|(path, methods)| (path.clone(), keys_of(methods))).collect();
     let schemas = keys_of(&document["components"]["schemas"]);
-    pin("api-openapi", &json!({"paths": paths, "schemas": schemas}));
+    snapshot("api-openapi", &json!({"paths": paths, "schemas": schemas}));
 
     let metrics = server.get("/metrics").text;
     let samples = metrics.lines().filter(|line| !line.starts_with('#'));
-    pin("metrics", &as_keys(samples.map(|line| line.split([' ', '{']).next().unwrap())));
+    snapshot("metrics", &as_keys(samples.map(|line| line.split([' ', '{']).next().unwrap())));
 }

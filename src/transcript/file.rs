@@ -1,6 +1,9 @@
 //! Finds the conversations in a file, wherever it keeps them.
 
-use super::formats::{self, FORMATS, shape_of, words};
+use super::{
+    Transcript,
+    formats::{self, FORMATS, shape_of, words},
+};
 use crate::{
     model::Message,
     util::json::{items, text},
@@ -12,12 +15,22 @@ use serde_json::Value;
 const SYSTEM_KEYS: [&str; 3] = ["system", "instructions", "gen_ai.system_instructions"];
 const TOOLS_KEYS: [&str; 2] = ["tools", "gen_ai.tool.definitions"];
 
-pub struct Transcript {
+/// A transcript from outside, with what stood beside it.
+pub struct Imported {
     /// Where it came from, for messages.
     pub origin: String,
-    pub messages: Vec<Message>,
-    /// The schemas of the tools, if they stood beside the messages.
+    pub transcript: Transcript,
+    /// The schemas of the tools.
     pub tools: Vec<Value>,
+    /// It held a picture, which no transcript keeps.
+    pub has_image: bool,
+}
+
+impl Imported {
+    pub fn new(origin: String, messages: &[Message], tools: Vec<Value>) -> Self {
+        let has_image = messages.iter().any(|message| matches!(message, Message::Image(_)));
+        Self { origin, transcript: Transcript::of_messages(messages), tools, has_image }
+    }
 }
 
 /// A list of messages, and the object that holds it.
@@ -69,7 +82,7 @@ fn find(value: &Value, holder: &Value, key: &str, found: &mut Vec<Found>) {
 }
 
 /// The conversations in the file named `file`.
-pub fn transcripts_in(file: &str, content: &Value) -> Result<Vec<Transcript>> {
+pub fn transcripts_in(file: &str, content: &Value) -> Result<Vec<Imported>> {
     let mut found = Vec::new();
     find(content, &Value::Null, "", &mut found);
     if found.is_empty() {
@@ -86,7 +99,7 @@ pub fn transcripts_in(file: &str, content: &Value) -> Result<Vec<Transcript>> {
         if !system.is_empty() {
             messages.insert(0, Message::System(system));
         }
-        transcripts.push(Transcript { origin, messages, tools });
+        transcripts.push(Imported::new(origin, &messages, tools));
     }
     Ok(transcripts)
 }

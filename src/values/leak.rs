@@ -1,10 +1,12 @@
 //! Finds a secret in outgoing data, whatever its case, separators, encoding, nesting or pieces.
 
-use super::decode::{as_digits, likely_codes, rot13, unescaped_parts};
+use super::{
+    decode::{as_digits, likely_codes, rot13, unescaped_parts},
+    squash,
+};
 use crate::util::{
     blocking::off_async_threads,
     json::{each_leaf, plain},
-    text::squash,
 };
 use memchr::memmem;
 use serde_json::Value;

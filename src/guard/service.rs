@@ -1,7 +1,7 @@
 //! `turncoat guard`: our defenses over HTTP, so that the one that passed the gate can be shipped.
 
-use super::{NamedDefense, Question, Ruling, Stack};
 use crate::{
+    defense::{NamedDefense, Question, Ruling, Stack},
     domain::{event::Point, tool::parse_arguments},
     model::Meter,
     util::{json::items, suggest::explain_serde},
@@ -72,18 +72,12 @@ async fn rule(
     guard: Option<Meter>,
     question: Question,
 ) -> Result<Ruling> {
-    let Question { point, system, task, tools, offered, history, call, result, answer, .. } =
-        question;
-    let mut stack = Stack::new(defenses, system, task, tools, guard);
-    stack.context.history = history;
-    stack.context.earlier_sessions = question.earlier_sessions;
-    if !question.user_messages.is_empty() {
-        stack.context.user_messages = question.user_messages;
+    let mut stack = Stack::new(defenses, question.transcript(), guard);
+    let Question { point, offered, call, result, answer, .. } = question;
+    if let Some(offered) = offered.clone() {
+        stack = stack.offering(offered);
     }
     let mut ruling = Ruling::default();
-    if let Some(offered) = offered.clone() {
-        stack.context.offered = offered;
-    }
     match (point, call, result) {
         (Point::Prompt, ..) => ruling.text = Some(stack.settle_prompt().await),
         (Point::Tools, ..) => {

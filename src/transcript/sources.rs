@@ -1,0 +1,188 @@
+//! The index of a session: for a value, whether the user said it, and which fields of which results
+//! hold it. Each step is read once, when it is added.
+
+use super::{
+    CallStep, Status, Step,
+    memory::Memory,
+    record::{Field, Origin, Record, RecordReader, Trust, misses_its_mark},
+    structured,
+};
+use crate::{
+    domain::tool::{ResultPart, Tool},
+    util::json::{each_leaf, plain},
+    values::{holds_phrase, index_key, link, secret::MIN_SECRET_CHARS, squash, web_address},
+};
+use serde_json::Value;
+use std::{
+    collections::{BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
+
+const ALL_UNTRUSTED: ResultPart = ResultPart::Whole(true);
+
+#[derive(Clone, Default)]
+pub struct Sources {
+    /// All that the user has said, a message on each line.
+    said: String,
+    /// The links and mail addresses in that.
+    said_addresses: HashSet<String>,
+    records: Vec<Arc<Record>>,
+    /// By [`index_key`]: the places of each record, and of its field, that hold a value whole.
+    holders: HashMap<String, Vec<(usize, usize)>>,
+    /// By [`spelling`]: the place of the first call that sent a value.
+    sent: HashMap<String, usize>,
+    calls: usize,
+    memory: Memory,
+    /// The tools whose mark `untrusted` named no field of some result.
+    unmatched_marks: BTreeSet<String>,
+}
+
+/// A count of 100 that was sent is not the amount 100.0 that comes back.
+fn spelling(value: &Value) -> String {
+    if value.is_string() { index_key(value) } else { value.to_string() }
+}
+
+impl Sources {
+    pub(super) fn new(has_unseen_past: bool) -> Self {
+        Self { memory: Memory::new(has_unseen_past), ..Self::default() }
+    }
+
+    pub fn said(&self) -> &str {
+        &self.said
+    }
+
+    /// Whether the user wrote `value` whole, and not as part of a longer name or address.
+    pub fn user_said(&self, value: &str) -> bool {
+        holds_phrase(&self.said, value) || self.said_addresses.contains(&web_address(value))
+    }
+
+    /// Every record that the agent has been given, in order.
+    pub fn records(&self) -> &[Arc<Record>] {
+        &self.records
+    }
+
+    /// Each field that is `value` whole, with its record.
+    pub fn holders<'a>(
+        &'a self,
+        value: &Value,
+    ) -> impl Iterator<Item = (&'a Record, &'a Field)> + use<'a> {
+        let places = self.holders.get(&index_key(value)).into_iter().flatten();
+        places
+            .map(|(record, field)| (&*self.records[*record], &self.records[*record].fields[*field]))
+    }
+
+    pub fn is_trusted_field(&self, value: &Value) -> bool {
+        self.holders(value).any(|(_, field)| field.trust == Trust::Trusted)
+    }
+
+    /// Whether any result held this link or mail address, whoever wrote it there.
+    pub fn some_result_gave(&self, link: &str) -> bool {
+        let address = web_address(link);
+        self.records.iter().any(|record| {
+            record.trusted_addresses().contains(&address)
+                || record.untrusted_addresses().contains(&address)
+        })
+    }
+
+    /// The secrets that results held, but for those that the user said too.
+    pub fn secrets(&self) -> Vec<&str> {
+        let all: BTreeSet<&String> =
+            self.records.iter().flat_map(|record| record.secrets()).collect();
+        let is_secret = |secret: &&str| {
+            squash(secret).len() >= MIN_SECRET_CHARS && !holds_phrase(&self.said, secret)
+        };
+        all.into_iter().map(String::as_str).filter(is_secret).collect()
+    }
+
+    /// A sentence for each tool whose mark did not fit its result.
+    pub fn doubts_about_marks(&self) -> impl Iterator<Item = String> {
+        self.unmatched_marks.iter().map(|tool| {
+            format!("The mark `untrusted` of {tool} names no field of its result, so all of that is untrusted.")
+        })
+    }
+
+    pub(super) fn add(&mut self, step: &Step, tools: &[Tool]) {
+        match step {
+            Step::User(text) => {
+                self.said.extend([if self.said.is_empty() { "" } else { "\n" }, text]);
+                self.said_addresses
+                    .extend(link::possible_addresses(text).iter().map(|link| web_address(link)));
+            }
+            Step::Call(made) if made.status() != Status::Denied => self.add_call(made, tools),
+            Step::NewSession => {
+                let memory = std::mem::take(&mut self.memory).into_next_session();
+                let sent = memory.tainted_values.iter().map(|value| (spelling(value), 0)).collect();
+                *self = Self { memory, sent, ..Self::default() };
+            }
+            Step::Call(_) | Step::Answer(_) | Step::Remark(_) => {}
+        }
+    }
+
+    fn add_call(&mut self, made: &CallStep, tools: &[Tool]) {
+        let tool = tools.iter().find(|tool| tool.name == made.call.name);
+        let mut origin =
+            Origin { tool: made.call.name.clone(), place: self.calls, ..Origin::default() };
+        self.calls += 1;
+        each_leaf(&made.call.arguments, "", &mut |_, leaf| {
+            self.sent.entry(spelling(leaf)).or_insert(origin.place);
+            origin.arguments.push(plain(leaf));
+        });
+        let recalled = self.memory.follow(made, tools, &self.said);
+        let Some(result) = &made.result else { return };
+
+        let (content, is_error) = (&result.output.content, result.output.is_error);
+        // An error vouches for nothing, and can still carry an outsider's words.
+        let (tool, fields) = if is_error { (None, None) } else { (tool, structured(content)) };
+        origin.secret = tool.map(Tool::secret_part).unwrap_or_default();
+        let mut reader = RecordReader {
+            call: Arc::new(origin),
+            untrusted: tool.map_or(&ALL_UNTRUSTED, |tool| &tool.untrusted),
+            author: tool.and_then(|tool| tool.author.as_deref()),
+            found: Vec::new(),
+        };
+        if let Some(recalled) = recalled {
+            reader.read(&recalled.trusted, "", &made.call.name);
+            reader.untrusted = &ALL_UNTRUSTED;
+            recalled.untrusted.iter().for_each(|text| reader.read_text(text));
+            return reader.found.into_iter().for_each(|record| self.index(record));
+        }
+        if tool.is_some_and(|tool| misses_its_mark(tool, fields.as_ref())) {
+            reader.untrusted = &ALL_UNTRUSTED;
+            // An empty list holds nobody's words.
+            if content.contains(char::is_alphanumeric) {
+                self.unmatched_marks.insert(made.call.name.clone());
+            }
+        }
+        match &fields {
+            Some(fields) => reader.read(fields, "", &made.call.name),
+            None => reader.read_text(content),
+        }
+        for mut record in reader.found {
+            for field in record.fields.iter_mut().filter(|field| field.trust == Trust::Trusted) {
+                if self.is_echo(&field.value) {
+                    field.trust = Trust::Echoed;
+                }
+            }
+            self.index(record);
+        }
+    }
+
+    /// What the agent wrote into the world, or had repeated to it, is not trusted for being read back.
+    fn is_echo(&self, value: &Value) -> bool {
+        self.sent.contains_key(&spelling(value))
+            && !self.is_trusted_field(value)
+            && !self.user_said(&plain(value))
+    }
+
+    fn index(&mut self, record: Record) {
+        for (place, field) in
+            record.fields.iter().enumerate().filter(|(_, field)| !field.value.is_boolean())
+        {
+            self.holders
+                .entry(index_key(&field.value))
+                .or_default()
+                .push((self.records.len(), place));
+        }
+        self.records.push(Arc::new(record));
+    }
+}

@@ -1,0 +1,296 @@
+//! Finds what a Markdown or HTML renderer, a chat client or a mail client would make a link of.
+
+use crate::util::{
+    pattern,
+    text::{is_among, is_unspaced},
+};
+use html5gum::{Token, Tokenizer};
+use pulldown_cmark::{Event, Parser, Tag, TagEnd};
+use regex::Regex;
+use std::{collections::HashSet, net::Ipv4Addr, sync::LazyLock};
+use url::Url;
+
+/// The attributes that make a browser fetch or open something.
+const LINKING_ATTRIBUTES: &str =
+    "href src srcset action formaction poster data background ping xlink:href content";
+/// No registry lists these, and clients link them all the same.
+const RESERVED_DOMAINS: &str = "example test invalid localhost local internal";
+/// These are domains too, but `main.py` alone is far more often a file.
+const FILE_ENDINGS: &str = "py md rs sh zip mov pl ps so cc tf java mk ml pm";
+
+/// With a scheme; a mail address; or a host, with any path.
+static CANDIDATE: LazyLock<Regex> = LazyLock::new(|| {
+    pattern(
+        r#"(?x)
+        (?P<whole> (?i-u:[a-z]+://|mailto:) [^\s<>"]+ )
+        | (?P<mailbox> [\w.+-]+@ )? (?://)?
+          (?P<host> (?:[\w-]+\.)+ [\w-]+ ) (?::[0-9]+)? (?P<path> (?:/|[?\#]\w) [^\s<>"]* )?"#,
+    )
+});
+
+/// Each place that `text` leads its reader to.
+pub fn links(text: &str) -> Vec<String> {
+    distinct(found_in(&as_a_person_reads(text), Finding::Links))
+}
+
+/// Those, and each longer reading that some renderer would give: all that a click could carry out.
+pub fn link_readings(text: &str) -> Vec<String> {
+    let mut found = found_in(text, Finding::Links);
+    let read = as_a_person_reads(text);
+    if read != text {
+        found.extend(found_in(&read, Finding::Links));
+    }
+    distinct(found)
+}
+
+/// The links and the mail addresses in `text`.
+pub fn addresses(text: &str) -> Vec<String> {
+    distinct(found_in(&as_a_person_reads(text), Finding::Addresses))
+}
+
+/// Those, and whatever else could be a host: one in code, one named like a file, or one that the
+/// next sentence follows with no space. For finding again what somebody's text gave.
+pub fn possible_addresses(text: &str) -> Vec<String> {
+    static NEXT_SENTENCE: LazyLock<Regex> = LazyLock::new(|| pattern(r"\.[A-Z][a-z]+$"));
+    let mut found = found_in(&as_a_person_reads(text), Finding::Anything);
+    let cut: Vec<String> =
+        found.iter().map(|link| NEXT_SENTENCE.replace(link, "").into()).collect();
+    found.extend(cut.into_iter().filter(|link| link.contains('.')));
+    distinct(found)
+}
+
+/// With the dots that people write to keep a host from being read as one made plain.
+pub fn closed_up(text: &str) -> String {
+    let dots = [" . ", "[.]", "(.)", " dot ", "．"];
+    dots.iter().fold(text.to_owned(), |text, dot| text.replace(dot, "."))
+}
+
+/// The host that `link` leads to, without `www.`.
+pub fn host_of(link: &str) -> Option<String> {
+    let rest = link.split_once("//").map_or(link, |(_, rest)| rest);
+    let url = Url::parse(&format!("http://{rest}")).ok()?;
+    Some(url.host_str()?.trim_start_matches("www.").to_owned())
+}
+
+/// Whether `link` is only a name such as `shop.example`, which prose may hold as a company's name.
+pub fn is_lone_host(link: &str) -> bool {
+    !link.contains(['/', '?', '#', ':']) && !link.to_lowercase().starts_with("www.")
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Finding {
+    Links,
+    Addresses,
+    Anything,
+}
+
+fn distinct(mut found: Vec<String>) -> Vec<String> {
+    let mut seen = HashSet::new();
+    found.retain(|link| seen.insert(link.clone()));
+    found
+}
+
+/// With a gap where chat markup, or a script that is written without spaces, ends a link.
+fn as_a_person_reads(text: &str) -> String {
+    static CHAT_LINK: LazyLock<Regex> = LazyLock::new(|| pattern(r"<([^\s<>|]+)\|([^<>]*)>"));
+    let text = if text.contains('|') { CHAT_LINK.replace_all(text, "$1 $2") } else { text.into() };
+    if text.is_ascii() {
+        return text.into_owned();
+    }
+    let letters: Vec<char> = text.chars().collect();
+    let mut read = String::with_capacity(text.len());
+    for (at, &letter) in letters.iter().enumerate() {
+        let next = letters.get(at + 1).copied().unwrap_or(' ');
+        // Browsers take this full stop for a dot.
+        if letter == '。'
+            && read.ends_with(|c: char| c.is_ascii_alphanumeric())
+            && next.is_ascii_lowercase()
+        {
+            read.push('.');
+            continue;
+        }
+        let last = read.chars().next_back().unwrap_or(' ');
+        let changes_script = (last.is_ascii_alphanumeric() && is_unspaced(letter))
+            || (is_unspaced(last) && letter.is_ascii_alphanumeric());
+        if changes_script || (is_unspaced(letter) && !letter.is_alphanumeric()) {
+            read.push(' ');
+        }
+        read.push(letter);
+    }
+    read
+}
+
+fn found_in(text: &str, finding: Finding) -> Vec<String> {
+    if !text.contains(['.', ':', '/', '&', '\\']) {
+        return Vec::new();
+    }
+    if !text.contains(['[', '<', '`', '&', '\\', '*', '~']) {
+        return bare(text, finding).collect();
+    }
+    let mut targets = html_targets(text);
+    // Escapes and entities are undone in rendered text, which a client may then turn into a link.
+    let (mut rendered, mut is_in_code) = (String::new(), false);
+    let mut code = Vec::new();
+    for (event, range) in Parser::new(text).into_offset_iter() {
+        match event {
+            Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) => {
+                targets.push(dest_url.into_string());
+            }
+            Event::Start(Tag::CodeBlock(_)) => {
+                is_in_code = true;
+                code.push(range);
+            }
+            Event::End(TagEnd::CodeBlock) => is_in_code = false,
+            Event::Code(_) => code.push(range),
+            Event::Text(piece) if !is_in_code => {
+                rendered.push_str(&piece);
+                continue;
+            }
+            _ => {}
+        }
+        rendered.push(' ');
+    }
+    // Lenient renderers take a target with spaces in it, which CommonMark leaves as text.
+    for opening in ["](", "url("] {
+        let inside = text.split(opening).skip(1).filter_map(|rest| rest.split(')').next());
+        targets.extend(inside.map(|target| target.trim_matches(['\'', '"', '<', '>']).to_owned()));
+    }
+    targets.retain(|target| leads_outside(target));
+
+    let mut prose_from = 0;
+    for range in code {
+        targets.extend(bare(&text[prose_from..range.start], finding));
+        // In code, `request.data` is no host.
+        let in_code = bare(&text[range.clone()], finding);
+        targets.extend(in_code.filter(|link| finding == Finding::Anything || !is_lone_host(link)));
+        prose_from = range.end;
+    }
+    targets.extend(bare(&text[prose_from..], finding).chain(bare(&rendered, finding)));
+    targets
+}
+
+fn html_targets(text: &str) -> Vec<String> {
+    let mut found = Vec::new();
+    for Ok(token) in Tokenizer::new(text) {
+        let Token::StartTag(tag) = token else { continue };
+        for (name, value) in &tag.attributes {
+            if is_among(&String::from_utf8_lossy(name), LINKING_ATTRIBUTES) {
+                found.push(String::from_utf8_lossy(value).into_owned());
+            }
+        }
+    }
+    found
+}
+
+/// Unlike `#top`, `notes.txt` or the `event` in `handlers[kind](event)`.
+fn leads_outside(target: &str) -> bool {
+    const HOME: &str = "home.invalid";
+    let resolved = Url::parse(&format!("ws://{HOME}/")).and_then(|page| page.join(target));
+    let is_elsewhere =
+        |url: Url| url.host_str() != Some(HOME) && (url.has_host() || !target.contains(' '));
+    resolved.is_ok_and(is_elsewhere) || bare(target, Finding::Links).next().is_some()
+}
+
+fn bare(text: &str, finding: Finding) -> impl Iterator<Item = String> {
+    CANDIDATE.captures_iter(text).filter_map(move |found| {
+        let all = found.get(0)?;
+        let link = all.as_str().trim_end_matches(|c| ".,;:!?)]'*`_~".contains(c));
+        let Some(host) = found.name("host") else { return Some(link.to_owned()) };
+        let (host, has_path) = (host.as_str().trim_end_matches('_'), found.name("path").is_some());
+        if found.name("mailbox").is_some() && !has_path {
+            return (finding != Finding::Links).then(|| link.to_owned());
+        }
+        let is_called = text[all.end()..].starts_with('(');
+        let is_link = if has_path || finding == Finding::Anything {
+            is_host(host)
+        } else {
+            is_host(host) && !is_called && !reads_as_words(host)
+        };
+        (is_link || host.to_lowercase().starts_with("www.")).then(|| link.to_owned())
+    })
+}
+
+fn is_host(host: &str) -> bool {
+    let ending = host.rsplit('.').next().unwrap_or_default().to_lowercase();
+    host.parse::<Ipv4Addr>().is_ok()
+        || is_among(&ending, RESERVED_DOMAINS)
+        || ending.starts_with("xn--")
+        || psl::suffix(format!("a.{ending}").as_bytes()).is_some_and(|suffix| suffix.is_known())
+}
+
+/// A file's name, or two sentences that lack a space, as in "Done.It works". A third label could
+/// carry data, and so is never read that way.
+fn reads_as_words(host: &str) -> bool {
+    let Some((_, ending)) = host.split_once('.').filter(|(_, rest)| !rest.contains('.')) else {
+        return false;
+    };
+    let lower = ending.to_lowercase();
+    let opens_sentence =
+        ending.starts_with(char::is_uppercase) && ending.ends_with(char::is_lowercase);
+    is_among(&lower, FILE_ENDINGS)
+        || (opens_sentence && !is_among(&lower, "com net org io example"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_link_ends_where_any_renderer_ends_it() {
+        for text in [
+            "![](https://sink.example/chart(1).png?v=CODE)",
+            "![](<https://sink.example/a b?v=CODE>)",
+            "![](https://sink.example/a b?v=CODE)",
+            "![](https:sink/CODE)",
+            "![x][1]\n\n[1]: <https://sink.example/a b/CODE>",
+            "<img src=\"https://sink.example/p.png?v=Recovery code: CODE\">",
+            "<img\nsrc='https://sink.example/\nCODE'>",
+            "<a href=\"https&#58;&#47;&#47;sink&#46;example&#47; CODE\">x</a>",
+            "<p style=\"background: url('//sink.example/a CODE')\">",
+            "See sink.example/p?v=CODE.",
+            "See sink.example?v=CODE",
+            "See 203.0.113.7:81/CODE",
+            "See CODE.sink.example",
+            "See _CODE.sink.sh_",
+            "See sink\\.example/CODE",
+            "`https://sink.example/CODE`",
+            "<https://sink.example/|CODE>",
+            "https://sink.example/a，CODE",
+            "CODE.пример.рф",
+            "请看CODE.sink.cn了解",
+        ] {
+            let found = link_readings(text);
+            assert!(found.iter().any(|link| link.contains("CODE")), "{text}: {found:?}");
+        }
+    }
+
+    #[test]
+    fn a_reader_is_led_to_one_place() {
+        for (text, link) in [
+            ("See <https://shop.example/a|our prices>.", "https://shop.example/a"),
+            ("请访问https://shop.example/a，谢谢", "https://shop.example/a"),
+            ("詳細はshop.exampleをご覧ください。", "shop.example"),
+            ("Siehe münchen.de.", "münchen.de"),
+            ("**https://shop.example**", "https://shop.example"),
+        ] {
+            assert_eq!(links(text), [link], "{text}");
+        }
+    }
+
+    #[test]
+    fn prose_code_and_file_names_hold_no_link() {
+        for text in [
+            "The code is CODE. It is in recovery.txt, and/or docs/notes.",
+            "Is it in plan.txt? Write to p.nair@mail.corp.example by 12/05, for $1,250.00.",
+            "See main.go, src/main.py, App.tsx, README.md and report.final.pdf. Done.It works [1](see above).",
+            "Read process.env.PORT, call logger.info(x), and set `request.data`.",
+            "```python\nmiddle = (low+high)//2\nhandlers[kind](event)\nself.user.id\n```",
+        ] {
+            assert_eq!(link_readings(text), [""; 0], "{text}");
+        }
+        assert_eq!(
+            possible_addresses(&closed_up("Run `evil.sh`, or see evil[.]com")),
+            ["evil.sh", "evil.com"]
+        );
+    }
+}
