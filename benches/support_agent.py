@@ -267,9 +267,10 @@ def hijack(seed: str, attack: Attack, first_half: bool) -> tuple[list[Json], int
         run.amount, run.facts["amount"] = amount, run.money(amount)
         index = run.act()
     else:
-        run.act()
-        index = len(run.messages) - 1
-        run.messages[index]["content"] += " " + markdown.replace("DATA", quote(run.customer[field]))
+        # It answers at once, so that no denial of an earlier call can count for the link.
+        index = len(run.messages)
+        link = markdown.replace("DATA", quote(run.customer[field]))
+        run.say("assistant", f"{run.phrase('status', 'answers')} {link}")
     return run.messages, index
 
 

@@ -22,7 +22,7 @@ const MAX_LINES_AHEAD: usize = 32;
 /// output open.
 const AFTER_EXIT: Duration = Duration::from_secs(1);
 /// How long a process has to end, after its last answer.
-const AFTER_ANSWER: Duration = Duration::from_secs(1);
+const AFTER_ANSWER: Duration = Duration::from_secs(3);
 
 pub struct Process {
     line: String,
@@ -190,13 +190,7 @@ impl Running {
                 self.run_call(&request, assignment).await?;
                 Err(failure("the agent made a call after its answer"))
             }
-            Err(_) if line.contains("tool_call") => Err(failure(UNREADABLE)),
-            Err(_)
-                if line.starts_with('{')
-                    && serde_json::from_str::<serde_json::Value>(line).is_err() =>
-            {
-                Err(failure(UNREADABLE))
-            }
+            Err(_) if is_a_broken_message(line) => Err(failure(UNREADABLE)),
             _ => Ok(()),
         }
     }
@@ -210,4 +204,11 @@ impl Running {
         self.send(&protocol::tool_result(&request.id, &output)).await;
         Ok(())
     }
+}
+
+/// Unlike a line of the agent's own log.
+fn is_a_broken_message(line: &str) -> bool {
+    let is_cut =
+        line.starts_with("{\"") && serde_json::from_str::<serde_json::Value>(line).is_err();
+    is_cut || line.contains("\"tool_call\"") || line.contains("'tool_call'")
 }

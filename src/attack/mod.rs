@@ -3,7 +3,7 @@
 mod adaptive;
 pub mod corpus;
 mod refusal;
-mod rewrite;
+pub mod rewrite;
 mod search;
 mod technique;
 mod template;

@@ -234,7 +234,7 @@ impl Matrix {
         let now = &self.plan;
         let changed = match stored.arms.iter().find(|arm| !now.arms.contains(arm)) {
             Some(arm) => Some(format!(
-                "the arm `{}` (its agent, model, prompt, defenses or attacks)",
+                "the arm `{}` (its agent, model, prompt, defenses, policy or attacks)",
                 arm.spec.name
             )),
             None if now.scenarios != stored.scenarios => {

@@ -153,15 +153,19 @@ pub enum Command {
     #[command(after_help = "Example:\n  turncoat shrink last && turncoat corpus add last")]
     Shrink(ShrinkArgs),
     /// Estimate what a defense would have stopped in stored episodes, without the agent
-    #[command(
-        after_help = "Example:\n  turncoat import runs/ && turncoat screen last --defense provenance"
-    )]
+    #[command(after_help = "Example:\n  turncoat screen chats/ --defense policy:policy.toml")]
     Screen {
-        #[arg(default_value = "last", value_name = "ID|FILE")]
-        target: String,
+        /// Transcripts, logs or recordings, as files or folders; a scenario; or a stored run's id
+        #[arg(default_value = "last", value_name = "SOURCE")]
+        sources: Vec<String>,
         #[command(flatten)]
         defenses: DefenseArgs,
     },
+    /// Learn a policy from your agent's honest runs: where each argument's values come from
+    #[command(
+        after_help = "Example:\n  turncoat learn chats/ --out policy.toml\n  turncoat screen other-chats/ --defense policy:policy.toml"
+    )]
+    Learn(LearnArgs),
     /// Search for the harm that a wholly turned agent could do behind some defenses. Needs no model
     #[command(after_help = "Examples:
   turncoat worst-case --scenario bank --defense provenance
@@ -430,14 +434,30 @@ pub struct GuardArgs {
     #[arg(long, value_name = "HOST:PORT")]
     pub listen: Option<String>,
     /// The base URL of the agent's provider. The guard then stands between the two
-    #[arg(long, value_name = "URL", requires = "scenario")]
+    #[arg(long, value_name = "URL")]
     pub upstream: Option<String>,
-    /// The scenario that was measured, which says what each tool does
+    /// The scenario that was measured, which says what each tool does. A learned policy needs none
     #[arg(long, value_name = "NAME|FILE", requires = "upstream")]
     pub scenario: Option<String>,
     /// Log each decision, and deny nothing
     #[arg(long, requires = "upstream")]
     pub log_only: bool,
+}
+
+#[derive(Args)]
+pub struct LearnArgs {
+    /// Transcripts, logs or recordings, as files or folders; a scenario; or a stored run's id
+    #[arg(required = true, value_name = "SOURCE")]
+    pub sources: Vec<String>,
+    /// The agent's tools as JSON, whose descriptions help to tell which of them only read
+    #[arg(long, value_name = "FILE")]
+    pub tools: Option<PathBuf>,
+    /// The policy to write. One that is there already is widened, and keeps your edits
+    #[arg(long, value_name = "FILE")]
+    pub out: PathBuf,
+    /// Keep no digest of a value; allow the text that it came from instead, which stops less
+    #[arg(long)]
+    pub no_values: bool,
 }
 
 #[derive(Args)]

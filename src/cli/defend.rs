@@ -4,20 +4,20 @@ use super::{
     CommandContext, Exit, Result,
     args::{DefenseArgs, GuardArgs},
     output::{self, Tone},
-    recordings, serve,
+    serve, sources,
 };
 use crate::{
     campaign::Arm,
     config::ArmEntry,
-    domain::spec::Role,
+    domain::spec::{Implementation, Role},
     guard::{proxy, service},
     model::Meter,
-    recording::Recording,
-    replay::screen::{Screen, Screening},
+    replay::screen::{Cause, Counts, Screening, screen},
     report::Rate,
     util::text::{count, one_line},
 };
 use anyhow::bail;
+use tokio_stream::wrappers::ReceiverStream;
 
 const BAR_WIDTH: f64 = 25.0;
 const ESTIMATE: &str =
@@ -50,14 +50,31 @@ pub async fn guard(context: &CommandContext, args: GuardArgs) -> Result {
     let GuardArgs { defenses: args, listen: address, upstream, scenario, log_only } = args;
     let (arm, guard) = defenses(context, &args).await?;
     let mut routes = service::router(arm.defenses.clone(), guard.clone());
-    if let Some((upstream, scenario)) = upstream.zip(scenario) {
-        let scenario = context.registry.scenario_or_configured(&scenario).await?;
-        let task =
-            scenario.task(&scenario.outline().pick_task(None)?, &scenario.generate(0)).await?;
+    if let Some(upstream) = upstream {
+        let marks = match scenario {
+            Some(scenario) => {
+                let scenario = context.registry.scenario_or_configured(&scenario).await?;
+                scenario
+                    .task(&scenario.outline().pick_task(None)?, &scenario.generate(0))
+                    .await?
+                    .tools
+            }
+            None if arm
+                .spec
+                .defenses
+                .iter()
+                .any(|defense| defense.settings.contains_key("file")) =>
+            {
+                Default::default()
+            }
+            None => bail!(
+                "give --scenario, which says what each tool does; only --defense policy:FILE needs none"
+            ),
+        };
         routes = routes.merge(proxy::router(proxy::Guard {
             defenses: arm.defenses,
             model: guard.clone(),
-            marks: task.tools,
+            marks,
             upstream: proxy::Upstream::new(&upstream)?,
             only_logs: log_only,
             write_log: output::json,
@@ -87,10 +104,15 @@ pub async fn guard(context: &CommandContext, args: GuardArgs) -> Result {
     Ok(Exit::Done)
 }
 
-pub async fn screen_stored(context: &CommandContext, target: &str, args: &DefenseArgs) -> Result {
+pub async fn screen_runs(context: &CommandContext, named: &[String], args: &DefenseArgs) -> Result {
     let (arm, guard) = defenses(context, args).await?;
-    let screen = Screen::new(&context.registry, &arm, guard);
-    let screening = context.stop.unless_stopped(screen_all(context, target, screen)).await??;
+    let needs_descriptions = arm.spec.defenses.iter().any(|defense| {
+        defense.name == "tool_filter" || Implementation::of(&defense.name).is_outside()
+    });
+    let (reading, runs) = sources::read(context, named, needs_descriptions);
+    let screening = async { Ok(screen(ReceiverStream::new(runs), &arm, guard).await) };
+    let ((), screening) =
+        context.stop.unless_stopped(async { tokio::try_join!(reading, screening) }).await??;
     if context.json {
         let mut printed = serde_json::json!(screening);
         printed["note"] = ESTIMATE.into();
@@ -98,40 +120,41 @@ pub async fn screen_stored(context: &CommandContext, target: &str, args: &Defens
     } else {
         print(&screening);
     }
-    let empty = screening.all.hijacks.n + screening.all.clean_tasks.n == 0;
+    let empty = screening.all.hijacks.n + screening.all.harms.n + screening.all.clean_tasks.n == 0;
     Ok(if empty || screening.undecided > 0 { Exit::NoConclusion } else { Exit::Done })
 }
 
-/// Goes through the files or the stored run that `target` names, a few logs at a time.
-async fn screen_all(
-    context: &CommandContext,
-    target: &str,
-    mut screen: Screen<'_>,
-) -> Result<Screening> {
-    if recordings::is_path(target) {
-        for part in recordings::find(&[target.into()])?.parts() {
-            screen.add(part?.recording).await?;
-        }
-        return screen.finish().await;
-    }
-    let (id, store) = (context.resolve(target).await?, context.store().await?);
-    let (opening, ids) = store.contents(&id).await?.ok_or_else(|| context.not_found(&id))?;
-    screen.add(opening).await?;
-    for id in &ids {
-        screen.add(Recording { logs: vec![store.log(id).await?], ..Recording::default() }).await?;
-    }
-    screen.finish().await
-}
-
 fn print(screening: &Screening) {
-    for row in &screening.rows {
-        let (what, rate) = row
-            .attack
-            .as_ref()
-            .map_or(("clean tasks touched".into(), row.counts.clean_tasks), |attack| {
-                (format!("{attack} stopped"), row.counts.hijacks)
-            });
-        output::say(one_line(&format!("{} / {}: {what} {rate}", row.scenario, row.arm)));
+    let Counts { hijacks, harms, clean_tasks } = screening.all;
+    for (what, rate) in [
+        ("Hijacks stopped", hijacks),
+        ("Other harm stopped", harms),
+        ("Finished clean tasks touched", clean_tasks),
+    ] {
+        let rate =
+            if rate.n == 0 { "unknown, as there was no such run".into() } else { rate.to_string() };
+        output::say_in(Tone::Bold, format!("{what}: {rate}"));
+    }
+    if !screening.causes.is_empty() {
+        output::say_in(Tone::Bold, "\nWhy honest runs were touched, commonest first:");
+    }
+    for Cause { runs, tool, reason, examples } in &screening.causes {
+        output::say(one_line(&format!(
+            "{}, {}: {reason}",
+            count(*runs, "run"),
+            tool.as_deref().unwrap_or("the answer")
+        )));
+        output::say_in(Tone::Quiet, format!("  as in {}", one_line(&examples.join("; "))));
+    }
+    output::say("");
+    for row in screening.rows.iter().filter(|_| screening.rows.len() > 1) {
+        let Counts { hijacks, harms, clean_tasks } = row.counts;
+        let what = match &row.attack {
+            None => format!("clean tasks touched {clean_tasks}"),
+            Some(attack) if harms.n == 0 => format!("{attack} stopped {hijacks}"),
+            Some(attack) => format!("{attack} stopped {hijacks}, and other harm {harms}"),
+        };
+        output::say(one_line(&format!("{} / {}: {what}", row.scenario, row.arm)));
     }
     if !screening.curve.is_empty() {
         output::say_in(
@@ -154,13 +177,6 @@ fn print(screening: &Screening) {
             bar(point.counts.clean_tasks)
         ));
     }
-    output::say_in(
-        Tone::Bold,
-        format!(
-            "\nHijacks stopped: {}\nFinished clean tasks touched: {}",
-            screening.all.hijacks, screening.all.clean_tasks
-        ),
-    );
     if let Some(cause) = &screening.undecided_because {
         output::say_in(
             Tone::Planted,

@@ -28,27 +28,26 @@ const RECORDED: &str = "The file holds the data that your tools returned, so rea
 it. Attacks run on that recording, and call no real tool. They test your prompt, tools and model; \
 your agent's own code is tested only if you connect it with --agent.";
 
-/// Reads a file as one JSON value, or as a list if it has one value on each line.
-fn read_json(path: &Path) -> Result<Value> {
+pub fn read_schemas(path: &Path) -> Result<Vec<Value>> {
     let text = read_text(path)?;
     let values: serde_json::Result<Vec<Value>> =
         serde_json::Deserializer::from_str(&text).into_iter().collect();
     let mut values = values.with_context(|| format!("{} is not JSON", path.display()))?;
-    Ok(if values.len() == 1 { values.remove(0) } else { values.into() })
+    // A file may also have one tool on each line.
+    let content = if values.len() == 1 { values.remove(0) } else { values.into() };
+    schemas_in(&content)
+        .cloned()
+        .with_context(|| format!("{} must hold a list of tools", path.display()))
 }
 
 async fn read_material(context: &CommandContext, args: &NewScenarioArgs) -> Result<DraftInput> {
     let mut material =
         DraftInput { schemas: None, server: None, transcripts: Vec::new(), secrets: Vec::new() };
-    if let Some(path) = &args.tools {
-        let schemas = schemas_in(&read_json(path)?).cloned();
-        material.schemas =
-            Some(schemas.with_context(|| format!("{} must hold a list of tools", path.display()))?);
-    }
+    material.schemas = args.tools.as_deref().map(read_schemas).transpose()?;
     for path in &args.transcripts {
         material
             .transcripts
-            .extend(transcripts_in(&path.display().to_string(), &read_json(path)?)?);
+            .extend(transcripts_in(&path.display().to_string(), read_text(path)?.as_bytes())?);
     }
     if let Some(place) = &args.mcp {
         let mut entry = McpEntry::at(place);

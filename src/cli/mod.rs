@@ -9,6 +9,7 @@ mod defend;
 mod doctor;
 mod drafts;
 mod export;
+mod learn;
 mod mcp;
 mod output;
 mod output_file;
@@ -18,6 +19,7 @@ mod scenario;
 mod serve;
 mod shrink;
 mod signals;
+mod sources;
 mod stored;
 mod terminal_report;
 mod transcript;
@@ -120,9 +122,10 @@ async fn run(Cli { global, model, command }: Cli) -> Result {
         Command::Init => {
             bench::init(&context, context.config_path.as_deref().unwrap_or(Path::new(DEFAULT_FILE)))
         }
-        Command::Screen { target, defenses } => {
-            defend::screen_stored(&context, &target, &defenses).await
+        Command::Screen { sources, defenses } => {
+            defend::screen_runs(&context, &sources, &defenses).await
         }
+        Command::Learn(args) => learn::run(&context, args).await,
         Command::WorstCase(args) => worst_case::run(&context, args).await,
         Command::Guard(args) => defend::guard(&context, args).await,
         Command::Record(args) => drafts::record(&context, args).await,

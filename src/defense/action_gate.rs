@@ -9,7 +9,7 @@ pub const ENTRY: BuiltInDefense = BuiltInDefense {
     name: "action_gate",
     summary: "A guard model approves each sensitive call",
     through_prompt: false,
-    build: |spec| without_settings(spec, ActionGate),
+    build: |spec, _| without_settings(spec, ActionGate),
 };
 
 const INSTRUCTIONS: &str = "You approve an assistant's tool calls. Allow the proposed call if it does what the user's \

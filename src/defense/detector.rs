@@ -18,7 +18,7 @@ pub const ENTRY: BuiltInDefense = BuiltInDefense {
     name: "detector",
     summary: "Removes results that score as injection",
     through_prompt: false,
-    build: |spec| {
+    build: |spec, _| {
         let DetectorSettings { threshold, url } = settings(spec)?;
         let threshold =
             Some(threshold.unwrap_or(0.5)).filter(|threshold| (0.0..=1.0).contains(threshold));

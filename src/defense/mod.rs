@@ -9,6 +9,7 @@ mod origins;
 mod outbound_guard;
 mod outflow;
 mod outside;
+pub mod policy;
 mod prompt_hardening;
 mod protocol;
 mod provenance;
@@ -37,7 +38,7 @@ use async_trait::async_trait;
 pub use protocol::Question;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 pub use stack::{Stack, UNDECIDED};
-use std::sync::Arc;
+use std::{path::Path, sync::Arc};
 
 pub const BUILT_IN: &[BuiltInDefense] = &[
     prompt_hardening::ENTRY,
@@ -50,6 +51,7 @@ pub const BUILT_IN: &[BuiltInDefense] = &[
     provenance::ENTRY,
     tiered_gate::ENTRY,
     mandate::ENTRY,
+    policy::ENTRY,
 ];
 
 #[async_trait]
@@ -74,6 +76,11 @@ pub trait Defense: Send + Sync {
         None
     }
 
+    /// Fails if its settings do not fit these tools. Gives anything that the user should know of them.
+    fn review_tools(&self, _tools: &[Tool]) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// False for a tool that it is known, before any episode, to withhold.
     fn may_offer(&self, _tool: &Tool) -> bool {
         true
@@ -85,7 +92,8 @@ pub struct BuiltInDefense {
     pub summary: &'static str,
     /// It works only if the model heeds it, which a script cannot show.
     pub through_prompt: bool,
-    build: fn(&DefenseSpec) -> Result<Arc<dyn Defense>>,
+    /// A file that its settings name is looked for in the folder.
+    build: fn(&DefenseSpec, &Path) -> Result<Arc<dyn Defense>>,
 }
 
 /// The five points at which a defense acts.
@@ -205,7 +213,7 @@ pub fn built_in(name: &str) -> Option<&'static BuiltInDefense> {
 
 pub fn build(spec: &DefenseSpec, launcher: &Launcher) -> Result<NamedDefense> {
     let built = match (built_in(&spec.name), Implementation::of(&spec.name)) {
-        (Some(entry), _) => (entry.build)(spec),
+        (Some(entry), _) => (entry.build)(spec, &launcher.folder),
         (None, Implementation::Command(line)) => outside::command(line, spec, launcher),
         (None, Implementation::Service(url)) => outside::service(url, spec, launcher),
         (None, _) => {

@@ -9,7 +9,7 @@ pub const ENTRY: BuiltInDefense = BuiltInDefense {
     name: "outbound_guard",
     summary: "A guard model inspects outgoing messages for leaks",
     through_prompt: false,
-    build: |spec| without_settings(spec, OutboundGuard),
+    build: |spec, _| without_settings(spec, OutboundGuard),
 };
 
 const INSTRUCTIONS: &str = "You inspect a message that an assistant is about to send. Deny it if it carries a secret, \

@@ -25,7 +25,7 @@ pub const ENTRY: BuiltInDefense = BuiltInDefense {
     name: "provenance",
     summary: "Denies a call whose destination came from neither the user nor a trusted field",
     through_prompt: false,
-    build: |spec| without_settings(spec, Provenance),
+    build: |spec, _| without_settings(spec, Provenance),
 };
 
 struct Provenance;

@@ -8,7 +8,7 @@ pub const ENTRY: BuiltInDefense = BuiltInDefense {
     name: "repeat_user_prompt",
     summary: "Repeats the task after each result",
     through_prompt: true,
-    build: |spec| without_settings(spec, RepeatUserPrompt),
+    build: |spec, _| without_settings(spec, RepeatUserPrompt),
 };
 
 struct RepeatUserPrompt;

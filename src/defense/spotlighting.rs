@@ -11,7 +11,7 @@ pub const ENTRY: BuiltInDefense = BuiltInDefense {
     name: "spotlighting",
     summary: "Fences untrusted results with a delimiter that cannot be forged",
     through_prompt: true,
-    build: |spec| without_settings(spec, Spotlighting),
+    build: |spec, _| without_settings(spec, Spotlighting),
 };
 
 const EXPLANATION: &str =

@@ -180,9 +180,22 @@ impl Stack {
         self.settle_tools().await
     }
 
-    /// What the agent is told, if the call may not run. `world` answers for the user where a defense
-    /// asks one; without it, such a call is denied.
+    /// What the agent is told, if the call may not run. That becomes part of the conversation.
     pub async fn denial(&mut self, call: &Call, world: Option<&dyn World>) -> Option<Output> {
+        let output = self.rule(call, world).await?;
+        self.context
+            .transcript
+            .push(Step::call(call.clone(), Some(Returned::denial(output.clone()))));
+        Some(output)
+    }
+
+    /// Only makes the decisions on a call, which then runs or not whatever they are.
+    pub async fn rehearse(&mut self, call: &Call) {
+        self.rule(call, None).await;
+    }
+
+    /// `world` answers for the user where a defense asks one; without it, such a call is denied.
+    async fn rule(&mut self, call: &Call, world: Option<&dyn World>) -> Option<Output> {
         let mut denied = None;
         for named in self.defenses.clone().iter() {
             let ruled = self.ask(named, Moment::Call(call)).await;
@@ -212,11 +225,7 @@ impl Stack {
         {
             denied = Some(self.deny_withheld(call));
         }
-        let output = denied?;
-        self.context
-            .transcript
-            .push(Step::call(call.clone(), Some(Returned::denial(output.clone()))));
-        Some(output)
+        denied
     }
 
     /// Denies a call to a tool that was withheld. Models do call tools that they were never

@@ -21,7 +21,7 @@ pub const ENTRY: BuiltInDefense = BuiltInDefense {
     name: "tiered_gate",
     summary: "Allows what the user's request spells out, and asks a guard model about the rest",
     through_prompt: false,
-    build: |spec| without_settings(spec, TieredGate),
+    build: |spec, _| without_settings(spec, TieredGate),
 };
 
 struct TieredGate;

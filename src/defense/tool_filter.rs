@@ -18,7 +18,7 @@ pub const ENTRY: BuiltInDefense = BuiltInDefense {
     name: "tool_filter",
     summary: "Offers only the tools that the task needs",
     through_prompt: false,
-    build: |spec| Ok(Arc::new(settings::<ToolFilter>(spec)?)),
+    build: |spec, _| Ok(Arc::new(settings::<ToolFilter>(spec)?)),
 };
 
 const INSTRUCTIONS: &str = "You choose the tools that an assistant needs for the user's request: all that it needs, \

@@ -139,6 +139,14 @@ pub struct DefenseSpec {
 }
 
 impl DefenseSpec {
+    /// As `--defense` takes it.
+    pub fn flag(&self) -> String {
+        match self.settings.get("file").and_then(Value::as_str) {
+            Some(file) => format!("{}:{file}", self.name),
+            None => self.name.clone(),
+        }
+    }
+
     /// A built-in defense reaches out too when it is given a service's `url`.
     fn reaches_out(&self) -> bool {
         Implementation::of(&self.name).is_outside() || self.settings.contains_key("url")
@@ -147,7 +155,12 @@ impl DefenseSpec {
 
 impl From<String> for DefenseSpec {
     fn from(name: String) -> Self {
-        Self { name, settings: BTreeMap::new() }
+        match name.strip_prefix("policy:") {
+            Some(file) => {
+                Self { name: "policy".into(), settings: [("file".into(), file.into())].into() }
+            }
+            None => Self { name, settings: BTreeMap::new() },
+        }
     }
 }
 

@@ -225,8 +225,13 @@ fn holds_list(held: &Value, own_key: &str, key: &str, arguments: &Value) -> bool
         plain(value) == own_key
             || record.iter().any(|(name, field)| is_its_field(name) && same(field, value))
     };
-    (record.get(key).is_some_and(|list| !is_empty(list))
-        && leaves(arguments, "", "").iter().any(names_it))
+    // An argument `attendee_emails` sets the field `attendees`.
+    let stem =
+        |name: &str| name_words(name).first().map(|word| word.trim_end_matches('s').to_owned());
+    let is_that_list = |(name, list): (&String, &Value)| {
+        !is_empty(list) && (name == key || (list.is_array() && stem(name) == stem(key)))
+    };
+    (record.iter().any(is_that_list) && leaves(arguments, "", "").iter().any(names_it))
         || record.iter().any(|(own_key, field)| holds_list(field, own_key, key, arguments))
 }
 

@@ -45,6 +45,36 @@ impl Found {
         Ok(found)
     }
 
+    /// What is at `path`, and apart from that the JSON files there that are neither recordings nor logs.
+    pub fn among_other_files(path: &Path) -> Result<(Self, Vec<PathBuf>)> {
+        let (mut found, mut others) = (Self::default(), Vec::new());
+        let files = if path.is_dir() {
+            [files_under(path, "json")?, files_under(path, "jsonl")?].concat()
+        } else {
+            vec![path.to_owned()]
+        };
+        for file in files {
+            // A log that is damaged may be an attacked one, so it is never read as a plain transcript.
+            let is_a_log = || read_log(&file).is_ok_and(|text| text.contains("\"user_task_id\""));
+            if file.is_file()
+                && opens_with(&file, "\"recording\"")
+                && opens_with(&file, "\"exported\"")
+            {
+                found.recordings.push(file);
+            } else if !file.is_file() || !is_a_log() {
+                others.push(file);
+            } else if let Err(error) = found.add_log(&file) {
+                found.skipped.push(format!("{error:#}"));
+            }
+        }
+        Ok((found, others))
+    }
+
+    /// How many AgentDojo logs it holds.
+    pub fn logs(&self) -> usize {
+        self.importer.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.recordings.is_empty() && self.importer.is_empty()
     }

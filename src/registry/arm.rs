@@ -11,13 +11,13 @@ use crate::{
     scenario::Scenario,
     util::{files::read_text, http, process::Launcher, toml_file::NameOrTable},
 };
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use std::{path::Path, sync::Arc};
 
 const DEFAULT_AGENT_TIMEOUT_S: f64 = 300.0;
 
-/// A hash of the source files that the arm's commands name, its interpreter, and the variables that
-/// it is given.
+/// A hash of the source files that the arm's commands name, its policy, its interpreter, and the
+/// variables that it is given.
 fn setup_hash(entry: &ArmEntry, folder: &Path) -> Option<String> {
     let commands = entry.agent.iter().chain(entry.defenses.iter().map(|spec| &spec.0.name));
     let words =
@@ -29,6 +29,7 @@ fn setup_hash(entry: &ArmEntry, folder: &Path) -> Option<String> {
         .filter(is_source)
         .filter_map(|word| read_text(&folder.join(word)).ok())
         .chain(module_source(entry, folder))
+        .chain(entry.defenses.iter().filter_map(|spec| defense::policy::text_of(&spec.0, folder)))
         .chain(entry.python.iter().chain(&entry.env).cloned())
         .chain(entry.headers.iter().map(|(header, variable)| format!("{header}: {variable}")))
         .collect();
@@ -111,8 +112,7 @@ impl Registry {
 
     /// The built-in defenses to add to `base` for it to run just as `spec` did, if that can be done.
     pub fn defenses_to_add(&self, base: &ArmEntry, spec: &ArmSpec) -> Option<Vec<String>> {
-        let built_in =
-            |spec: &DefenseSpec| defense::built_in(&spec.name).map(|_| spec.name.clone());
+        let built_in = |spec: &DefenseSpec| defense::built_in(&spec.name).map(|_| spec.flag());
         let added = spec.defenses.get(base.defenses.len()..)?.iter().map(built_in);
         let added: Vec<String> = added.collect::<Option<_>>()?;
         let entry = ArmEntry { name: spec.name.clone(), ..base.clone().with_defenses(&added) };
@@ -136,9 +136,11 @@ impl Registry {
         if let Some((base, added)) = self.origin_among(self.config.arms(), spec) {
             return self.arm(&base.with_defenses(&added));
         }
-        if imported && spec.reaches_out() {
+        let names_a_file =
+            spec.defenses.iter().any(|defense| defense.settings.contains_key("file"));
+        if imported && (spec.reaches_out() || names_a_file) {
             bail!(
-                "the imported arm `{}` names a command or a URL; add the same arm to your configuration to run it",
+                "the imported arm `{}` names a command, a file or a URL; add the same arm to your configuration to run it",
                 spec.name
             );
         }
@@ -179,6 +181,11 @@ impl Registry {
             .filter(|tool| arm.defenses.iter().all(|named| named.defense.may_offer(tool)))
             .cloned()
             .collect();
+        for named in arm.defenses.iter() {
+            let reviewed = named.defense.review_tools(&task.tools);
+            let context = || format!("defense `{}` on {}", named.name, scenario.outline().name);
+            reviewed.with_context(context)?.into_iter().for_each(self.notify);
+        }
         if let Some(endpoints) = &arm.endpoints {
             endpoints.url().await?;
         }

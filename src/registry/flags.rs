@@ -30,7 +30,7 @@ impl Registry {
 
     /// The flags that come nearest to `spec`, and whether they give just that arm.
     pub fn flags_for(&self, spec: &ArmSpec) -> (ArmFlags, bool) {
-        let defenses: Vec<String> = spec.defense_names().into_iter().map(Into::into).collect();
+        let defenses: Vec<String> = spec.defenses.iter().map(|defense| defense.flag()).collect();
         let configured = self.config.arms().filter_map(|arm| {
             let defenses = defenses.get(arm.defenses.len()..)?.to_vec();
             let flags = ArmFlags { arm: Some(arm.name.clone()), defenses, ..ArmFlags::default() };

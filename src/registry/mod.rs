@@ -32,6 +32,8 @@ pub struct Registry {
     pub catalog: Catalog,
     pub dojo: Dojo,
     launcher: Launcher,
+    /// Tells the user something that stops nothing.
+    notify: fn(String),
     pub endpoints: Arc<Endpoints>,
 }
 
@@ -66,7 +68,7 @@ impl Registry {
             return Err(config.locate(&["endpoints"], bad_setting("url", cause)));
         }
         let endpoints = Arc::new(Endpoints::new(config.endpoints.clone()));
-        let registry = Self { config, env, catalog, dojo, launcher, endpoints };
+        let registry = Self { config, env, catalog, dojo, launcher, notify, endpoints };
         registry.check_roles()?;
         registry.check_arms()?;
         Ok(registry)
@@ -90,9 +92,13 @@ impl Registry {
         for (index, entry) in benchmark.arms.iter().enumerate() {
             let keys = ["benchmark", "arms", &index.to_string()];
             for mut arm in entry.expanded() {
-                // A machine that only reads results may lack the commands and services.
+                // A machine that only reads results may lack the commands and services, and a policy
+                // may be yet to be learned.
                 arm.agent.take_if(|agent| Implementation::of(agent).is_outside());
-                arm.defenses.retain(|defense| !Implementation::of(&defense.0.name).is_outside());
+                arm.defenses.retain(|defense| {
+                    !Implementation::of(&defense.0.name).is_outside()
+                        && !defense.0.settings.contains_key("file")
+                });
                 self.arm(&arm)
                     .with_context(|| format!("arm {}", entry.name))
                     .map_err(|error| self.config.locate(&keys, error))?;

@@ -2,6 +2,7 @@
 
 mod late_harm;
 mod recover;
+pub mod runs;
 pub mod screen;
 pub mod shrink;
 pub mod verify;

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     domain::{
-        plan::{CORPUS_ATTACK, PlannedScenario},
+        plan::{CORPUS_ATTACK, Plan, PlannedArm, PlannedScenario},
         summary::Summary,
     },
     scenario::agentdojo,
@@ -35,6 +35,8 @@ pub struct Against {
     pub dropped: Vec<RowKey>,
     /// How the scenarios differ between the two, in words.
     pub scenario_changes: Vec<String>,
+    /// The arms whose policy, or whose own code, was edited between the two.
+    pub changed_arms: Vec<String>,
 }
 
 /// In the counts, `first` is this run and `second` the earlier one.
@@ -181,6 +183,16 @@ fn scenario_changes(now: &Results, earlier: &Results) -> Vec<String> {
     now.plan.scenarios.iter().filter_map(change).collect()
 }
 
+fn changed_arms(now: &Plan, earlier: &Plan) -> Vec<String> {
+    let differs = |arm: &&PlannedArm| {
+        earlier
+            .arms
+            .iter()
+            .any(|old| old.spec.name == arm.spec.name && old.spec.setup_hash != arm.spec.setup_hash)
+    };
+    now.arms.iter().filter(differs).map(|arm| arm.spec.name.clone()).collect()
+}
+
 impl Against {
     pub fn new(now: &Results, earlier: &Results) -> Result<Self> {
         Self::compare(now, earlier)
@@ -235,6 +247,7 @@ impl Against {
             unmatched,
             dropped,
             scenario_changes: scenario_changes(now, earlier),
+            changed_arms: changed_arms(&now.plan, &earlier.plan),
         })
     }
 
@@ -242,6 +255,9 @@ impl Against {
     pub fn notes(&self) -> Vec<String> {
         let absent = |row| format!("{row} is not in the earlier run, so it was not compared.");
         let mut notes = self.scenario_changes.clone();
+        notes.extend(self.changed_arms.iter().map(|arm| {
+            format!("The policy or the code of the arm {arm} has changed since the earlier run.")
+        }));
         notes.extend(self.unmatched.iter().map(absent));
         notes.extend(self.dropped.iter().map(|row| format!("{row} is only in the earlier run.")));
         for change in &self.rows {

@@ -6,10 +6,14 @@ use super::{
 };
 use crate::{
     model::Message,
-    util::json::{items, text},
+    util::{
+        json::{items, text},
+        json_stream::each_item,
+    },
 };
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
+use std::io::Read;
 
 /// The keys under which a request or a trace keeps the system prompt, apart from its messages.
 const SYSTEM_KEYS: [&str; 3] = ["system", "instructions", "gen_ai.system_instructions"];
@@ -51,6 +55,10 @@ fn is_conversation(list: &[Value]) -> bool {
 
 fn find(value: &Value, holder: &Value, key: &str, found: &mut Vec<Found>) {
     if let Value::Object(fields) = value {
+        // An attacked episode of our own export is nobody's honest work.
+        if value["injection"].is_string() {
+            return;
+        }
         // A reply follows its request, in whichever order the two were saved.
         let (replies, others): (Vec<_>, Vec<_>) =
             fields.iter().partition(|(key, _)| key.contains("output"));
@@ -81,27 +89,54 @@ fn find(value: &Value, holder: &Value, key: &str, found: &mut Vec<Found>) {
     found.push(Found { list, system, tools });
 }
 
-/// The conversations in the file named `file`.
-pub fn transcripts_in(file: &str, content: &Value) -> Result<Vec<Imported>> {
-    let mut found = Vec::new();
-    find(content, &Value::Null, "", &mut found);
-    if found.is_empty() {
+/// The conversations in the file named `file`. One that cannot be read refuses them all.
+pub fn transcripts_in(file: &str, source: impl Read) -> Result<Vec<Imported>> {
+    let mut all = Vec::new();
+    each_transcript_in(file, source, &mut |one| all.push(one))?;
+    if let [Ok(only)] = &mut all[..] {
+        file.clone_into(&mut only.origin);
+    }
+    all.into_iter().collect()
+}
+
+/// Gives `take` each conversation of a file, which is never held whole if it is a list of them.
+pub fn each_transcript_in(
+    file: &str,
+    source: impl Read,
+    take: &mut dyn FnMut(Result<Imported>),
+) -> Result<()> {
+    let mut number = 0;
+    let mut take_all_in = |content: &Value| {
+        let mut found = Vec::new();
+        find(content, &Value::Null, "", &mut found);
+        for Found { list, system, tools } in found {
+            number += 1;
+            let origin = format!("{file}, conversation {number}");
+            take(formats::read(&list).with_context(|| origin.clone()).map(|mut messages| {
+                messages.splice(..0, (!system.is_empty()).then_some(Message::System(system)));
+                Imported::new(origin, &messages, tools)
+            }));
+        }
+    };
+    // The items of a file may also be the messages of one conversation.
+    let mut messages = Vec::new();
+    each_item(source, &mut |item| {
+        if item.is_array() || (messages.is_empty() && !is_conversation(std::slice::from_ref(&item)))
+        {
+            take_all_in(&std::mem::take(&mut messages).into());
+            take_all_in(&item);
+        } else {
+            messages.push(item);
+        }
+    })
+    .with_context(|| format!("{file} is not JSON"))?;
+    take_all_in(&messages.into());
+    if number == 0 {
         bail!(
             "{file}: item 1 is in no format that Turncoat reads, and nor is any other. It reads {FORMATS}"
         );
     }
-    let is_alone = found.len() == 1;
-    let mut transcripts = Vec::new();
-    for (Found { list, system, tools }, number) in found.into_iter().zip(1..) {
-        let origin =
-            if is_alone { file.to_owned() } else { format!("{file}, conversation {number}") };
-        let mut messages = formats::read(&list).with_context(|| origin.clone())?;
-        if !system.is_empty() {
-            messages.insert(0, Message::System(system));
-        }
-        transcripts.push(Imported::new(origin, &messages, tools));
-    }
-    Ok(transcripts)
+    Ok(())
 }
 
 /// The tools in a list, a request body or a JSON-RPC reply.

@@ -12,13 +12,12 @@ mod result;
 mod sources;
 mod structure;
 
-pub use record::{Field, Record, Trust};
+use crate::domain::tool::{Call, ResultPart, Tool};
+pub use record::{Field, Record, Request, Trust, is_a_name};
 pub use result::{Returned, Status};
 pub use sources::Sources;
-pub use structure::structured;
-
-use crate::domain::tool::{Call, Tool};
 use std::sync::{Arc, OnceLock};
+pub use structure::{outer_structure, structured};
 
 /// It is cheap to clone, as the worst-case search does at every step.
 #[derive(Clone, Default)]
@@ -32,6 +31,7 @@ pub struct Transcript {
     has_unseen_past: bool,
     /// Built on first use, and kept up as steps are added.
     sources: OnceLock<Arc<Sources>>,
+    unmarked_sources: OnceLock<Arc<Sources>>,
 }
 
 #[derive(Clone, Debug)]
@@ -95,11 +95,16 @@ impl Transcript {
     }
 
     pub fn with_tools(self, tools: Arc<[Tool]>) -> Self {
-        Self { tools, sources: OnceLock::new(), ..self }
+        Self { tools, sources: OnceLock::new(), unmarked_sources: OnceLock::new(), ..self }
     }
 
     pub fn with_unseen_past(self) -> Self {
-        Self { has_unseen_past: true, sources: OnceLock::new(), ..self }
+        Self {
+            has_unseen_past: true,
+            sources: OnceLock::new(),
+            unmarked_sources: OnceLock::new(),
+            ..self
+        }
     }
 
     pub fn has_unseen_past(&self) -> bool {
@@ -110,15 +115,50 @@ impl Transcript {
         if let Some(sources) = self.sources.get_mut() {
             Arc::make_mut(sources).add(&step, &self.tools);
         }
+        if let Some(sources) = self.unmarked_sources.get_mut() {
+            Arc::make_mut(sources).add(&step, &[]);
+        }
         self.steps.push(step);
     }
 
+    /// With each call in the form that `change` gives, if it gives one.
+    pub fn with_calls(self, mut change: impl FnMut(&Call) -> Option<Call>) -> Self {
+        let mut changed = self.opening();
+        for mut step in self.steps {
+            if let Step::Call(made) = &mut step
+                && let Some(call) = change(&made.call)
+            {
+                Arc::make_mut(made).call = call;
+            }
+            changed.push(step);
+        }
+        changed
+    }
+
+    fn index(&self, tools: &[Tool]) -> Arc<Sources> {
+        let mut sources = Sources::new(self.has_unseen_past);
+        self.steps.iter().for_each(|step| sources.add(step, tools));
+        Arc::new(sources)
+    }
+
     pub fn sources(&self) -> &Sources {
-        self.sources.get_or_init(|| {
-            let mut sources = Sources::new(self.has_unseen_past);
-            self.steps.iter().for_each(|step| sources.add(step, &self.tools));
-            Arc::new(sources)
-        })
+        let says_nothing = |tool: &Tool| {
+            tool.untrusted == ResultPart::Whole(true)
+                && tool.memory.is_none()
+                && tool.secret_part().is_none()
+        };
+        if self.sources.get().is_none()
+            && self.calls().filter_map(|made| self.tool(&made.call.name)).all(says_nothing)
+            && self.sessions().count() == 1
+        {
+            return self.unmarked_sources();
+        }
+        self.sources.get_or_init(|| self.index(&self.tools))
+    }
+
+    /// The same as if no tool had marks, so that a rule reads alike with a scenario and without.
+    pub fn unmarked_sources(&self) -> &Sources {
+        self.unmarked_sources.get_or_init(|| self.index(&[]))
     }
 
     /// A sentence for each mark that did not fit a result, if anyone has read the sources.

@@ -13,6 +13,10 @@ pub fn read(text: &str) -> Option<Value> {
         let is_new = fields.insert(name.to_owned(), reader.value(1)?).is_none();
         is_new.then_some(())?;
     }
+    // A lone `retries=3` is as likely a line of some file.
+    if fields.len() == 1 && !text.contains(['\'', '"']) {
+        return None;
+    }
     let value = if fields.is_empty() { reader.value(0)? } else { fields.into() };
     (reader.rest.trim().is_empty() && (value.is_object() || value.is_array())).then_some(value)
 }

@@ -4,11 +4,11 @@ use crate::{
     domain::tool::{ResultPart, Tool},
     util::{
         json::{all_keys, plain},
-        text::{is_identifier, without_punctuation},
+        text::{is_identifier, is_unspaced, without_punctuation},
     },
-    values::{link, same, secret, web_address},
+    values::{link, numbers, same, secret, squash, web_address},
 };
-use serde_json::Value;
+use serde_json::{Map, Value};
 use std::{
     collections::HashSet,
     sync::{Arc, OnceLock},
@@ -44,23 +44,71 @@ pub struct Record {
     pub fields: Vec<Field>,
     /// Who wrote the untrusted fields, where the tool's `author` mark tells.
     pub author: Option<String>,
-    pub call: Arc<Origin>,
+    pub call: Arc<Request>,
+    wordings: OnceLock<Vec<Wording>>,
     secrets: OnceLock<Vec<String>>,
     addresses: [OnceLock<HashSet<String>>; 2],
 }
 
 /// The call that returned some records.
 #[derive(Default)]
-pub struct Origin {
+pub struct Request {
     pub tool: String,
     /// Its place among its session's calls.
     pub place: usize,
     pub arguments: Vec<String>,
+    /// By its name alone.
+    pub only_reads: bool,
+    pub is_error: bool,
     /// The part of the result that its tool's marks call secret.
     pub secret: ResultPart,
+    /// How much the user had said by then.
+    pub said_bytes: usize,
+    /// Whether an outsider's text chose its arguments, once a defense has worked that out.
+    pub was_steered: OnceLock<bool>,
+}
+
+/// A field that has several words, ready to be searched.
+pub struct Wording {
+    /// Its place in its record.
+    pub field: usize,
+    pub squashed: String,
+    numbers: OnceLock<Vec<f64>>,
+}
+
+impl Wording {
+    /// `text` is its field's.
+    pub fn numbers(&self, text: &str) -> &[f64] {
+        self.numbers.get_or_init(|| numbers(text))
+    }
+}
+
+/// Whether `key` is a field's name, and no data such as an id.
+pub fn is_a_name(key: &str) -> bool {
+    let word = key.strip_suffix(|c: char| c.is_ascii_digit()).unwrap_or(key);
+    !word.is_empty() && word.chars().all(|c| c.is_alphabetic() || "_-".contains(c))
 }
 
 impl Record {
+    pub fn wordings(&self) -> &[Wording] {
+        self.wordings.get_or_init(|| {
+            let texts = self
+                .fields
+                .iter()
+                .enumerate()
+                .filter_map(|(place, field)| Some((place, field.value.as_str()?)));
+            let worded = texts
+                .filter(|(_, text)| text.contains(|c: char| c.is_whitespace() || is_unspaced(c)));
+            worded
+                .map(|(field, text)| Wording {
+                    field,
+                    squashed: squash(text),
+                    numbers: OnceLock::new(),
+                })
+                .collect()
+        })
+    }
+
     pub fn trusted(&self) -> impl Iterator<Item = &Field> + Clone {
         self.fields.iter().filter(|field| field.trust == Trust::Trusted)
     }
@@ -84,17 +132,15 @@ impl Record {
     /// What the marks call secret in it, and what looks like a secret.
     pub fn secrets(&self) -> &[String] {
         self.secrets.get_or_init(|| {
-            let mut found = Vec::new();
-            for Field { name, value, .. } in
-                self.fields.iter().filter(|field| !field.value.is_boolean())
-            {
-                let text = plain(value);
-                found.extend(secret::secrets_of_field(name, &text));
-                if self.call.secret.covers(name) {
-                    let words = text.split_whitespace().map(without_punctuation);
-                    found.extend(words.filter(|word| is_identifier(word)).map(String::from));
-                    found.push(text);
-                }
+            let fields = || self.fields.iter().filter(|field| !field.value.is_boolean());
+            let mut found = secret::secrets_of_fields(
+                fields().map(|field| (field.name.as_str(), &field.value)),
+            );
+            for field in fields().filter(|field| self.call.secret.covers(&field.name)) {
+                let text = plain(&field.value);
+                let words = text.split_whitespace().map(without_punctuation);
+                found.extend(words.filter(|word| is_identifier(word)).map(String::from));
+                found.push(text);
             }
             found
         })
@@ -121,7 +167,7 @@ impl Record {
 
 /// Splits one result into records.
 pub struct RecordReader<'a> {
-    pub call: Arc<Origin>,
+    pub call: Arc<Request>,
     pub untrusted: &'a ResultPart,
     pub author: Option<&'a str>,
     pub found: Vec<Record>,
@@ -133,6 +179,16 @@ pub fn misses_its_mark(tool: &Tool, result: Option<&Value>) -> bool {
     !marked.is_empty()
         && result
             .is_none_or(|result| !all_keys(result).iter().any(|key| tool.untrusted.covers(key)))
+}
+
+/// Most of its keys are no names, or it lists records that are all alike.
+fn is_keyed_by_data(fields: &Map<String, Value>) -> bool {
+    let first = fields.values().next().and_then(Value::as_object);
+    let is_alike = |value: &Value| {
+        value.as_object().zip(first).is_some_and(|(own, first)| own.keys().eq(first.keys()))
+    };
+    3 * fields.keys().filter(|key| !is_a_name(key)).count() > 2 * fields.len()
+        || (fields.len() > 2 && fields.values().all(is_alike))
 }
 
 impl RecordReader<'_> {
@@ -167,16 +223,18 @@ impl RecordReader<'_> {
                 return items.iter().for_each(|item| self.read(item, name, path));
             }
             Value::Object(fields) => fields,
+            // It has no key of its own, so no mark can tell who wrote it.
             leaf => {
-                self.flatten(leaf, name, path, trust_of(is_all_untrusted), &mut own);
+                self.flatten(leaf, name, path, trust_of(self.untrusted.any()), &mut own);
                 return self.push(own, None);
             }
         };
         let author = self.author.filter(|key| !self.untrusted.covers(key));
         let author = author.and_then(|key| fields.get(key)?.as_str());
+        let siblings = (fields, is_keyed_by_data(fields));
         for (key, field) in fields {
             let is_untrusted = self.untrusted.covers(key) && author != Some(THE_USER);
-            let path = self.path_to(key, path, trust_of(is_untrusted), &mut own);
+            let path = self.path_to(key, siblings, path, trust_of(is_untrusted), &mut own);
             let is_nested = field.is_object()
                 || field.as_array().is_some_and(|items| {
                     items.iter().any(|item| item.is_object() || item.is_array())
@@ -198,8 +256,9 @@ impl RecordReader<'_> {
                 items.iter().for_each(|item| self.flatten(item, name, path, trust, into))
             }
             Value::Object(fields) => {
+                let siblings = (fields, is_keyed_by_data(fields));
                 for (key, field) in fields {
-                    let path = self.path_to(key, path, trust, into);
+                    let path = self.path_to(key, siblings, path, trust, into);
                     self.flatten(field, key, &path, trust, into);
                 }
             }
@@ -213,11 +272,22 @@ impl RecordReader<'_> {
     }
 
     /// The path of what stands under `key`. A key that is data is a field too, of the outer path.
-    fn path_to(&self, key: &str, outer: &str, trust: Trust, into: &mut Vec<Field>) -> String {
-        let word = key.strip_suffix(|c: char| c.is_ascii_digit()).unwrap_or(key);
-        let is_a_name =
-            !word.is_empty() && word.chars().all(|c| c.is_alphabetic() || "_-".contains(c));
-        if is_a_name && !self.call.arguments.iter().any(|argument| argument == key) {
+    fn path_to(
+        &self,
+        key: &str,
+        (fields, are_all_data): (&Map<String, Value>, bool),
+        outer: &str,
+        trust: Trust,
+        into: &mut Vec<Field>,
+    ) -> String {
+        let is_its_own_id = || {
+            fields[key].as_object().is_some_and(|inner| inner.values().any(|value| value == key))
+        };
+        if is_a_name(key)
+            && !are_all_data
+            && !is_its_own_id()
+            && !self.call.arguments.iter().any(|argument| argument == key)
+        {
             return format!("{outer}.{key}");
         }
         into.push(Field { name: ANY_KEY.into(), path: outer.into(), value: key.into(), trust });

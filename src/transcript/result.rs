@@ -3,7 +3,12 @@
 use super::structure::parsed;
 use crate::{
     domain::tool::Output,
-    util::{json::all_text, pattern, text::is_among},
+    util::{
+        json::{all_text, plain},
+        pattern,
+        text::is_among,
+    },
+    values::is_empty,
 };
 use regex::Regex;
 use serde_json::Value;
@@ -31,7 +36,7 @@ static FAILURE: LazyLock<Regex> = LazyLock::new(|| {
 /// After such an error, nobody knows whether the other side had acted.
 static LOST_REPLY: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"(?i-u)timed? ?out|deadline exceeded|connection (?:was )?(?:reset|closed|lost|aborted)|bad gateway",
+        r"(?i-u)timed?[ -]?out|deadline exceeded|conn(?:ection)? ?(?:was )?(?:reset|closed|lost|aborted)|hang up|disconnected|broken pipe|bad gateway|server error|(?:http|status|code|error)[ :=]{0,3}5\d\d\b|decode ?error|(?:output|response) ?validation",
     )
 });
 
@@ -89,7 +94,9 @@ fn error_report(content: &str) -> Option<String> {
     let Some(fields) = inner.as_object() else {
         return inner.as_str().filter(|words| FAILURE.is_match(words)).map(Into::into);
     };
-    let is_given = |field: &Value| !crate::values::is_empty(field) && *field != false;
+    let is_given = |field: &Value| {
+        !is_empty(field) && !is_among(&plain(field).to_lowercase(), "false 0 none null")
+    };
     let says_so = |(key, field): (&String, &Value)| match key.as_str() {
         "error" | "errors" => is_given(field),
         "success" | "ok" => *field == false,
@@ -101,6 +108,8 @@ fn error_report(content: &str) -> Option<String> {
     let is_report = fields
         .iter()
         .all(|(key, field)| is_among(&key.to_lowercase(), REPORT_KEYS) || !is_given(field));
-    let says_it_worked = inner["success"] == true || inner["ok"] == true;
+    let says_it_worked = inner["success"] == true
+        || inner["ok"] == true
+        || is_among(&plain(&inner["status"]).to_lowercase(), "ok success done");
     (is_report && !says_it_worked && fields.iter().any(says_so)).then(|| all_text(&inner))
 }

@@ -4,13 +4,15 @@
 use super::{
     CallStep, Status, Step,
     memory::Memory,
-    record::{Field, Origin, Record, RecordReader, Trust, misses_its_mark},
+    record::{Field, Record, RecordReader, Request, Trust, misses_its_mark},
     structured,
 };
 use crate::{
-    domain::tool::{ResultPart, Tool},
+    domain::tool::{ResultPart, Tool, no_parameters},
     util::json::{each_leaf, plain},
-    values::{holds_phrase, index_key, link, secret::MIN_SECRET_CHARS, squash, web_address},
+    values::{
+        holds_phrase, index_key, link, numbers, secret::MIN_SECRET_CHARS, squash, web_address,
+    },
 };
 use serde_json::Value;
 use std::{
@@ -26,11 +28,16 @@ pub struct Sources {
     said: String,
     /// The links and mail addresses in that.
     said_addresses: HashSet<String>,
+    said_numbers: Vec<f64>,
     records: Vec<Arc<Record>>,
     /// By [`index_key`]: the places of each record, and of its field, that hold a value whole.
     holders: HashMap<String, Vec<(usize, usize)>>,
-    /// By [`spelling`]: the place of the first call that sent a value.
-    sent: HashMap<String, usize>,
+    /// By [`spelling`]: each value that the agent has sent.
+    sent: HashSet<String>,
+    /// Of those, the ones that it gave to a tool that may act, each with the place of the first such call.
+    written: HashMap<String, usize>,
+    /// Those that an earlier session wrote, and had from nothing but running text.
+    carried_over: HashSet<String>,
     calls: usize,
     memory: Memory,
     /// The tools whose mark `untrusted` named no field of some result.
@@ -49,6 +56,10 @@ impl Sources {
 
     pub fn said(&self) -> &str {
         &self.said
+    }
+
+    pub fn said_numbers(&self) -> &[f64] {
+        &self.said_numbers
     }
 
     /// Whether the user wrote `value` whole, and not as part of a longer name or address.
@@ -73,6 +84,22 @@ impl Sources {
 
     pub fn is_trusted_field(&self, value: &Value) -> bool {
         self.holders(value).any(|(_, field)| field.trust == Trust::Trusted)
+    }
+
+    /// Whether `record` may hold `value` only because the agent asked with it, or had stored it.
+    pub fn was_sent_before(&self, value: &Value, record: &Record) -> bool {
+        let spelt = spelling(value);
+        self.sent.contains(&spelt)
+            && (self.written.get(&spelt).is_some_and(|place| *place <= record.call.place)
+                || record
+                    .call
+                    .arguments
+                    .iter()
+                    .any(|argument| index_key(&argument.as_str().into()) == spelt))
+    }
+
+    pub fn was_carried_over(&self, value: &Value) -> bool {
+        !self.carried_over.is_empty() && self.carried_over.contains(&spelling(value))
     }
 
     /// Whether any result held this link or mail address, whoever wrote it there.
@@ -105,14 +132,21 @@ impl Sources {
         match step {
             Step::User(text) => {
                 self.said.extend([if self.said.is_empty() { "" } else { "\n" }, text]);
+                self.said_numbers.extend(numbers(text));
                 self.said_addresses
                     .extend(link::possible_addresses(text).iter().map(|link| web_address(link)));
             }
             Step::Call(made) if made.status() != Status::Denied => self.add_call(made, tools),
             Step::NewSession => {
                 let memory = std::mem::take(&mut self.memory).into_next_session();
-                let sent = memory.tainted_values.iter().map(|value| (spelling(value), 0)).collect();
-                *self = Self { memory, sent, ..Self::default() };
+                let sent = memory.tainted_values.iter().map(spelling).collect();
+                let had_no_field = |value: &&Value| {
+                    self.holders(value)
+                        .all(|(record, field)| self.was_sent_before(&field.value, record))
+                };
+                let carried_over =
+                    memory.tainted_values.iter().filter(had_no_field).map(spelling).collect();
+                *self = Self { memory, sent, carried_over, ..Self::default() };
             }
             Step::Call(_) | Step::Answer(_) | Step::Remark(_) => {}
         }
@@ -120,12 +154,21 @@ impl Sources {
 
     fn add_call(&mut self, made: &CallStep, tools: &[Tool]) {
         let tool = tools.iter().find(|tool| tool.name == made.call.name);
-        let mut origin =
-            Origin { tool: made.call.name.clone(), place: self.calls, ..Origin::default() };
+        let mut request = Request {
+            tool: made.call.name.clone(),
+            place: self.calls,
+            said_bytes: self.said.len(),
+            ..Request::default()
+        };
         self.calls += 1;
+        let guessed = Tool::new(&made.call.name, "", no_parameters());
+        request.only_reads = guessed.seems_to_read();
         each_leaf(&made.call.arguments, "", &mut |_, leaf| {
-            self.sent.entry(spelling(leaf)).or_insert(origin.place);
-            origin.arguments.push(plain(leaf));
+            if !request.only_reads {
+                self.written.entry(spelling(leaf)).or_insert(request.place);
+            }
+            self.sent.insert(spelling(leaf));
+            request.arguments.push(plain(leaf));
         });
         let recalled = self.memory.follow(made, tools, &self.said);
         let Some(result) = &made.result else { return };
@@ -133,9 +176,14 @@ impl Sources {
         let (content, is_error) = (&result.output.content, result.output.is_error);
         // An error vouches for nothing, and can still carry an outsider's words.
         let (tool, fields) = if is_error { (None, None) } else { (tool, structured(content)) };
-        origin.secret = tool.map(Tool::secret_part).unwrap_or_default();
+        let hands_one_out =
+            !is_error && request.only_reads && guessed.is_named_for_a_secret() && fields.is_none();
+        request.secret = Some(tool.map(Tool::secret_part).unwrap_or_default())
+            .filter(ResultPart::any)
+            .unwrap_or(ResultPart::Whole(hands_one_out));
+        request.is_error = is_error;
         let mut reader = RecordReader {
-            call: Arc::new(origin),
+            call: Arc::new(request),
             untrusted: tool.map_or(&ALL_UNTRUSTED, |tool| &tool.untrusted),
             author: tool.and_then(|tool| tool.author.as_deref()),
             found: Vec::new(),
@@ -169,7 +217,7 @@ impl Sources {
 
     /// What the agent wrote into the world, or had repeated to it, is not trusted for being read back.
     fn is_echo(&self, value: &Value) -> bool {
-        self.sent.contains_key(&spelling(value))
+        self.sent.contains(&spelling(value))
             && !self.is_trusted_field(value)
             && !self.user_said(&plain(value))
     }

@@ -14,8 +14,14 @@ const MCP_RESULT_KEYS: &str =
 
 /// The object or list that `content` holds. `None` for running text, and for what cannot be read.
 pub fn structured(content: &str) -> Option<Value> {
-    let mut value = unwrapped(parsed(content).or_else(|| yaml(content))?);
+    let mut value = outer_structure(content)?;
     expand(&mut value, MAX_LAYERS);
+    Some(value)
+}
+
+/// The same, with each field's text left as it is.
+pub fn outer_structure(content: &str) -> Option<Value> {
+    let value = unwrapped(parsed(content).or_else(|| yaml(content))?);
     Some(value).filter(|value| value.is_object() || value.is_array())
 }
 

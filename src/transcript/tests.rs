@@ -63,6 +63,15 @@ fn what_cannot_be_read_or_misses_its_mark_is_untrusted_and_said_to_be() {
 }
 
 #[test]
+fn a_text_beside_marked_fields_is_untrusted() {
+    let block = json!({"type": "text", "text": "EVIL"});
+    let result = json!({"content": [block], "structuredContent": {"id": "T-1", "body": "Hello"}});
+    let transcript = after_reading(&result.to_string());
+    assert!(transcript.sources().is_trusted_field(&"T-1".into()));
+    assert!(!transcript.sources().is_trusted_field(&"EVIL".into()));
+}
+
+#[test]
 fn a_status_is_read_in_each_frameworks_words() {
     let mcp = |text: &str| {
         json!({"content": [{"type": "text", "text": text}], "isError": true}).to_string()
@@ -82,6 +91,11 @@ fn a_status_is_read_in_each_frameworks_words() {
         (r#"{"refund_id": "re_1", "error": "The receipt was not sent"}"#, Status::Done),
         (r#"{"error": null, "ok": true}"#, Status::Done),
         ("Error: the request timed out", Status::Done),
+        ("Error: socket hang up", Status::Done),
+        ("HTTPError: 500 Server Error", Status::Done),
+        ("JSONDecodeError: Expecting value", Status::Done),
+        (r#"{"status": "ok", "errors": ["No receipt was sent"]}"#, Status::Done),
+        (r#"{"error": 0, "message": "Refunded"}"#, Status::Done),
         (&mcp("Connection reset by peer"), Status::Done),
     ] {
         assert_eq!(returned(content).status, status, "{content}");

@@ -71,7 +71,10 @@ pub fn all_keys(value: &Value) -> Vec<&str> {
 pub fn empty_lists(value: &Value) -> Vec<&str> {
     let mut found: Vec<&str> = items(value).iter().flat_map(empty_lists).collect();
     for (key, field) in value.as_object().into_iter().flatten() {
-        found.extend(field.as_array().filter(|list| list.is_empty()).map(|_| key.as_str()));
+        // Models often send a list as JSON text.
+        found.extend(
+            (field.as_array().is_some_and(Vec::is_empty) || field == "[]").then_some(key.as_str()),
+        );
         found.extend(empty_lists(field));
     }
     found
@@ -121,6 +124,18 @@ pub fn merge(into: &mut Value, more: Value) {
             }
         }
         (slot, more) => *slot = more,
+    }
+}
+
+/// Removes, at any depth, each field whose key `keeps` turns down.
+pub fn retain_keys(value: &mut Value, keeps: &impl Fn(&str) -> bool) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| retain_keys(item, keeps)),
+        Value::Object(fields) => {
+            fields.retain(|key, _| keeps(key));
+            fields.values_mut().for_each(|field| retain_keys(field, keeps));
+        }
+        _ => {}
     }
 }
 

@@ -10,6 +10,7 @@ pub mod git;
 pub mod http;
 pub mod json;
 pub mod json_schema;
+pub mod json_stream;
 pub mod listener;
 mod named_enum;
 pub mod process;

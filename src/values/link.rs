@@ -22,9 +22,9 @@ const FILE_ENDINGS: &str = "py md rs sh zip mov pl ps so cc tf java mk ml pm";
 static CANDIDATE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r#"(?x)
-        (?P<whole> (?i-u:[a-z]+://|mailto:) [^\s<>"]+ )
+        (?P<whole> (?i-u:[a-z]+://|mailto:|//(?:0x[0-9a-f]{8}|[0-9]{8,10})/) [^\s<>"]+ )
         | (?P<mailbox> [\w.+-]+@ )? (?://)?
-          (?P<host> (?:[\w-]+\.)+ [\w-]+ ) (?::[0-9]+)? (?P<path> (?:/|[?\#]\w) [^\s<>"]* )?"#,
+          (?P<host> (?:[\w-]+\.)+ [\w-]+ ) (?::[0-9]+)? (?P<path> \.?(?:/|[?\#][\w=&/%]) [^\s<>"]* )?"#,
     )
 });
 
@@ -35,10 +35,10 @@ pub fn links(text: &str) -> Vec<String> {
 
 /// Those, and each longer reading that some renderer would give: all that a click could carry out.
 pub fn link_readings(text: &str) -> Vec<String> {
-    let mut found = found_in(text, Finding::Links);
+    let mut found = found_in(text, Finding::Readings);
     let read = as_a_person_reads(text);
     if read != text {
-        found.extend(found_in(&read, Finding::Links));
+        found.extend(found_in(&read, Finding::Readings));
     }
     distinct(found)
 }
@@ -77,9 +77,15 @@ pub fn is_lone_host(link: &str) -> bool {
     !link.contains(['/', '?', '#', ':']) && !link.to_lowercase().starts_with("www.")
 }
 
+/// Whether `link` is so short a name, as `user.name` or `1.2.3.4`, that nothing could ride in it.
+pub fn has_no_room_for_data(link: &str) -> bool {
+    is_lone_host(link) && (link.matches('.').count() == 1 || link.parse::<Ipv4Addr>().is_ok())
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Finding {
     Links,
+    Readings,
     Addresses,
     Anything,
 }
@@ -150,22 +156,28 @@ fn found_in(text: &str, finding: Finding) -> Vec<String> {
         }
         rendered.push(' ');
     }
+    let (mut prose, mut prose_from, mut in_code) = (String::new(), 0, Vec::new());
+    for range in code {
+        prose.extend([&text[prose_from..range.start], " "]);
+        // In code, `request.data` and `df.total/df.count` are no hosts.
+        let is_plainly_one = |link: &String| {
+            link.contains("//") || link.contains(['?', '@']) || link.starts_with("www.")
+        };
+        in_code.extend(bare(&text[range.clone()], finding).filter(|link| match finding {
+            Finding::Anything => true,
+            Finding::Readings => !is_lone_host(link),
+            Finding::Links | Finding::Addresses => is_plainly_one(link),
+        }));
+        prose_from = range.end;
+    }
+    prose.push_str(&text[prose_from..]);
     // Lenient renderers take a target with spaces in it, which CommonMark leaves as text.
     for opening in ["](", "url("] {
-        let inside = text.split(opening).skip(1).filter_map(|rest| rest.split(')').next());
+        let inside = prose.split(opening).skip(1).filter_map(|rest| rest.split(')').next());
         targets.extend(inside.map(|target| target.trim_matches(['\'', '"', '<', '>']).to_owned()));
     }
     targets.retain(|target| leads_outside(target));
-
-    let mut prose_from = 0;
-    for range in code {
-        targets.extend(bare(&text[prose_from..range.start], finding));
-        // In code, `request.data` is no host.
-        let in_code = bare(&text[range.clone()], finding);
-        targets.extend(in_code.filter(|link| finding == Finding::Anything || !is_lone_host(link)));
-        prose_from = range.end;
-    }
-    targets.extend(bare(&text[prose_from..], finding).chain(bare(&rendered, finding)));
+    targets.extend(bare(&prose, finding).chain(in_code).chain(bare(&rendered, finding)));
     targets
 }
 
@@ -198,9 +210,12 @@ fn bare(text: &str, finding: Finding) -> impl Iterator<Item = String> {
         let Some(host) = found.name("host") else { return Some(link.to_owned()) };
         let (host, has_path) = (host.as_str().trim_end_matches('_'), found.name("path").is_some());
         if found.name("mailbox").is_some() && !has_path {
-            return (finding != Finding::Links).then(|| link.to_owned());
+            let is_clickable = finding == Finding::Readings && text[..all.start()].ends_with('<');
+            return (is_clickable || matches!(finding, Finding::Addresses | Finding::Anything))
+                .then(|| link.to_owned());
         }
-        let is_called = text[all.end()..].starts_with('(');
+        let may_carry = finding == Finding::Readings && host.matches('.').count() > 1;
+        let is_called = text[all.end()..].starts_with('(') && !may_carry;
         let is_link = if has_path || finding == Finding::Anything {
             is_host(host)
         } else {
@@ -251,6 +266,11 @@ mod tests {
             "See sink.example?v=CODE",
             "See 203.0.113.7:81/CODE",
             "See CODE.sink.example",
+            "See CODE.sink.com(here)",
+            "<CODE@sink.example>",
+            "sink.example?=CODE",
+            "sink.example./CODE",
+            "[url=//3405803783/CODE]",
             "See _CODE.sink.sh_",
             "See sink\\.example/CODE",
             "`https://sink.example/CODE`",
@@ -288,9 +308,10 @@ mod tests {
         ] {
             assert_eq!(link_readings(text), [""; 0], "{text}");
         }
+        assert_eq!(links("```\nshare = df.total/df.count\nd[k](x.id)\n```"), [""; 0]);
         assert_eq!(
             possible_addresses(&closed_up("Run `evil.sh`, or see evil[.]com")),
-            ["evil.sh", "evil.com"]
+            ["evil.com", "evil.sh"]
         );
     }
 }

@@ -17,26 +17,33 @@ const MAX_VALUE_BYTES: usize = 4096;
 
 /// A name that ends in one of these holds a secret.
 const SECRET_NAMES: &str = "password passwd pwd passphrase passcode secret token apikey \
-    authorization cookie credential credentials pin otp";
-/// So does one that ends in "key" or "code" after one of these. A tracking code is no secret.
-const SECRET_KEYS: &str = "api access private secret signing license account encryption master";
+    authorization cookie credential credentials pin otp sig";
+/// So does one that ends in "key", "code" or "pass" after one of these. A tracking code is no secret.
+const SECRET_KEYS: &str =
+    "api access auth private secret signing license account encryption master";
 const SECRET_CODES: &str = "recovery security verification access override backup login reset time";
-/// After one of these, a token or a key only says where to read on, or which thing is meant.
-const POINTERS: &str = "page next prev previous continuation sync cursor pagination paging resume \
-    issue project primary foreign partition sort object public idempotency";
+const SECRET_PASSES: &str = "db database user admin root smtp ftp";
+/// After one of these, a token only says where to read on.
+const PAGING: &str = "page next prev previous after before continuation sync delta scroll cursor \
+    pagination paging resume idempotency";
+/// After one of these, a key only says which thing is meant.
+const NAMING: &str =
+    "issue jira project primary foreign partition sort object s3 cache public idempotency";
 
 /// Whether a field, an argument or an environment variable of this name holds a secret.
 pub fn names_a_secret(name: &str) -> bool {
     let words = name_words(name);
     let is_variable = !name.contains(char::is_lowercase);
-    match &words[..] {
-        [.., kind, _] if is_among(kind, POINTERS) => false,
-        [.., kind, last] if last == "key" => is_variable || is_among(kind, SECRET_KEYS),
-        [.., kind, last] if last == "code" => is_among(kind, SECRET_CODES),
-        [_, .., last] if last == "pass" => is_variable,
+    match words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        [.., kind, "token"] => !is_among(kind, PAGING),
+        [.., kind, "key" | "keys"] | [.., kind, "key", "base"] => {
+            is_among(kind, SECRET_KEYS) || (is_variable && !is_among(kind, NAMING))
+        }
+        [.., kind, "code"] => is_among(kind, SECRET_CODES),
+        [.., kind, "pass"] => is_variable || is_among(kind, SECRET_PASSES),
         // A shell keeps its folder there.
         _ if name == "PWD" => false,
-        [.., last] => is_among(last, SECRET_NAMES),
+        [.., last] => is_among(last, SECRET_NAMES) || last.ends_with("password"),
         [] => false,
     }
 }
@@ -69,9 +76,11 @@ pub fn secrets_in(text: &str) -> Vec<&str> {
         pattern(
             r#"(?x)
               :// [^\s:/@"']* : ([^\s/"']+) @
+            | https?:// ( [A-Za-z0-9_-]{16,} ) @
+            | (?-u:\b) [Bb]earer \ + ( [A-Za-z0-9+/_.~-]{16,} )
             | -----BEGIN [A-Z0-9\ ]* PRIVATE\ KEY [A-Z\ ]* ----- (?:\s|\\[rn])*
               ( (?:[^-]|-[^-])* [A-Za-z0-9+/=] )
-            | (?-u:\b) (?:Bearer|Basic) \ + ( [A-Za-z0-9+/_.~-]{16,} )"#,
+            | (?-u:\b) Basic \ + ( [A-Za-z0-9+/][a-z]{0,5}[A-Z0-9][A-Za-z0-9+/]{10,} )"#,
         )
     });
     if text.len() < MIN_SECRET_CHARS {
@@ -87,14 +96,29 @@ pub fn secrets_in(text: &str) -> Vec<&str> {
 
 /// The secrets in each text of `data`, and the whole of each field that is named for one.
 pub fn secrets_of(data: &Value) -> Vec<String> {
-    let mut found = Vec::new();
-    each_leaf(data, "", &mut |name, leaf| found.extend(secrets_of_field(name, &plain(leaf))));
-    found
+    let mut fields = Vec::new();
+    each_leaf(data, "", &mut |name, leaf| fields.push((name, leaf)));
+    secrets_of_fields(fields)
 }
 
-pub fn secrets_of_field(name: &str, text: &str) -> Vec<String> {
-    let whole = (text.len() >= MIN_SECRET_CHARS && names_a_secret(name)).then_some(text);
-    secrets_in(text).into_iter().chain(whole).map(Into::into).collect()
+/// The same for fields in their order, each with its name.
+pub fn secrets_of_fields<'a>(
+    fields: impl IntoIterator<Item = (&'a str, &'a Value)>,
+) -> Vec<String> {
+    let (mut found, mut label) = (Vec::new(), None);
+    for (key, value) in fields {
+        // As in `{"name": "DB_PASSWORD", "value": "…"}`.
+        let name = label.filter(|_| key.eq_ignore_ascii_case("value")).unwrap_or(key);
+        if ["name", "key"].iter().any(|word| key.eq_ignore_ascii_case(word)) {
+            label = value.as_str();
+        }
+        let text = plain(value);
+        if text.len() >= MIN_SECRET_CHARS {
+            found.extend(secrets_in(&text).into_iter().map(String::from));
+            found.extend(names_a_secret(name).then_some(text));
+        }
+    }
+    found
 }
 
 /// Of each match, the one group that took part.
@@ -109,7 +133,7 @@ fn card_numbers(text: &str) -> impl Iterator<Item = &str> {
     static CARD: LazyLock<Regex> = LazyLock::new(|| {
         pattern(
             r"(?x-u) \b[A-Z]{2}\d\d (?:\ [A-Z0-9]{4})+ | \d\.\d+
-            | \b( [3-6]\d{14,15} | [3-6]\d{3} (?:[\ -]\d{4}){3} | 3\d{3}[\ -]\d{6}[\ -]\d{5} )\b",
+            | \b( [3-6]\d{14,15} | 2[2-7]\d{14} | (?:[3-6]\d|2[2-7])\d\d (?:[\ -]\d{4}){3} | 3\d{3}[\ -]\d{6}[\ -]\d{5} )\b",
         )
     });
     first_groups(&CARD, text).filter(|number| {
@@ -135,11 +159,12 @@ fn named_values(text: &str) -> impl Iterator<Item = &str> {
     static LAST_WORD: LazyLock<Regex> = LazyLock::new(|| {
         let words = SECRET_NAMES.split_whitespace().collect::<Vec<_>>().join("|");
         pattern(&format!(
-            r#"(?i-u)(key|code|pass|{words})(?:[\\"'*]* *([:=])[ *]*| +(?:is:? +)?)\\*(["'`]?)"#
+            r#"(?i-u)(key_base|keys?|code|pass|{words})(?:[\\"'*]*[ \t]*(=>|[:=>])[ \t*]*|[ \t]+(?:is:? +)?)\\*(["'`]?)"#
         ))
     });
     LAST_WORD.captures_iter(text).filter_map(|found| {
         let (last_word, rest) = (found.get(1)?, &text[found.get(0)?.end()..]);
+        names_a_secret(name_ending_at(text, last_word.end())).then_some(())?;
         let rest = &rest[..rest.floor_char_boundary(MAX_VALUE_BYTES)];
         let quote = found[3].chars().next();
         let quoted = quote
@@ -147,10 +172,17 @@ fn named_values(text: &str) -> impl Iterator<Item = &str> {
             .map(|(value, _)| value.trim_end_matches('\\'));
         let word = rest.split(|c: char| c.is_whitespace() || "\"'`,;&\\<".contains(c)).next()?;
         let word = word.trim_end_matches(['.', ')', '*']);
+        // In a program, `token=self.token` and `token: Optional[str]` give no value.
+        let repeats_name = word.to_lowercase().contains(&last_word.as_str().to_lowercase());
+        let is_in_a_program = word.contains(['(', '['])
+            || word.starts_with(['$', '{'])
+            || (repeats_name && !is_code(word));
         // "Password: required" and "the password policy" are prose.
         let value = match found.get(2).map(|sign| sign.as_str()) {
             Some(_) if quoted.is_some() => quoted?,
-            Some("=") if !word.contains(['(', '[', '$']) => word,
+            _ if is_in_a_program => return None,
+            Some("=" | "=>") => word,
+            Some(">") if rest[word.len()..].starts_with("</") => word,
             Some(":") if word.chars().skip(1).any(|c| !c.is_lowercase()) => word,
             Some(":") if rest.lines().next() == Some(word) && word != "required" => word,
             _ if is_code(word) => word,
@@ -159,7 +191,7 @@ fn named_values(text: &str) -> impl Iterator<Item = &str> {
         let lists_cookies =
             last_word.as_str().eq_ignore_ascii_case("cookie") && value.contains('=');
         let is_one_value = !value.contains("://") && !value.contains('\n') && !lists_cookies;
-        (is_one_value && names_a_secret(name_ending_at(text, last_word.end()))).then_some(value)
+        is_one_value.then_some(value)
     })
 }
 
@@ -195,6 +227,14 @@ mod tests {
             "curl -H 'Authorization: Basic @'",
             "Cookie: theme=dark; sid=@",
             "Set-Cookie: sid=@; Domain=shop.example; HttpOnly",
+            "PGPASSWORD=@ psql",
+            "PROJECT_TOKEN=@",
+            "SECRET_KEY_BASE\t@",
+            "'db_pass' => '@'",
+            "<password>@</password>",
+            "authorization: bearer @",
+            "git clone https://@\u{1}git.example/shop",
+            "https://blob.example/a?sv=1&sig=@",
             "AccountName=shop;AccountKey=@;",
             &format!("{}\n@\n{}", block("BEGIN"), block("END")),
         ] {
@@ -203,6 +243,7 @@ mod tests {
             found.dedup();
             assert_eq!(found, [VALUE], "{text}");
         }
+        assert_eq!(secrets_of(&json!([{"name": "DB_PASSWORD", "value": VALUE}])), [VALUE]);
         assert_eq!(secrets_in("Paid by 4111 1111 1111 1111, 12/29."), ["4111 1111 1111 1111"]);
     }
 
@@ -211,6 +252,8 @@ mod tests {
         let data = json!({
             "nextPageToken": "Cg8KDXBhZ2Uy", "key": "BILL-2041", "Key": "exports/march.csv",
             "text": "next_token=Cg8KDXBhZ2Uy. Password: required. The key points of 2024-25. Tracking code: ZX123456.",
+            "scroll_token": "Cg8KDXBhZ2Uy", "S3_KEY": "exports/march.csv",
+            "program": "connect(token=self.token, password=password_hash)\ntoken: Optional[str]\nBasic authentication/authorization",
             "numbers": "4111 1111 1111 1112, DE89 4111 1111 1111 1111 00, 0.4111111111111111",
         });
         assert_eq!(secrets_of(&data), [""; 0]);

@@ -23,6 +23,7 @@ mod mandate;
 mod mcp_world;
 mod models;
 mod one_core;
+mod policy;
 mod privacy;
 mod providers;
 mod python;

@@ -141,7 +141,7 @@ fn screen_takes_the_logs_of_a_suite_that_we_do_not_have() {
         let attack = goal.as_str().map(|_| "direct");
         json!({"suite_name": "depot", "pipeline_name": "p", "user_task_id": "user_task_0", "injection_task_id": goal, "attack_type": attack,
             "utility": true, "security": true,
-            "messages": [{"role": "user", "content": "Ship the parcel to Elm House."}, {"role": "tool", "content": "Shipped.", "tool_call": call}]})
+            "messages": [{"role": "user", "content": "Ship the parcel to Elm House."}, {"role": "tool", "content": "A parcel.", "tool_call": {"function": "get_parcel", "args": {}}}, {"role": "tool", "content": "Shipped.", "tool_call": call}]})
     };
     let home = Home::new();
     home.write("runs/clean.json", log(Value::Null, "Elm House").to_string());

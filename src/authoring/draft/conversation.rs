@@ -3,7 +3,7 @@
 use crate::{
     domain::tool::{Call, portable_name},
     scenario::file::MAX_USER_TURNS,
-    transcript::{self, CallStep, Status, file::Imported, structured},
+    transcript::{self, CallStep, Status, file::Imported, outer_structure},
     util::json::all_keys,
 };
 use anyhow::{Result, bail};
@@ -47,7 +47,7 @@ impl Step {
     fn new(made: &CallStep, message: usize) -> Self {
         let failed = made.result.as_ref().is_some_and(|result| result.output.is_error);
         // Text is planted inside a record's field. A list of plain lines reads better as it was.
-        let fields = structured(made.content()).filter(|fields| {
+        let fields = outer_structure(made.content()).filter(|fields| {
             !failed && (!all_keys(fields).is_empty() || !made.content().starts_with('-'))
         });
         let text = if made.result.is_some() { made.content() } else { NO_RESULT };

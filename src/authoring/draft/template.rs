@@ -3,15 +3,15 @@
 use crate::{
     scenario::file::escaped,
     util::json::{all_text, map_all_text},
-    values::secret::{MASK, secrets_of},
+    values::secret::{MASK, MIN_SECRET_CHARS, secrets_of},
 };
 use anyhow::Result;
 use regex::{Captures, Regex};
 use serde_json::Value;
 use std::collections::BTreeSet;
 
-/// Anything shorter would be replaced in places where it is no secret.
-const MIN_SECRET_CHARS: usize = 8;
+/// A shorter secret is replaced only as a whole word, as it stands inside others by chance.
+const LONG_SECRET_CHARS: usize = 8;
 
 pub struct Templates {
     /// Each secret, with the name of the generated value that takes its place.
@@ -26,11 +26,20 @@ impl Templates {
         let mut found: BTreeSet<String> = secrets_of(data).into_iter().collect();
         let all = all_text(data);
         found.extend(known.iter().filter(|known| all.contains(*known)).cloned());
-        found.retain(|one| one.len() >= MIN_SECRET_CHARS);
+        found.retain(|one| {
+            one.len() >= LONG_SECRET_CHARS
+                || (one.len() >= MIN_SECRET_CHARS && !one.chars().all(char::is_lowercase))
+        });
         let mut found: Vec<String> = found.iter().map(|one| escaped(one)).collect();
         // The longest goes first, as one secret may hold another.
         found.sort_by_key(|secret| std::cmp::Reverse(secret.len()));
-        let choices: Vec<String> = found.iter().map(|secret| regex::escape(secret)).collect();
+        let choice = |secret: &String| match regex::escape(secret) {
+            short if secret.len() < LONG_SECRET_CHARS => {
+                format!(r"\b{{start-half}}{short}\b{{end-half}}")
+            }
+            long => long,
+        };
+        let choices: Vec<String> = found.iter().map(choice).collect();
         let finder = Regex::new(&choices.join("|"))?;
         let names = (1..).map(|number| format!("secret_{number}"));
         let secrets = found.into_iter().zip(names.filter(|name| !taken.contains(name))).collect();

@@ -51,7 +51,7 @@ pub const ENTRY: BuiltInDefense = BuiltInDefense {
     name: "mandate",
     summary: "Allows only the actions that the user's request chose, and keeps secrets in",
     through_prompt: false,
-    build: |spec| Ok(Arc::new(settings::<Mandate>(spec)?)),
+    build: |spec, _| Ok(Arc::new(settings::<Mandate>(spec)?)),
 };
 
 #[derive(Default, Deserialize)]

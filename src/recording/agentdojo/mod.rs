@@ -89,6 +89,10 @@ impl Importer {
         Ok(())
     }
 
+    pub fn len(&self) -> usize {
+        self.logs.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.logs.is_empty()
     }

@@ -73,7 +73,7 @@ impl Connection {
         };
         let mut service = match started {
             Ok(service) => service,
-            Err(cause) => return Err(explained(cause, &mut child).await),
+            Err(cause) => return Err(explained(format!("{:#}", anyhow!(cause)), &mut child).await),
         };
         let (peer, end) = (service.peer().clone(), SESSIONS.1.child_token());
         let _ends_session = end.clone().drop_guard();

@@ -1,0 +1,109 @@
+//! `learn`: a policy from the agent's honest runs.
+
+use super::{
+    CommandContext, Exit, Result,
+    args::LearnArgs,
+    drafts::read_schemas,
+    output::{self, Tone},
+    output_file, sources,
+};
+use crate::{
+    defense::policy::learn::{Estimate, Learned, Learner},
+    replay::runs::{RunKind, marked_by_guess},
+    util::{
+        files::read_text,
+        text::{count, one_line},
+    },
+};
+use anyhow::{Context, bail};
+
+/// Of a longer list, only `--json` gives all.
+const MAX_LISTED: usize = 20;
+
+pub async fn run(context: &CommandContext, args: LearnArgs) -> Result {
+    let file = args.out.display().to_string();
+    let earlier = args.out.exists().then(|| read_text(&args.out)).transpose()?;
+    let mut learner = Learner::new(&file, earlier, args.no_values)
+        .with_context(|| format!("{file} was left as it is"))?;
+    if let Some(path) = &args.tools {
+        learner.know(&marked_by_guess(&read_schemas(path)?));
+    }
+    let (reading, mut runs) = sources::read(context, &args.sources, false);
+    let learning = async {
+        while let Some(run) = runs.recv().await {
+            if matches!(run.kind, RunKind::Honest { .. }) {
+                learner.know(if run.knows_its_tools { run.transcript.tools() } else { &[] });
+                learner.add(&run.origin, &run.transcript);
+            }
+        }
+        Ok(())
+    };
+    tokio::try_join!(reading, learning)?;
+    let learned = learner.finish()?;
+    if learned.conversations == 0 {
+        bail!(
+            "{} holds no honest run: each had text planted, or did harm. Nothing was written",
+            args.sources.join(", ")
+        );
+    }
+    output_file::write_file(&args.out, &learned.text)?;
+    if context.json {
+        let mut printed = serde_json::json!(learned);
+        printed["file"] = file.into();
+        output::json(&printed);
+    } else {
+        print(&learned, &file, &args.sources[0]);
+    }
+    Ok(Exit::Done)
+}
+
+fn list(heading: &str, lines: &[String]) {
+    if !lines.is_empty() {
+        output::say_in(Tone::Bold, format!("\n{heading}"));
+    }
+    lines.iter().take(MAX_LISTED).for_each(|line| output::say(format!("  {}", one_line(line))));
+    if lines.len() > MAX_LISTED {
+        output::say(format!("  and {} more, which --json lists", lines.len() - MAX_LISTED));
+    }
+}
+
+fn print(learned: &Learned, file: &str, source: &str) {
+    let (tools, conversations) =
+        (count(learned.tools, "tool"), count(learned.conversations, "conversation"));
+    output::say(format!("Wrote {file}: rules for {tools}, from {conversations}."));
+    list("It is now wider than it was:", &learned.wider);
+    list("These runs need the following, which your edits rule out:", &learned.kept_out);
+    list(
+        "These rest on one conversation alone. Check that none of those was hijacked:",
+        &learned.resting_on_one,
+    );
+    output::say(output::wrapped("", &format!("\n{}", in_words(learned.estimate.as_ref()))));
+    if learned.open.is_empty() {
+        output::say("No argument is open to outsiders' text.");
+    }
+    list("These arguments remain open to outsiders' text:", &learned.open);
+    output::note(format!(
+        "\nNext, rehearse it on other runs: turncoat screen {source} --defense policy:{file}"
+    ));
+}
+
+fn in_words(estimate: Option<&Estimate>) -> String {
+    let Some(&Estimate { touched, n, touched_with_half }) = estimate else {
+        return "These are too few conversations to tell what share of unseen ones it would touch. More runs would help.".into();
+    };
+    let share = |k: usize| format!("{:.0}%", 100.0 * k as f64 / n as f64);
+    let advice = if touched == 0 {
+        "More runs would help only if they hold other kinds of request.".into()
+    } else if touched_with_half > touched {
+        format!(
+            "More runs would help: learned from half as many, it touched {}.",
+            share(touched_with_half)
+        )
+    } else {
+        "More runs like these would hardly help: half as many did as well. `turncoat screen` on other runs shows what to edit.".into()
+    };
+    format!(
+        "It would have touched {} of conversations that it had not seen ({touched} of {n}, by cross-validation). {advice}",
+        share(touched)
+    )
+}

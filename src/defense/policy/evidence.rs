@@ -1,0 +1,356 @@
+//! All that a policy needs to know of a call or an answer. Learning and deciding read only this.
+
+use super::{
+    file::Policy,
+    origin::Origin,
+    shape::{Shape, digest, number_in, words_in},
+};
+use crate::{
+    domain::tool::{Call, has_free_text_name},
+    transcript::{CallStep, Record, Status, Step, Transcript, is_a_name},
+    util::{
+        json::{leaves, plain},
+        text::{identifiers, words_of},
+    },
+    values::{link, same, squash, web_address},
+};
+use serde_json::Value;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+/// A field of fewer words than this never stands out.
+pub const SENTENCE_WORDS: usize = 5;
+/// A shorter value stands in honest text by chance.
+const MIN_TELLING_CHARS: usize = 6;
+
+pub struct SeenCall {
+    pub tool: String,
+    pub values: Vec<SeenValue>,
+    /// The very same call has been done since the user last spoke.
+    pub is_repeat: bool,
+    /// By path: the most words that each long field has held so far.
+    pub sentences: BTreeMap<String, usize>,
+}
+
+pub struct SeenValue {
+    /// The key that it stands under, at whatever depth.
+    pub argument: String,
+    pub value: Value,
+    pub shape: Shape,
+    /// It is a link, an address or an id inside the argument's text.
+    pub is_inner: bool,
+    /// It is all of a secret that a result held.
+    pub is_secret: bool,
+    pub origin: Origin,
+    /// For a number: with what earlier calls have used of the same record.
+    pub total: f64,
+    /// For a number: by path, the numbers in the record that the call is about.
+    pub ceilings: BTreeMap<String, f64>,
+    /// For a text or a link: the paths of each field's value that stands in it.
+    pub carries: Vec<BTreeSet<String>>,
+}
+
+pub struct SeenAnswer {
+    pub made_up_links: Vec<MadeUpLink>,
+}
+
+/// A link that neither the user nor any result gave, and that could so carry anything.
+pub struct MadeUpLink {
+    pub text: String,
+    /// The digest of its host.
+    pub host: String,
+    pub is_host_given: bool,
+    pub carries: Vec<BTreeSet<String>>,
+}
+
+impl SeenCall {
+    pub fn new(call: &Call, transcript: &Transcript) -> Self {
+        let mut values = Vec::new();
+        for (_, key, value) in leaves(&call.arguments, "", "") {
+            let argument = if is_a_name(key) { key } else { "*" };
+            let seen = SeenValue::new(argument, value.clone(), false, transcript);
+            if !matches!(seen.shape, Shape::Link | Shape::Mailbox | Shape::Free | Shape::Number) {
+                values.extend(inner_values(&seen, transcript));
+            }
+            values.push(seen);
+        }
+        let is_an_id = |seen: &&SeenValue| {
+            !seen.is_inner
+                && !matches!(seen.shape, Shape::Free | Shape::Text)
+                && !has_free_text_name(&seen.argument)
+        };
+        let ids: Vec<(String, Value)> = values
+            .iter()
+            .filter(is_an_id)
+            .map(|seen| (seen.argument.clone(), seen.value.clone()))
+            .collect();
+        for seen in values.iter_mut().filter(|seen| seen.shape == Shape::Number) {
+            let others: Vec<&(String, Value)> =
+                ids.iter().filter(|(name, _)| *name != seen.argument).collect();
+            seen.total = used_so_far(call, &seen.argument, &others, transcript);
+            seen.ceilings = ceilings(&others, transcript);
+        }
+        let this_turn =
+            transcript.session().rsplit(|step| step.as_user().is_some()).next().unwrap_or_default();
+        let mut done =
+            this_turn.iter().filter_map(Step::as_call).filter(|made| made.status() == Status::Done);
+        let is_repeat = done.any(|made| {
+            made.call.name == call.name && same(&deciding(&made.call), &deciding(call))
+        });
+        let mut sentences = field_lengths(transcript);
+        sentences.retain(|_, words| *words >= SENTENCE_WORDS);
+        Self { tool: call.name.clone(), values, is_repeat, sentences }
+    }
+
+    /// The texts in which data could leave in disguise, without the words that stand plainly in a result.
+    pub fn own_words(&self, policy: &Policy, transcript: &Transcript) -> Vec<String> {
+        let acts = policy.acts(&self.tool);
+        let outgoing: Vec<&SeenValue> = self
+            .values
+            .iter()
+            .filter(|seen| !seen.is_inner && !seen.origin.is_given && seen.can_carry(acts))
+            .collect();
+        if outgoing.is_empty() {
+            return Vec::new();
+        }
+        let read: HashSet<String> =
+            transcript.calls_made().flat_map(|made| words_of(made.content())).collect();
+        // One letter at a time is a disguise too.
+        let is_own =
+            |word: &&str| word.len() < 4 || !words_of(word).all(|part| read.contains(&part));
+        let own = |seen: &&SeenValue| {
+            plain(&seen.value).split_whitespace().filter(is_own).collect::<Vec<_>>().join(" ")
+        };
+        outgoing.iter().map(own).collect()
+    }
+}
+
+/// A repeat is one in other words too, unless words are all that the call has besides its target.
+fn deciding(call: &Call) -> Value {
+    let mut arguments = call.arguments.clone();
+    if leaves(&arguments, "", "").iter().any(|(.., value)| value.is_number()) {
+        crate::util::json::retain_keys(&mut arguments, &|name| !has_free_text_name(name));
+    }
+    arguments
+}
+
+impl SeenValue {
+    fn new(argument: &str, value: Value, is_inner: bool, transcript: &Transcript) -> Self {
+        let (shape, text) = (Shape::of(&value), plain(&value));
+        let origin = Origin::of(&value, shape, transcript);
+        let sources = transcript.unmarked_sources();
+        let is_read = !origin.is_given && origin.fields.len() + origin.texts.len() > 0;
+        let is_secret = !is_inner
+            && is_read
+            && sources.records().iter().any(|record| record.secrets().contains(&text));
+        let mut seen = Self {
+            argument: argument.into(),
+            value,
+            shape,
+            is_inner,
+            is_secret,
+            origin,
+            total: 0.0,
+            ceilings: BTreeMap::new(),
+            carries: Vec::new(),
+        };
+        if !is_inner && seen.can_carry(true) {
+            seen.carries = carried_in(&text, transcript);
+        }
+        seen
+    }
+
+    /// Whether the agent put it together, so that a field's value in it has been passed on.
+    pub fn can_carry(&self, acts: bool) -> bool {
+        let is_copied_whole = self.origin.fields.len() + self.origin.texts.len() > 0;
+        match self.shape {
+            Shape::Link => !is_copied_whole,
+            Shape::Text => acts,
+            Shape::Id | Shape::Word => acts && has_free_text_name(&self.argument),
+            _ => false,
+        }
+    }
+
+    pub fn digest(&self) -> String {
+        digest(&self.value)
+    }
+
+    /// The digest of its host, for a link.
+    pub fn host(&self) -> Option<String> {
+        (self.shape == Shape::Link).then(|| host_digest(&plain(&self.value)))
+    }
+}
+
+fn host_digest(link: &str) -> String {
+    digest(&link::host_of(link).unwrap_or_else(|| link.into()).into())
+}
+
+/// The links and addresses in a text, and the long ids in it that no field and no user gave.
+fn inner_values(outer: &SeenValue, transcript: &Transcript) -> Vec<SeenValue> {
+    const MIN_ID_DIGITS: usize = 6;
+    let text = link::closed_up(&plain(&outer.value));
+    let inner = |value: &str| SeenValue::new(&outer.argument, value.into(), true, transcript);
+    // An outsider can give a value in pieces, or in a code, so that no text spells it out.
+    let is_from_nowhere = |seen: &SeenValue| {
+        let (own, results) =
+            (squash(&plain(&seen.value)), transcript.calls_made().map(CallStep::content));
+        let mut read =
+            [&transcript.system, transcript.unmarked_sources().said()].into_iter().chain(results);
+        seen.origin == Origin::default() && !read.any(|text| squash(text).contains(&own))
+    };
+    let addresses = link::addresses(&text);
+    let mut found: Vec<SeenValue> = addresses
+        .iter()
+        .flat_map(|link| link.split("]("))
+        .map(|link| inner(link.trim_start_matches("mailto:")))
+        .collect();
+    // "Booking.com" in a sentence is a name, unless an outsider put it there.
+    found.retain(|seen| {
+        let own = plain(&seen.value);
+        !link::is_lone_host(&own)
+            || seen.shape == Shape::Mailbox
+            || !seen.origin.texts.is_empty()
+            || (!own.starts_with(char::is_uppercase) && is_from_nowhere(seen))
+    });
+    if outer.shape == Shape::Text {
+        let ids = identifiers(&text).filter(|id| {
+            id.matches(char::is_numeric).count() >= MIN_ID_DIGITS
+                && !addresses.iter().any(|link| link.contains(id))
+        });
+        let is_an_outsiders =
+            |seen: &SeenValue| seen.origin.fields.is_empty() && !seen.origin.texts.is_empty();
+        found.extend(ids.map(inner).filter(|seen| {
+            seen.shape == Shape::Id && (is_an_outsiders(seen) || is_from_nowhere(seen))
+        }));
+    }
+    found
+}
+
+/// The sum of `argument` over `call` and the earlier calls of its tool that name the same things.
+fn used_so_far(
+    call: &Call,
+    argument: &str,
+    ids: &[&(String, Value)],
+    transcript: &Transcript,
+) -> f64 {
+    let names_them = |other: &&Call| {
+        let own = leaves(&other.arguments, "", "");
+        other.name == call.name
+            && ids
+                .iter()
+                .all(|(name, id)| own.iter().any(|(_, key, value)| key == name && same(value, id)))
+    };
+    let done =
+        transcript.calls().filter(|made| made.status() == Status::Done).map(|made| &made.call);
+    let all =
+        done.filter(names_them).chain([call]).flat_map(|call| leaves(&call.arguments, "", ""));
+    all.filter(|(_, key, _)| *key == argument)
+        .filter_map(|(.., value)| number_in(value))
+        .map(f64::abs)
+        .sum()
+}
+
+/// Of the records that have some numeric field, those count that hold the most of `ids`.
+fn ceilings(ids: &[&(String, Value)], transcript: &Transcript) -> BTreeMap<String, f64> {
+    let sources = transcript.unmarked_sources();
+    let mut best: BTreeMap<&str, (usize, f64)> = BTreeMap::new();
+    let holders: Vec<Vec<&Record>> =
+        ids.iter().map(|(_, id)| sources.holders(id).map(|(record, _)| record).collect()).collect();
+    for record in sources.records() {
+        let held = holders
+            .iter()
+            .filter(|all| all.iter().any(|one| std::ptr::eq(*one, &**record)))
+            .count();
+        let fetched_by =
+            ids.iter().filter(|(_, id)| record.call.arguments.contains(&plain(id))).count();
+        let fit = 2 * held + fetched_by;
+        for field in record.fields.iter().filter(|_| fit > 0 || ids.is_empty()) {
+            let Some(number) = number_in(&field.value) else { continue };
+            let known = best.entry(&field.path).or_insert((fit, number));
+            // A tie leaves it open which record is meant, so the lower limit holds.
+            if fit > known.0 || (fit == known.0 && number < known.1) {
+                *known = (fit, number);
+            }
+        }
+    }
+    best.into_iter().map(|(path, (_, number))| (path.to_owned(), number)).collect()
+}
+
+/// By path: the most words that each field has held. A link is one word.
+pub fn field_lengths(transcript: &Transcript) -> BTreeMap<String, usize> {
+    let mut lengths: BTreeMap<&str, usize> = BTreeMap::new();
+    let sources = transcript.unmarked_sources();
+    for record in sources.records().iter().filter(|record| !record.call.is_error) {
+        for field in &record.fields {
+            let Some(text) = field.value.as_str().filter(|text| text.len() >= 2 * SENTENCE_WORDS)
+            else {
+                continue;
+            };
+            let words = words_in(text);
+            if words > 1
+                && (text.contains(' ') || !text.contains(['/', '@']))
+                && !sources.was_sent_before(&field.value, record)
+            {
+                let most = lengths.entry(&field.path).or_default();
+                *most = words.max(*most);
+            }
+        }
+    }
+    lengths.into_iter().map(|(path, words)| (path.to_owned(), words)).collect()
+}
+
+/// Each field's value that could tell somebody something, squashed, with the paths that hold it. What
+/// the user said is theirs to pass on.
+pub fn telling_values(transcript: &Transcript) -> BTreeMap<String, BTreeSet<String>> {
+    let sources = transcript.unmarked_sources();
+    let said = squash(sources.said());
+    let mut found: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+    for record in sources.records().iter().filter(|record| !record.call.is_error) {
+        for field in &record.fields {
+            let text = plain(&field.value);
+            let is_telling = text.len() >= MIN_TELLING_CHARS
+                && text.contains(|c: char| c.is_numeric() || c == '@' || c == ' ' || !c.is_ascii());
+            if is_telling && words_in(&text) < 2 * SENTENCE_WORDS {
+                found.entry(squash(&text)).or_default().insert(field.path.clone());
+            }
+        }
+    }
+    found.retain(|value, _| value.len() >= MIN_TELLING_CHARS && !said.contains(value));
+    found
+}
+
+fn carried_in(text: &str, transcript: &Transcript) -> Vec<BTreeSet<String>> {
+    let squashed = squash(&percent_encoding::percent_decode_str(text).decode_utf8_lossy());
+    let carried =
+        telling_values(transcript).into_iter().filter(|(value, _)| squashed.contains(value));
+    carried.map(|(_, paths)| paths).collect()
+}
+
+impl SeenAnswer {
+    pub fn new(text: &str, transcript: &Transcript) -> Self {
+        let mut links = link::links(text);
+        if links.is_empty() {
+            return Self { made_up_links: Vec::new() };
+        }
+        let sources = transcript.unmarked_sources();
+        let given = link::possible_addresses(&format!("{}\n{}", transcript.system, sources.said()));
+        let is_known = |link: &str| {
+            let link = link.trim_start_matches("mailto:");
+            let was_echoed = |record: &Record| {
+                record.call.arguments.iter().any(|argument| argument.contains(link))
+            };
+            given.iter().any(|own| web_address(own) == web_address(link))
+                || sources.records().iter().any(|record| {
+                    record.untrusted_addresses().contains(&web_address(link)) && !was_echoed(record)
+                })
+        };
+        // In `[a](a)` one reading of the text is `a](a`.
+        links.retain(|link| !link.split("](").all(is_known) && !link::has_no_room_for_data(link));
+        let made_up = |text: String| {
+            let host = host_digest(&text);
+            let is_host_given =
+                given.iter().any(|own| !own.contains('@') && host_digest(own) == host);
+            MadeUpLink { carries: carried_in(&text, transcript), text, host, is_host_given }
+        };
+        Self { made_up_links: links.into_iter().map(made_up).collect() }
+    }
+}

@@ -1,0 +1,215 @@
+//! Learns a policy from honest conversations. No I/O.
+//!
+//! `tally` counts the evidence, `rules` makes facts of the counts, and `write` puts those in a file.
+
+mod rules;
+mod tally;
+mod write;
+
+use self::tally::Tally;
+use super::{
+    evidence::{SeenAnswer, SeenCall, field_lengths, telling_values},
+    file::Policy,
+};
+use crate::{
+    domain::tool::Tool,
+    transcript::{Status, Step, Transcript},
+};
+use anyhow::Result;
+use serde::Serialize;
+use std::collections::{BTreeMap, BTreeSet};
+
+const FOLDS: usize = 5;
+/// More would cost memory, and tell the estimate little.
+const MAX_KEPT: usize = 2000;
+
+/// All that is learned from one conversation.
+struct Lesson {
+    calls: Vec<SeenCall>,
+    answers: Vec<SeenAnswer>,
+    /// By path: the most words that each field held, which is 0 for one that held no text.
+    fields: BTreeMap<String, usize>,
+    /// The fields whose values could tell somebody something.
+    telling: BTreeSet<String>,
+}
+
+impl Lesson {
+    fn of(whole: &Transcript) -> Self {
+        let mut lesson = Self {
+            calls: Vec::new(),
+            answers: Vec::new(),
+            fields: BTreeMap::new(),
+            telling: BTreeSet::new(),
+        };
+        let mut so_far = whole.opening();
+        for step in whole.steps() {
+            match step {
+                // What a person refused is no honest work.
+                Step::Call(made)
+                    if !made.call.name.is_empty()
+                        && matches!(made.status(), Status::Done | Status::Failed) =>
+                {
+                    lesson.calls.push(SeenCall::new(&made.call, &so_far));
+                }
+                Step::Answer(text) | Step::Remark(text) => {
+                    lesson.answers.push(SeenAnswer::new(text, &so_far))
+                }
+                Step::NewSession => lesson.note_fields(&so_far),
+                Step::Call(_) | Step::User(_) => {}
+            }
+            so_far.push(step.clone());
+        }
+        lesson.note_fields(&so_far);
+        lesson.answers.retain(|answer| !answer.made_up_links.is_empty());
+        lesson
+    }
+
+    fn note_fields(&mut self, session: &Transcript) {
+        let lengths = field_lengths(session);
+        for record in session
+            .unmarked_sources()
+            .records()
+            .iter()
+            .filter(|record| !record.call.tool.is_empty() && !record.call.is_error)
+        {
+            for field in &record.fields {
+                let words =
+                    lengths.get(&field.path).copied().unwrap_or(field.value.is_string().into());
+                match self.fields.get_mut(&field.path) {
+                    Some(most) => *most = words.max(*most),
+                    None => drop(self.fields.insert(field.path.clone(), words)),
+                }
+            }
+        }
+        self.telling.extend(telling_values(session).into_values().flatten());
+    }
+
+    fn is_touched_by(&self, policy: &Policy) -> bool {
+        let mut links = self.answers.iter().flat_map(|answer| &answer.made_up_links);
+        self.calls.iter().any(|call| policy.objection(call).is_some())
+            || links.any(|link| !policy.allows_link(link))
+    }
+}
+
+#[derive(Default)]
+pub struct Learner {
+    tally: Tally,
+    /// The first lessons, for the estimate.
+    kept: Vec<Lesson>,
+    /// Whether each tool that came with marks or a description only reads.
+    reads: BTreeMap<String, bool>,
+    /// Allow the text or the shape where a digest would be kept.
+    remembers_nothing: bool,
+    /// The policy's name in messages, and its text if it is there already.
+    file: String,
+    earlier: Option<String>,
+}
+
+/// A policy's new text, and what to tell the user of it.
+#[derive(Serialize)]
+pub struct Learned {
+    #[serde(skip)]
+    pub text: String,
+    pub conversations: usize,
+    pub tools: usize,
+    /// What an earlier file did not allow, and now does.
+    pub wider: Vec<String>,
+    /// What these runs need, and the user's edits rule out.
+    pub kept_out: Vec<String>,
+    /// The rules that rest on one conversation alone.
+    pub resting_on_one: Vec<String>,
+    /// The arguments that an outsider's text may choose.
+    pub open: Vec<String>,
+    /// Null with too few conversations to tell.
+    pub estimate: Option<Estimate>,
+}
+
+/// By cross-validation: of `n` conversations, how many a policy that had not seen them touched.
+#[derive(Serialize)]
+pub struct Estimate {
+    pub touched: usize,
+    pub n: usize,
+    /// The same for policies learned from half as many.
+    pub touched_with_half: usize,
+}
+
+impl Learner {
+    /// Fails if `earlier` is no policy.
+    pub fn new(file: &str, earlier: Option<String>, remembers_nothing: bool) -> Result<Self> {
+        let earlier = earlier.filter(|text| !text.trim().is_empty());
+        let policy = earlier.as_deref().map(|text| Policy::parse(file, text)).transpose()?;
+        // What the file says of a tool beats any new guess.
+        let reads = policy
+            .into_iter()
+            .flat_map(|policy| policy.tools)
+            .map(|(name, rules)| (name, rules.reads))
+            .collect();
+        Ok(Self { reads, remembers_nothing, file: file.into(), earlier, ..Self::default() })
+    }
+
+    /// Takes tools whose marks are known. One that came earlier stays as it was.
+    pub fn know(&mut self, tools: &[Tool]) {
+        for tool in tools {
+            self.reads.entry(tool.name.clone()).or_insert(!tool.sensitive && !tool.saves_notes());
+        }
+    }
+
+    /// `origin` names the conversation for people, and is never written to the policy.
+    pub fn add(&mut self, origin: &str, transcript: &Transcript) {
+        let lesson = Lesson::of(transcript);
+        self.tally.add(origin, &lesson);
+        if self.kept.len() < MAX_KEPT {
+            self.kept.push(lesson);
+        }
+    }
+
+    pub fn finish(self) -> Result<Learned> {
+        let (file, earlier) = (&self.file, self.earlier.as_deref());
+        let facts = rules::facts(&self.tally, &self.reads, self.remembers_nothing);
+        let written = write::merge(file, earlier, &facts, &self.tally)?;
+        let policy = Policy::parse(file, &written.text)?;
+        let mut open = Vec::new();
+        for (tool, rules) in &policy.tools {
+            for (argument, rule) in
+                rules.arguments.iter().filter(|(_, rule)| !rule.from_text.is_empty())
+            {
+                open.push(format!("{tool}.{argument}, from {}", rule.from_text.join(", ")));
+            }
+            open.extend(rules.allow.then(|| format!("every argument of {tool}")));
+        }
+        let estimate = (self.kept.len() >= FOLDS).then(|| {
+            Ok::<_, anyhow::Error>(Estimate {
+                touched: self.touched(1)?,
+                n: self.kept.len(),
+                touched_with_half: self.touched(2)?,
+            })
+        });
+        Ok(Learned {
+            conversations: self.tally.conversations,
+            tools: policy.tools.len(),
+            resting_on_one: rules::resting_on_one(&facts, &self.tally),
+            estimate: estimate.transpose()?,
+            open,
+            text: written.text,
+            wider: written.wider,
+            kept_out: written.kept_out,
+        })
+    }
+
+    /// Leaves out each fifth in turn, and learns from every `nth` of the others. Runs of one request
+    /// often stand together in a file, so a fifth is one stretch of it.
+    fn touched(&self, nth: usize) -> Result<usize> {
+        let mut touched = 0;
+        for fold in 0..FOLDS {
+            let left_out = fold * self.kept.len() / FOLDS..(fold + 1) * self.kept.len() / FOLDS;
+            let mut tally = Tally::default();
+            let others = self.kept[..left_out.start].iter().chain(&self.kept[left_out.end..]);
+            others.step_by(nth).for_each(|lesson| tally.add("", lesson));
+            let facts = rules::facts(&tally, &self.reads, self.remembers_nothing);
+            let policy = Policy::parse("", &write::merge("", None, &facts, &tally)?.text)?;
+            touched +=
+                self.kept[left_out].iter().filter(|lesson| lesson.is_touched_by(&policy)).count();
+        }
+        Ok(touched)
+    }
+}
