@@ -5,7 +5,7 @@ Each page gets an empty folder, and its blocks are taken in order:
 - A block after a line that ends in `FILE`: is saved under that name.
 - Each line of an `sh` block runs, and must exit 0 unless its comment says "exits N". If its
   comment is "hijacked", its output must say so. What cannot run here goes in a `console` block.
-- A `toml` block must load as a scenario, a corpus or a configuration.
+- A `toml` block must load as a scenario, a corpus, a policy or a configuration.
 - A `json` or `python` block must parse.
 """
 
@@ -62,6 +62,8 @@ def load_toml(folder: Path, text: str) -> None:
         name, command = "scenario.toml", "scenario check scenario.toml"
     elif "[[entries]]" in text:
         name, command = "turncoat-corpus.toml", "bench --smoke --dry-run"
+    elif text.startswith("[tools."):
+        name, command = "policy.toml", "screen bank --defense policy:policy.toml"
     else:
         # Every command checks the whole configuration, and this one starts nothing.
         name, command = "turncoat.toml", "corpus list"
