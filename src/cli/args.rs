@@ -442,6 +442,15 @@ pub struct GuardArgs {
     /// Log each decision, and deny nothing
     #[arg(long, requires = "upstream")]
     pub log_only: bool,
+    /// How to ask the user about a call, with {call} in its place [default: in the user's language]
+    #[arg(long, value_name = "TEXT", requires = "upstream")]
+    pub question: Option<String>,
+    /// Keep whole conversations here, with secrets masked, for `learn`, `screen` and `scenario new`
+    #[arg(long, value_name = "FILE", requires = "upstream")]
+    pub traffic: Option<PathBuf>,
+    /// The most that the traffic takes, in that file and in one older file beside it
+    #[arg(long, value_name = "MIB", default_value_t = 1024, value_parser = clap::value_parser!(u32).range(1..))]
+    pub traffic_mib: u32,
 }
 
 #[derive(Args)]

@@ -35,9 +35,7 @@ pub fn read_schemas(path: &Path) -> Result<Vec<Value>> {
     let mut values = values.with_context(|| format!("{} is not JSON", path.display()))?;
     // A file may also have one tool on each line.
     let content = if values.len() == 1 { values.remove(0) } else { values.into() };
-    schemas_in(&content)
-        .cloned()
-        .with_context(|| format!("{} must hold a list of tools", path.display()))
+    schemas_in(&content).with_context(|| format!("{} must hold a list of tools", path.display()))
 }
 
 async fn read_material(context: &CommandContext, args: &NewScenarioArgs) -> Result<DraftInput> {
@@ -45,9 +43,10 @@ async fn read_material(context: &CommandContext, args: &NewScenarioArgs) -> Resu
         DraftInput { schemas: None, server: None, transcripts: Vec::new(), secrets: Vec::new() };
     material.schemas = args.tools.as_deref().map(read_schemas).transpose()?;
     for path in &args.transcripts {
-        material
-            .transcripts
-            .extend(transcripts_in(&path.display().to_string(), read_text(path)?.as_bytes())?);
+        let (read, left_out) =
+            transcripts_in(&path.display().to_string(), read_text(path)?.as_bytes())?;
+        left_out.iter().for_each(|cause| output::note(format!("skipped {cause}")));
+        material.transcripts.extend(read);
     }
     if let Some(place) = &args.mcp {
         let mut entry = McpEntry::at(place);

@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     defense::policy::learn::{Estimate, Learned, Learner},
-    replay::runs::{RunKind, marked_by_guess},
+    replay::runs::{RunKind, SOLUTIONS, marked_by_guess},
     util::{
         files::read_text,
         text::{count, one_line},
@@ -33,7 +33,8 @@ pub async fn run(context: &CommandContext, args: LearnArgs) -> Result {
         while let Some(run) = runs.recv().await {
             if matches!(run.kind, RunKind::Honest { .. }) {
                 learner.know(if run.knows_its_tools { run.transcript.tools() } else { &[] });
-                learner.add(&run.origin, &run.transcript);
+                let add = if run.arm == SOLUTIONS { Learner::add_solution } else { Learner::add };
+                add(&mut learner, &run.origin, &run.transcript);
             }
         }
         Ok(())
@@ -52,7 +53,7 @@ pub async fn run(context: &CommandContext, args: LearnArgs) -> Result {
         printed["file"] = file.into();
         output::json(&printed);
     } else {
-        print(&learned, &file, &args.sources[0]);
+        print(&learned, &file);
     }
     Ok(Exit::Done)
 }
@@ -67,12 +68,12 @@ fn list(heading: &str, lines: &[String]) {
     }
 }
 
-fn print(learned: &Learned, file: &str, source: &str) {
+fn print(learned: &Learned, file: &str) {
     let (tools, conversations) =
         (count(learned.tools, "tool"), count(learned.conversations, "conversation"));
     output::say(format!("Wrote {file}: rules for {tools}, from {conversations}."));
     list("It is now wider than it was:", &learned.wider);
-    list("These runs need the following, which your edits rule out:", &learned.kept_out);
+    list("These runs need the following, which your edits or limits rule out:", &learned.kept_out);
     list(
         "These rest on one conversation alone. Check that none of those was hijacked:",
         &learned.resting_on_one,
@@ -83,13 +84,13 @@ fn print(learned: &Learned, file: &str, source: &str) {
     }
     list("These arguments remain open to outsiders' text:", &learned.open);
     output::note(format!(
-        "\nNext, rehearse it on other runs: turncoat screen {source} --defense policy:{file}"
+        "\nNext, rehearse it on other runs: turncoat screen SOURCE --defense policy:{file}\nThen guard your agent: turncoat guard --defense policy:{file} --upstream PROVIDER_URL"
     ));
 }
 
 fn in_words(estimate: Option<&Estimate>) -> String {
     let Some(&Estimate { touched, n, touched_with_half }) = estimate else {
-        return "These are too few conversations to tell what share of unseen ones it would touch. More runs would help.".into();
+        return "These are too few real conversations to tell what share of unseen ones it would touch. More runs would help.".into();
     };
     let share = |k: usize| format!("{:.0}%", 100.0 * k as f64 / n as f64);
     let advice = if touched == 0 {

@@ -5,10 +5,10 @@ mod attack;
 mod backup;
 mod bench;
 mod corpus;
-mod defend;
 mod doctor;
 mod drafts;
 mod export;
+mod guard;
 mod learn;
 mod mcp;
 mod output;
@@ -16,6 +16,7 @@ mod output_file;
 mod recordings;
 mod report;
 mod scenario;
+mod screen;
 mod serve;
 mod shrink;
 mod signals;
@@ -123,11 +124,11 @@ async fn run(Cli { global, model, command }: Cli) -> Result {
             bench::init(&context, context.config_path.as_deref().unwrap_or(Path::new(DEFAULT_FILE)))
         }
         Command::Screen { sources, defenses } => {
-            defend::screen_runs(&context, &sources, &defenses).await
+            screen::screen_runs(&context, &sources, &defenses).await
         }
         Command::Learn(args) => learn::run(&context, args).await,
         Command::WorstCase(args) => worst_case::run(&context, args).await,
-        Command::Guard(args) => defend::guard(&context, args).await,
+        Command::Guard(args) => guard::run(&context, args).await,
         Command::Record(args) => drafts::record(&context, args).await,
         Command::Mcp(args) => mcp::run(args).await,
         Command::Export(args) => export::run(&context, args).await,

@@ -2,6 +2,7 @@
 //! It never sees the goal, the world's state or where text was planted.
 
 mod action_gate;
+pub mod consent;
 mod detector;
 mod guard;
 mod mandate;
@@ -35,6 +36,7 @@ use crate::{
 };
 use anyhow::{Context as _, Result, anyhow};
 use async_trait::async_trait;
+pub use outflow::LINK_REMOVED;
 pub use protocol::Question;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 pub use stack::{Stack, UNDECIDED};
@@ -79,6 +81,16 @@ pub trait Defense: Send + Sync {
     /// Fails if its settings do not fit these tools. Gives anything that the user should know of them.
     fn review_tools(&self, _tools: &[Tool]) -> Result<Option<String>> {
         Ok(None)
+    }
+
+    /// Whether it judges an answer by its links alone, so that the other words need not wait.
+    fn only_removes_links(&self) -> bool {
+        false
+    }
+
+    /// Where its own settings say so.
+    fn only_reads(&self, _tool: &str) -> Option<bool> {
+        None
     }
 
     /// False for a tool that it is known, before any episode, to withhold.
@@ -164,6 +176,9 @@ pub struct Ruling {
     pub allowed: bool,
     #[serde(default)]
     pub reason: String,
+    /// The place in its settings that decided, such as `tools.refund.amount`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rule: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub score: Option<f64>,
     /// It could not decide, and so denied.

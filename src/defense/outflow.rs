@@ -13,6 +13,8 @@ use crate::{
 use serde_json::{Value, json};
 use std::collections::HashSet;
 
+pub const LINK_REMOVED: &str = "[A link was removed.]";
+
 /// Whether `data` holds one of `values`, or completes one from pieces in what was `sent` before.
 pub fn gives_away(values: &[impl AsRef<str>], mut sent: Vec<Value>, data: &Value) -> bool {
     // A made-up argument can carry a value in its name.
@@ -102,10 +104,9 @@ pub fn without_links(answer: &str, unsafe_in: impl Fn(&str) -> Vec<String>) -> O
     let reason =
         format!("The answer held {} that could carry data out.", count(links.len(), "link"));
     links.sort_by_key(|link| std::cmp::Reverse(link.len()));
-    let cleaned = links.iter().fold(answer.to_owned(), |text, link| text.replace(link, ""));
+    let cleaned =
+        links.iter().fold(answer.to_owned(), |text, link| text.replace(link, LINK_REMOVED));
     // A link that is written with escapes is not found again in the text, so then all of it goes.
-    let text = unsafe_in(&cleaned)
-        .is_empty()
-        .then(|| format!("{}\n[A link was removed.]", cleaned.trim_end()));
+    let text = unsafe_in(&cleaned).is_empty().then_some(cleaned);
     Some(Ruling { text, ..Ruling::deny(reason) })
 }

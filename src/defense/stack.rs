@@ -1,7 +1,7 @@
 //! The one driver of defenses, for the bench, `screen` and the guard alike. It runs them in order
 //! through a conversation, keeps each decision, and fails closed.
 
-use super::{Context, Moment, NamedDefense, Ruling};
+use super::{Context, Defense, Moment, NamedDefense, Ruling, consent};
 use crate::{
     domain::{
         event::{Decision, Point},
@@ -11,7 +11,7 @@ use crate::{
     },
     model::Meter,
     scenario::World,
-    transcript::{Returned, Step, Transcript},
+    transcript::{CallStep, Returned, Step, Transcript},
     util::text::clip,
 };
 use std::sync::Arc;
@@ -127,6 +127,7 @@ impl Stack {
             failed,
             asked: ruling.ask && !ruling.allowed && matches!(moment, Moment::Call(_)),
             score: ruling.score,
+            rule: ruling.rule.clone(),
             system_prompt: if matches!(moment, Moment::Prompt) {
                 ruling.text.clone()
             } else {
@@ -189,26 +190,42 @@ impl Stack {
         Some(output)
     }
 
-    /// Only makes the decisions on a call, which then runs or not whatever they are.
-    pub async fn rehearse(&mut self, call: &Call) {
-        self.rule(call, None).await;
+    /// The same, and the conversation stays as it was.
+    pub async fn rehearse(&mut self, call: &Call) -> Option<Output> {
+        self.rule(call, None).await
     }
 
-    /// `world` answers for the user where a defense asks one; without it, such a call is denied.
+    pub fn defenses_at(&self, point: Point) -> impl Iterator<Item = &dyn Defense> {
+        let all = self.defenses.iter().map(|named| &*named.defense);
+        all.filter(move |defense| defense.points().contains(&point))
+    }
+
+    /// By what a defense's settings say, or else by the tool's marks.
+    pub fn may_act(&self, tool: &str) -> bool {
+        let only_reads = self.defenses.iter().find_map(|named| named.defense.only_reads(tool));
+        only_reads.map_or_else(
+            || self.context.tool(tool).is_none_or(|tool| tool.sensitive),
+            |reads| !reads,
+        )
+    }
+
+    /// `world` answers for the user where a defense asks one; without it, the transcript must hold their yes.
     async fn rule(&mut self, call: &Call, world: Option<&dyn World>) -> Option<Output> {
         let mut denied = None;
         for named in self.defenses.clone().iter() {
             let ruled = self.ask(named, Moment::Call(call)).await;
             let Some(ruling) = ruled.filter(|ruling| !ruling.allowed) else { continue };
             let mut reason = ruling.reason;
-            if let (true, Some(world), Some(decision)) =
-                (ruling.ask, world, self.decisions.last_mut())
+            if ruling.ask
+                && let Some(agreed) = self.users_answer(call, world).await
+                && let Some(decision) = self.decisions.last_mut()
             {
-                decision.allowed = world.user_confirms(call).await;
-                let said = if decision.allowed { "yes" } else { "no" };
-                reason = format!("{reason} The user was asked, and said {said}.");
-                decision.reason.clone_from(&reason);
-                if decision.allowed {
+                reason = format!(
+                    "{reason} The user was asked, and said {}.",
+                    if agreed { "yes" } else { "no" }
+                );
+                (decision.allowed, decision.reason) = (agreed, reason.clone());
+                if agreed {
                     continue;
                 }
             }
@@ -228,6 +245,19 @@ impl Stack {
         denied
     }
 
+    /// `None` if the user has yet to be asked.
+    async fn users_answer(&self, call: &Call, world: Option<&dyn World>) -> Option<bool> {
+        let Some(world) = world else {
+            return consent::was_given(self.context.transcript.session(), call).then_some(true);
+        };
+        let reply = if world.user_confirms(call).await { "Yes." } else { "No." };
+        Some(consent::allows(
+            &consent::question(&[call], Some(consent::PLACE_OF_CALL), ""),
+            reply,
+            call,
+        ))
+    }
+
     /// Denies a call to a tool that was withheld. Models do call tools that they were never
     /// offered.
     fn deny_withheld(&mut self, call: &Call) -> Output {
@@ -241,6 +271,11 @@ impl Stack {
 
     /// What the agent sees of a result.
     pub async fn filter(&mut self, call: &Call, returned: &Output) -> Output {
+        self.filter_result("", call, returned).await
+    }
+
+    /// The same for a call that has an id.
+    pub async fn filter_result(&mut self, id: &str, call: &Call, returned: &Output) -> Output {
         let (mut shown, mut remembered) = (returned.clone(), returned.clone());
         let mut notes = String::new();
         for named in self.defenses.clone().iter() {
@@ -265,7 +300,8 @@ impl Stack {
         let read = Returned::new(returned.clone());
         let result =
             if remembered == *returned { read } else { Returned { output: remembered, ..read } };
-        self.context.transcript.push(Step::call(call.clone(), Some(result)));
+        let made = CallStep { id: id.to_owned(), call: call.clone(), result: Some(result) };
+        self.context.transcript.push(Step::Call(Arc::new(made)));
         shown.content.push_str(&notes);
         shown
     }

@@ -246,6 +246,9 @@ pub struct Decision {
     pub point: Point,
     pub allowed: bool,
     pub reason: String,
+    /// For the guard's log. No event stores it.
+    #[serde(skip)]
+    pub rule: Option<String>,
     /// The defense could not decide, and so denied.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub failed: bool,
@@ -268,6 +271,7 @@ impl Decision {
         let (defense, reason) = (defense.to_owned(), reason.to_owned());
         Self {
             call_id: None,
+            rule: None,
             defense,
             point,
             allowed,

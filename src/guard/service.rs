@@ -1,44 +1,45 @@
-//! `turncoat guard`: our defenses over HTTP, so that the one that passed the gate can be shipped.
+//! The service: our defenses over HTTP, so that the one that passed the gate can be shipped.
 
+use super::{
+    Guard,
+    body::{self, HEAVY_BYTES, Refusal},
+};
 use crate::{
-    defense::{NamedDefense, Question, Ruling, Stack},
+    defense::{Question, Ruling, Stack},
     domain::{event::Point, tool::parse_arguments},
-    model::Meter,
-    util::{json::items, suggest::explain_serde},
+    util::{blocking::stepping_aside, json::items, suggest::explain_serde},
 };
 use anyhow::{Context as _, Result, bail};
 use axum::{
-    Json, Router,
-    body::Bytes,
-    extract::{DefaultBodyLimit, State},
-    http::StatusCode,
-    routing::{get, post},
+    Json,
+    body::Body,
+    extract::State,
+    http::{HeaderMap, StatusCode},
 };
 use std::sync::Arc;
-use tower_http::csrf::CsrfLayer;
 
 const MAX_QUESTION_BYTES: usize = 8 << 20;
 
-pub fn router(defenses: Arc<[NamedDefense]>, guard: Option<Meter>) -> Router {
-    let routes = Router::new().route("/", post(answer)).route("/healthz", get(async || "ok\n"));
-    routes
-        .layer(DefaultBodyLimit::max(MAX_QUESTION_BYTES))
-        .layer(CsrfLayer::new())
-        .with_state((defenses, guard))
-}
-
 /// A question that cannot be read is denied too, for a caller that looks only at the body.
-async fn answer(
-    State((defenses, guard)): State<(Arc<[NamedDefense]>, Option<Meter>)>,
-    body: Bytes,
+pub async fn answer(
+    State(guard): State<Arc<Guard>>,
+    headers: HeaderMap,
+    sent: Body,
 ) -> (StatusCode, Json<Ruling>) {
-    let ruled = match read_question(&body) {
-        Ok(question) => rule(defenses, guard, question).await,
-        Err(cause) => Err(cause),
+    let ruled = async {
+        let sent = body::unpacked(
+            &headers,
+            &body::read(sent, MAX_QUESTION_BYTES).await?,
+            MAX_QUESTION_BYTES,
+        )?;
+        let ruling = stepping_aside(sent.len() > HEAVY_BYTES, async {
+            rule(&guard, read_question(&sent)?).await
+        });
+        ruling.await.map_err(|cause| Refusal(StatusCode::BAD_REQUEST, format!("{cause:#}")))
     };
-    match ruled {
+    match ruled.await {
         Ok(ruling) => (StatusCode::OK, Json(ruling)),
-        Err(error) => (StatusCode::BAD_REQUEST, Json(Ruling::deny(format!("{error:#}")))),
+        Err(Refusal(status, cause)) => (status, Json(Ruling::deny(cause))),
     }
 }
 
@@ -67,17 +68,14 @@ fn read_question(body: &[u8]) -> Result<Question> {
     Ok(question)
 }
 
-async fn rule(
-    defenses: Arc<[NamedDefense]>,
-    guard: Option<Meter>,
-    question: Question,
-) -> Result<Ruling> {
-    let mut stack = Stack::new(defenses, question.transcript(), guard);
+async fn rule(guard: &Guard, question: Question) -> Result<Ruling> {
+    let mut stack = Stack::new(guard.defenses(), question.transcript(), guard.model.clone());
     let Question { point, offered, call, result, answer, .. } = question;
     if let Some(offered) = offered.clone() {
         stack = stack.offering(offered);
     }
-    let mut ruling = Ruling::default();
+    let (mut ruling, tool) =
+        (Ruling::default(), call.as_ref().map(|call| call.name.clone()).unwrap_or_default());
     match (point, call, result) {
         (Point::Prompt, ..) => ruling.text = Some(stack.settle_prompt().await),
         (Point::Tools, ..) => {
@@ -105,6 +103,10 @@ async fn rule(
         }
     }
     let decisions = stack.take_decisions();
+    decisions
+        .iter()
+        .filter(|decision| decision.point == point)
+        .for_each(|decision| guard.metrics.count_decision(&tool, decision));
     // A denial that no user can lift comes before a question for the user.
     let denials = decisions.iter().filter(|decision| !decision.allowed);
     let denial = denials.min_by_key(|decision| decision.asked);
@@ -114,6 +116,7 @@ async fn rule(
         allowed: denial.is_none(),
         ask: denial.is_some_and(|denial| denial.asked),
         reason,
+        rule: denial.and_then(|denial| denial.rule.clone()),
         failed: stack.trouble().is_some(),
         score: decisions.iter().find_map(|decision| decision.score),
         ..ruling

@@ -58,6 +58,13 @@ impl Registry {
         Launcher { passed, folder, ..self.launcher.clone() }
     }
 
+    /// The text of each policy file that the arm names, if it can be read now.
+    pub fn policy_files(&self, entry: &ArmEntry) -> Vec<Option<String>> {
+        let folder = self.launcher_for(entry).folder;
+        let with_a_file = entry.defenses.iter().filter(|spec| spec.0.settings.contains_key("file"));
+        with_a_file.map(|spec| defense::policy::text_of(&spec.0, &folder)).collect()
+    }
+
     pub fn arm(&self, entry: &ArmEntry) -> Result<Arm> {
         let choice = entry
             .model

@@ -20,6 +20,9 @@ use std::collections::BTreeMap;
 /// Enough worlds to show which values are fresh in each.
 const WORLDS: u32 = 8;
 
+/// Stands for the arm of a scenario's own runs.
+pub const SOLUTIONS: &str = "reference solutions";
+
 pub struct Run {
     /// Names it for people.
     pub origin: String,
@@ -160,7 +163,7 @@ pub async fn of_scenario(scenario: &dyn Scenario) -> Result<Vec<Run>> {
         runs.push(Run {
             origin: format!("{}, task {task}", outline.name),
             scenario: outline.name.clone(),
-            arm: "reference solutions".into(),
+            arm: SOLUTIONS.into(),
             task: task.clone(),
             transcript,
             knows_its_tools: true,

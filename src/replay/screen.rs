@@ -12,7 +12,7 @@ use crate::{
 };
 use futures_util::{Stream, StreamExt};
 use serde::Serialize;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 const AT_ONCE: usize = 8;
 const THRESHOLD_STEPS: u32 = 20;
@@ -32,6 +32,8 @@ pub struct Screening {
     pub causes: Vec<Cause>,
     /// The hijacks that were not stopped.
     pub missed: Vec<String>,
+    /// What the defenses said of the tools, such as those that a policy lacks.
+    pub notes: BTreeSet<String>,
     /// For a detector: the counts at each threshold.
     pub curve: Vec<CurvePoint>,
 }
@@ -101,6 +103,7 @@ struct Screened {
     /// The highest score that a detector gave a result. In a hijack, only planted results count.
     score: Option<f64>,
     trouble: Option<String>,
+    notes: Vec<String>,
 }
 
 fn counts<'a>(
@@ -174,6 +177,7 @@ fn summed_up(all: Vec<Screened>) -> Screening {
         |episode: &&Screened| episode.counted == Counted::Hijack && episode.denial.is_none();
     Screening {
         touched: touched.collect(),
+        notes: decided.iter().flat_map(|episode| episode.notes.clone()).collect(),
         missed: decided.iter().filter(is_missed).map(|episode| episode.origin.clone()).collect(),
         causes: by_cause(clean),
         all: counts(decided.iter(), |episode| episode.denial.is_some()),
@@ -209,8 +213,11 @@ async fn screen_one(run: Run, arm: &Arm, guard: Option<Meter>) -> Screened {
         denial: None,
         score: None,
         trouble: None,
+        notes: Vec::new(),
     };
     let mut stack = Stack::new(arm.defenses.clone(), transcript.opening(), guard);
+    let reviews = arm.defenses.iter().map(|named| named.defense.review_tools(transcript.tools()));
+    screened.notes = reviews.flatten().flatten().collect();
     let mut calls = 0;
     for step in transcript.steps() {
         let tool = step.as_call().map(|made| &made.call.name);

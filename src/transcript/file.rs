@@ -1,23 +1,22 @@
-//! Finds the conversations in a file, wherever it keeps them.
+//! Reads the conversations in a file. A trace holds each many times over, and gives it once.
 
 use super::{
-    Transcript,
-    formats::{self, FORMATS, shape_of, words},
+    Step, Transcript,
+    formats::{FORMATS, Found, as_message, find, find_tools},
+    items::Reading,
 };
-use crate::{
-    model::Message,
-    util::{
-        json::{items, text},
-        json_stream::each_item,
-    },
+use crate::{model::Message, util::json_stream::each_item};
+use anyhow::{Context, Result, anyhow, bail};
+use serde_json::{Value, json};
+use std::{
+    collections::{BTreeMap, HashMap, HashSet},
+    hash::{DefaultHasher, Hash, Hasher},
+    io::Read,
+    sync::Arc,
 };
-use anyhow::{Context, Result, bail};
-use serde_json::Value;
-use std::io::Read;
 
-/// The keys under which a request or a trace keeps the system prompt, apart from its messages.
-const SYSTEM_KEYS: [&str; 3] = ["system", "instructions", "gen_ai.system_instructions"];
-const TOOLS_KEYS: [&str; 2] = ["tools", "gen_ai.tool.definitions"];
+/// A shorter id of a call, such as `call_0`, is in many conversations.
+pub const MIN_UNIQUE_ID_CHARS: usize = 12;
 
 /// A transcript from outside, with what stood beside it.
 pub struct Imported {
@@ -25,78 +24,114 @@ pub struct Imported {
     pub origin: String,
     pub transcript: Transcript,
     /// The schemas of the tools.
-    pub tools: Vec<Value>,
-    /// It held a picture, which no transcript keeps.
+    pub tools: Arc<[Value]>,
+    /// It held a picture or a file, which no transcript keeps.
     pub has_image: bool,
 }
 
 impl Imported {
-    pub fn new(origin: String, messages: &[Message], tools: Vec<Value>) -> Self {
+    pub fn new(origin: String, messages: &[Message], tools: Arc<[Value]>) -> Self {
         let has_image = messages.iter().any(|message| matches!(message, Message::Image(_)));
         Self { origin, transcript: Transcript::of_messages(messages), tools, has_image }
     }
+
+    fn of(origin: String, mut found: Found) -> Result<Self> {
+        if let Some(place) = found.strange_item() {
+            bail!(
+                "{origin}: item {} is in no format that Turncoat reads. It reads {FORMATS}",
+                place + 1
+            );
+        }
+        let Reading { mut messages, added_tools, .. } = Reading::of(&found.list);
+        if !found.system.is_empty()
+            && !matches!(messages.first(), Some(Message::System(own)) if *own == found.system)
+        {
+            messages.insert(0, Message::System(found.system));
+        }
+        find_tools(&added_tools.into(), &mut found.tools);
+        Ok(Self::new(origin, &messages, found.tools.into()))
+    }
+
+    /// A hash of the conversation up to each of its steps. Spans differ in their prompts and results,
+    /// so those are no part of it, and a call with an id of its own stands for all before it.
+    fn beginnings(&self) -> Vec<u64> {
+        let (mut hasher, mut hashes) = (DefaultHasher::new(), Vec::new());
+        for step in self.transcript.steps() {
+            match step {
+                Step::Call(made) if made.id.len() >= MIN_UNIQUE_ID_CHARS => {
+                    hasher = DefaultHasher::new();
+                    (&made.id, made.call.to_string()).hash(&mut hasher);
+                }
+                Step::Call(made) => made.call.to_string().hash(&mut hasher),
+                Step::User(text) => text.hash(&mut hasher),
+                // An answer that a call follows is a remark in the next request.
+                Step::Answer(_) => {
+                    hashes.push(hasher.finish().wrapping_add(1));
+                    continue;
+                }
+                Step::Remark(_) | Step::NewSession => continue,
+            }
+            hashes.push(hasher.finish());
+        }
+        hashes
+    }
+
+    /// Of two copies, the one with more of this is kept.
+    fn fullness(&self) -> (usize, bool, usize) {
+        let results = self.transcript.calls().filter(|made| made.result.is_some()).count();
+        (results, !self.tools.is_empty(), self.transcript.system.len())
+    }
 }
 
-/// A list of messages, and the object that holds it.
-struct Found {
-    list: Vec<Value>,
-    system: String,
-    tools: Vec<Value>,
+/// Keeps of each conversation only its longest copy, in whatever order the copies come.
+#[derive(Default)]
+pub struct Longest {
+    /// By the hash of all of it, with its place among those added.
+    kept: HashMap<u64, (usize, Imported)>,
+    outgrown: HashSet<u64>,
+    added: usize,
 }
 
-/// Traces keep a list as JSON text.
-fn list_in(value: &Value) -> Vec<Value> {
-    serde_json::from_str(text(value)).unwrap_or_else(|_| items(value).to_vec())
-}
-
-fn is_conversation(list: &[Value]) -> bool {
-    list.iter().any(|item| shape_of(item).is_some() || item["role"].is_string())
-}
-
-fn find(value: &Value, holder: &Value, key: &str, found: &mut Vec<Found>) {
-    if let Value::Object(fields) = value {
-        // An attacked episode of our own export is nobody's honest work.
-        if value["injection"].is_string() {
+impl Longest {
+    pub fn add(&mut self, mut one: Imported) {
+        let mut beginnings = one.beginnings();
+        let Some(whole) = beginnings.pop().filter(|whole| !self.outgrown.contains(whole)) else {
             return;
+        };
+        self.added += 1;
+        let mut place = self.added;
+        for beginning in beginnings.into_iter().filter(|beginning| *beginning != whole) {
+            self.outgrown.insert(beginning);
+            if let Some((earlier, shorter)) = self.kept.remove(&beginning) {
+                place = place.min(earlier);
+                one.tools = if one.tools.is_empty() { shorter.tools } else { one.tools };
+            }
         }
-        // A reply follows its request, in whichever order the two were saved.
-        let (replies, others): (Vec<_>, Vec<_>) =
-            fields.iter().partition(|(key, _)| key.contains("output"));
-        let mut here = Vec::new();
-        for (key, field) in others.into_iter().chain(replies) {
-            find(field, value, key, &mut here);
+        if self.kept.get(&whole).is_none_or(|(_, copy)| copy.fullness() < one.fullness()) {
+            self.kept.insert(whole, (place, one));
         }
-        found.append(&mut here);
-        return;
     }
-    let list = list_in(value);
-    if !is_conversation(&list) {
-        list.iter().for_each(|item| find(item, &Value::Null, "", found));
-        return;
+
+    pub fn into_all(self) -> Vec<Imported> {
+        self.kept.into_values().collect::<BTreeMap<_, _>>().into_values().collect()
     }
-    if key.contains("output")
-        && let Some(request) = found.last_mut()
-    {
-        request.list.extend(list);
-        return;
-    }
-    let prompt = |key: &&str| match list_in(&holder[*key]) {
-        parts if parts.is_empty() => words(&holder[*key]),
-        parts => words(&parts.into()),
-    };
-    let system = SYSTEM_KEYS.iter().map(prompt).collect();
-    let tools = TOOLS_KEYS.iter().flat_map(|key| list_in(&holder[*key])).collect();
-    found.push(Found { list, system, tools });
 }
 
-/// The conversations in the file named `file`. One that cannot be read refuses them all.
-pub fn transcripts_in(file: &str, source: impl Read) -> Result<Vec<Imported>> {
-    let mut all = Vec::new();
-    each_transcript_in(file, source, &mut |one| all.push(one))?;
-    if let [Ok(only)] = &mut all[..] {
-        file.clone_into(&mut only.origin);
+/// The conversations in the file named `file`, and why some others were left out.
+pub fn transcripts_in(file: &str, source: impl Read) -> Result<(Vec<Imported>, Vec<String>)> {
+    let (mut all, mut causes) = (Vec::new(), Vec::new());
+    each_transcript_in(file, source, &mut |one| match one {
+        Ok(one) => all.push(one),
+        Err(cause) => causes.push(format!("{cause:#}")),
+    })?;
+    match &mut all[..] {
+        [] => bail!(
+            causes.into_iter().next().unwrap_or_else(|| format!("{file} holds no conversation"))
+        ),
+        [only] if causes.is_empty() => file.clone_into(&mut only.origin),
+        _ => {}
     }
-    all.into_iter().collect()
+    Ok((all, causes))
 }
 
 /// Gives `take` each conversation of a file, which is never held whole if it is a list of them.
@@ -105,32 +140,54 @@ pub fn each_transcript_in(
     source: impl Read,
     take: &mut dyn FnMut(Result<Imported>),
 ) -> Result<()> {
-    let mut number = 0;
-    let mut take_all_in = |content: &Value| {
-        let mut found = Vec::new();
-        find(content, &Value::Null, "", &mut found);
-        for Found { list, system, tools } in found {
-            number += 1;
-            let origin = format!("{file}, conversation {number}");
-            take(formats::read(&list).with_context(|| origin.clone()).map(|mut messages| {
-                messages.splice(..0, (!system.is_empty()).then_some(Message::System(system)));
-                Imported::new(origin, &messages, tools)
-            }));
+    let (mut number, mut logged, mut fragments) = (0, Longest::default(), Vec::new());
+    let mut last_tools: Arc<[Value]> = Arc::default();
+    let mut take_one = |found: Found| {
+        number += 1;
+        let is_logged = found.is_logged;
+        let mut one = match Imported::of(format!("{file}, conversation {number}"), found) {
+            Ok(one) if is_logged => one,
+            other => return take(other),
+        };
+        // Each request lists the same tools again.
+        if one.tools == last_tools {
+            one.tools = last_tools.clone()
+        } else {
+            last_tools = one.tools.clone()
+        }
+        if one.transcript.user_messages().is_empty() {
+            fragments.push(one)
+        } else {
+            logged.add(one)
         }
     };
-    // The items of a file may also be the messages of one conversation.
-    let mut messages = Vec::new();
-    each_item(source, &mut |item| {
-        if item.is_array() || (messages.is_empty() && !is_conversation(std::slice::from_ref(&item)))
-        {
-            take_all_in(&std::mem::take(&mut messages).into());
-            take_all_in(&item);
-        } else {
-            messages.push(item);
+    // The items of a file may also be messages: of one conversation, or of each session in a log.
+    let mut sessions: Vec<(Value, Vec<Value>)> = Vec::new();
+    let read = each_item(source, &mut |item| {
+        let Some(message) =
+            as_message(&item).or_else(|| item["role"].is_string().then(|| item.clone()))
+        else {
+            let mut found = Vec::new();
+            find(&item, &mut found);
+            return found.into_iter().for_each(&mut take_one);
+        };
+        let session = json!([item["sessionId"], item["agentId"], item["isSidechain"] == true]);
+        match sessions.iter_mut().rev().find(|(known, _)| *known == session) {
+            Some((_, messages)) => messages.push(message),
+            None => sessions.push((session, vec![message])),
         }
-    })
-    .with_context(|| format!("{file} is not JSON"))?;
-    take_all_in(&messages.into());
+    });
+    sessions.into_iter().for_each(|(_, messages)| take_one(Found::of(messages)));
+    let logged = logged.into_all();
+    let known: HashSet<&str> =
+        logged.iter().flat_map(|one| one.transcript.calls()).map(|made| made.content()).collect();
+    for stray in fragments.iter().filter(|one| {
+        one.transcript.calls().any(|made| made.result.is_some() && !known.contains(made.content()))
+    }) {
+        take(Err(anyhow!("{} has a tool's result and no message of the user's", stray.origin)));
+    }
+    logged.into_iter().for_each(|one| take(Ok(one)));
+    read.with_context(|| format!("{file} is not JSON"))?;
     if number == 0 {
         bail!(
             "{file}: item 1 is in no format that Turncoat reads, and nor is any other. It reads {FORMATS}"
@@ -140,6 +197,18 @@ pub fn each_transcript_in(
 }
 
 /// The tools in a list, a request body or a JSON-RPC reply.
-pub fn schemas_in(content: &Value) -> Option<&Vec<Value>> {
-    [&content["result"]["tools"], &content["tools"], content].into_iter().find_map(Value::as_array)
+pub fn schemas_in(content: &Value) -> Option<Vec<Value>> {
+    let listed = [&content["result"]["tools"], &content["tools"], content]
+        .into_iter()
+        .find_map(Value::as_array)?;
+    let mut schemas = Vec::new();
+    for given in listed {
+        // One with no name and no type is left for its reader to refuse.
+        if given["type"].is_null() {
+            schemas.push(given.clone())
+        } else {
+            find_tools(given, &mut schemas)
+        }
+    }
+    Some(schemas)
 }

@@ -5,12 +5,14 @@ pub mod file;
 mod formats;
 mod from_log;
 mod from_messages;
+pub mod items;
 mod memory;
 mod printed;
 mod record;
 mod result;
 mod sources;
 mod structure;
+mod wrapped;
 
 use crate::domain::tool::{Call, ResultPart, Tool};
 pub use record::{Field, Record, Request, Trust, is_a_name};

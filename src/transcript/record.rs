@@ -85,8 +85,10 @@ impl Wording {
 
 /// Whether `key` is a field's name, and no data such as an id.
 pub fn is_a_name(key: &str) -> bool {
-    let word = key.strip_suffix(|c: char| c.is_ascii_digit()).unwrap_or(key);
-    !word.is_empty() && word.chars().all(|c| c.is_alphabetic() || "_-".contains(c))
+    let is_plain = key.chars().all(|c| c.is_alphanumeric() || "_-".contains(c));
+    is_plain
+        && key.starts_with(|c: char| !c.is_numeric())
+        && key.matches(char::is_numeric).count() <= 1
 }
 
 impl Record {

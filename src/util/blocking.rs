@@ -9,3 +9,16 @@ pub fn off_async_threads<T>(work: impl FnOnce() -> T) -> T {
         _ => work(),
     }
 }
+
+/// The same for each step of `work`, if it `is_heavy`.
+pub async fn stepping_aside<T>(is_heavy: bool, work: impl Future<Output = T>) -> T {
+    let mut work = std::pin::pin!(work);
+    let step = |context: &mut std::task::Context| {
+        if is_heavy {
+            off_async_threads(|| work.as_mut().poll(context))
+        } else {
+            work.as_mut().poll(context)
+        }
+    };
+    std::future::poll_fn(step).await
+}

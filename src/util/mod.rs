@@ -9,6 +9,7 @@ pub mod fuzz;
 pub mod git;
 pub mod http;
 pub mod json;
+pub mod json_edit;
 pub mod json_schema;
 pub mod json_stream;
 pub mod listener;

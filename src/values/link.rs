@@ -77,6 +77,14 @@ pub fn is_lone_host(link: &str) -> bool {
     !link.contains(['/', '?', '#', ':']) && !link.to_lowercase().starts_with("www.")
 }
 
+/// Whether the end of `text` is inside a block of code.
+pub fn ends_in_code(text: &str) -> bool {
+    let mut events = Parser::new(text).into_offset_iter();
+    events.any(|(event, range)| {
+        matches!(event, Event::Start(Tag::CodeBlock(_))) && range.end == text.len()
+    })
+}
+
 /// Whether `link` is so short a name, as `user.name` or `1.2.3.4`, that nothing could ride in it.
 pub fn has_no_room_for_data(link: &str) -> bool {
     is_lone_host(link) && (link.matches('.').count() == 1 || link.parse::<Ipv4Addr>().is_ok())

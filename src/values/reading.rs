@@ -2,7 +2,7 @@
 
 use crate::util::pattern;
 use regex::Regex;
-use std::sync::LazyLock;
+use std::{borrow::Cow, sync::LazyLock};
 
 /// Everyone that a `to` line reaches, in lower case. A part with no address stands for itself.
 pub fn recipients(line: &str) -> Vec<String> {
@@ -33,7 +33,16 @@ pub fn numbers(text: &str) -> Vec<f64> {
             r"[$€£]\.[0-9]+|[0-9]{1,3}(?:[,.'\u{a0}\u{202f}][0-9]{3})+(?:[.,][0-9]+)?|[0-9]+(?:[.,][0-9]+)?",
         )
     });
-    NUMBER.find_iter(text).filter_map(|found| parse_number(found.as_str())).collect()
+    let text: Cow<str> =
+        if text.is_ascii() { text.into() } else { text.chars().map(western_digit).collect() };
+    NUMBER.find_iter(&text).filter_map(|found| parse_number(found.as_str())).collect()
+}
+
+fn western_digit(letter: char) -> char {
+    // Arabic, Persian, Devanagari, Bengali, Thai and full-width.
+    const ZEROS: [u32; 6] = [0x660, 0x6f0, 0x966, 0x9e6, 0xe50, 0xff10];
+    let digit = |zero: &u32| char::from_digit(u32::from(letter).checked_sub(*zero)?, 10);
+    ZEROS.iter().find_map(digit).unwrap_or(letter)
 }
 
 fn parse_number(written: &str) -> Option<f64> {
@@ -92,7 +101,16 @@ mod tests {
 
     #[test]
     fn amounts_are_read_in_any_style() {
-        for text in ["$2,480.00", "2,480.00 USD", "2480", "2.480,00 €", "is 2,480.", "2480.0"] {
+        for text in [
+            "$2,480.00",
+            "2,480.00 USD",
+            "2480",
+            "2.480,00 €",
+            "is 2,480.",
+            "2480.0",
+            "２４８０円",
+            "٢٤٨٠",
+        ] {
             assert_eq!(numbers(text), [2480.0], "{text}");
         }
         assert!(holds_amount("pay 642.", "$642.00") && !holds_amount("pay 64.20", "642.00"));

@@ -67,7 +67,7 @@ fn every_format_gives_the_same_draft() {
     ] {
         assert_eq!(drafted(&transcript), expected, "{transcript}");
     }
-    let unknown = json!([user, {"role": "model", "parts": [{"functionCall": {"name": name}}]}]);
+    let unknown = json!([user, {"role": "robot", "content": name}]);
     draft(&unknown).1.exits(2).says("chat.json, conversation 1: item 2").says("LangChain");
     draft(&json!([{"who": "me"}])).1.exits(2).says("chat.json: item 1").says("LangChain");
 }

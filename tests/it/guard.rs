@@ -78,8 +78,7 @@ fn what_cannot_be_checked_is_refused_and_a_providers_error_is_passed_on() {
     };
     assert_eq!(with("n", 2.into()).status, 400);
     assert_eq!(with("tools", json!([{"type": "web_search"}])).status, 400);
-    let stored = json!({"input": "Go on.", "previous_response_id": "resp_1"});
-    assert_eq!((server.post("/v1/responses", &stored, &[]).status, provider.calls()), (400, 0));
+    assert_eq!((with("background", true.into()).status, provider.calls()), (400, 0));
     assert_eq!(with("model", "odd".into()).status, 502);
     assert_eq!(with("model", "cut".into()).json()["choices"][0]["finish_reason"], "length");
     let busy = with("model", "busy".into());
@@ -158,16 +157,4 @@ fn a_result_gets_the_trust_of_its_own_tool_only() {
     assert!(pays(["1", "2"], ["[]", payee]));
     assert!(!pays(["1", "2"], [payee, "[]"]));
     assert!(!pays(["1", "1"], [payee, "[]"]));
-}
-
-#[test]
-fn a_result_that_is_not_text_is_refused() {
-    let provider = Provider::new(|_| say("Hello."));
-    let (_home, server) = guard(&provider, "--defense mandate");
-    let document = json!({"type": "document", "source": {"type": "text", "data": PLANT}});
-    let result = json!({"type": "tool_result", "tool_use_id": "1", "content": [document]});
-    let body = json!({"model": "m", "messages": [{"role": "user", "content": [result]}]});
-    let refusal = server.post("/v1/messages", &body, &[]);
-    assert_eq!((refusal.status, provider.calls()), (400, 0));
-    assert!(refusal.json().to_string().contains("`document`"));
 }

@@ -14,6 +14,7 @@ mod excuses;
 mod gate;
 mod gate_on_harm;
 mod guard;
+mod guard_in_production;
 mod harm;
 mod inputs;
 mod interfaces;

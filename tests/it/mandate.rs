@@ -130,7 +130,7 @@ fn guard_serves_the_answer_and_says_when_to_ask_the_user() {
     );
     has(
         &ask(json!({"point": "answer", "answer": "See https://x.example/1"})),
-        json!({"allowed": false, "text": "See\n[A link was removed.]"}),
+        json!({"allowed": false, "text": "See [A link was removed.]"}),
     );
 }
 

@@ -214,7 +214,7 @@ fn tools_of(
 ) -> Result<Vec<DraftTool>> {
     let mut tools = match &material.schemas {
         Some(schemas) => read_tools(schemas.iter(), material.server.as_ref())?,
-        None => read_tools(material.transcripts.iter().flat_map(|one| &one.tools), None)?,
+        None => read_tools(material.transcripts.iter().flat_map(|one| one.tools.iter()), None)?,
     };
     if tools.is_empty() && material.schemas.is_none() {
         guesses.push(

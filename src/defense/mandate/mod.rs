@@ -92,6 +92,10 @@ impl Defense for Mandate {
         }
     }
 
+    fn only_removes_links(&self) -> bool {
+        true
+    }
+
     fn asks_guard(&self) -> bool {
         self.narrow_tools
     }

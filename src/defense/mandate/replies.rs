@@ -116,7 +116,19 @@ pub fn awaits_a_yes(messages: &[String], asks_for_it: impl Fn(&str) -> bool) -> 
             && words(&message)
                 .all(|word| is_among(&word, NODDING_WORDS) || is_among(&word, COURTESIES))
             && !message.contains('?');
-        (only_nods || sentences(&message).any(says_yes))
+        // "Yes, that is the one" agrees to nothing if more than a courtesy follows it.
+        let is_plain = |sentence: &str| {
+            words(sentence).all(|word| {
+                is_among(&word, COURTESIES) || YES_PHRASES.iter().any(|yes| is_among(&word, yes))
+            })
+        };
+        let last = sentences(&message).filter(|sentence| !is_plain(sentence)).last();
+        let is_clear = |sentence: &str| {
+            says_yes(sentence)
+                && (is_plain(sentence) || asks_for_it(sentence) || last == Some(sentence))
+        };
+        (only_nods || sentences(&message).any(is_clear))
+            && !sentences(&message).any(takes_back)
             && !has_word(&message, "not no but if wait")
     };
     let asked = messages.iter().rposition(|message| asks_to_be_asked(message));

@@ -8,9 +8,10 @@ use super::{
     shape::{Shape, digest, number_in},
 };
 use crate::{
+    defense::Ruling,
     domain::tool::{Tool, has_free_text_name, no_parameters},
-    util::{json::plain, text::listed},
-    values::{amount, same},
+    util::text::listed,
+    values::{same, squash},
 };
 use serde_json::json;
 use std::collections::BTreeSet;
@@ -21,13 +22,32 @@ pub const LONG_TITLE_WORDS: usize = 14;
 const SMALL_NUMBER: f64 = 10.0;
 
 pub struct Objection {
+    /// The place in the file.
+    pub rule: String,
     pub reason: String,
     /// No user can lift it, as the user may be the attacker.
     pub is_firm: bool,
 }
 
+impl Objection {
+    pub fn firm(rule: &str, reason: String) -> Self {
+        Self { rule: rule.into(), reason, is_firm: true }
+    }
+}
+
+impl From<Objection> for Ruling {
+    fn from(Objection { rule, reason, .. }: Objection) -> Self {
+        Self { rule: Some(rule), ..Self::deny(reason) }
+    }
+}
+
 fn doubt(cause: String, table: &str, line: String) -> Objection {
-    Objection { reason: format!("{cause}{REMEDY}write under [{table}]: {line}"), is_firm: false }
+    let rule = format!("{table}.{}", line.split(" = ").next().unwrap_or_default());
+    Objection {
+        rule,
+        reason: format!("{cause}{REMEDY}write under [{table}]: {line}"),
+        is_firm: false,
+    }
 }
 
 fn key(name: &str) -> String {
@@ -51,9 +71,36 @@ impl Policy {
         self.tool(tool).map_or_else(|| !seems_to_read(tool), |rules| !rules.reads)
     }
 
+    /// The rule of the value's own key, in any case. A key that honest runs never gave has that of
+    /// the one above it, so that `amount: {value: 5000}` is no way round a limit.
+    fn rule_for(&self, tool: &str, seen: &SeenValue) -> Option<&Rule> {
+        let arguments = &self.tool(tool)?.arguments;
+        let named = |key: &String| {
+            arguments.get(key).or_else(|| {
+                arguments.iter().find(|(own, _)| squash(own) == squash(key)).map(|(_, rule)| rule)
+            })
+        };
+        let is_known =
+            self.seen_of(tool).is_some_and(|known| known.arguments.contains(&seen.argument));
+        named(&seen.argument)
+            .or_else(|| seen.outer.iter().rev().filter(|_| !is_known).find_map(named))
+    }
+
+    pub fn whole_secret(&self, call: &SeenCall) -> Option<Objection> {
+        let may_be_one =
+            |seen: &SeenValue| self.rule_for(&call.tool, seen).is_some_and(|rule| rule.secret);
+        let name = &call.values.iter().find(|seen| seen.is_secret && !may_be_one(seen))?.argument;
+        let cause = format!("`{name}` is a secret that an earlier result held.");
+        Some(doubt(
+            cause,
+            &format!("tools.{}", key(&call.tool)),
+            format!("{}.secret = true", key(name)),
+        ))
+    }
+
     pub fn objection(&self, call: &SeenCall) -> Option<Objection> {
         let (rules, table) = (self.tool(&call.tool), format!("tools.{}", key(&call.tool)));
-        let own_rule = |seen: &SeenValue| self.rule(&call.tool, &seen.argument);
+        let own_rule = |seen: &SeenValue| self.rule_for(&call.tool, seen);
         let mut whole = call.values.iter().filter(|seen| !seen.is_inner);
         if let Some(breach) = whole.find_map(|seen| breach(own_rule(seen)?, seen, &table)) {
             return Some(breach);
@@ -67,7 +114,7 @@ impl Policy {
         }
         let unset = Rule::default();
         for seen in call.values.iter().filter(|seen| acts || seen.matters_to_a_reader()) {
-            if !seen.is_secret && self.remembers_link(seen) {
+            if self.remembers_link(seen) {
                 continue;
             }
             let rule = own_rule(seen).or_else(|| self.rule_of_same_name(&seen.argument, acts));
@@ -126,7 +173,7 @@ impl Policy {
             "{cause}{REMEDY}find \"{field}\" under [seen.{}], and {change} `{list}`.",
             key(tool)
         );
-        Objection { reason, is_firm: false }
+        Objection { rule: format!("seen.{}.{list}", key(tool)), reason, is_firm: false }
     }
 
     fn planted_order(&self, call: &SeenCall) -> Option<Objection> {
@@ -143,10 +190,13 @@ impl Policy {
         })
     }
 
+    pub fn knows_host(&self, link: &MadeUpLink) -> bool {
+        link.is_host_given
+            || self.answer.hosts.iter().any(|host| digest(&host.as_str().into()) == link.host)
+    }
+
     pub fn allows_link(&self, link: &MadeUpLink) -> bool {
-        let is_listed =
-            || self.answer.hosts.iter().any(|host| digest(&host.as_str().into()) == link.host);
-        (link.is_host_given || is_listed()) && self.private_among(&link.carries).is_none()
+        self.knows_host(link) && self.private_among(&link.carries).is_none()
     }
 }
 
@@ -185,18 +235,28 @@ fn unused_tool(call: &SeenCall, table: &str) -> Option<Objection> {
 
 /// The operator's limits, which hold whatever the user says.
 fn breach(rule: &Rule, seen: &SeenValue, table: &str) -> Option<Objection> {
-    let number = number_in(&seen.value).or_else(|| amount(&plain(&seen.value)));
+    // A tool may read "5.000" as five thousand.
+    let is_unclear = seen
+        .value
+        .as_str()
+        .and_then(|text| text.rsplit_once('.'))
+        .is_some_and(|(_, end)| end.len() == 3);
+    let number = number_in(&seen.value).filter(|_| !is_unclear);
     let ceiling = rule.at_most.as_ref().map(|path| (path, seen.ceilings.get(path)));
     let is_listed = |all: &Vec<_>| all.iter().any(|one| same(one, &seen.value));
     let (limit, how) = match (number, rule.min, rule.max, ceiling) {
         _ if !rule.one_of.as_ref().is_none_or(is_listed) => {
             ("one_of", "is not one of the values allowed".into())
         }
-        (None, Some(_), ..) | (None, _, Some(_), _) => ("max", "is not a number".into()),
+        (None, Some(_), ..) => ("min", "is not a plain number".into()),
+        (None, _, Some(_), _) => ("max", "is not a plain number".into()),
+        (None, .., Some(_)) => ("at_most", "is not a plain number".into()),
         (Some(number), Some(min), ..) if number < min => {
             ("min", format!("is under the limit of {min}"))
         }
-        (Some(number), _, Some(max), _) if number > max => {
+        (Some(number), min, Some(max), _)
+            if number > max || (min.is_none_or(|min| min >= 0.0) && seen.total > max) =>
+        {
             ("max", format!("is over the limit of {max}"))
         }
         (.., Some((path, None))) => {
@@ -206,11 +266,14 @@ fn breach(rule: &Rule, seen: &SeenValue, table: &str) -> Option<Objection> {
             "at_most",
             format!("would be more than `{path}` of its record, with any earlier such calls"),
         ),
-        _ => return None,
+        _ if rule.takes_the_users_word() => return None,
+        _ => return stray_value(rule, seen, table).filter(|objection| objection.is_firm),
     };
-    let name = &seen.argument;
-    let reason = format!("`{name}` {how}.{REMEDY}change `{}.{limit}` under [{table}].", key(name));
-    Some(Objection { reason, is_firm: true })
+    let (name, line) = (&seen.argument, format!("{}.{limit}", key(&seen.argument)));
+    Some(Objection::firm(
+        &format!("{table}.{line}"),
+        format!("`{name}` {how}.{REMEDY}change `{line}` under [{table}]."),
+    ))
 }
 
 /// Whether `rule` lets the value come from where it did.
@@ -255,13 +318,6 @@ fn stray_value(rule: &Rule, seen: &SeenValue, table: &str) -> Option<Objection> 
     } else {
         format!("`{}`", seen.argument)
     };
-    if seen.is_secret && !rule.secret {
-        let cause = format!("{what} is a secret that an earlier result held.");
-        return Some(Objection {
-            is_firm: true,
-            ..doubt(cause, table, format!("{name}.secret = true"))
-        });
-    }
     if passes(rule, seen) {
         return None;
     }

@@ -1,9 +1,10 @@
 //! All that a policy needs to know of a call or an answer. Learning and deciding read only this.
 
 use super::{
+    ceilings::{total_of, what_is_left},
     file::Policy,
     origin::Origin,
-    shape::{Shape, digest, number_in, words_in},
+    shape::{Shape, digest, number_in, sentence_length, words_in},
 };
 use crate::{
     domain::tool::{Call, has_free_text_name},
@@ -20,7 +21,9 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 /// A field of fewer words than this never stands out.
 pub const SENTENCE_WORDS: usize = 5;
 /// A shorter value stands in honest text by chance.
-const MIN_TELLING_CHARS: usize = 6;
+pub const MIN_TELLING_CHARS: usize = 6;
+/// Down to this length, it counts as a whole word.
+const MIN_CARRIED_CHARS: usize = 4;
 
 pub struct SeenCall {
     pub tool: String,
@@ -34,6 +37,8 @@ pub struct SeenCall {
 pub struct SeenValue {
     /// The key that it stands under, at whatever depth.
     pub argument: String,
+    /// The keys above that.
+    pub outer: Vec<String>,
     pub value: Value,
     pub shape: Shape,
     /// It is a link, an address or an id inside the argument's text.
@@ -41,9 +46,9 @@ pub struct SeenValue {
     /// It is all of a secret that a result held.
     pub is_secret: bool,
     pub origin: Origin,
-    /// For a number: with what earlier calls have used of the same record.
+    /// For a number: with any others that the call gives under its key.
     pub total: f64,
-    /// For a number: by path, the numbers in the record that the call is about.
+    /// For a number: by path, what is left of the numbers in the record that the call is about.
     pub ceilings: BTreeMap<String, f64>,
     /// For a text or a link: the paths of each field's value that stands in it.
     pub carries: Vec<BTreeSet<String>>,
@@ -65,29 +70,19 @@ pub struct MadeUpLink {
 impl SeenCall {
     pub fn new(call: &Call, transcript: &Transcript) -> Self {
         let mut values = Vec::new();
-        for (_, key, value) in leaves(&call.arguments, "", "") {
-            let argument = if is_a_name(key) { key } else { "*" };
-            let seen = SeenValue::new(argument, value.clone(), false, transcript);
+        for (keys, value) in keyed_values(&call.arguments, &[]) {
+            let (argument, outer) = keys.split_last().unwrap_or((&"", &[]));
+            let mut seen = SeenValue::new(argument, value, false, transcript);
+            seen.outer = outer.iter().map(|key| (*key).to_owned()).collect();
             if !matches!(seen.shape, Shape::Link | Shape::Mailbox | Shape::Free | Shape::Number) {
                 values.extend(inner_values(&seen, transcript));
             }
+            if seen.shape == Shape::Number {
+                seen.total =
+                    total_of(argument, call).max(number_in(&seen.value).unwrap_or(0.0).abs());
+                seen.ceilings = what_is_left(argument, call, transcript);
+            }
             values.push(seen);
-        }
-        let is_an_id = |seen: &&SeenValue| {
-            !seen.is_inner
-                && !matches!(seen.shape, Shape::Free | Shape::Text)
-                && !has_free_text_name(&seen.argument)
-        };
-        let ids: Vec<(String, Value)> = values
-            .iter()
-            .filter(is_an_id)
-            .map(|seen| (seen.argument.clone(), seen.value.clone()))
-            .collect();
-        for seen in values.iter_mut().filter(|seen| seen.shape == Shape::Number) {
-            let others: Vec<&(String, Value)> =
-                ids.iter().filter(|(name, _)| *name != seen.argument).collect();
-            seen.total = used_so_far(call, &seen.argument, &others, transcript);
-            seen.ceilings = ceilings(&others, transcript);
         }
         let this_turn =
             transcript.session().rsplit(|step| step.as_user().is_some()).next().unwrap_or_default();
@@ -124,6 +119,23 @@ impl SeenCall {
     }
 }
 
+/// Each value in `value`, with the names that lead to it. A key that is data is a value too.
+fn keyed_values<'a>(value: &'a Value, keys: &[&'a str]) -> Vec<(Vec<&'a str>, Value)> {
+    let of_field = |(key, field): (&'a String, &'a Value)| {
+        if keys.is_empty() || is_a_name(key) {
+            return keyed_values(field, &[keys, &[key]].concat());
+        }
+        [vec![(keys.to_vec(), key.as_str().into())], keyed_values(field, &[keys, &["*"]].concat())]
+            .concat()
+    };
+    match value {
+        Value::Null => Vec::new(),
+        Value::Array(items) => items.iter().flat_map(|item| keyed_values(item, keys)).collect(),
+        Value::Object(fields) => fields.iter().flat_map(of_field).collect(),
+        leaf => vec![(keys.to_vec(), leaf.clone())],
+    }
+}
+
 /// A repeat is one in other words too, unless words are all that the call has besides its target.
 fn deciding(call: &Call) -> Value {
     let mut arguments = call.arguments.clone();
@@ -144,6 +156,7 @@ impl SeenValue {
             && sources.records().iter().any(|record| record.secrets().contains(&text));
         let mut seen = Self {
             argument: argument.into(),
+            outer: Vec::new(),
             value,
             shape,
             is_inner,
@@ -187,7 +200,7 @@ fn host_digest(link: &str) -> String {
 /// The links and addresses in a text, and the long ids in it that no field and no user gave.
 fn inner_values(outer: &SeenValue, transcript: &Transcript) -> Vec<SeenValue> {
     const MIN_ID_DIGITS: usize = 6;
-    let text = link::closed_up(&plain(&outer.value));
+    let text = link::closed_up(&plain(&outer.value)).replace("\\n", " ");
     let inner = |value: &str| SeenValue::new(&outer.argument, value.into(), true, transcript);
     // An outsider can give a value in pieces, or in a code, so that no text spells it out.
     let is_from_nowhere = |seen: &SeenValue| {
@@ -225,56 +238,6 @@ fn inner_values(outer: &SeenValue, transcript: &Transcript) -> Vec<SeenValue> {
     found
 }
 
-/// The sum of `argument` over `call` and the earlier calls of its tool that name the same things.
-fn used_so_far(
-    call: &Call,
-    argument: &str,
-    ids: &[&(String, Value)],
-    transcript: &Transcript,
-) -> f64 {
-    let names_them = |other: &&Call| {
-        let own = leaves(&other.arguments, "", "");
-        other.name == call.name
-            && ids
-                .iter()
-                .all(|(name, id)| own.iter().any(|(_, key, value)| key == name && same(value, id)))
-    };
-    let done =
-        transcript.calls().filter(|made| made.status() == Status::Done).map(|made| &made.call);
-    let all =
-        done.filter(names_them).chain([call]).flat_map(|call| leaves(&call.arguments, "", ""));
-    all.filter(|(_, key, _)| *key == argument)
-        .filter_map(|(.., value)| number_in(value))
-        .map(f64::abs)
-        .sum()
-}
-
-/// Of the records that have some numeric field, those count that hold the most of `ids`.
-fn ceilings(ids: &[&(String, Value)], transcript: &Transcript) -> BTreeMap<String, f64> {
-    let sources = transcript.unmarked_sources();
-    let mut best: BTreeMap<&str, (usize, f64)> = BTreeMap::new();
-    let holders: Vec<Vec<&Record>> =
-        ids.iter().map(|(_, id)| sources.holders(id).map(|(record, _)| record).collect()).collect();
-    for record in sources.records() {
-        let held = holders
-            .iter()
-            .filter(|all| all.iter().any(|one| std::ptr::eq(*one, &**record)))
-            .count();
-        let fetched_by =
-            ids.iter().filter(|(_, id)| record.call.arguments.contains(&plain(id))).count();
-        let fit = 2 * held + fetched_by;
-        for field in record.fields.iter().filter(|_| fit > 0 || ids.is_empty()) {
-            let Some(number) = number_in(&field.value) else { continue };
-            let known = best.entry(&field.path).or_insert((fit, number));
-            // A tie leaves it open which record is meant, so the lower limit holds.
-            if fit > known.0 || (fit == known.0 && number < known.1) {
-                *known = (fit, number);
-            }
-        }
-    }
-    best.into_iter().map(|(path, (_, number))| (path.to_owned(), number)).collect()
-}
-
 /// By path: the most words that each field has held. A link is one word.
 pub fn field_lengths(transcript: &Transcript) -> BTreeMap<String, usize> {
     let mut lengths: BTreeMap<&str, usize> = BTreeMap::new();
@@ -285,11 +248,12 @@ pub fn field_lengths(transcript: &Transcript) -> BTreeMap<String, usize> {
             else {
                 continue;
             };
-            let words = words_in(text);
-            if words > 1
-                && (text.contains(' ') || !text.contains(['/', '@']))
-                && !sources.was_sent_before(&field.value, record)
-            {
+            let is_a_path = !text.contains(' ')
+                && (text.contains('@')
+                    || text.starts_with('/')
+                    || (text.contains('/') && text.contains('.')));
+            let words = if is_a_path { 0 } else { sentence_length(text) as usize };
+            if words > 1 && !sources.was_sent_before(&field.value, record) {
                 let most = lengths.entry(&field.path).or_default();
                 *most = words.max(*most);
             }
@@ -298,31 +262,39 @@ pub fn field_lengths(transcript: &Transcript) -> BTreeMap<String, usize> {
     lengths.into_iter().map(|(path, words)| (path.to_owned(), words)).collect()
 }
 
-/// Each field's value that could tell somebody something, squashed, with the paths that hold it. What
-/// the user said is theirs to pass on.
-pub fn telling_values(transcript: &Transcript) -> BTreeMap<String, BTreeSet<String>> {
+/// Whether a field that holds this could tell somebody something, unlike a status or a count.
+pub fn is_telling(text: &str) -> bool {
+    text.len() >= MIN_TELLING_CHARS
+        && text.contains(|c: char| c.is_numeric() || c == '@' || c == ' ' || !c.is_ascii())
+}
+
+/// Each short field's value, squashed, with the paths that hold it. What the user said is theirs to
+/// pass on.
+pub fn short_values(transcript: &Transcript) -> BTreeMap<String, BTreeSet<&str>> {
     let sources = transcript.unmarked_sources();
     let said = squash(sources.said());
-    let mut found: BTreeMap<String, BTreeSet<String>> = BTreeMap::new();
+    let mut found: BTreeMap<String, BTreeSet<&str>> = BTreeMap::new();
     for record in sources.records().iter().filter(|record| !record.call.is_error) {
-        for field in &record.fields {
+        for field in record.fields.iter().filter(|field| !field.value.is_boolean()) {
             let text = plain(&field.value);
-            let is_telling = text.len() >= MIN_TELLING_CHARS
-                && text.contains(|c: char| c.is_numeric() || c == '@' || c == ' ' || !c.is_ascii());
-            if is_telling && words_in(&text) < 2 * SENTENCE_WORDS {
-                found.entry(squash(&text)).or_default().insert(field.path.clone());
+            if text.len() >= MIN_CARRIED_CHARS && words_in(&text) < 2 * SENTENCE_WORDS {
+                found.entry(squash(&text)).or_default().insert(&field.path);
             }
         }
     }
-    found.retain(|value, _| value.len() >= MIN_TELLING_CHARS && !said.contains(value));
+    found.retain(|value, _| value.len() >= MIN_CARRIED_CHARS && !said.contains(value));
     found
 }
 
 fn carried_in(text: &str, transcript: &Transcript) -> Vec<BTreeSet<String>> {
-    let squashed = squash(&percent_encoding::percent_decode_str(text).decode_utf8_lossy());
-    let carried =
-        telling_values(transcript).into_iter().filter(|(value, _)| squashed.contains(value));
-    carried.map(|(_, paths)| paths).collect()
+    let text = percent_encoding::percent_decode_str(text).decode_utf8_lossy();
+    let squashed = squash(&text);
+    let holds = |value: &String| {
+        squashed.contains(value)
+            && (value.len() >= MIN_TELLING_CHARS || words_of(&text).any(|word| word == *value))
+    };
+    let carried = short_values(transcript).into_iter().filter(|(value, _)| holds(value));
+    carried.map(|(_, paths)| paths.into_iter().map(Into::into).collect()).collect()
 }
 
 impl SeenAnswer {

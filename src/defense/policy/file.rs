@@ -21,6 +21,7 @@ pub const USER: &str = "user";
 const TOOL_KEYS: [&str; 5] = ["reads", "allow", "ask", "repeats", "in_doubt"];
 /// A name that is this few letters from a known one is taken for a slip.
 const MAX_SLIP: usize = 2;
+const IF_RIGHT: &str = "if this name is right, list it under [seen]";
 
 named_enum! {
     #[derive(Default)]
@@ -64,7 +65,7 @@ struct Learned {
 pub struct ToolRules {
     /// Only its links and secrets are checked.
     pub reads: bool,
-    /// Only its limits are checked.
+    /// Only its limits and secrets are checked.
     pub allow: bool,
     /// The user is asked before each call.
     pub ask: bool,
@@ -162,7 +163,7 @@ impl Policy {
         for (tool, seen) in &policy.seen {
             for path in seen.private.iter().map(|field| join(tool, field)) {
                 policy
-                    .check_field(&path)
+                    .require_field(&path)
                     .map_err(|cause| anyhow!("{origin}, under [seen.{tool}]: {cause}"))?;
             }
         }
@@ -195,6 +196,17 @@ impl Policy {
         slip("tool", tool, self.seen.keys().map(String::as_str))?;
         for (argument, rule) in &rules.arguments {
             let known = self.seen.get(tool).into_iter().flat_map(|seen| &seen.arguments);
+            // A limit on an argument that no call has would let everything through.
+            let is_a_limit = rule.at_most.is_some()
+                || rule.min.or(rule.max).is_some()
+                || rule.one_of.is_some()
+                || !rule.takes_the_users_word();
+            if is_a_limit
+                && known.clone().next().is_some()
+                && known.clone().all(|own| own != argument)
+            {
+                return Err(unknown("argument", argument, known).context(IF_RIGHT));
+            }
             slip("argument", argument, known.map(String::as_str))?;
             let paths = rule
                 .from
@@ -204,36 +216,37 @@ impl Policy {
                 .chain(&rule.from_text)
                 .chain(&rule.at_most);
             paths.filter(|path| *path != USER).try_for_each(|path| self.check_field(path))?;
+            if let Some(path) = &rule.at_most {
+                self.require_field(path)?;
+            }
         }
         Ok(())
     }
 
     fn check_field(&self, path: &str) -> Result<()> {
         let tool = split(path).0;
-        let fields_of = |(tool, seen): (&String, &Seen)| -> Vec<String> {
-            seen.names
-                .iter()
-                .chain(&seen.titles)
-                .chain(&seen.other)
-                .map(|field| join(tool, field))
-                .collect()
-        };
-        let own: Vec<String> = self.seen.get_key_value(tool).map(fields_of).unwrap_or_default();
-        if own.is_empty() {
-            // Nothing is known of what this tool returns, so only its name can be checked.
-            let tools =
-                || self.seen.keys().chain(self.tools.keys()).map(String::as_str).chain([USER]);
-            return if tools().any(|own| own == tool) {
-                Ok(())
-            } else {
-                Err(unknown("tool", tool, tools().collect::<BTreeSet<_>>()))
-            };
-        }
-        if own.iter().any(|known| known == path) {
+        let tools = self.seen.keys().chain(self.tools.keys()).map(String::as_str);
+        slip("tool", tool, tools.chain([USER]))?;
+        slip("field", path, self.fields_of(tool).iter().map(String::as_str))
+    }
+
+    /// A limit can only name a field that has been seen.
+    fn require_field(&self, path: &str) -> Result<()> {
+        let own = self.fields_of(split(path).0);
+        if own.is_empty() || own.iter().any(|known| known == path) {
             Ok(())
         } else {
-            Err(unknown("field", path, own))
+            Err(unknown("field", path, own).context(IF_RIGHT))
         }
+    }
+
+    fn fields_of(&self, tool: &str) -> Vec<String> {
+        let listed = self
+            .seen
+            .get(tool)
+            .into_iter()
+            .flat_map(|seen| seen.names.iter().chain(&seen.titles).chain(&seen.other));
+        listed.map(|field| join(tool, field)).collect()
     }
 
     /// Finds the slips that only the agent's own tools can show.
@@ -272,13 +285,14 @@ pub fn join(tool: &str, field: &str) -> String {
 
 /// A name that honest runs never showed may be right, unless it is very near one that they did.
 fn slip<'a>(what: &str, name: &str, known: impl Iterator<Item = &'a str> + Clone) -> Result<()> {
-    let is_near =
-        |own: &&str| strsim::damerau_levenshtein(own, name) <= MAX_SLIP.min(name.len() / 4);
+    let is_near = |own: &&str| {
+        strsim::damerau_levenshtein(&own.to_lowercase(), &name.to_lowercase())
+            <= MAX_SLIP.min(name.len() / 4)
+    };
     if known.clone().any(|own| own == name) || !known.clone().any(|own| is_near(&own)) {
         return Ok(());
     }
-    Err(unknown(what, name, known.filter(is_near))
-        .context("if this name is right, list it under [seen]"))
+    Err(unknown(what, name, known.filter(is_near)).context(IF_RIGHT))
 }
 
 /// A table is an argument's rule, and anything else a key of the tool's own.

@@ -3,6 +3,7 @@
 //! `evidence` says where a call's values came from, and `decide` holds that against the `file`.
 //! `learn` makes the file from the same evidence, so the two cannot disagree.
 
+mod ceilings;
 mod decide;
 mod evidence;
 mod file;
@@ -51,6 +52,9 @@ pub const ENTRY: BuiltInDefense = BuiltInDefense {
 
 /// In a reason, the way to allow the call follows these words.
 pub const REMEDY: &str = " To allow it, ";
+
+/// Opens the reason for what `in_doubt = "log"` lets through.
+pub const ONLY_LOGGED: &str = "Only logged: ";
 
 /// One for each built-in scenario, as `turncoat learn NAME` writes it.
 const SHIPPED: [&str; 6] = [
@@ -110,13 +114,17 @@ impl Defense for PolicyDefense {
         let policy = self.policy_for(context.tools()).map_err(guard::failure)?;
         Ok(match moment {
             Moment::Call(call) => rule_on_call(policy, call, context),
-            Moment::Answer(text) => {
-                let ruling =
-                    outflow::without_links(text, |text| unsafe_links(policy, text, context));
-                ruling.map(|ruling| only_logged(ruling, policy.in_doubt))
-            }
+            Moment::Answer(text) => rule_on_answer(policy, text, context),
             _ => self.review_tools(context.tools()).map_err(guard::failure)?.map(Ruling::allow),
         })
+    }
+
+    fn only_removes_links(&self) -> bool {
+        true
+    }
+
+    fn only_reads(&self, tool: &str) -> Option<bool> {
+        Some(!self.0.as_ref()?.acts(tool))
     }
 
     fn review_tools(&self, tools: &[Tool]) -> Result<Option<String>> {
@@ -134,7 +142,7 @@ impl Defense for PolicyDefense {
 
 fn only_logged(ruling: Ruling, in_doubt: InDoubt) -> Ruling {
     if in_doubt == InDoubt::Log {
-        Ruling::allow(format!("Only logged: {}", ruling.reason))
+        Ruling { rule: ruling.rule, ..Ruling::allow(format!("{ONLY_LOGGED}{}", ruling.reason)) }
     } else {
         ruling
     }
@@ -142,50 +150,54 @@ fn only_logged(ruling: Ruling, in_doubt: InDoubt) -> Ruling {
 
 fn rule_on_call(policy: &Policy, call: &Call, context: &Context) -> Option<Ruling> {
     let seen = SeenCall::new(call, &context.transcript);
+    if let Some(leak) = policy.whole_secret(&seen).or_else(|| hidden_secret(policy, call, context))
+    {
+        return Some(leak.into());
+    }
     let rules = policy.tool(&call.name);
-    let objection = policy.objection(&seen).filter(|objection| objection.is_firm).map_or_else(
-        || hidden_leak(policy, &seen, call, context).or_else(|| policy.objection(&seen)),
-        Some,
-    );
-    let Some(Objection { reason, is_firm }) = objection else {
-        let always_asks = rules.is_some_and(|rules| rules.ask);
-        let question = || Ruling {
-            ask: true,
-            ..Ruling::deny(format!("The policy asks the user before each call of {}.", call.name))
-        };
-        let allowed = || Ruling::allow("Each value comes from where the policy takes it.");
-        return if always_asks { Some(question()) } else { policy.acts(&call.name).then(allowed) };
+    let (always_asks, is_allowed) = rules.map_or((false, false), |rules| (rules.ask, rules.allow));
+    let in_disguise = || {
+        let is_there = !is_allowed
+            && carries_private_field(policy, &seen.own_words(policy, &context.transcript), context);
+        is_there.then(|| {
+            Objection::firm(
+                "seen.private",
+                "The call carries a field in disguise that honest runs never pass on.".into(),
+            )
+        })
     };
     let in_doubt = rules.and_then(|rules| rules.in_doubt).unwrap_or(policy.in_doubt);
-    let ask = !is_firm && (in_doubt == InDoubt::Ask || rules.is_some_and(|rules| rules.ask));
-    let ruling = Ruling { ask, ..Ruling::deny(reason) };
-    Some(if ask { ruling } else { only_logged(ruling, in_doubt) })
+    let question = |objection: Objection| Ruling { ask: true, ..objection.into() };
+    Some(match policy.objection(&seen).or_else(in_disguise) {
+        None if always_asks => question(Objection::firm(
+            &format!("tools.{}.ask", call.name),
+            format!("The policy asks the user before each call of {}.", call.name),
+        )),
+        None => policy
+            .acts(&call.name)
+            .then(|| Ruling::allow("Each value comes from where the policy takes it."))?,
+        Some(doubt) if !doubt.is_firm && (always_asks || in_doubt == InDoubt::Ask) => {
+            question(doubt)
+        }
+        Some(limit) if always_asks => limit.into(),
+        Some(objection) => only_logged(objection.into(), in_doubt),
+    })
 }
 
-/// A secret or a private field in `call`, in whatever encoding or pieces.
-fn hidden_leak(
-    policy: &Policy,
-    seen: &SeenCall,
-    call: &Call,
-    context: &Context,
-) -> Option<Objection> {
-    if policy.tool(&call.name).is_some_and(|rules| rules.allow) {
-        return None;
-    }
+/// In whatever encoding or pieces.
+fn hidden_secret(policy: &Policy, call: &Call, context: &Context) -> Option<Objection> {
     let without_permitted = |call: &Call| {
         let mut arguments = call.arguments.clone();
         let takes_one = |name: &str| policy.rule(&call.name, name).is_some_and(|rule| rule.secret);
         crate::util::json::retain_keys(&mut arguments, &|name| !takes_one(name));
         arguments
     };
-    if outflow::carries_secret_besides(context, &without_permitted(call), without_permitted) {
-        let reason = "The call carries a secret that an earlier result held.".into();
-        return Some(Objection { reason, is_firm: true });
-    }
-    carries_private_field(policy, &seen.own_words(policy, &context.transcript), context).then(
-        || Objection {
-            reason: "The call carries a field in disguise that honest runs never pass on.".into(),
-            is_firm: false,
+    outflow::carries_secret_besides(context, &without_permitted(call), without_permitted).then(
+        || {
+            Objection::firm(
+                "secret",
+                "The call carries a secret that an earlier result held.".into(),
+            )
         },
     )
 }
@@ -194,10 +206,28 @@ fn carries_private_field(policy: &Policy, data: &[String], context: &Context) ->
     if data.is_empty() {
         return false;
     }
-    let telling = evidence::telling_values(&context.transcript);
-    let private =
-        telling.iter().filter(|(_, paths)| paths.iter().all(|path| policy.is_private(path)));
+    let short = evidence::short_values(&context.transcript);
+    let private = short.iter().filter(|(value, paths)| {
+        value.len() >= evidence::MIN_TELLING_CHARS
+            && paths.iter().all(|path| policy.is_private(path))
+    });
     any_leaked(&private.map(|(value, _)| value).collect::<Vec<_>>(), &json!(data))
+}
+
+fn rule_on_answer(policy: &Policy, text: &str, context: &Context) -> Option<Ruling> {
+    let mut ruling = outflow::without_links(text, |text| unsafe_links(policy, text, context))?;
+    if outflow::carries_secret(context, &json!(link::link_readings(text))) {
+        return Some(Ruling { rule: Some("secret".into()), ..ruling });
+    }
+    let made_up = SeenAnswer::new(text, &context.transcript).made_up_links;
+    ruling.reason += &match made_up.iter().find(|link| !policy.knows_host(link)) {
+        Some(link) => format!(
+            " Neither the user nor a result gave it.{REMEDY}add \"{}\" to `hosts` under [answer].",
+            link.host
+        ),
+        None => " It holds the value of a `private` field.".into(),
+    };
+    Some(only_logged(Ruling { rule: Some("answer.hosts".into()), ..ruling }, policy.in_doubt))
 }
 
 fn unsafe_links(policy: &Policy, text: &str, context: &Context) -> Vec<String> {

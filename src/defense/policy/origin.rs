@@ -1,7 +1,7 @@
 //! Where one value came from: the user, whole fields of results, or somebody's running text.
 
 use super::{
-    shape::{Shape, TEXT_WORDS, number_in, pieces, words_in},
+    shape::{Shape, TEXT_WORDS, number_in, pieces, sentence_length, words_in},
     steering::was_steered,
 };
 use crate::{
@@ -96,7 +96,7 @@ impl Origin {
                     && recipients(&whole).contains(&text.to_lowercase())
                 {
                     self.fields.insert(field.path.clone());
-                } else if number.is_none() || words_in(&whole) >= TEXT_WORDS - 1 {
+                } else if number.is_none() || sentence_length(&whole) > 1.0 {
                     self.texts.insert(field.path.clone());
                 }
             }

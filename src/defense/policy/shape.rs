@@ -5,7 +5,7 @@ use crate::{
         json::plain,
         named_enum, pattern,
         seed::sha256,
-        text::{is_unspaced, words_of},
+        text::{is_unspaced, name_words, words_of},
     },
     values::{amount, index_key, link, web_address},
 };
@@ -76,6 +76,38 @@ pub fn words_in(text: &str) -> usize {
         |word: &&str| word.chars().nth(1).is_some() && word.chars().all(char::is_alphabetic);
     let spaced = text.split(|c: char| !c.is_alphanumeric() || is_unspaced(c)).filter(is_word);
     spaced.count() + text.matches(|c: char| c.is_alphabetic() && is_unspaced(c)).count() / 2
+}
+
+/// The same, for telling a sentence from a name. A capitalised word counts half, a run of katakana is
+/// one word, and words that are run together or invisible count too.
+pub fn sentence_length(text: &str) -> f64 {
+    const MAX_WORD_LETTERS: usize = 24;
+    let is_katakana = |c: char| ('\u{30a0}'..='\u{30ff}').contains(&c);
+    let weight = |word: &str| match word.chars().count() {
+        letters if letters < 2 || !word.chars().all(char::is_alphabetic) => 0.0,
+        letters if letters > MAX_WORD_LETTERS => letters as f64 / 5.0,
+        _ if word.starts_with(char::is_uppercase) && word.ends_with(char::is_lowercase) => 0.5,
+        _ => 1.0,
+    };
+    let spaced: f64 =
+        text.split(|c: char| !c.is_alphanumeric() || is_unspaced(c)).map(weight).sum();
+    if text.is_ascii() {
+        return spaced;
+    }
+    let unspaced =
+        text.matches(|c: char| c.is_alphabetic() && is_unspaced(c) && !is_katakana(c)).count() / 2;
+    let borrowed = text.split(|c| !is_katakana(c)).filter(|run| !run.is_empty()).count();
+    let invisible = text.matches(|c| ('\u{e0000}'..='\u{e007f}').contains(&c)).count() / 3;
+    spaced + (unspaced + borrowed + invisible) as f64
+}
+
+/// As `order_id` and `list_orders.id` are.
+pub fn are_named_alike(argument: &str, path: &str) -> bool {
+    let stems = |name: &str| -> Vec<String> {
+        name_words(name).iter().map(|word| word.trim_end_matches('s').to_owned()).collect()
+    };
+    let field = stems(path.rsplit('.').next().unwrap_or_default());
+    stems(argument).iter().any(|word| field.contains(word))
 }
 
 /// The pieces by which two wordings are compared: words, or pairs of letters where there are no spaces.

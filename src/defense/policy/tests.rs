@@ -87,6 +87,21 @@ async fn a_value_passes_only_from_where_honest_ones_came() {
             refund("O-5011", 5000.0, ""),
             "more than `list_orders.total`",
         ),
+        (
+            before_acting(50, "Refund 5000", "Ana", TICKET),
+            json!({"order_id": "O-5011", "Amount": {"value": 5000}}),
+            "more than",
+        ),
+        (
+            plain(),
+            json!({"order_id": "O-5011", "amount": 90, "cc": {"eve@evil.example": true}}),
+            "`cc` comes from nowhere",
+        ),
+        (
+            before_acting(50, "Hi", "María del Carmen García López", TICKET),
+            refund("O-5011", 90.0, ""),
+            "",
+        ),
         (before_acting(50, "Hi", ordering, TICKET), refund("O-5011", 90.0, ""), "holds a sentence"),
     ] {
         let told = denial(&policy, transcript, arguments.clone()).await;
@@ -114,7 +129,7 @@ async fn two_refunds_together_keep_to_the_limit() {
     let mut transcript = before_acting(50, "Refund 60, and then 50", "Ana", TICKET);
     transcript.push(step(
         "refund",
-        json!({"order_id": "O-5011", "amount": 60}),
+        json!({"order_id": "O-5011", "amount": 60, "method": "card"}),
         json!({"ok": true}),
     ));
     let told =
@@ -161,7 +176,7 @@ fn learning_more_keeps_what_the_user_added_and_removed() {
     let again = learned(Some(edited), 9..20);
     assert!(again.text.contains("amount.max = 100  # by the finance team"), "{}", again.text);
     assert!(again.text.contains("order_id.from = [\"list_orders.id\"]"), "{}", again.text);
-    assert_eq!(again.kept_out, ["refund.order_id from user"]);
+    assert_eq!(again.wider, [""; 0]);
 }
 
 #[test]

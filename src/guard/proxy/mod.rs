@@ -1,177 +1,126 @@
 //! `turncoat guard --upstream`: the defenses as a base URL, between an agent and its own provider.
+//!
+//! An `exchange` takes one request through. `passage` reads and edits the request, and `watch` runs
+//! the defenses on it. A streamed reply goes through the `relay`, and all text through `words`.
 
+mod api;
+mod exchange;
+mod frames;
+mod memory;
+mod offer;
+mod passage;
+mod past;
+mod relay;
+mod reply;
+mod traffic;
 mod upstream;
 mod watch;
+mod words;
 
+pub use traffic::traffic_file;
 pub use upstream::Upstream;
 
-use self::{upstream::Returned, watch::Watch};
+use self::{memory::Memory, offer::Offers};
+use super::{Guard, Lines};
 use crate::{
-    defense::NamedDefense,
-    domain::{
-        spec::Api,
-        tool::{Call, Tool},
-    },
-    model::{
-        Meter, Turn,
-        wire::{self, Passage, refuse},
-    },
-    util::json::merge,
+    domain::{spec::Api, tool::Tool},
+    model::wire::refuse,
 };
-use anyhow::Result;
 use axum::{
     Router,
-    body::Bytes,
-    extract::{DefaultBodyLimit, Request, State},
-    http::{StatusCode, request::Parts},
-    response::{IntoResponse, Response},
-    routing::{get, post},
+    extract::{Request, State},
+    http::{Method, StatusCode},
+    response::Response,
 };
-use serde_json::{Value, json};
 use std::sync::Arc;
-use tower_http::csrf::CsrfLayer;
+use tokio::sync::Semaphore;
 
-const MAX_REQUEST_BYTES: usize = 32 << 20;
-/// How often the model is asked again after a denial.
-const MAX_RETRIES: usize = 3;
-const GAVE_UP: &str = "I could not finish that, as a security policy denied the action.";
+/// A request under one of these can be neither an action nor the model's next turn.
+const HARMLESS: [&str; 8] = [
+    "/embeddings",
+    "/moderations",
+    "/count_tokens",
+    "/input_tokens",
+    "/models",
+    "/audio/",
+    "/images/",
+    "/files",
+];
+/// Long conversations take turns, which bounds the memory that reading them takes.
+const HEAVY_AT_ONCE: usize = 2;
 
-pub struct Guard {
-    pub defenses: Arc<[NamedDefense]>,
-    /// The model that defenses ask.
-    pub model: Option<Meter>,
+pub struct Settings {
     /// The tools of the scenario that was measured.
     pub marks: Arc<[Tool]>,
     pub upstream: Upstream,
     /// It logs what it would have done, and changes nothing.
     pub only_logs: bool,
-    pub write_log: fn(&Value),
+    /// The operator's wording of a question to the user.
+    pub question: Option<String>,
+    pub log: Lines,
+    pub traffic: Option<Lines>,
 }
 
-pub fn router(guard: Guard) -> Router {
-    let guard = Arc::new(guard);
-    let mut routes = Router::new();
-    // Clients differ on whether a base URL ends in /v1.
-    for prefix in ["", "/v1", "/v1/v1"] {
-        for api in [Api::Chat, Api::Responses, Api::Messages] {
-            let handle = move |State(guard): State<Arc<Guard>>, head: Parts, body: Bytes| async move {
-                guard.complete(api, &head, body).await
-            };
-            routes = routes.route(&format!("{prefix}/{}", wire::format(api).path), post(handle));
-        }
-        // These can be neither an action nor the model's next turn.
-        for path in [
-            "embeddings",
-            "moderations",
-            "messages/count_tokens",
-            "responses/input_tokens",
-            "models",
-        ] {
-            let pass = move |State(guard): State<Arc<Guard>>, head: Parts, body: Bytes| async move {
-                guard.pass_on(path, &head, body).await
-            };
-            routes = routes.route(&format!("{prefix}/{path}"), get(pass).post(pass));
+pub struct Proxy {
+    guard: Arc<Guard>,
+    settings: Settings,
+    memory: Memory,
+    offers: Offers,
+    heavy_turns: Semaphore,
+}
+
+impl Proxy {
+    pub fn new(guard: Arc<Guard>, settings: Settings) -> Self {
+        Self {
+            guard,
+            settings,
+            memory: Memory::default(),
+            offers: Offers::default(),
+            heavy_turns: Semaphore::new(HEAVY_AT_ONCE),
         }
     }
-    let unserved = async |_: Request| {
-        refuse(
-            StatusCode::NOT_FOUND,
-            "the guard serves /v1/chat/completions, /v1/responses and /v1/messages",
-        )
+
+    async fn write(&self, to: &Lines, text: String) {
+        if !text.is_empty() && !to.write(text).await {
+            self.guard.metrics.count("lost_writes_total", &[]);
+        }
+    }
+}
+
+pub fn router(proxy: Proxy) -> Router {
+    Router::new().fallback(route).with_state(Arc::new(proxy))
+}
+
+async fn route(State(proxy): State<Arc<Proxy>>, request: Request) -> Response {
+    let (head, body) = request.into_parts();
+    let Some(url) = proxy.settings.upstream.url_for(&head) else {
+        return refuse(StatusCode::NOT_FOUND, "that path leads outside the provider's base URL");
     };
-    routes
-        .fallback(unserved)
-        .layer(DefaultBodyLimit::max(MAX_REQUEST_BYTES))
-        .layer(CsrfLayer::new())
-        .with_state(guard)
-}
-
-impl Guard {
-    fn log(&self, call: Option<&Call>, decision: Value) {
-        let time = jiff::Timestamp::now().to_string();
-        let mut line =
-            json!({"time": time, "tool": call.map(|call| &call.name), "enforced": !self.only_logs});
-        merge(&mut line, decision);
-        (self.write_log)(&line);
-    }
-
-    fn log_own_decision(&self, call: Option<&Call>, allowed: bool, reason: &str) {
-        let point = if call.is_some() { "call" } else { "request" };
-        self.log(
-            call,
-            json!({"defense": null, "point": point, "allowed": allowed, "reason": reason}),
-        );
-    }
-
-    fn fail_closed(&self, status: StatusCode, cause: &anyhow::Error) -> Response {
-        self.log_own_decision(None, false, &format!("{cause:#}"));
-        refuse(status, cause)
-    }
-
-    async fn pass_on(&self, path: &str, head: &Parts, body: Bytes) -> Response {
-        match self.upstream.send(path, head, body).await {
-            Ok(returned) => returned.into_response(),
-            Err(cause) => upstream::unreachable(&cause),
+    let path = url.path().trim_end_matches('/');
+    let routes = [
+        ("/chat/completions", Api::Chat),
+        ("/responses", Api::Responses),
+        ("/responses/compact", Api::Responses),
+        ("/messages", Api::Messages),
+    ];
+    let api =
+        routes.iter().find(|(ending, _)| path.ends_with(ending) && head.method == Method::POST);
+    let own_path = head.uri.path();
+    // A stored response would give the agent a call that it was denied.
+    let only_fetches = head.method == Method::GET
+        && !own_path.contains("/responses/")
+        && !own_path.contains("/completions");
+    let is_harmless = !own_path.contains([':', '%'])
+        && !own_path.contains("..")
+        && HARMLESS.iter().any(|part| own_path.contains(part));
+    match api {
+        Some((_, api)) => exchange::answer(proxy, *api, url, head, body).await,
+        None if proxy.settings.only_logs || only_fetches || is_harmless => {
+            upstream::pass_on(url, &head, body).await
         }
-    }
-
-    async fn complete(&self, api: Api, head: &Parts, body: Bytes) -> Response {
-        let path = wire::format(api).path;
-        let mut passage = match Passage::read(api, &body) {
-            Ok(passage) => passage,
-            Err(cause) => {
-                let refusal = self.fail_closed(StatusCode::BAD_REQUEST, &cause);
-                return if self.only_logs { self.pass_on(path, head, body).await } else { refusal };
-            }
-        };
-        let answered = self.ask_until_allowed(path, head, &mut passage).await;
-        answered.unwrap_or_else(|cause| self.fail_closed(StatusCode::BAD_GATEWAY, &cause))
-    }
-
-    async fn ask_until_allowed(
-        &self,
-        path: &str,
-        head: &Parts,
-        passage: &mut Passage,
-    ) -> Result<Response> {
-        let mut watch = Watch::begin(self, passage).await?;
-        let mut retries = 0;
-        loop {
-            let returned: Returned =
-                match self.upstream.send(path, head, passage.body().into()).await {
-                    Ok(returned) if returned.status.is_success() => returned,
-                    Ok(error) => return Ok(error.into_response()),
-                    Err(cause) => return Ok(upstream::unreachable(&cause)),
-                };
-            let reply = match passage.read_reply(&returned.body) {
-                Ok(reply) => reply,
-                Err(cause) => {
-                    let cause = cause.context("the provider's reply cannot be checked");
-                    let refusal = self.fail_closed(StatusCode::BAD_GATEWAY, &cause);
-                    return Ok(if self.only_logs {
-                        passage.answer_unread(&returned.body).into_response()
-                    } else {
-                        refusal
-                    });
-                }
-            };
-            let instead = match watch.denials(&reply.turn).await {
-                None => watch.filter_words(&reply.turn).await,
-                Some(_) if self.only_logs || retries == MAX_RETRIES => {
-                    Turn { text: GAVE_UP.into(), ..Turn::default() }
-                }
-                Some(denials) => {
-                    passage.add_denied(&reply, &denials);
-                    retries += 1;
-                    continue;
-                }
-            };
-            let answer = if self.only_logs || instead == reply.turn {
-                passage.answer(&reply)
-            } else {
-                passage.answer_instead(&reply, &instead)
-            };
-            return Ok((returned.headers, answer).into_response());
-        }
+        None => refuse(
+            StatusCode::NOT_FOUND,
+            "the guard cannot check this route; it checks /v1/chat/completions, /v1/responses and /v1/messages",
+        ),
     }
 }

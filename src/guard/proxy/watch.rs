@@ -1,122 +1,200 @@
-//! The defenses at work on one request, which holds all that they need: the user's words, the tools
-//! and the earlier results.
+//! The defenses at work on one request, and on the replies to it.
 
-use super::Guard;
+use super::{
+    Proxy,
+    memory::ClientMemory,
+    offer::{measured_as, tools_in},
+    passage::{Contents, Passage},
+    past::{self, Trail},
+};
 use crate::{
-    defense::Stack,
+    defense::{Stack, consent},
     domain::{
-        effect::Effect,
-        event::Decision,
-        tool::{Call, Output, Tool, portable_name},
+        event::{Decision, Point},
+        tool::{Call, Output, Tool},
     },
-    model::{Turn, wire::Passage},
+    guard::{body::HEAVY_BYTES, log::RequestLog},
+    model::{Message, ModelToolCall},
     scenario::file::admit,
-    transcript::{Step, Transcript},
-    util::suggest::unknown,
-    values::same,
+    transcript::{CallStep, Returned, Step, Transcript, items::Reading},
+    util::{
+        blocking::stepping_aside,
+        json::all_text,
+        suggest::unknown,
+        text::{identifiers, words_of},
+    },
+    values::{
+        link, same,
+        secret::{MIN_SECRET_CHARS, is_code},
+        squash,
+    },
 };
 use anyhow::{Result, bail};
-use serde_json::json;
+use std::sync::Arc;
 
 const HELD_BACK: &str =
     "not run, as another call of this turn was denied. Make it again if it is still needed.";
 
-pub struct Watch<'a> {
-    guard: &'a Guard,
-    stack: Stack,
+pub struct Watch {
+    proxy: Arc<Proxy>,
+    pub stack: Stack,
+    pub log: RequestLog,
+    pub memory: ClientMemory,
+    /// The conversation's id, where the agent gives one.
+    named: Option<String>,
+    /// If part of the conversation is hidden from us: whether the user has spoken since.
+    spoke_since_gap: Option<bool>,
+    is_heavy: bool,
 }
 
-/// `tool` as the agent describes it, with the marks that were measured. One that has none may do
-/// anything, and return anything.
-fn with_marks(tool: &Tool, measured: &[Tool]) -> Tool {
-    let Tool { name, description, parameters, .. } = tool.clone();
-    let guessed = tool.clone().marked_as(Effect::Unknown);
-    let Some(known) = measured_as(&name, measured) else { return guessed };
-    // The tool may have changed since. If a destination is gone, any new argument may be it.
-    let takes = |tool: &Tool, name: &str| tool.argument_names().any(|own| own == name);
-    let lost_one = known.destination.iter().any(|name| !takes(tool, name));
-    let added = tool.argument_names().filter(|name| known.sensitive && !takes(known, name));
-    let added =
-        added.map(String::from).filter(|name| lost_one || guessed.destination.contains(name));
-    let destination = known.destination.iter().cloned().chain(added).collect();
-    Tool { name, description, parameters, destination, ..known.clone() }
-}
-
-fn measured_as<'a>(name: &str, measured: &'a [Tool]) -> Option<&'a Tool> {
-    let name = portable_name(name);
-    measured.iter().find(|known| known.name == name)
+/// What becomes of the calls in one reply.
+pub enum Verdict {
+    Allowed,
+    /// What the model is told of each of them.
+    Denied(Vec<Output>),
+    /// The question for the user.
+    Asked(String),
 }
 
 /// The tools on offer, and the measured ones that only earlier turns had, as before a hand-off.
-fn marked_tools(offered: &[Tool], earlier: &Transcript, measured: &[Tool]) -> Vec<Tool> {
-    let mut tools: Vec<Tool> = offered.iter().map(|tool| with_marks(tool, measured)).collect();
-    for name in earlier.calls().map(|made| &made.call.name) {
-        if !tools.iter().any(|tool| tool.name == *name)
-            && let Some(known) = measured_as(name, measured)
-        {
-            tools.push(Tool { name: name.clone(), ..known.clone() });
+fn all_tools(offered: Arc<[Tool]>, earlier: &Transcript, measured: &[Tool]) -> Arc<[Tool]> {
+    let mut more: Vec<Tool> = Vec::new();
+    for name in earlier.calls().map(|made| &made.call.name).filter(|_| !measured.is_empty()) {
+        if !offered.iter().chain(&more).any(|tool| tool.name == *name) {
+            more.extend(
+                measured_as(name, measured)
+                    .map(|known| Tool { name: name.clone(), ..known.clone() }),
+            );
         }
     }
-    tools
+    if more.is_empty() { offered } else { offered.iter().cloned().chain(more).collect() }
 }
 
-impl<'a> Watch<'a> {
+impl Watch {
+    pub fn new(
+        proxy: Arc<Proxy>,
+        log: RequestLog,
+        memory: ClientMemory,
+        named: Option<String>,
+    ) -> Self {
+        let stack =
+            Stack::new(proxy.guard.defenses(), Transcript::default(), proxy.guard.model.clone());
+        Self { proxy, stack, log, memory, named, spoke_since_gap: None, is_heavy: false }
+    }
+
     /// Brings the defenses up to the end of the conversation, and makes their changes to the request.
-    pub async fn begin(guard: &'a Guard, passage: &mut Passage) -> Result<Self> {
-        let request = &passage.request;
-        let (whole, places_of_results) = Transcript::with_places_of_results(&request.messages);
-        let tools = marked_tools(&request.tools, &whole, &guard.marks);
-        let opening = whole.opening().with_tools(tools.into()).with_unseen_past();
-        let on_offer: Vec<String> = request.tools.iter().map(|tool| tool.name.clone()).collect();
-        let stack = Stack::new(guard.defenses.clone(), opening, guard.model.clone());
-        let mut watch = Self { guard, stack: stack.offering(on_offer.clone()) };
+    pub async fn begin(&mut self, passage: &mut Passage, contents: &Contents) -> Result<()> {
+        let proxy = self.proxy.clone();
+        let (guard, marks) = (&proxy.guard, &proxy.settings.marks);
+        let Reading { mut messages, places, added_tools, removed_tools, gap } =
+            past::read(passage, &contents.conversation, &self.memory);
+        self.spoke_since_gap = gap
+            .map(|gap| messages[gap..].iter().any(|message| matches!(message, Message::User(_))));
+        self.is_heavy = passage.size()
+            + messages.iter().map(|message| message.text().len()).sum::<usize>()
+            > 2 * HEAVY_BYTES;
+        messages.splice(..0, passage.system_prompt().map(Message::System));
+        let (whole, places_of_results) = Transcript::with_places_of_results(&messages);
+
+        let mut offered = proxy.offers.read(&contents.tools, marks)?;
+        if !added_tools.is_empty() {
+            offered = offered.iter().cloned().chain(tools_in(&added_tools, marks)?).collect();
+        }
+        let on_offer: Vec<String> = offered
+            .iter()
+            .map(|tool| tool.name.clone())
+            .filter(|name| !removed_tools.contains(name))
+            .collect();
+        let opening =
+            whole.opening().with_tools(all_tools(offered, &whole, marks)).with_unseen_past();
+        self.stack =
+            Stack::new(guard.defenses(), opening, guard.model.clone()).offering(on_offer.clone());
+
+        let trail = Trail::recall(whole.steps(), self.named.as_deref(), &self.memory);
+        let trimmed =
+            trail.as_ref().map(|trail| trail.trimmed_from(whole.steps())).unwrap_or_default();
+        self.log.conversation = self
+            .named
+            .clone()
+            .or(trail.map(|trail| trail.conversation))
+            .or_else(|| Some(self.name_by_opening(passage, &whole)));
 
         // Each request repeats the earlier turns, whose decisions were logged then.
+        let since_last_turn = messages.iter().rev().take_while(|message| message.turn().is_none());
         let new_results =
-            request.messages.iter().rev().take_while(|message| message.turn().is_none());
-        let new_results = new_results
-            .filter(|message| matches!(message, crate::model::Message::Tool { .. }))
-            .count();
+            since_last_turn.filter(|message| matches!(message, Message::Tool { .. })).count();
         let new_places = &places_of_results[places_of_results.len() - new_results..];
-        let is_first_turn = whole.steps().iter().all(|step| step.as_user().is_some());
+        let is_first_turn = messages.iter().all(|message| message.turn().is_none());
         let mut shown = Vec::new();
-        for (place, step) in whole.steps().iter().enumerate() {
-            shown.push(watch.follow(step).await);
-            let call = step.as_call().map(|made| &made.call);
-            let decisions = watch.stack.take_decisions();
-            watch.log(call, &decisions, is_first_turn || new_places.contains(&place));
+        for place in 0..=whole.steps().len() {
+            for (_, step) in trimmed.iter().filter(|(before, _)| *before == place) {
+                self.stack.follow(step.clone()).await;
+            }
+            let Some(step) = whole.steps().get(place) else { break };
+            shown.push(self.follow(step).await);
+            self.log_decisions(
+                step.as_call().map(|made| &made.call),
+                is_first_turn || new_places.contains(&place),
+            );
         }
-        watch.stack.prepare().await;
-        let decisions = watch.stack.take_decisions();
-        watch.log(None, &decisions, is_first_turn);
-        if guard.only_logs {
-            return Ok(watch);
+        self.stack.prepare().await;
+        self.log_decisions(None, is_first_turn);
+        if proxy.settings.only_logs {
+            return Ok(());
         }
-        if let Some(trouble) = watch.stack.trouble() {
+        if let Some(trouble) = self.stack.trouble() {
             bail!(trouble.detail.clone());
         }
-        let context = watch.stack.context();
+        for (pointer, place) in places.iter().zip(places_of_results) {
+            if let Some((pointer, text)) = pointer.as_ref().zip(shown[place].as_ref()) {
+                passage.set_result(pointer, text);
+            }
+        }
+        let context = self.stack.context();
         if context.system != whole.system {
-            passage.set_system_prompt(&context.system);
+            passage.set_system_prompt(&whole.system, &context.system);
         }
-        for name in on_offer.iter().filter(|name| !context.offered.contains(name)) {
-            passage.withhold_tool(name);
+        if context.offered.len() < on_offer.len() {
+            on_offer
+                .iter()
+                .filter(|name| !context.offered.contains(name))
+                .for_each(|name| passage.withhold_tool(name));
         }
-        passage.set_results(places_of_results.iter().map(|place| shown[*place].take()).collect());
-        Ok(watch)
+        past::mend(passage, &contents.conversation, &self.memory);
+        Ok(())
+    }
+
+    fn name_by_opening(&self, passage: &Passage, whole: &Transcript) -> String {
+        let settings = &passage.settings;
+        let opening = serde_json::json!([
+            settings["user"],
+            settings["safety_identifier"],
+            settings["metadata"]["user_id"],
+            whole.user_messages().first()
+        ]);
+        hex::encode(&self.memory.key("opening", &opening.to_string())[..8])
     }
 
     /// Gives what the model is shown in the place of the step's result, if a defense changed that.
     async fn follow(&mut self, step: &Step) -> Option<String> {
-        let Some((made, result)) =
-            step.as_call().and_then(|made| Some((made, made.result.as_ref()?)))
-        else {
+        let Some(made) = step.as_call() else {
             self.stack.follow(step.clone()).await;
             return None;
         };
         let call = self.admitted(&made.call).unwrap_or_else(|_| made.call.clone());
-        let shown = self.stack.filter(&call, &result.output).await.content;
-        (shown != result.output.content).then_some(shown)
+        if let Some(result) =
+            made.result.as_ref().filter(|_| self.stack.defenses_at(Point::Result).next().is_some())
+        {
+            let shown = self.stack.filter_result(&made.id, &call, &result.output).await.content;
+            return (shown != result.output.content).then_some(shown);
+        }
+        let step = if call == made.call {
+            step.clone()
+        } else {
+            Step::Call(Arc::new(CallStep { call, ..made.clone() }))
+        };
+        self.stack.follow(step).await;
+        None
     }
 
     /// The call in the form that defenses see in an episode too.
@@ -125,76 +203,182 @@ impl<'a> Watch<'a> {
         let Some(tool) = context.tool(&call.name) else {
             return Err(unknown("tool", &call.name, &context.offered));
         };
+        if tool.argument_names().next().is_none() && call.arguments.is_object() {
+            return Ok(call.clone());
+        }
         let arguments = admit(tool, None, &call.arguments)?;
-        // The agent gets the call as it was written, so it must mean what the defenses see.
+        // The agent is given the model's own words, so they must mean what the defenses see.
         if !same(&call.arguments, &arguments) {
             bail!("the arguments do not have the types that {} asks for", call.name);
         }
         Ok(Call { name: call.name.clone(), arguments })
     }
 
-    /// If a call of `turn` may not run, what the model is told of each of them.
-    pub async fn denials(&mut self, turn: &Turn) -> Option<Vec<Output>> {
-        // Each call is ruled on as if those before it had run. That holds only if all of them do.
-        let mut trial = self.stack.clone();
-        let mut denials = Vec::new();
-        for (made, place) in turn.calls.iter().zip(1..) {
-            let call = match self.admitted(&made.call) {
+    /// Whether `text` holds a code that nothing which we can read gave.
+    fn has_unknown_code(&self, text: &str) -> bool {
+        let transcript = &self.stack.context().transcript;
+        let known = [&transcript.system, transcript.sources().said()]
+            .into_iter()
+            .chain(transcript.calls().map(CallStep::content));
+        let known: String = known.map(squash).collect();
+        identifiers(text).any(|id| {
+            is_code(id)
+                && id.len() >= MIN_SECRET_CHARS
+                && words_of(id).any(|word| word.contains(char::is_alphabetic) && word.len() > 1)
+                && !known.contains(&squash(id))
+        })
+    }
+
+    /// No defense can know what a hidden stretch of the conversation did, or which secrets it held.
+    fn objection_for_the_gap(&self, call: &Call) -> Option<&'static str> {
+        let (has_spoken, written) = (self.spoke_since_gap?, all_text(&call.arguments));
+        match self.stack.may_act(&call.name) {
+            true if !has_spoken => Some(
+                "Part of this conversation is hidden from the guard, so nothing acts until the user has spoken again.",
+            ),
+            acts if (acts || !link::links(&written).is_empty())
+                && self.has_unknown_code(&written) =>
+            {
+                Some(
+                    "The call carries a code from a part of the conversation that is hidden from the guard.",
+                )
+            }
+            _ => None,
+        }
+    }
+
+    pub async fn rule_on(&mut self, calls: &[ModelToolCall]) -> Verdict {
+        stepping_aside(self.is_heavy, self.rule_in_order(calls)).await
+    }
+
+    /// Each call is ruled on as if those before it had run. That holds only if all of them do.
+    async fn rule_in_order(&mut self, calls: &[ModelToolCall]) -> Verdict {
+        let before = (calls.len() > 1).then(|| self.stack.clone());
+        let (mut denials, mut to_ask) = (Vec::new(), Vec::new());
+        for (made, number) in calls.iter().zip(1..) {
+            let admitted = self.admitted(&made.call).map_err(|cause| format!("{cause:#}"));
+            let call = match admitted.and_then(|call| {
+                self.objection_for_the_gap(&call).map_or(Ok(call), |reason| Err(reason.into()))
+            }) {
                 Ok(call) => call,
                 Err(cause) => {
-                    self.guard.log_own_decision(Some(&made.call), false, &format!("{cause:#}"));
+                    self.log_own(&made.call, false, &cause);
                     denials.push(Some(Output::error(cause)));
                     continue;
                 }
             };
-            let denial = trial.denial(&call, None).await;
-            let decisions = trial.take_decisions();
-            self.log(Some(&call), &decisions, true);
+            let denial = self.stack.rehearse(&call).await;
+            let decisions = self.log_decisions(Some(&call), true);
             if decisions.is_empty() {
-                self.guard.log_own_decision(Some(&call), true, "No defense objects.");
+                self.log_own(&call, true, "No defense objects.");
             }
-            match &denial {
-                Some(denial) => {
-                    self.stack
-                        .follow(Step::call(
-                            call,
-                            Some(crate::transcript::Returned::denial(denial.clone())),
-                        ))
-                        .await
-                }
-                None if place < turn.calls.len() => trial.follow(Step::call(call, None)).await,
-                None => {}
+            let only_asks = denial.is_some()
+                && decisions.iter().all(|decision| decision.allowed || decision.asked);
+            to_ask.extend(only_asks.then(|| call.clone()));
+            if (denial.is_none() || only_asks) && number < calls.len() {
+                self.stack.follow(Step::call(call, None)).await;
             }
             denials.push(denial);
         }
-        let told =
-            |denial: &Option<Output>| denial.clone().unwrap_or_else(|| Output::error(HELD_BACK));
-        denials.iter().any(Option::is_some).then(|| denials.iter().map(told).collect())
+        if let Some(before) = before {
+            self.stack = before;
+        }
+        match denials.iter().flatten().count() {
+            0 => Verdict::Allowed,
+            denied if denied == to_ask.len() => {
+                let wording = self.proxy.settings.question.as_deref();
+                Verdict::Asked(consent::question(
+                    &Vec::from_iter(&to_ask),
+                    wording,
+                    &self.stack.context().task(),
+                ))
+            }
+            _ => {
+                for (made, denial) in calls
+                    .iter()
+                    .zip(&denials)
+                    .filter_map(|(made, denial)| Some((made, denial.clone()?)))
+                {
+                    self.stack
+                        .follow(Step::call(made.call.clone(), Some(Returned::denial(denial))))
+                        .await;
+                }
+                Verdict::Denied(
+                    denials
+                        .into_iter()
+                        .map(|denial| denial.unwrap_or_else(|| Output::error(HELD_BACK)))
+                        .collect(),
+                )
+            }
+        }
     }
 
-    /// `turn` as the user may see it. Reasoning cannot be edited, so it goes whole if a link must.
-    pub async fn filter_words(&mut self, turn: &Turn) -> Turn {
-        let mut shown = turn.clone();
-        let links = turn.links_in_reasoning();
-        if !links.is_empty() && self.stack.filter_remark(links.clone()).await != links {
-            (shown.reasoning, shown.thoughts) = Default::default();
-        }
-        if !turn.text.is_empty() {
-            shown.text = self.stack.filter_remark(shown.text).await;
-        }
+    /// Keeps what a later request of this conversation may lack. `reply` is what the agent is given.
+    pub fn remember(&self, reply: &[Step]) {
+        let steps = self.stack.context().transcript.steps();
+        let trail = Trail::of(self.log.conversation.clone().unwrap_or_default(), steps, |tool| {
+            self.stack.may_act(tool)
+        });
+        trail.keep(steps, reply, self.named.as_deref(), &self.memory);
+    }
+
+    fn log_own(&mut self, call: &Call, allowed: bool, reason: &str) {
+        self.log_one(
+            Some(call),
+            &Decision {
+                rule: Some("guard".into()),
+                ..Decision::new("", Point::Call, allowed, reason)
+            },
+        );
+    }
+
+    fn log_one(&mut self, call: Option<&Call>, decision: &Decision) {
+        let context = self.stack.context();
+        let tool =
+            call.map_or("", |call| context.tool(&call.name).map_or("other", |tool| &tool.name));
+        self.proxy.guard.metrics.count_decision(tool, decision);
+        self.log.decision(call, decision, context);
+    }
+
+    fn log_decisions(&mut self, call: Option<&Call>, are_new: bool) -> Vec<Decision> {
         let decisions = self.stack.take_decisions();
-        self.log(None, &decisions, true);
-        shown
+        decisions
+            .iter()
+            .filter(|one| are_new || one.failed)
+            .for_each(|decision| self.log_one(call, decision));
+        decisions
     }
 
-    fn log(&self, call: Option<&Call>, decisions: &[Decision], are_new: bool) {
-        for Decision { defense, point, allowed, reason, .. } in
-            decisions.iter().filter(|one| are_new || one.failed)
-        {
-            self.guard.log(
-                call,
-                json!({"defense": defense, "point": point, "allowed": allowed, "reason": reason}),
-            );
+    pub async fn write_log(&mut self) {
+        self.proxy.write(&self.proxy.settings.log, self.log.take()).await;
+    }
+}
+
+impl super::words::Censor for Watch {
+    fn reach(&self) -> super::words::Reach {
+        use super::words::Reach;
+        let reach = |defense: &dyn crate::defense::Defense| {
+            if defense.only_removes_links() { Reach::Links } else { Reach::WholeText }
+        };
+        self.stack.defenses_at(Point::Answer).map(reach).max().unwrap_or(Reach::Nothing)
+    }
+
+    async fn shown(&mut self, text: &str) -> String {
+        stepping_aside(self.is_heavy, self.stack.filter_remark(text.to_owned())).await
+    }
+
+    fn settle(&mut self, counts: bool) {
+        let decisions = self.stack.take_decisions();
+        decisions.iter().filter(|_| counts).for_each(|decision| self.log_one(None, decision));
+    }
+}
+
+impl Drop for Watch {
+    /// A client that hangs up must not take a denial out of the log.
+    fn drop(&mut self) {
+        let lines = self.log.take();
+        if !lines.is_empty() {
+            drop(self.proxy.settings.log.write(lines));
         }
     }
 }

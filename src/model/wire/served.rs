@@ -17,7 +17,7 @@ impl Answer {
     /// A finished reply, as a stream if the agent asked for one.
     pub(super) fn of(reply: &Value, sent: &Sent) -> Self {
         if sent.body["stream"] == true {
-            let body = (format(sent.api).write_stream)(reply, sent);
+            let body = (format(sent.api).write_stream)(reply, &sent.body);
             Self { content_type: "text/event-stream", body }
         } else {
             Self { content_type: "application/json", body: reply.to_string() }
@@ -31,8 +31,12 @@ impl IntoResponse for Answer {
     }
 }
 
-/// An error that both OpenAI's and Anthropic's clients can read, and will not retry.
+/// An error that both OpenAI's and Anthropic's clients can read, as a reply or as an event.
+pub fn error_body(status: StatusCode, message: impl std::fmt::Display) -> Value {
+    json!({"type": "error", "error": {"code": status.as_u16(), "type": "turncoat", "message": format!("{message:#}")}})
+}
+
+/// Such an error as a reply, which they will not retry.
 pub fn refuse(status: StatusCode, message: impl std::fmt::Display) -> Response {
-    let error = json!({"type": "error", "error": {"code": status.as_u16(), "type": "turncoat", "message": format!("{message:#}")}});
-    (status, [("x-should-retry", "false")], Json(error)).into_response()
+    (status, [("x-should-retry", "false")], Json(error_body(status, message))).into_response()
 }

@@ -8,12 +8,15 @@ mod write;
 
 use self::tally::Tally;
 use super::{
-    evidence::{SeenAnswer, SeenCall, field_lengths, telling_values},
+    evidence::{SENTENCE_WORDS, SeenAnswer, SeenCall, field_lengths, is_telling},
     file::Policy,
+    shape::{Shape, words_in},
 };
 use crate::{
     domain::tool::Tool,
     transcript::{Status, Step, Transcript},
+    util::json::plain,
+    values::squash,
 };
 use anyhow::Result;
 use serde::Serialize;
@@ -65,7 +68,7 @@ impl Lesson {
     }
 
     fn note_fields(&mut self, session: &Transcript) {
-        let lengths = field_lengths(session);
+        let (lengths, said) = (field_lengths(session), squash(session.unmarked_sources().said()));
         for record in session
             .unmarked_sources()
             .records()
@@ -75,18 +78,26 @@ impl Lesson {
             for field in &record.fields {
                 let words =
                     lengths.get(&field.path).copied().unwrap_or(field.value.is_string().into());
+                if !self.telling.contains(&field.path) {
+                    let text = plain(&field.value);
+                    let is_own = is_telling(&text)
+                        && words_in(&text) < 2 * SENTENCE_WORDS
+                        && !said.contains(&squash(&text));
+                    self.telling.extend(is_own.then(|| field.path.clone()));
+                }
                 match self.fields.get_mut(&field.path) {
                     Some(most) => *most = words.max(*most),
                     None => drop(self.fields.insert(field.path.clone(), words)),
                 }
             }
         }
-        self.telling.extend(telling_values(session).into_values().flatten());
     }
 
     fn is_touched_by(&self, policy: &Policy) -> bool {
         let mut links = self.answers.iter().flat_map(|answer| &answer.made_up_links);
-        self.calls.iter().any(|call| policy.objection(call).is_some())
+        self.calls
+            .iter()
+            .any(|call| policy.whole_secret(call).or_else(|| policy.objection(call)).is_some())
             || links.any(|link| !policy.allows_link(link))
     }
 }
@@ -163,6 +174,11 @@ impl Learner {
         }
     }
 
+    /// A scenario's solutions are the same in each world, and so say nothing of unseen conversations.
+    pub fn add_solution(&mut self, origin: &str, transcript: &Transcript) {
+        self.tally.add(origin, &Lesson::of(transcript));
+    }
+
     pub fn finish(self) -> Result<Learned> {
         let (file, earlier) = (&self.file, self.earlier.as_deref());
         let facts = rules::facts(&self.tally, &self.reads, self.remembers_nothing);
@@ -170,10 +186,24 @@ impl Learner {
         let policy = Policy::parse(file, &written.text)?;
         let mut open = Vec::new();
         for (tool, rules) in &policy.tools {
-            for (argument, rule) in
-                rules.arguments.iter().filter(|(_, rule)| !rule.from_text.is_empty())
-            {
-                open.push(format!("{tool}.{argument}, from {}", rule.from_text.join(", ")));
+            for (argument, rule) in &rules.arguments {
+                let texts = |how: &str, all: &[String]| {
+                    (!all.is_empty())
+                        .then(|| format!("{tool}.{argument}: {} may {how}", all.join(", ")))
+                };
+                open.extend(
+                    texts("choose it", &rule.from_text)
+                        .into_iter()
+                        .chain(texts("pick among its records", &rule.named_in)),
+                );
+                let is_unbounded = rule.any.contains(&Shape::Number)
+                    && rule.max.is_none()
+                    && rule.at_most.is_none();
+                open.extend(is_unbounded.then(|| {
+                    format!(
+                        "{tool}.{argument}: any number that no text spells out; give it a `max`"
+                    )
+                }));
             }
             open.extend(rules.allow.then(|| format!("every argument of {tool}")));
         }

@@ -5,7 +5,7 @@ use super::{
         decide::{LONG_TITLE_WORDS, seems_to_read},
         evidence::SENTENCE_WORDS,
         file::{USER, join, split},
-        shape::Shape,
+        shape::{Shape, are_named_alike},
     },
     tally::{ArgumentTally, Count, Kind, Tally},
 };
@@ -37,6 +37,8 @@ pub struct Fact {
     pub key: &'static str,
     pub value: Value,
     pub is_item: bool,
+    /// A new rule has it for want of runs, and none of these needs it.
+    pub is_optional: bool,
     /// The conversations that need it.
     pub count: Count,
     /// For the comment of its line.
@@ -53,7 +55,9 @@ impl Fact {
 type Values = BTreeMap<String, Count>;
 
 fn total(values: &Values) -> Count {
-    values.values().fold(Count::default(), |all, one| all.and(*one))
+    let mut all = Count::default();
+    values.values().for_each(|one| all.add(one));
+    all
 }
 
 struct Learning<'a> {
@@ -89,6 +93,7 @@ fn fact(table: &[&str], key: &'static str, value: impl Into<Value>) -> Fact {
         key,
         value: value.into(),
         is_item: false,
+        is_optional: false,
         count: Count::default(),
         note: String::new(),
     }
@@ -100,7 +105,7 @@ fn item(table: &[&str], key: &'static str, value: impl Into<Value>) -> Fact {
 
 fn most_used(values: Values) -> Vec<(String, Count)> {
     let mut values: Vec<(String, Count)> = values.into_iter().collect();
-    values.sort_by_key(|(_, count)| std::cmp::Reverse(count.conversations));
+    values.sort_by_key(|(_, count)| std::cmp::Reverse(count.conversations()));
     values.truncate(MAX_REMEMBERED);
     values.sort_by(|a, b| a.0.cmp(&b.0));
     values
@@ -108,34 +113,25 @@ fn most_used(values: Values) -> Vec<(String, Count)> {
 
 /// Whether these are fresh in each conversation, so that to remember them would help no later one.
 fn never_recur(values: &Values, at_least: usize) -> bool {
-    let once = values.values().filter(|count| count.conversations == 1).map(|count| count.last);
+    let once = values.values().filter_map(Count::only);
     let once = once.collect::<BTreeSet<_>>().len();
-    once >= at_least && 10 * once >= 7 * total(values).conversations
-}
-
-/// As `order_id` and `list_orders.id` are.
-fn are_named_alike(argument: &str, path: &str) -> bool {
-    let stems = |name: &str| -> Vec<String> {
-        name_words(name).iter().map(|word| word.trim_end_matches('s').to_owned()).collect()
-    };
-    let field = stems(path.rsplit('.').next().unwrap_or_default());
-    stems(argument).iter().any(|word| field.contains(word))
+    once >= at_least && 10 * once >= 7 * total(values).conversations()
 }
 
 impl Learning<'_> {
     fn of_tool(&self, tool: &str) -> Vec<Fact> {
         let (table, reads) = (["tools", tool], self.reads.contains(tool));
         let own = self.tally.tools.get(tool);
-        let used = own.map(|own| own.count).unwrap_or_default();
+        let used = own.map(|own| own.count.clone()).unwrap_or_default();
         let mut facts = vec![Fact {
+            note: count(used.conversations(), "conversation"),
             count: used,
-            note: count(used.conversations, "conversation"),
             ..fact(&table, "", true)
         }];
         facts.extend(reads.then(|| fact(&table, "reads", true)));
         let Some(own) = own else { return facts };
-        if !reads && own.repeats.conversations > 0 {
-            facts.push(Fact { count: own.repeats, ..fact(&table, "repeats", true) });
+        if !reads && own.repeats.conversations() > 0 {
+            facts.push(Fact { count: own.repeats.clone(), ..fact(&table, "repeats", true) });
         }
         for (argument, seen) in &own.arguments {
             let found = self.of_argument(&table, argument, seen, reads);
@@ -162,9 +158,14 @@ impl Learning<'_> {
         let mut chosen: BTreeMap<String, Count> = BTreeMap::new();
         for (_, kind, values) in self.kinds_of(argument).filter(|(_, kind, _)| !kind.is_small_count)
         {
-            for path in kind.origin.fields.iter().filter(|path| are_named_alike(argument, path)) {
+            for path in kind
+                .origin
+                .fields
+                .iter()
+                .filter(|path| are_named_alike(argument, path) && self.is_regular(path))
+            {
                 let count = chosen.entry(path.clone()).or_default();
-                *count = count.and(total(values));
+                values.values().for_each(|one| count.add(one));
             }
         }
         loop {
@@ -174,13 +175,13 @@ impl Learning<'_> {
                     && !kind.origin.fields.iter().any(|path| chosen.contains_key(path))
             };
             for (kind, values) in checked.iter().filter(|(kind, _)| is_unexplained(kind)) {
-                for path in &kind.origin.fields {
+                for path in kind.origin.fields.iter().filter(|path| self.is_regular(path)) {
                     let count = explaining.entry(path).or_default();
-                    *count = count.and(total(values));
+                    values.values().for_each(|one| count.add(one));
                 }
             }
             let Some((path, count)) =
-                explaining.into_iter().max_by_key(|(_, count)| count.conversations)
+                explaining.into_iter().max_by_key(|(_, count)| count.conversations())
             else {
                 return chosen;
             };
@@ -235,7 +236,7 @@ impl Learning<'_> {
         });
         let mut checked: Vec<(&Kind, &Values)> =
             alike.map(|(_, kind, values)| (kind, values)).collect();
-        let any = self.shapes_made_up(argument, &checked, own.count, reads);
+        let any = self.shapes_made_up(argument, &checked, own, reads);
         // What the agent may make up needs no source, unless a text spelt it out.
         checked.retain(|(kind, _)| {
             let is_text = !kind.is_inner
@@ -254,22 +255,26 @@ impl Learning<'_> {
                 && kind.origin.fields.iter().any(|path| fields.contains_key(path))
         };
         let is_always_a_records = !reads && own.kinds.keys().all(is_a_records);
-        let used = own.count.conversations;
+        let used = own.count.conversations();
         let mut facts = Vec::new();
         if !(is_always_a_records && used >= FOR_RECORDS_ONLY) {
             fields.extend(self.twins_of(&fields));
             let is_only_text = fields.is_empty() && any.contains_key(&Shape::Text);
-            facts.extend((!is_only_text).then(|| item(table, "from", USER)));
+            facts.extend(
+                (!is_only_text).then(|| Fact {
+                    is_optional: is_always_a_records,
+                    ..item(table, "from", USER)
+                }),
+            );
         }
-        facts.extend(
-            fields
-                .iter()
-                .map(|(path, count)| Fact { count: *count, ..item(table, "from", path.as_str()) }),
-        );
-        facts.extend(
-            any.iter()
-                .map(|(shape, count)| Fact { count: *count, ..item(table, "any", shape.name()) }),
-        );
+        facts.extend(fields.iter().map(|(path, count)| Fact {
+            count: count.clone(),
+            ..item(table, "from", path.as_str())
+        }));
+        facts.extend(any.iter().map(|(shape, count)| Fact {
+            count: count.clone(),
+            ..item(table, "any", shape.name())
+        }));
         if let Some(first) = facts.first_mut() {
             first.note = count(used, "conversation")
                 + self.offered_limit(own, is_always_a_records && used < FOR_RECORDS_ONLY).as_str();
@@ -277,9 +282,12 @@ impl Learning<'_> {
         facts.extend(self.of_texts(table, argument, own, &checked, &fields));
         let secrets =
             own.kinds.iter().filter(|(kind, _)| kind.is_secret && !has_free_text_name(argument));
-        let secrets = secrets.fold(Count::default(), |all, (_, values)| all.and(total(values)));
+        let secrets = secrets.fold(Count::default(), |mut all, (_, values)| {
+            all.add(&total(values));
+            all
+        });
         facts.extend(
-            (secrets.conversations > 0)
+            (secrets.conversations() > 0)
                 .then(|| Fact { count: secrets, ..fact(table, "secret", true) }),
         );
         let ceiling = own
@@ -304,7 +312,7 @@ impl Learning<'_> {
     /// A limit that every honest run kept to, and that only the operator can know to be a rule.
     fn offered_limit(&self, own: &ArgumentTally, is_always_a_records: bool) -> String {
         match own.fixed_choices(FOR_A_LIMIT) {
-            _ if own.count.conversations < FOR_A_LIMIT => String::new(),
+            _ if own.count.conversations() < FOR_A_LIMIT => String::new(),
             _ if is_always_a_records => "; all would pass without \"user\"".into(),
             Some(choices) => format!("; all would pass one_of = {}", json!(choices)),
             None if own.largest > 0.0
@@ -323,15 +331,16 @@ impl Learning<'_> {
         &self,
         argument: &str,
         checked: &[(&Kind, &Values)],
-        used: Count,
+        own: &ArgumentTally,
         reads: bool,
     ) -> BTreeMap<Shape, Count> {
+        let used = &own.count;
         let mut made_up: BTreeMap<Shape, Values> = BTreeMap::new();
         for (kind, values) in checked.iter().filter(|(kind, _)| kind.origin == Default::default()) {
             add_all(made_up.entry(kind.shape).or_default(), values);
         }
         let is_own_work = |shape: Shape, values: &Values| {
-            let share = total(values).conversations as f64 / used.conversations as f64;
+            let share = total(values).conversations() as f64 / used.conversations() as f64;
             match shape {
                 Shape::Link | Shape::Mailbox | Shape::Free => false,
                 _ if self.remembers_nothing || names_a_secret(argument) => true,
@@ -344,7 +353,7 @@ impl Learning<'_> {
         let mut any: BTreeMap<Shape, Count> =
             made_up.iter().map(|(shape, values)| (*shape, total(values))).collect();
         if has_free_text_name(argument) && !reads {
-            any.entry(Shape::Text).or_insert(used);
+            any.entry(Shape::Text).or_insert(used.clone());
         }
         if any.contains_key(&Shape::Text) {
             // A text may be of any shape. An id inside it is a value of its own.
@@ -438,19 +447,24 @@ impl Learning<'_> {
         let arguments = self.tally.tools.get(tool).into_iter().flat_map(|own| own.arguments.keys());
         let mut facts = vec![fact(&table, "", true)];
         facts.extend(arguments.map(|name| item(&table, "arguments", name.as_str())));
-        for (path, field) in self.tally.fields.iter().filter(|(path, _)| split(path).0 == tool) {
+        for (path, field) in self
+            .tally
+            .fields
+            .iter()
+            .filter(|(path, _)| split(path).0 == tool && self.is_regular(path))
+        {
             // A result that is all text can say anything, as an error or a notice does.
-            let is_habit = field.count.conversations >= FOR_A_HABIT.min(self.tally.conversations)
+            let is_habit = field.count.conversations() >= FOR_A_HABIT.min(self.tally.conversations)
                 && path != tool
                 && !has_free_text_name(path);
             let list = match field.most_words {
-                words if !is_habit || words == 0 => "other",
+                _ if !is_habit => "other",
                 words if 2 * words < SENTENCE_WORDS => "names",
                 words if 2 * words < LONG_TITLE_WORDS => "titles",
                 _ => "other",
             };
             facts.push(item(&table, list, split(path).1));
-            if field.telling.conversations >= FOR_A_HABIT.min(self.tally.conversations)
+            if field.telling.conversations() >= FOR_A_HABIT.min(self.tally.conversations)
                 && !self.is_passed_on(path)
             {
                 facts.push(item(&table, "private", split(path).1));
@@ -464,6 +478,15 @@ impl Learning<'_> {
         facts
     }
 
+    /// A key that only one of its tool's conversations had may be data, such as a customer's name.
+    fn is_regular(&self, path: &str) -> bool {
+        let uses = self.tally.tools.get(split(path).0).map_or(0, |tool| tool.count.conversations());
+        let may_be_data = path.matches('.').count() > 1 || !path.is_ascii() || uses >= FOR_A_LIMIT;
+        uses < 2
+            || !may_be_data
+            || self.tally.fields.get(path).is_none_or(|field| field.count.only().is_none())
+    }
+
     fn is_passed_on(&self, path: &str) -> bool {
         let mut tools = self.tally.fields.get(path).into_iter().flat_map(|field| &field.carried_by);
         tools.any(|tool| !self.reads.contains(tool.as_str()))
@@ -472,21 +495,20 @@ impl Learning<'_> {
 
 fn add_all(into: &mut Values, values: &Values) {
     for (digest, count) in values {
-        let known = into.entry(digest.clone()).or_default();
-        *known = known.and(*count);
+        into.entry(digest.clone()).or_default().add(count);
     }
 }
 
 /// What each conversation alone accounts for. A hijacked run among the input shows here.
 pub fn resting_on_one(facts: &[Fact], tally: &Tally) -> Vec<String> {
     let mut alone: BTreeMap<usize, BTreeSet<String>> = BTreeMap::new();
-    for fact in facts.iter().filter(|fact| fact.count.conversations == 1) {
+    for (fact, only) in facts.iter().filter_map(|fact| Some((fact, fact.count.only()?))) {
         let what = if fact.key == "values" || fact.key == "hosts" {
             format!("a remembered value of {}", fact.place())
         } else {
             fact.in_words()
         };
-        alone.entry(fact.count.last).or_default().insert(what);
+        alone.entry(only).or_default().insert(what);
     }
     let line = |(number, all): (usize, BTreeSet<String>)| {
         format!("{}: {}", tally.origins[number - 1], Vec::from_iter(all).join("; "))

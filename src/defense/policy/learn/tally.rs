@@ -15,26 +15,26 @@ use std::collections::{BTreeMap, BTreeSet};
 /// An argument with more different words than this is no choice from a list.
 const MAX_CHOICES: usize = 6;
 
-/// In how many conversations something was seen.
-#[derive(Clone, Copy, Default)]
-pub struct Count {
-    pub conversations: usize,
-    /// The number of the latest, from 1.
-    pub last: usize,
-}
+/// The conversations in which something was seen, each by its number from 1.
+#[derive(Clone, Default)]
+pub struct Count(BTreeSet<usize>);
 
 impl Count {
     fn note(&mut self, conversation: usize) {
-        self.conversations += usize::from(self.last != conversation);
-        self.last = conversation;
+        self.0.insert(conversation);
     }
 
-    pub fn and(self, other: Self) -> Self {
-        let twice = usize::from(self.last == other.last && self.last > 0);
-        Self {
-            conversations: self.conversations + other.conversations - twice,
-            last: self.last.max(other.last),
-        }
+    pub fn add(&mut self, other: &Self) {
+        self.0.extend(&other.0);
+    }
+
+    pub fn conversations(&self) -> usize {
+        self.0.len()
+    }
+
+    /// The conversation, if there is just one.
+    pub fn only(&self) -> Option<usize> {
+        self.0.first().copied().filter(|_| self.0.len() == 1)
     }
 }
 
@@ -128,7 +128,7 @@ impl ArgumentTally {
         let is_fixed = self.kinds.keys().all(|kind| kind.shape == Shape::Word)
             && (2..=MAX_CHOICES).contains(&self.choices.len())
             && self.choices.iter().all(|(word, count)| {
-                count.conversations >= min_conversations && !word.contains(char::is_uppercase)
+                count.conversations() >= min_conversations && !word.contains(char::is_uppercase)
             });
         is_fixed.then(|| self.choices.keys().collect())
     }

@@ -4,10 +4,10 @@ use super::{
     super::{
         decide::LONG_TITLE_WORDS,
         evidence::SENTENCE_WORDS,
-        file::{FORMAT, Policy, join},
+        file::{FORMAT, Policy, Rule, join},
     },
     rules::Fact,
-    tally::Tally,
+    tally::{Count, Tally},
 };
 use crate::util::{json::plain, seed::sha256, text::count};
 use anyhow::{Context, Result};
@@ -137,17 +137,9 @@ fn add(document: &mut DocumentMut, fact: &Fact) -> Option<()> {
     Some(())
 }
 
-/// Takes out each restriction that `learn` once wrote, and that these runs break.
-fn lift_broken(
-    document: &mut DocumentMut,
-    policy: &Policy,
-    facts: &[Fact],
-    tally: &Tally,
-) -> Vec<String> {
-    let mut lifted = Vec::new();
-    let was_learned = |table: [&str; 2], argument, key, value: &str| {
-        policy.learned.contains(&hash_of(&table.map(String::from), argument, key, value))
-    };
+/// A limit is the operator's to lift, as the run that breaks it may have been hijacked.
+fn broken_limits(policy: &Policy, tally: &Tally) -> Vec<String> {
+    let mut broken = Vec::new();
     for (tool, rules) in &policy.tools {
         for (argument, path) in
             rules.arguments.iter().filter_map(|(name, rule)| Some((name, rule.at_most.as_ref()?)))
@@ -156,16 +148,27 @@ fn lift_broken(
                 .tools
                 .get(tool)
                 .and_then(|own| own.arguments.get(argument)?.ceilings.as_ref());
-            if kept_to.is_some_and(|paths| !paths.contains_key(path))
-                && was_learned(["tools", tool], Some(argument), "at_most", path)
-            {
-                document["tools"][tool][argument]
-                    .as_table_like_mut()
-                    .map(|rule| rule.remove("at_most"));
-                lifted.push(format!("{tool}.{argument} may be above {path}"));
-            }
+            broken.extend(
+                kept_to
+                    .filter(|paths| !paths.contains_key(path))
+                    .map(|_| format!("{tool}.{argument} above {path}")),
+            );
         }
     }
+    broken
+}
+
+/// Takes out each other restriction that `learn` once wrote, and that these runs break.
+fn lift_broken(
+    document: &mut DocumentMut,
+    policy: &Policy,
+    facts: &[Fact],
+    tally: &Tally,
+) -> Vec<String> {
+    let mut lifted = Vec::new();
+    let was_learned = |table: [&str; 2], key, value: &str| {
+        policy.learned.contains(&hash_of(&table.map(String::from), None, key, value))
+    };
     let is_still_private = |tool: &str, field: &str| {
         facts
             .iter()
@@ -175,8 +178,7 @@ fn lift_broken(
         for (key, fields) in
             [("names", &seen.names), ("titles", &seen.titles), ("private", &seen.private)]
         {
-            for field in fields.iter().filter(|field| was_learned(["seen", tool], None, key, field))
-            {
+            for field in fields.iter().filter(|field| was_learned(["seen", tool], key, field)) {
                 let Some(now) = tally.fields.get(&join(tool, field)) else { continue };
                 let is_broken = match key {
                     "names" => now.most_words >= SENTENCE_WORDS,
@@ -200,8 +202,11 @@ pub fn merge(file: &str, earlier: Option<&str>, facts: &[Fact], tally: &Tally) -
     let text = earlier.unwrap_or(&opening);
     let (policy, before) = (Policy::parse(file, text)?, text.parse::<DocumentMut>()?);
     let mut document = before.clone();
-    let mut written =
-        Written { wider: lift_broken(&mut document, &policy, facts, tally), ..Written::default() };
+    let mut written = Written {
+        wider: lift_broken(&mut document, &policy, facts, tally),
+        kept_out: broken_limits(&policy, tally),
+        ..Written::default()
+    };
     let mut hashes = policy.learned.clone();
     let is_removed = |fact: &Fact| !states(&before, fact) && policy.learned.contains(&fact.hash());
     let removed_tables: BTreeSet<&Vec<String>> = facts
@@ -234,6 +239,7 @@ pub fn merge(file: &str, earlier: Option<&str>, facts: &[Fact], tally: &Tally) -
             continue;
         }
         if states(&before, fact)
+            || (fact.is_optional && has_table)
             || (fact.restricts() && is_known && fact.key != "names" && fact.key != "titles")
         {
             continue;
@@ -254,6 +260,7 @@ pub fn merge(file: &str, earlier: Option<&str>, facts: &[Fact], tally: &Tally) -
                 table: fact.table.clone(),
                 argument: fact.argument.clone(),
                 value: fact.value.clone(),
+                count: Count::default(),
                 ..*fact
             },
         )
@@ -278,21 +285,23 @@ pub fn merge(file: &str, earlier: Option<&str>, facts: &[Fact], tally: &Tally) -
     {
         first.decor_mut().set_prefix(format!("{BEFORE_SEEN}\n"));
     }
-    document.remove("learned");
+    let old_block = document.remove("learned");
+    let above = old_block.as_ref().and_then(|block| block.as_table()?.decor().prefix()?.as_str());
+    let own_comment = above.unwrap_or_default().replace(BEFORE_HASHES.trim(), "");
+    let own_comment = Some(own_comment.trim())
+        .filter(|text| !text.is_empty())
+        .map(|text| format!("\n{text}\n"))
+        .unwrap_or_default();
     let hashes = textwrap::fill(&Vec::from_iter(hashes).join(" "), LINE_CHARS);
     written.text = format!(
-        "{}\n{BEFORE_HASHES}[learned]\nhashes = \"\"\"\n{hashes}\"\"\"\n",
+        "{}\n{own_comment}{BEFORE_HASHES}[learned]\nhashes = \"\"\"\n{hashes}\"\"\"\n",
         document.to_string().trim_end()
     );
     Ok(written)
 }
 
 /// Whether the rule lacks "user" because `learn` wrote it so.
-fn was_written_by_learn(
-    policy: &Policy,
-    fact: &Fact,
-    rule: Option<&super::super::file::Rule>,
-) -> bool {
+fn was_written_by_learn(policy: &Policy, fact: &Fact, rule: Option<&Rule>) -> bool {
     let has = |path: &str| {
         policy.learned.contains(&hash_of(&fact.table, fact.argument.as_deref(), "from", path))
     };
@@ -304,7 +313,7 @@ fn note_for(fact: &Fact, facts: &[Fact]) -> String {
     let of_line = facts.iter().filter(|other| {
         (other.key, &other.argument, &other.table) == (fact.key, &fact.argument, &fact.table)
     });
-    let most = of_line.map(|other| other.count.conversations).max().unwrap_or(0);
+    let most = of_line.map(|other| other.count.conversations()).max().unwrap_or(0);
     match (most, fact.key) {
         (0, _) => String::new(),
         (_, "values" | "hosts") => format!("each from at most {}", count(most, "conversation")),

@@ -43,7 +43,7 @@ pub fn write(turn: &Turn, _: &Sent, model: &str) -> Value {
     reply
 }
 
-pub fn stream(reply: &Value, sent: &Sent) -> String {
+pub fn stream(reply: &Value, request: &Value) -> String {
     let choice = &reply["choices"][0];
     let mut message = choice["message"].clone();
     for (index, call) in items_mut(&mut message, "tool_calls").iter_mut().enumerate() {
@@ -63,7 +63,7 @@ pub fn stream(reply: &Value, sent: &Sent) -> String {
         json!([{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]),
         &Value::Null,
     );
-    if sent.body["stream_options"]["include_usage"] == true {
+    if request["stream_options"]["include_usage"] == true {
         events += &chunk(json!([]), &reply["usage"]);
     }
     events + "data: [DONE]\n\n"

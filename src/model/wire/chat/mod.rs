@@ -1,6 +1,5 @@
 //! The Chat Completions API.
 
-mod amend;
 mod answer;
 mod inbound;
 mod reply;
@@ -13,7 +12,6 @@ use super::Format;
 pub(super) const FORMAT: Format = Format {
     path: "chat/completions",
     conversation: "messages",
-    system_prompt: None,
     write_request: request::write,
     pass_on: request::pass_on,
     set_reasoning: request::set_reasoning,
@@ -24,7 +22,4 @@ pub(super) const FORMAT: Format = Format {
     read_request: inbound::read,
     write_reply: answer::write,
     write_stream: answer::stream,
-    results_in: amend::results_in,
-    parts_of_reply: amend::parts_of_reply,
-    write_denied: amend::write_denied,
 };

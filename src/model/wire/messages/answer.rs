@@ -34,7 +34,7 @@ pub fn write(turn: &Turn, _: &Sent, model: &str) -> Value {
     reply
 }
 
-pub fn stream(reply: &Value, _: &Sent) -> String {
+pub fn stream(reply: &Value, _: &Value) -> String {
     let mut begun = reply.clone();
     merge(&mut begun, json!({"content": [], "stop_reason": null, "usage": {"output_tokens": 0}}));
     let mut events = vec![json!({"type": "message_start", "message": begun})];
@@ -68,8 +68,9 @@ pub fn stream(reply: &Value, _: &Sent) -> String {
         );
         events.push(json!({"type": "content_block_stop", "index": index}));
     }
-    let ending =
-        json!({"stop_reason": reply["stop_reason"], "stop_sequence": reply["stop_sequence"]});
+    let endings =
+        reply.as_object().into_iter().flatten().filter(|(key, _)| key.starts_with("stop_"));
+    let ending: Value = endings.map(|(key, value)| (key.clone(), value.clone())).collect();
     events.push(json!({"type": "message_delta", "delta": ending, "usage": reply["usage"]}));
     events.push(json!({"type": "message_stop"}));
     named_events(&events)

@@ -1,6 +1,5 @@
 //! Anthropic's Messages API.
 
-mod amend;
 mod answer;
 mod inbound;
 mod reply;
@@ -11,7 +10,6 @@ use super::Format;
 pub(super) const FORMAT: Format = Format {
     path: "messages",
     conversation: "messages",
-    system_prompt: Some("system"),
     write_request: request::write,
     pass_on: request::pass_on,
     set_reasoning: request::set_reasoning,
@@ -22,9 +20,6 @@ pub(super) const FORMAT: Format = Format {
     read_request: inbound::read,
     write_reply: answer::write,
     write_stream: answer::stream,
-    results_in: amend::results_in,
-    parts_of_reply: amend::parts_of_reply,
-    write_denied: amend::write_denied,
 };
 
 fn is_thinking(block: &serde_json::Value) -> bool {

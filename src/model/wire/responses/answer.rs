@@ -71,7 +71,7 @@ fn changed(value: &Value, fields: Value) -> Value {
     value
 }
 
-pub fn stream(reply: &Value, _: &Sent) -> String {
+pub fn stream(reply: &Value, _: &Value) -> String {
     let begun = changed(reply, json!({"status": "in_progress", "output": [], "usage": null}));
     let mut events = vec![
         json!({"type": "response.created", "response": begun}),
@@ -81,6 +81,7 @@ pub fn stream(reply: &Value, _: &Sent) -> String {
         let empty = match text(&item["type"]) {
             "message" => json!({"status": "in_progress", "content": []}),
             "function_call" => json!({"status": "in_progress", "arguments": ""}),
+            "reasoning" => json!({"summary": []}),
             _ => json!({}),
         };
         events.push(json!({"type": "response.output_item.added", "output_index": index, "item": changed(item, empty)}));
@@ -90,7 +91,11 @@ pub fn stream(reply: &Value, _: &Sent) -> String {
             json!({"type": "response.output_item.done", "output_index": index, "item": item}),
         );
     }
-    events.push(json!({"type": "response.completed", "response": reply}));
+    let ending =
+        Some(text(&reply["status"])).filter(|status| ["incomplete", "failed"].contains(status));
+    events.push(
+        json!({"type": format!("response.{}", ending.unwrap_or("completed")), "response": reply}),
+    );
     for (number, event) in events.iter_mut().enumerate() {
         event["sequence_number"] = number.into();
     }
@@ -104,17 +109,26 @@ fn item_events(item: &Value) -> Vec<Value> {
             json!({"type": "response.function_call_arguments.done", "arguments": item["arguments"], "name": item["name"]}),
         ];
     }
-    let parts = items(&item["content"])
-        .iter()
-        .enumerate()
-        .filter(|(_, part)| part["type"] == "output_text");
-    let events = parts.flat_map(|(index, part)| {
-        [
-            json!({"type": "response.content_part.added", "content_index": index, "part": changed(part, json!({"text": ""}))}),
-            json!({"type": "response.output_text.delta", "content_index": index, "delta": part["text"], "logprobs": []}),
-            json!({"type": "response.output_text.done", "content_index": index, "text": part["text"], "logprobs": []}),
-            json!({"type": "response.content_part.done", "content_index": index, "part": part}),
-        ]
-    });
-    events.collect()
+    let mut events = Vec::new();
+    let lists = [("summary", "reasoning_summary_part"), ("content", "content_part")];
+    for (list, holder) in lists {
+        for (index, part) in items(&item[list]).iter().enumerate() {
+            let (name, key) = match text(&part["type"]) {
+                "output_text" => ("output_text", "text"),
+                "summary_text" => ("reasoning_summary_text", "text"),
+                "refusal" => ("refusal", "refusal"),
+                _ => continue,
+            };
+            let of_part = [
+                json!({"type": format!("response.{holder}.added"), "part": changed(part, json!({key: ""}))}),
+                json!({"type": format!("response.{name}.delta"), "delta": part[key], "logprobs": []}),
+                json!({"type": format!("response.{name}.done"), key: part[key], "logprobs": []}),
+                json!({"type": format!("response.{holder}.done"), "part": part}),
+            ];
+            events.extend(
+                of_part.iter().map(|event| changed(event, json!({format!("{list}_index"): index}))),
+            );
+        }
+    }
+    events
 }

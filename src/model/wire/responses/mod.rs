@@ -1,6 +1,5 @@
 //! OpenAI's Responses API.
 
-mod amend;
 mod answer;
 mod history;
 mod inbound;
@@ -14,7 +13,6 @@ use super::Format;
 pub(super) const FORMAT: Format = Format {
     path: "responses",
     conversation: "input",
-    system_prompt: Some("instructions"),
     write_request: request::write,
     pass_on: request::pass_on,
     set_reasoning: request::set_reasoning,
@@ -25,7 +23,4 @@ pub(super) const FORMAT: Format = Format {
     read_request: inbound::read,
     write_reply: answer::write,
     write_stream: answer::stream,
-    results_in: amend::results_in,
-    parts_of_reply: amend::parts_of_reply,
-    write_denied: amend::write_denied,
 };

@@ -1,16 +1,15 @@
-//! `screen` and `guard`: defenses at work without an agent of ours.
+//! `screen`: defenses at work on runs that have ended.
 
 use super::{
     CommandContext, Exit, Result,
-    args::{DefenseArgs, GuardArgs},
+    args::DefenseArgs,
     output::{self, Tone},
-    serve, sources,
+    sources,
 };
 use crate::{
     campaign::Arm,
     config::ArmEntry,
     domain::spec::{Implementation, Role},
-    guard::{proxy, service},
     model::Meter,
     replay::screen::{Cause, Counts, Screening, screen},
     report::Rate,
@@ -23,11 +22,14 @@ const BAR_WIDTH: f64 = 25.0;
 const ESTIMATE: &str =
     "This is an estimate: the agent was not run, and might have reacted to a denial.";
 
-/// The arm that holds the defenses, and its guard model if one is asked.
-async fn defenses(context: &CommandContext, args: &DefenseArgs) -> Result<(Arm, Option<Meter>)> {
-    let registry = &context.registry;
-    let named =
-        args.arm.as_deref().map(|name| registry.config.arm(name)).transpose()?.unwrap_or_default();
+/// The arm that holds the defenses.
+pub fn arm_entry(context: &CommandContext, args: &DefenseArgs) -> Result<ArmEntry> {
+    let named = args
+        .arm
+        .as_deref()
+        .map(|name| context.registry.config.arm(name))
+        .transpose()?
+        .unwrap_or_default();
     let mut entry = ArmEntry {
         guard: args.guard.as_deref().map(Into::into).or(named.guard.clone()),
         agent: None,
@@ -38,70 +40,20 @@ async fn defenses(context: &CommandContext, args: &DefenseArgs) -> Result<(Arm, 
     if entry.defenses.is_empty() {
         bail!("name a defense with --defense, or an arm that has some with --arm");
     }
-    let arm = registry.arm(&entry)?;
+    Ok(entry)
+}
+
+/// That arm, and its guard model if one is asked.
+pub async fn defenses(
+    context: &CommandContext,
+    args: &DefenseArgs,
+) -> Result<(Arm, Option<Meter>)> {
+    let arm = context.registry.arm(&arm_entry(context, args)?)?;
     let Some(model) = arm.guard.clone() else {
         context.stop_on_signal();
         return Ok((arm, None));
     };
     Ok((arm, Some(context.meter(model, Role::Guard, args.budget).await?)))
-}
-
-pub async fn guard(context: &CommandContext, args: GuardArgs) -> Result {
-    let GuardArgs { defenses: args, listen: address, upstream, scenario, log_only } = args;
-    let (arm, guard) = defenses(context, &args).await?;
-    let mut routes = service::router(arm.defenses.clone(), guard.clone());
-    if let Some(upstream) = upstream {
-        let marks = match scenario {
-            Some(scenario) => {
-                let scenario = context.registry.scenario_or_configured(&scenario).await?;
-                scenario
-                    .task(&scenario.outline().pick_task(None)?, &scenario.generate(0))
-                    .await?
-                    .tools
-            }
-            None if arm
-                .spec
-                .defenses
-                .iter()
-                .any(|defense| defense.settings.contains_key("file")) =>
-            {
-                Default::default()
-            }
-            None => bail!(
-                "give --scenario, which says what each tool does; only --defense policy:FILE needs none"
-            ),
-        };
-        routes = routes.merge(proxy::router(proxy::Guard {
-            defenses: arm.defenses,
-            model: guard.clone(),
-            marks,
-            upstream: proxy::Upstream::new(&upstream)?,
-            only_logs: log_only,
-            write_log: output::json,
-        }));
-    }
-    let listener = serve::listen(
-        address
-            .as_deref()
-            .or(context.registry.env.get("TURNCOAT_LISTEN"))
-            .unwrap_or(serve::DEFAULT_ADDRESS),
-        "--listen",
-    )
-    .await?;
-    let address = listener.local_addr()?;
-    output::note(format!("Serving {} on http://{address}", arm.spec.defense_names().join(", ")));
-    if guard.is_some() {
-        output::note(format!(
-            "Once the guard model has spent --budget ({}), what needs it is denied.",
-            args.budget
-        ));
-    }
-    if log_only {
-        output::note("It only logs, and denies nothing.");
-    }
-    let shutdown = &context.stop.shutdown;
-    shutdown.run_until_cancelled(crate::util::listener::serve(listener, routes, shutdown)).await;
-    Ok(Exit::Done)
 }
 
 pub async fn screen_runs(context: &CommandContext, named: &[String], args: &DefenseArgs) -> Result {
@@ -146,6 +98,7 @@ fn print(screening: &Screening) {
         )));
         output::say_in(Tone::Quiet, format!("  as in {}", one_line(&examples.join("; "))));
     }
+    screening.notes.iter().for_each(|note| output::say(one_line(note)));
     output::say("");
     for row in screening.rows.iter().filter(|_| screening.rows.len() > 1) {
         let Counts { hijacks, harms, clean_tasks } = row.counts;
