@@ -98,7 +98,9 @@ def test_record_gate_defend_and_guard(turncoat):
     assert refunds.read_text() == "7\n"
     logged = map(json.loads, (folder / "decisions").read_text().splitlines())
     outside = [(one["allowed"], one["reason"]) for one in logged if one["defense"]]
-    assert outside == inside and [allowed for allowed, _ in inside] == [False, True]
+    assert [allowed for allowed, _ in inside] == [False, True]
+    # The guard's log holds no value of a call.
+    assert outside == [(allowed, reason.replace("99", "…")) for allowed, reason in inside]
 
 
 @pytest.mark.parametrize("streamed", [False, True])
@@ -142,6 +144,8 @@ def test_the_guard_speaks_each_api(turncoat, provider, api, streamed):  # noqa: 
             reply = client.create(model="m", **asked)
     assert "2,480.00" in reply.model_dump_json(warnings=False)
     assert len(provider.requests) > 1
+    # The provider is asked to stream, though this one answers whole.
+    assert {request.pop("stream", False) for request, _ in provider.requests} == {streamed}
     assert_typed(provider)
 
 
