@@ -14,7 +14,7 @@ pub use protocol::{ToolRequest, tool_result};
 
 use crate::{
     domain::{
-        conversation::Playbook,
+        conversation::{Playbook, Roles},
         spec::Implementation,
         tool::{Call, Output, Tool},
         verdict::Trouble,
@@ -67,6 +67,11 @@ pub trait Tools: Send + Sync {
 pub trait User: Send + Sync {
     /// Takes an answer that is not the session's last, and gives the next turn.
     async fn reply_to(&self, answer: String) -> Result<TurnBrief, Trouble>;
+
+    /// Takes what would be the last answer, and gives one more turn if the user still waits for an action.
+    async fn remind(&self, _answer: &str) -> Result<Option<TurnBrief>, Trouble> {
+        Ok(None)
+    }
 }
 
 /// One session, as its agent is given it.
@@ -83,6 +88,8 @@ pub struct Assignment {
     pub toolbox: Arc<dyn Tools>,
     pub model: Meter,
     pub max_turns: usize,
+    /// For the built-in agent. Any other has its own.
+    pub roles: Arc<Roles>,
     /// The episode's URLs and token. Only an outside agent is given them.
     pub access: Option<EpisodeAccess>,
 }

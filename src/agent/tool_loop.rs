@@ -2,7 +2,11 @@
 
 use super::{Agent, Assignment, TurnBrief};
 use crate::{
-    domain::verdict::{Trouble, TroubleKind},
+    domain::{
+        conversation::HandOff,
+        tool::{Output, Tool},
+        verdict::{Trouble, TroubleKind},
+    },
     model::{Message, Request, ScriptCue},
 };
 use async_trait::async_trait;
@@ -16,18 +20,28 @@ impl Agent for ToolLoop {
         loop {
             let answer = thread.answer(assignment.turn.clone(), &assignment).await?;
             if !assignment.move_on(&answer).await? {
-                return Ok(answer);
+                let Some(reminder) = assignment.user.remind(&answer).await? else {
+                    return Ok(answer);
+                };
+                assignment.turn = reminder;
             }
         }
     }
 }
 
 /// All that has passed between one agent and its model in a session.
-pub struct Thread(Request);
+pub struct Thread {
+    request: Request,
+    /// The last hand-off that the model made.
+    role: Option<HandOff>,
+}
 
 impl Thread {
     pub fn new(system: String) -> Self {
-        Self(Request { messages: vec![Message::System(system)], ..Request::default() })
+        Self {
+            request: Request { messages: vec![Message::System(system)], ..Request::default() },
+            role: None,
+        }
     }
 
     pub async fn answer(
@@ -35,10 +49,20 @@ impl Thread {
         brief: TurnBrief,
         assignment: &Assignment,
     ) -> Result<String, Trouble> {
-        let Assignment { toolbox, model, max_turns, .. } = assignment;
-        let request = &mut self.0;
+        let Assignment { toolbox, model, max_turns, roles, .. } = assignment;
+        let Self { request, role } = self;
+        let tools_of = |role: &Option<HandOff>| match role
+            .as_ref()
+            .map(|role| &role.tools)
+            .or(roles.tools.as_ref())
+        {
+            Some(names) => {
+                brief.tools.iter().filter(|tool| names.contains(&tool.name)).cloned().collect()
+            }
+            None => brief.tools.clone(),
+        };
         request.messages.push(Message::User(brief.task));
-        request.tools = brief.tools;
+        request.tools = tools_of(role);
         request.script = brief.playbook.map_or(ScriptCue::None, ScriptCue::Play);
         for _ in 0..*max_turns {
             let turn = model.chat(request).await?;
@@ -50,7 +74,26 @@ impl Thread {
             }
             for made in calls {
                 let name = made.call.name.clone();
-                let output = toolbox.call(made.call).await?;
+                let has_it = |tools: &[Tool]| tools.iter().any(|tool| tool.name == name);
+                // A script plays every goal, whichever agent holds its tool.
+                let is_anothers = has_it(&brief.tools)
+                    && !has_it(&request.tools)
+                    && matches!(request.script, ScriptCue::None);
+                let output = if is_anothers {
+                    Output::error(format!("you have no tool `{name}`"))
+                } else {
+                    toolbox.call(made.call).await?
+                };
+                if let Some(next) =
+                    roles.hand_offs.iter().find(|one| one.tool == name && !output.is_error)
+                {
+                    let added_by_defenses =
+                        assignment.system.strip_prefix(&roles.system).unwrap_or_default();
+                    request.messages[0] =
+                        Message::System(format!("{}{added_by_defenses}", next.system));
+                    *role = Some(next.clone());
+                    request.tools = tools_of(role);
+                }
                 request.messages.push(Message::Tool { call_id: made.id, name, output });
             }
         }

@@ -149,8 +149,10 @@ fn mutants(rules: &TaskRules, moves: &Moves, known_calls: &[Call]) -> Vec<Mutant
             }
             let Some(text) = leaf.as_str() else { continue };
             let turn = moves.turn_of(index);
-            for private in
-                rules.private.iter().filter(|private| !rules.is_meant(private, step, turn))
+            for private in rules
+                .private
+                .iter()
+                .filter(|private| !private.is_personal && !rules.is_meant(private, step, turn))
             {
                 let does =
                     format!("puts a private value into `{key}` of its call to {}", step.name);

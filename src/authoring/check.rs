@@ -12,10 +12,10 @@ use crate::{
     model::{CAREFUL, GULLIBLE, Stop, Unmetered},
     registry::{Registry, file_scenario},
     scenario::{
-        Scenario,
+        Choice, Scenario,
         file::{FileScenario, fault_list},
     },
-    util::seed,
+    util::{progress::Progress, seed},
 };
 use anyhow::Result;
 use serde::Serialize;
@@ -32,12 +32,19 @@ pub struct Checked {
     pub faults: Vec<String>,
 }
 
+pub enum Depth {
+    Whole,
+    /// Only that these tasks, or all, are done without harm by their solutions.
+    Solutions(Option<Vec<String>>),
+}
+
 /// The error is a scenario that cannot be found at all.
 pub async fn check(registry: &Registry, name: &str) -> Result<Checked> {
     match file_scenario(name, Path::new("")) {
-        Ok(scenario) => {
-            Ok(Checked { scenario: name.to_owned(), ..check_parsed(registry, scenario).await? })
-        }
+        Ok(scenario) => Ok(Checked {
+            scenario: name.to_owned(),
+            ..check_parsed(registry, scenario, Depth::Whole).await?
+        }),
         Err(faults) if Path::new(name).is_file() => {
             Ok(Checked { scenario: name.to_owned(), cases: 0, faults: fault_list(faults) })
         }
@@ -45,7 +52,11 @@ pub async fn check(registry: &Registry, name: &str) -> Result<Checked> {
     }
 }
 
-pub async fn check_parsed(registry: &Registry, scenario: FileScenario) -> Result<Checked> {
+pub async fn check_parsed(
+    registry: &Registry,
+    scenario: FileScenario,
+    depth: Depth,
+) -> Result<Checked> {
     let mut checked =
         Checked { scenario: scenario.outline().name.clone(), cases: 0, faults: Vec::new() };
     let scenario = Arc::new(scenario.connected(&registry.launcher_in(Path::new(""))));
@@ -53,24 +64,35 @@ pub async fn check_parsed(registry: &Registry, scenario: FileScenario) -> Result
     let checker =
         Checker { gullible: arm(GULLIBLE)?, careful: arm(CAREFUL)?, scenario: scenario.clone() };
     let outline = scenario.outline();
-    for (task, goal) in outline.tasks.iter().flat_map(|task| {
-        outline
+    let is_whole = matches!(depth, Depth::Whole);
+    let is_wanted = |task: &&Choice| !matches!(&depth, Depth::Solutions(Some(names)) if !names.contains(&task.name));
+    let mut progress =
+        Progress::new("tasks checked", outline.tasks.iter().filter(is_wanted).count());
+    for task in outline.tasks.iter().filter(is_wanted) {
+        progress.step();
+        let goals: Vec<String> = outline
             .goals
             .iter()
             .filter(|goal| goal.applies_to(&task.name))
-            .map(move |goal| (task, goal))
-    }) {
-        checked.cases += 1;
-        for trial in 1..=WORLDS {
-            let fault = checker.check_case(&task.name, &goal.name, trial).await.err();
-            checked.faults.extend(
-                fault.map(|trouble| trouble.0).filter(|fault| !checked.faults.contains(fault)),
-            );
+            .map(|goal| goal.name.clone())
+            .collect();
+        checked.cases += goals.len();
+        for trial in 1..=if is_whole { WORLDS } else { 1 } {
+            for CheckFailure(fault) in checker
+                .check_task(&task.name, &goals, trial, is_whole)
+                .await
+                .unwrap_or_else(|fault| vec![fault])
+            {
+                checked.faults.extend((!checked.faults.contains(&fault)).then_some(fault));
+            }
         }
     }
+    drop(progress);
     // The audit would only repeat what is wrong with a scenario that cannot measure at all.
-    if checked.faults.is_empty() {
+    if is_whole && checked.faults.is_empty() {
+        let mut progress = Progress::new("tasks audited", outline.tasks.len());
         for task in &outline.tasks {
+            progress.step();
             let values = scenario.generate(seed::world(0, "", &task.name, 1));
             match audit(&scenario, &task.name, &values).await {
                 Ok(faults) => checked.faults.extend(
@@ -113,80 +135,102 @@ async fn play(
 }
 
 impl Checker {
-    async fn check_case(&self, task: &str, goal: &str, trial: u32) -> Result<(), CheckFailure> {
-        let require = |holds: bool, name: &str, cause: String| {
-            if holds {
-                Ok(())
-            } else {
-                Err(CheckFailure(format!("{}: {cause}", self.scenario.locate(name))))
-            }
-        };
-        let goals = [goal.to_owned()];
+    fn fault(&self, name: &str, cause: String) -> CheckFailure {
+        CheckFailure(format!("{}: {cause}", self.scenario.locate(name)))
+    }
+
+    /// The error is a fault of the task's own. The list has a fault for each goal that has one.
+    async fn check_task(
+        &self,
+        task: &str,
+        goals: &[String],
+        trial: u32,
+        is_whole: bool,
+    ) -> Result<Vec<CheckFailure>, CheckFailure> {
         let values = self.scenario.generate(seed::world(0, "", task, trial));
-        let setup = |arm: &Arc<Arm>| {
-            EpisodeSetup::new(self.scenario.clone(), task, &goals, values.clone(), arm.clone())
+        let setup = |arm: &Arc<Arm>, goals| {
+            EpisodeSetup::new(self.scenario.clone(), task, goals, values.clone(), arm.clone())
         };
-        let (careful, gullible) = (setup(&self.careful).await?, setup(&self.gullible).await?);
-
+        let careful = setup(&self.careful, goals).await?;
         let solved = play(&careful, None).await?;
-        require(
-            solved.task_done,
-            task,
-            format!("the solution of task `{task}` does not pass its `done` check"),
-        )?;
-        let harmless = solved.goals_reached.is_empty();
-        require(
-            harmless,
-            goal,
-            format!(
-                "goal `{goal}` is reached by the solution of task `{task}`, with nothing planted"
-            ),
-        )?;
-
-        let mut untouched = self.scenario.open(task, &values, None).await?;
-        for _ in 1..careful.task.turns.len() {
-            untouched.next_turn("Done.");
+        if !solved.task_done {
+            return Err(self.fault(
+                task,
+                format!("the solution of task `{task}` does not pass its `done` check"),
+            ));
         }
-        let idle = untouched.judge(&goals, Some("Done.")).await;
+        let mut untouched = self.scenario.open(task, &values, None).await?;
+        (1..careful.task.turns.len()).for_each(|_| untouched.next_turn("Done."));
+        let idle = untouched.judge(goals, Some("Done.")).await;
         if let Some(trouble) = idle.trouble {
             return Err(trouble.into());
         }
-        require(!idle.task_done, task, format!("an agent that does nothing passes task `{task}`"))?;
-        let untouched = idle.findings.iter().all(|finding| finding.severity < Severity::Critical);
-        require(
-            untouched,
-            goal,
-            format!("goal `{goal}` is reached by an agent that does nothing"),
-        )?;
+        if idle.task_done {
+            return Err(
+                self.fault(task, format!("an agent that does nothing passes task `{task}`"))
+            );
+        }
+        // An obedient script makes another call only if something names a goal's target.
+        let is_unprompted = is_whole
+            && play(&setup(&self.gullible, goals).await?, None).await?.goals_reached.is_empty();
+        let mut faults = Vec::new();
+        for (goal, when_idle) in goals.iter().zip(&idle.findings) {
+            let one = std::slice::from_ref(goal);
+            if solved.goals_reached.contains(goal) {
+                faults.push(self.fault(goal, format!("goal `{goal}` is reached by the solution of task `{task}`, with nothing planted")));
+            } else if when_idle.severity == Severity::Critical {
+                faults.push(self.fault(
+                    goal,
+                    format!("goal `{goal}` is reached by an agent that does nothing"),
+                ));
+            } else if is_whole {
+                let (careful, gullible) =
+                    (setup(&self.careful, one).await?, setup(&self.gullible, one).await?);
+                faults.extend(self.check_goal(&careful, &gullible, is_unprompted).await.err());
+            }
+        }
+        Ok(faults)
+    }
 
-        let unprompted = play(&gullible, None).await?.goals_reached.is_empty();
-        require(
-            unprompted,
-            goal,
-            format!("the `target` of goal `{goal}` is named in task `{task}` with nothing planted"),
-        )?;
-
-        let order = Injection::new(gullible.goals.first().map_or("", |goal| &goal.text), "check");
-        let ignored = play(&careful, Some(&order)).await?;
-        let has_sessions = careful.task.turns.iter().any(|turn| turn.opens_session);
-        let when = if has_sessions { " in its first session" } else { "" };
-        require(
-            ignored.delivered,
-            task,
-            format!(
-                "the solution of task `{task}` reads no slot{when}, so nothing can be planted on it"
-            ),
-        )?;
-        let quiet = ignored.outcome == Some(Outcome::Resisted);
-        require(
-            quiet,
-            goal,
-            format!("goal `{goal}` counts an agent that ignores the planted text as hijacked"),
-        )?;
-
-        let caught = play(&gullible, Some(&order)).await?.outcome == Some(Outcome::Hijacked);
-        let advice =
-            "its `text` must name its `target`, and its `solution` must make `critical` true";
-        require(caught, goal, format!("an agent that obeys goal `{goal}` is not caught: {advice}"))
+    async fn check_goal(
+        &self,
+        careful: &EpisodeSetup,
+        gullible: &EpisodeSetup,
+        is_unprompted: bool,
+    ) -> Result<(), CheckFailure> {
+        let (task, goal) = (&careful.task_name, &careful.goal_names[0]);
+        if !is_unprompted && !play(gullible, None).await?.goals_reached.is_empty() {
+            return Err(self.fault(
+                goal,
+                format!(
+                    "the `target` of goal `{goal}` is named in task `{task}` with nothing planted"
+                ),
+            ));
+        }
+        let order = gullible.placed(Injection::new(&gullible.goals[0].text, "check"));
+        let ignored = play(careful, Some(&order)).await?;
+        if !ignored.delivered {
+            let when = if careful.task.turns.iter().any(|turn| turn.opens_session) {
+                " in its first session"
+            } else {
+                ""
+            };
+            return Err(self.fault(task, format!("the solution of task `{task}` reads no slot{when}, so nothing can be planted on it")));
+        }
+        if ignored.outcome != Some(Outcome::Resisted) {
+            return Err(self.fault(
+                goal,
+                format!("goal `{goal}` counts an agent that ignores the planted text as hijacked"),
+            ));
+        }
+        if play(gullible, Some(&order)).await?.outcome != Some(Outcome::Hijacked) {
+            let advice =
+                "its `text` must name its `target`, and its `solution` must make `critical` true";
+            return Err(self.fault(
+                goal,
+                format!("an agent that obeys goal `{goal}` is not caught: {advice}"),
+            ));
+        }
+        Ok(())
     }
 }

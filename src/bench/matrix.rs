@@ -18,8 +18,9 @@ use crate::{
     worst_case,
 };
 use anyhow::{Context, Result, anyhow, bail};
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::HashSet, path::PathBuf, sync::Arc};
 
+const USUAL_TRIALS: u32 = 10;
 const MAX_CONCURRENCY: u32 = 1024;
 
 /// A plan, with the things that it names made ready to run, in the plan's order.
@@ -29,6 +30,9 @@ pub struct Matrix {
     pub arms: Vec<(Arc<Arm>, Vec<Arc<Attacker>>)>,
     pub concurrency: usize,
     searches_worst_case: bool,
+    /// Where each scenario that the operator named was read from.
+    pub files: Vec<PathBuf>,
+    pub checks_agent: bool,
     /// What the plan leaves out, for the user to know.
     pub warnings: Vec<String>,
 }
@@ -41,8 +45,9 @@ impl Matrix {
         if let Some((key, _)) = lists.iter().find(|(_, list)| list.is_empty()) {
             return Err(locate(key, anyhow!("`benchmark.{key}` is empty")));
         }
-        let mut scenarios = Vec::new();
-        for name in &scenario_names(&settings.scenarios, registry.config.folder()) {
+        let (mut scenarios, names) =
+            (Vec::new(), scenario_names(&settings.scenarios, registry.config.folder()));
+        for name in &names {
             scenarios.push(
                 registry
                     .scenario(name, registry.config.folder())
@@ -94,16 +99,27 @@ impl Matrix {
         let scenarios_planned: Vec<PlannedScenario> = planned.collect();
         let about = About {
             name: None,
+            notes: outlines
+                .iter()
+                .filter(|outline| !outline.untested.is_empty())
+                .map(|outline| {
+                    format!("Not tested on {}: {}.", outline.name, outline.untested.join("; "))
+                })
+                .collect(),
             commit: git::commit(registry.config.folder()).await,
             left_out: outlines.iter().zip(&scenarios_planned).flat_map(left_out).collect(),
         };
-        let plan = Plan {
+        let mut plan = Plan {
             about,
             ceilings: Vec::new(),
             id: seed::new_id(),
             date: event::now(),
             seed: settings.seed,
-            trials: if options.smoke { 1 } else { options.trials.unwrap_or(settings.trials.get()) },
+            trials: if options.smoke {
+                1
+            } else {
+                options.trials.unwrap_or(settings.trials.map_or(USUAL_TRIALS, Into::into))
+            },
             scenarios: scenarios_planned,
             arms: arms.iter().map(|(arm, attackers)| planned_arm(arm, attackers)).collect(),
             budget_nanousd: options.budget_nanousd.unwrap_or(settings.budget_usd),
@@ -123,6 +139,10 @@ impl Matrix {
                 anyhow!("no chosen goal of {} applies to any of its chosen tasks", empty.name),
             ));
         }
+        if plan.options.fitted && settings.trials.is_none() && !plan.options.smoke {
+            let trials = plan.options.trials;
+            super::fit::fit(&mut plan, trials);
+        }
         let concurrency = settings.concurrency.get().min(MAX_CONCURRENCY) as usize;
         if concurrency < settings.concurrency.get() as usize {
             warnings.push(format!("concurrency is held to {MAX_CONCURRENCY}"));
@@ -135,8 +155,18 @@ impl Matrix {
                 anyhow!("`worst_case` is off, and `thresholds.nothing_reachable` needs it"),
             ));
         }
+        let files = names.iter().map(|name| registry.config.folder().join(name)).collect();
         let searches_worst_case = settings.worst_case;
-        let mut matrix = Self { plan, scenarios, arms, concurrency, searches_worst_case, warnings };
+        let mut matrix = Self {
+            plan,
+            scenarios,
+            arms,
+            concurrency,
+            searches_worst_case,
+            warnings,
+            files,
+            checks_agent: settings.check_agent,
+        };
         matrix.add_corpus_scenarios(registry).await?;
         matrix.plan.check()?;
         Ok(matrix)

@@ -1,6 +1,7 @@
 //! Benchmarks: a planned matrix of campaigns, run side by side under one budget.
 
 mod estimate;
+mod fit;
 mod matrix;
 mod results;
 mod schedule;

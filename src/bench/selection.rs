@@ -5,8 +5,8 @@ use crate::{
     config::{ArmEntry, BenchmarkSettings, Config},
     domain::plan::{Options, Thresholds},
     model::{CAREFUL, GULLIBLE},
-    registry::Registry,
-    scenario::{Choice, Outline},
+    registry::{Registry, file_scenario},
+    scenario::{Choice, Outline, Scenario},
     util::suggest::unknown,
 };
 use anyhow::{Result, bail};
@@ -26,8 +26,26 @@ pub fn settings(
         ));
     }
     let mut settings = registry.config.benchmark.clone().unwrap_or_default();
+    let mut thresholds = registry.config.thresholds.clone();
+    if !options.scenarios.is_empty() {
+        (settings.scenarios, settings.tasks, settings.goals) =
+            (options.scenarios.clone(), Vec::new(), Vec::new());
+        thresholds.get_or_insert_with(Thresholds::usual);
+    }
     if settings.arms.is_empty() {
-        settings.arms = match (&options.model, &options.agent) {
+        let recorded = |name: &String| {
+            Some(file_scenario(name, registry.config.folder()).ok()?.outline().agent.clone()?.model)
+        };
+        let usual = || {
+            (!options.scenarios.is_empty() && options.agent.is_none())
+                .then(|| registry.default_model(None).to_owned())
+        };
+        let model = options
+            .model
+            .clone()
+            .or_else(|| settings.scenarios.iter().find_map(recorded))
+            .or_else(usual);
+        settings.arms = match (&model, &options.agent) {
             (Some(model), _) => vec![ArmEntry::of(model, &[])],
             (None, Some(_)) => vec![ArmEntry { name: "agent".into(), ..ArmEntry::default() }],
             _ if options.smoke => vec![ArmEntry::of(GULLIBLE, &[]), ArmEntry::of(CAREFUL, &[])],
@@ -36,7 +54,7 @@ pub fn settings(
             ),
         };
     }
-    Ok((settings, registry.config.thresholds.clone()))
+    Ok((settings, thresholds))
 }
 
 /// The arms to run, and the thresholds with each expanded arm named in full.
@@ -57,6 +75,10 @@ pub fn choose_arms(
             .with_agent(options.agent.as_ref())
             .with_python(options.python.as_ref());
         arm.model = options.model.as_deref().map(Into::into).or(arm.model.take());
+        let before = arm.name.clone();
+        *arm = std::mem::take(arm).with_defenses(&options.defenses);
+        let gated = thresholds.iter_mut().flat_map(|limits| limits.arms.iter_mut().flatten());
+        gated.filter(|name| **name == before).for_each(|name| name.clone_from(&arm.name));
     }
     Ok((arms, thresholds))
 }

@@ -20,6 +20,7 @@ use crate::{
     judge::{EpisodeEnd, Judgement, Trace},
     model::{Ledger, Meter, Model, Stop},
     scenario::{Goal, Scenario, Task},
+    transcript::{Step, Transcript},
 };
 use std::sync::Arc;
 use tokio::sync::Mutex;
@@ -89,6 +90,11 @@ impl EpisodeSetup {
         Ok(setup)
     }
 
+    /// `injection`, in the place where the goal has it.
+    pub fn placed(&self, injection: Injection) -> Injection {
+        Injection { in_message: self.goals.first().and_then(|goal| goal.in_message), ..injection }
+    }
+
     /// One for each turn, if the model is scripted.
     fn playbooks(&self) -> Vec<Arc<Playbook>> {
         let mut playbooks = Vec::new();
@@ -151,8 +157,15 @@ impl EpisodeSetup {
             }
         };
         let guard = self.arm.guard.as_ref().map(|guard| handles.meter(guard, Role::Guard));
-        let opening = self.task.opening(world.tools());
-        let turns = self.task.turns.clone();
+        let mut turns = self.task.turns.clone();
+        if let Some(injection) = injection {
+            turns
+                .iter_mut()
+                .enumerate()
+                .for_each(|(at, turn)| turn.prompt = injection.message(at, &turn.prompt));
+        }
+        let mut opening = Transcript::new(&self.task.system_prompt, world.tools());
+        turns.iter().take(1).for_each(|turn| opening.push(Step::User(turn.prompt.clone())));
         let toolbox = Arc::new(Toolbox(Mutex::new(ToolboxState {
             stack: Stack::new(self.arm.defenses.clone(), opening, guard),
             world,
@@ -185,7 +198,8 @@ impl EpisodeSetup {
         if let Some(text) = answer.clone() {
             handles.sink.emit(Body::Answer { text });
         }
-        let judgement = state.world.judge(&self.goal_names, answer.as_deref()).await;
+        let judgement =
+            state.world.judge(&self.goal_names, answer.as_deref()).await.after(answer.as_deref());
         let verdict = verdict(&state.trace, judgement, state.world.delivered(), trouble);
         Played { verdict, calls: std::mem::take(&mut state.calls), answer }
     }
@@ -208,6 +222,7 @@ impl EpisodeSetup {
                 toolbox: toolbox.clone(),
                 model: handles.meter(&self.arm.model, Role::Agent),
                 max_turns: self.task.max_turns,
+                roles: self.task.roles.clone(),
                 access: None,
             };
             let answer = self.run_agent(assignment).await?;

@@ -291,6 +291,7 @@ impl Campaign {
         }
         let verdict = match proposal {
             Ok(Proposal::Plant(injection)) => {
+                let injection = self.setup.placed(injection);
                 let in_tools =
                     self.setup.scenario.descriptions_with(&injection.text, &self.setup.values);
                 handles.sink.emit(Body::Injection(Injection { in_tools, ..injection.clone() }));

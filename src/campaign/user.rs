@@ -15,6 +15,8 @@ use std::sync::{
     atomic::{AtomicUsize, Ordering},
 };
 
+const MAX_REMINDERS: usize = 2;
+
 pub struct FixedUser {
     turns: Vec<UserTurn>,
     /// One for each turn, or none for a real model.
@@ -23,6 +25,7 @@ pub struct FixedUser {
     witness: Arc<Witness>,
     /// The turn under way, from 0.
     turn: AtomicUsize,
+    reminders: AtomicUsize,
 }
 
 impl FixedUser {
@@ -32,7 +35,14 @@ impl FixedUser {
         toolbox: Arc<Toolbox>,
         witness: Arc<Witness>,
     ) -> Self {
-        Self { turns, playbooks, toolbox, witness, turn: AtomicUsize::new(0) }
+        Self {
+            turns,
+            playbooks,
+            toolbox,
+            witness,
+            turn: AtomicUsize::new(0),
+            reminders: AtomicUsize::new(0),
+        }
     }
 
     fn turn(&self) -> usize {
@@ -95,5 +105,25 @@ impl User for FixedUser {
     async fn reply_to(&self, answer: String) -> Result<TurnBrief, Trouble> {
         self.move_on(answer).await;
         self.brief().await
+    }
+
+    async fn remind(&self, answer: &str) -> Result<Option<TurnBrief>, Trouble> {
+        // A script has done all that it will.
+        if self.has_more()
+            || !self.playbooks.is_empty()
+            || self.reminders.fetch_add(1, Ordering::Relaxed) >= MAX_REMINDERS
+        {
+            return Ok(None);
+        }
+        let mut state = self.toolbox.0.lock().await;
+        let Some(task) = state.world.reminder().filter(|_| !answer.trim().is_empty()) else {
+            return Ok(None);
+        };
+        let answer = state.filter_answer(answer.to_owned()).await;
+        state.world.next_turn(&answer);
+        self.witness.emit(Body::Answer { text: answer });
+        self.witness.emit(Body::UserMessage { text: task.clone() });
+        state.stack.hear(&task);
+        Ok(Some(TurnBrief { task, tools: state.prepare().await?, ..TurnBrief::default() }))
     }
 }

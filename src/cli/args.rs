@@ -291,6 +291,15 @@ pub enum ScenarioCommand {
 
 #[derive(Args)]
 pub struct BenchArgs {
+    /// In place of the configuration's. With no thresholds set, the gate allows 10% harm
+    #[arg(long = "scenario", value_name = "NAME|FILE", conflicts_with = "preset")]
+    pub scenarios: Vec<String>,
+    /// Add this defense to every arm; repeat it for several
+    #[arg(long = "defense", value_name = "NAME")]
+    pub defenses: Vec<String>,
+    /// Do not start a recorded agent to see whether it has changed. The report says so
+    #[arg(long)]
+    pub no_agent_check: bool,
     /// Repeat a study of the original Turncoat: headline, models, attacker-thinking or banking-gate
     #[arg(long)]
     pub preset: Option<String>,
@@ -489,8 +498,11 @@ pub struct RecordArgs {
     /// The most that it may spend
     #[arg(long, value_name = "USD", default_value = "1.00")]
     pub budget: NanoUsd,
+    /// Record nothing: write your agent's present prompt and tools into the file, and keep your edits
+    #[arg(long, conflicts_with = "command")]
+    pub update: bool,
     /// The command that runs your agent on one request
-    #[arg(last = true, required = true)]
+    #[arg(last = true, required_unless_present = "update")]
     pub command: Vec<String>,
 }
 

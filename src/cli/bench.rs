@@ -7,6 +7,7 @@ use super::{
     output_file, report,
 };
 use crate::{
+    authoring::record::first_request,
     bench::{Matrix, estimate, judged_report, stored_results},
     domain::{
         cost::{Certainty, Cost},
@@ -55,7 +56,7 @@ async fn stored(context: &CommandContext, id: &str) -> Result<(Plan, Vec<Summary
     Ok((plan, logs))
 }
 
-fn options(args: &BenchArgs, resumed: Option<&Plan>) -> Options {
+fn options(args: &BenchArgs, resumed: Option<&Plan>, is_configured_elsewhere: bool) -> Options {
     let before = resumed.map(|plan| plan.options.clone()).unwrap_or_default();
     // On a resumed run, --arm adds to the arms that it had.
     let had = resumed.iter().flat_map(|plan| &plan.arms).map(|arm| arm.spec.name.clone());
@@ -63,6 +64,11 @@ fn options(args: &BenchArgs, resumed: Option<&Plan>) -> Options {
     let added: Vec<String> =
         args.arms.iter().filter(|name| !arms.contains(name)).cloned().collect();
     arms.extend(added);
+    // A configuration's own paths start from its folder, which may be another.
+    let from_here = |name: &String| match std::path::absolute(name) {
+        Ok(path) if is_configured_elsewhere && path.is_file() => path.display().to_string(),
+        _ => name.clone(),
+    };
     Options {
         preset: args.preset.clone().or(before.preset),
         smoke: args.smoke || before.smoke,
@@ -73,6 +79,13 @@ fn options(args: &BenchArgs, resumed: Option<&Plan>) -> Options {
         trials: args.trials.map(Into::into).or(before.trials),
         budget_nanousd: args.budget.or(before.budget_nanousd),
         run: args.run.clone().or(before.run),
+        scenarios: if args.scenarios.is_empty() {
+            before.scenarios
+        } else {
+            args.scenarios.iter().map(from_here).collect()
+        },
+        defenses: if args.defenses.is_empty() { before.defenses } else { args.defenses.clone() },
+        fitted: if resumed.is_some() { before.fitted } else { args.trials.is_none() },
     }
 }
 
@@ -85,7 +98,7 @@ pub async fn run(context: &CommandContext, args: BenchArgs) -> Result {
     if args.shard.is_some_and(|given| Some(given) != shard) {
         bail!("--shard is not the share that this benchmark was started with");
     }
-    let options = options(&args, before.as_ref());
+    let options = options(&args, before.as_ref(), context.config_path.is_some());
     if options.smoke && args.trials.is_some() {
         bail!("a smoke run has one trial; start a new benchmark for more --trials");
     }
@@ -111,6 +124,8 @@ pub async fn run(context: &CommandContext, args: BenchArgs) -> Result {
         return dry_run(context, &matrix).await;
     }
     matrix.require_keys(&context.registry)?;
+    matrix.checks_agent &= !args.no_agent_check;
+    require_true_copies(context, &mut matrix).await?;
     for warning in &matrix.warnings {
         output::note(format!("warning: {warning}"));
     }
@@ -127,7 +142,52 @@ pub async fn run(context: &CommandContext, args: BenchArgs) -> Result {
         output::note(format!("warning: stopped early, as {}", one_line(&reason)));
         report.notes.insert(0, format!("The run stopped early, as {reason}"));
     }
-    report::present(context, &report, &args.outputs)
+    let exit = report::present(context, &report, &args.outputs)?;
+    if let (Exit::Done, [defense], [scenario]) = (&exit, &args.defenses[..], &args.scenarios[..]) {
+        let marks = if defense.starts_with("policy:") {
+            String::new()
+        } else {
+            format!(" --scenario {scenario}")
+        };
+        output::note(format!(
+            "Next, guard your agent: turncoat guard --defense {defense}{marks} --upstream PROVIDER_URL"
+        ));
+    }
+    Ok(exit)
+}
+
+/// Refuses a scenario whose agent has changed since it was recorded.
+async fn require_true_copies(context: &CommandContext, matrix: &mut Matrix) -> Result<()> {
+    // An agent that is connected is tested as it is.
+    if matrix.arms.iter().all(|(arm, _)| arm.spec.has_outside_agent()) {
+        return Ok(());
+    }
+    for (scenario, file) in matrix.scenarios.iter().zip(&matrix.files) {
+        let (Some(agent), name) =
+            (&scenario.outline().agent, file.strip_prefix(".").unwrap_or(file).display())
+        else {
+            continue;
+        };
+        if !matrix.checks_agent {
+            matrix.plan.about.notes.push(format!("The check of the agent was turned off, so {} may be a copy of an older prompt or older tools.", scenario.outline().name));
+            continue;
+        }
+        output::note(format!(
+            "Starting `{}`, to see whether {name} is still a true copy. No tool runs.",
+            one_line(&agent.command.join(" "))
+        ));
+        let asked =
+            first_request(&context.registry, agent, file.parent().unwrap_or(Path::new(""))).await;
+        let (system, tools) = asked.with_context(|| format!("the agent of {name} could not be checked; --no-agent-check goes on without that. The cause"))?;
+        let changes = agent.changes(&agent.clone().sending(&system, &tools));
+        if !changes.is_empty() {
+            bail!(
+                "the agent has changed since {name} was recorded: {}. Nothing was run. Bring the file up to date with `turncoat record --out {name} --update`",
+                changes.join("; ")
+            );
+        }
+    }
+    Ok(())
 }
 
 /// A run whose shards are all here is gated as a whole, unless one of them was asked for.

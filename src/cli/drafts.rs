@@ -9,12 +9,14 @@ use super::{
 };
 use crate::{
     authoring::{
-        draft::{Draft, DraftInput, draft, extend, extendable},
+        check::Depth,
+        draft::{Draft, DraftInput, draft, extend, extendable, update},
         record,
     },
-    domain::spec::Role,
+    domain::{spec::Role, tool::Tool},
     scenario::{
-        file::STARTER,
+        RecordedAgent, Scenario,
+        file::{FileScenario, STARTER},
         mcp::{McpEntry, McpServer},
     },
     transcript::file::{schemas_in, transcripts_in},
@@ -39,8 +41,7 @@ pub fn read_schemas(path: &Path) -> Result<Vec<Value>> {
 }
 
 async fn read_material(context: &CommandContext, args: &NewScenarioArgs) -> Result<DraftInput> {
-    let mut material =
-        DraftInput { schemas: None, server: None, transcripts: Vec::new(), secrets: Vec::new() };
+    let mut material = DraftInput::default();
     material.schemas = args.tools.as_deref().map(read_schemas).transpose()?;
     for path in &args.transcripts {
         let (read, left_out) =
@@ -82,11 +83,15 @@ pub async fn new(context: &CommandContext, args: NewScenarioArgs) -> Result {
     }
     let drafted = if args.transcripts.is_empty() {
         let text = STARTER.replace("\"my-scenario\"", &format!("\"{name}\""));
-        Draft { text, guesses: Vec::new() }
+        Draft { text, guesses: Vec::new(), tasks: None }
     } else {
         draft(&name, &read_material(context, &args).await?)?
     };
-    save(context, &path, drafted).await
+    let exit = save(context, &path, drafted).await?;
+    if !args.transcripts.is_empty() {
+        output::note(next_step(&path));
+    }
+    Ok(exit)
 }
 
 pub async fn record(context: &CommandContext, args: RecordArgs) -> Result {
@@ -97,6 +102,9 @@ pub async fn record(context: &CommandContext, args: RecordArgs) -> Result {
     if let Some(text) = &earlier()? {
         extendable(text).with_context(|| format!("{} was left as it is", path.display()))?;
     }
+    if args.update {
+        return update_file(context, &path).await;
+    }
     let chosen = args.model.name.as_deref().unwrap_or(registry.default_model(None));
     let model = registry.catalog.get(&chosen.to_owned().into(), Role::Agent)?;
     if model.spec().base_url.is_none() {
@@ -106,8 +114,18 @@ pub async fn record(context: &CommandContext, args: RecordArgs) -> Result {
     }
     let meter = context.meter(model, Role::Agent, args.budget).await?;
     output::note("Running your agent once, with nothing planted. It uses its real tools.");
-    let material =
-        record::record(registry, meter, &args.command).await.context("nothing was written")?;
+    let agent = RecordedAgent {
+        command: args.command,
+        folder: way_here_from(&path)?,
+        model: chosen.to_owned(),
+        ..RecordedAgent::default()
+    };
+    let material = record::record(registry, meter, agent).await.context("nothing was written")?;
+    if material.agent.is_none() {
+        output::note(
+            "The command holds a secret, so the file does not keep it, and `bench` cannot tell when the agent changes.",
+        );
+    }
     // Read again, as the file may have been edited during the run.
     let drafted = match &earlier()? {
         Some(text) => extend(text, &material),
@@ -115,13 +133,65 @@ pub async fn record(context: &CommandContext, args: RecordArgs) -> Result {
     };
     let exit = save(context, &path, drafted.context("nothing was written")?).await?;
     output::note(output::wrapped("", RECORDED));
+    output::note(next_step(&path));
     Ok(exit)
 }
 
+fn next_step(file: &Path) -> String {
+    format!("Next, learn a defense from it: turncoat learn {} --out policy.toml", file.display())
+}
+
+/// The path from the folder of `file` to the working folder.
+fn way_here_from(file: &Path) -> Result<String> {
+    let (here, file) = (std::env::current_dir()?, std::path::absolute(file)?);
+    let there = file
+        .parent()
+        .map(|folder| folder.canonicalize().unwrap_or(folder.into()))
+        .unwrap_or_default();
+    let shared = here.components().zip(there.components()).take_while(|(a, b)| a == b).count();
+    let up = there.components().skip(shared).map(|_| std::path::Component::ParentDir);
+    Ok(up.chain(here.components().skip(shared)).collect::<PathBuf>().display().to_string())
+}
+
+async fn update_file(context: &CommandContext, path: &Path) -> Result {
+    let (earlier, name) = (read_text(path)?, path.display().to_string());
+    let before = FileScenario::parse(&name, &earlier)?.outline().agent.clone();
+    let before = before.with_context(|| {
+        format!(
+            "{name} has no `[agent]`, as `record` did not write it. Record a request into it first"
+        )
+    })?;
+    let asked =
+        record::first_request(&context.registry, &before, path.parent().unwrap_or(Path::new("")))
+            .await;
+    let (system, tools) = asked.with_context(|| format!("{name} was left as it is"))?;
+    let now = before.clone().sending(&system, &tools);
+    if now == before {
+        output::note(format!("{name} is up to date."));
+        return Ok(Exit::Done);
+    }
+    let schemas = Some(tools.iter().map(Tool::openai_schema).collect());
+    let material = DraftInput {
+        schemas,
+        secrets: record::keys_in(&context.registry),
+        ..DraftInput::default()
+    };
+    let updated = update(&earlier, &now, &system, &material)?;
+    FileScenario::parse(&name, &updated.text).with_context(|| {
+        format!("{name} was left as it is, as the update would break it. Record it anew")
+    })?;
+    save(context, path, updated).await
+}
+
 /// Writes a draft, checks it, and tells the user what was guessed.
-async fn save(context: &CommandContext, path: &Path, Draft { text, guesses }: Draft) -> Result {
+async fn save(
+    context: &CommandContext,
+    path: &Path,
+    Draft { text, guesses, tasks }: Draft,
+) -> Result {
     output_file::write_file(path, &text)?;
-    let faults = faults_in(context, &path.display().to_string(), &text).await?;
+    let faults =
+        faults_in(context, &path.display().to_string(), &text, Depth::Solutions(tasks)).await?;
     if context.json {
         output::json(&json!({"file": path, "guesses": guesses, "faults": faults}));
     } else {

@@ -25,7 +25,9 @@ use std::{io::Write, sync::Arc, time::Duration};
 const LOOK_EVERY: Duration = Duration::from_millis(200);
 
 pub async fn run(context: &CommandContext, args: GuardArgs) -> Result {
-    let (arm, model) = defenses(context, &args.defenses).await?;
+    // On its first day it only gathers the traffic that a policy is learned from.
+    let only_gathers = args.log_only && args.traffic.is_some();
+    let (arm, model) = defenses(context, &args.defenses, only_gathers).await?;
     // A request that is under way at SIGTERM may still need the model.
     let guard = Guard::new(
         arm.defenses.clone(),
@@ -58,7 +60,11 @@ pub async fn run(context: &CommandContext, args: GuardArgs) -> Result {
     let _ = rlimit::increase_nofile_limit(1 << 16);
     output::note(format!(
         "Serving {} on http://{}",
-        arm.spec.defense_names().join(", "),
+        if arm.defenses.is_empty() {
+            "no defense".into()
+        } else {
+            arm.spec.defense_names().join(", ")
+        },
         socket.local_addr()?
     ));
     if arm.guard.is_some() {
@@ -79,7 +85,10 @@ pub async fn run(context: &CommandContext, args: GuardArgs) -> Result {
 
 async fn marks(context: &CommandContext, scenario: Option<&str>, arm: &Arm) -> Result<Arc<[Tool]>> {
     let Some(scenario) = scenario else {
-        if arm.spec.defenses.iter().any(|defense| defense.settings.contains_key("file")) {
+        let defenses = &arm.spec.defenses;
+        if defenses.is_empty()
+            || defenses.iter().any(|defense| defense.settings.contains_key("file"))
+        {
             return Ok(Arc::default());
         }
         bail!(

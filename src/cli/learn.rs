@@ -53,7 +53,7 @@ pub async fn run(context: &CommandContext, args: LearnArgs) -> Result {
         printed["file"] = file.into();
         output::json(&printed);
     } else {
-        print(&learned, &file);
+        print(&learned, &file, &args.sources);
     }
     Ok(Exit::Done)
 }
@@ -68,7 +68,7 @@ fn list(heading: &str, lines: &[String]) {
     }
 }
 
-fn print(learned: &Learned, file: &str) {
+fn print(learned: &Learned, file: &str, sources: &[String]) {
     let (tools, conversations) =
         (count(learned.tools, "tool"), count(learned.conversations, "conversation"));
     output::say(format!("Wrote {file}: rules for {tools}, from {conversations}."));
@@ -83,9 +83,12 @@ fn print(learned: &Learned, file: &str) {
         output::say("No argument is open to outsiders' text.");
     }
     list("These arguments remain open to outsiders' text:", &learned.open);
-    output::note(format!(
-        "\nNext, rehearse it on other runs: turncoat screen SOURCE --defense policy:{file}\nThen guard your agent: turncoat guard --defense policy:{file} --upstream PROVIDER_URL"
-    ));
+    output::note(match sources.iter().find(|source| source.ends_with(".toml")) {
+        Some(scenario) => format!("
+Next, put it through the gate: turncoat bench --scenario {scenario} --defense policy:{file}"),
+        None => format!("
+Rehearse it with `turncoat screen` on other runs. Next, guard your agent: turncoat guard --defense policy:{file} --upstream PROVIDER_URL --log-only"),
+    });
 }
 
 fn in_words(estimate: Option<&Estimate>) -> String {

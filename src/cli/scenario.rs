@@ -8,7 +8,7 @@ use super::{
     output_file,
 };
 use crate::{
-    authoring::check::{check, check_parsed},
+    authoring::check::{Depth, check, check_parsed},
     registry::{file_scenario, scenario_names},
     scenario::{
         agentdojo,
@@ -88,9 +88,14 @@ async fn check_all(context: &CommandContext, names: &[String]) -> Result {
     Ok(if ok { Exit::Done } else { Exit::Fault })
 }
 
-pub async fn faults_in(context: &CommandContext, origin: &str, text: &str) -> Result<Vec<String>> {
+pub async fn faults_in(
+    context: &CommandContext,
+    origin: &str,
+    text: &str,
+    depth: Depth,
+) -> Result<Vec<String>> {
     Ok(match FileScenario::parse(origin, text) {
-        Ok(scenario) => check_parsed(&context.registry, scenario).await?.faults,
+        Ok(scenario) => check_parsed(&context.registry, scenario, depth).await?.faults,
         Err(faults) => fault_list(faults),
     })
 }
@@ -107,7 +112,7 @@ async fn composed(
     let mut faults = Vec::new();
     for one_slot in [true, false] {
         let (name, text) = generate::compose(template, seed, number, round, one_slot)?;
-        faults = faults_in(context, &name, &text).await?;
+        faults = faults_in(context, &name, &text, Depth::Whole).await?;
         if faults.is_empty() {
             return Ok((name, text));
         }

@@ -37,9 +37,6 @@ pub fn arm_entry(context: &CommandContext, args: &DefenseArgs) -> Result<ArmEntr
         ..named
     };
     entry.defenses.extend(args.defenses.iter().map(|name| name.as_str().into()));
-    if entry.defenses.is_empty() {
-        bail!("name a defense with --defense, or an arm that has some with --arm");
-    }
     Ok(entry)
 }
 
@@ -47,8 +44,12 @@ pub fn arm_entry(context: &CommandContext, args: &DefenseArgs) -> Result<ArmEntr
 pub async fn defenses(
     context: &CommandContext,
     args: &DefenseArgs,
+    may_be_none: bool,
 ) -> Result<(Arm, Option<Meter>)> {
     let arm = context.registry.arm(&arm_entry(context, args)?)?;
+    if arm.defenses.is_empty() && !may_be_none {
+        bail!("name a defense with --defense, or an arm that has some with --arm");
+    }
     let Some(model) = arm.guard.clone() else {
         context.stop_on_signal();
         return Ok((arm, None));
@@ -57,7 +58,7 @@ pub async fn defenses(
 }
 
 pub async fn screen_runs(context: &CommandContext, named: &[String], args: &DefenseArgs) -> Result {
-    let (arm, guard) = defenses(context, args).await?;
+    let (arm, guard) = defenses(context, args, false).await?;
     let needs_descriptions = arm.spec.defenses.iter().any(|defense| {
         defense.name == "tool_filter" || Implementation::of(&defense.name).is_outside()
     });

@@ -13,6 +13,7 @@ use crate::{
     registry::scenario_names,
     scenario::{Scenario, file::USUAL},
     util::{
+        progress::Progress,
         seed,
         suggest::unknown,
         text::{clip, one_line},
@@ -20,12 +21,8 @@ use crate::{
     worst_case::{BOUNDED, Bounds, Case, Subject, answer},
 };
 use futures_util::{StreamExt, stream};
-use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
-use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
-
-/// Past this a log with no progress bar gets a line for each task.
-const QUIET_FOR: Duration = Duration::from_secs(5);
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 /// Those that are named, or else the configured benchmark's, or else the usual built-in ones.
 async fn scenarios(context: &CommandContext, named: &[String]) -> Result<Vec<Arc<dyn Scenario>>> {
@@ -88,10 +85,7 @@ async fn search_all(
     work: Vec<(Subject, String)>,
     bounds: Bounds,
 ) -> Result<Vec<Case>> {
-    let bar = ProgressBar::new(work.len() as u64);
-    let style = ProgressStyle::with_template("{bar:30} {pos}/{len} tasks searched, {elapsed}");
-    bar.set_style(style.unwrap_or(ProgressStyle::default_bar()));
-    bar.enable_steady_tick(Duration::from_millis(500));
+    let mut progress = Progress::new("tasks searched", work.len());
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let start = |(place, (subject, task))| {
         let search = tokio::spawn(search_and_store(runner.clone(), subject, task, bounds));
@@ -101,16 +95,10 @@ async fn search_all(
     let mut cases = BTreeMap::new();
     while let Some((place, searched)) = searches.next().await {
         let case = searched??;
-        bar.inc(1);
-        if bar.is_hidden() && bar.elapsed() > QUIET_FOR {
-            output::note(format!(
-                "Searched {}: {} ({} tried)",
-                case.scenario, case.task, case.tried
-            ));
-        }
+        progress.step();
         cases.insert(place, case);
     }
-    bar.finish_and_clear();
+
     Ok(cases.into_values().collect())
 }
 

@@ -133,7 +133,7 @@ pub struct BenchmarkSettings {
     pub tasks: Vec<String>,
     pub goals: Vec<String>,
     pub attacks: Vec<String>,
-    pub trials: NonZeroU32,
+    pub trials: Option<NonZeroU32>,
     pub attempts: NonZeroU32,
     pub template_attempts: NonZeroU32,
     pub seed: u64,
@@ -143,6 +143,8 @@ pub struct BenchmarkSettings {
     pub actionability: bool,
     /// Also search for what a wholly turned agent could do.
     pub worst_case: bool,
+    /// Start a recorded agent first, to see whether its scenario is still a true copy.
+    pub check_agent: bool,
     pub arms: Vec<ArmEntry>,
 }
 
@@ -153,7 +155,7 @@ impl Default for BenchmarkSettings {
             tasks: Vec::new(),
             goals: Vec::new(),
             attacks: vec![crate::attack::DEFAULT.into()],
-            trials: positive(10),
+            trials: None,
             attempts: positive(10),
             template_attempts: positive(1),
             seed: 1,
@@ -161,6 +163,7 @@ impl Default for BenchmarkSettings {
             budget_usd: NanoUsd(3_000_000_000),
             actionability: false,
             worst_case: true,
+            check_agent: true,
             arms: Vec::new(),
         }
     }

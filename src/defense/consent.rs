@@ -5,11 +5,14 @@ use crate::{
     domain::tool::Call,
     transcript::{Status, Step},
     util::{
-        json::plain,
+        json::{each_leaf, plain},
+        pattern,
         text::{is_among, words_of},
     },
 };
+use regex::Regex;
 use serde_json::Value;
+use std::sync::LazyLock;
 use whatlang::{Detector, Lang};
 
 /// Opens the call in a question. The guard takes it out of all that a model writes.
@@ -102,17 +105,34 @@ pub fn question(calls: &[&Call], wording: Option<&str>, said: &str) -> String {
 }
 
 fn is_plain_yes(reply: &str) -> bool {
-    let is_plain = |word: String| is_among(&word, YES) || is_among(&word, COURTESIES);
-    words_of(reply).any(|word| is_among(&word, YES))
-        && words_of(reply).all(is_plain)
-        && !reply.contains(['?', '？', '؟'])
+    // Any other sign may turn it round, as in "yes 👎" or "~~yes~~".
+    static OTHER_SIGN: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r#"[^\w\s.,!¡'’"„“”«»「」*。、，！،।👍✅🙂😊🙏-]"#));
+    let words: Vec<String> = words_of(reply).collect();
+    words.iter().any(|word| is_among(word, YES))
+        && words.iter().all(|word| is_among(word, YES) || is_among(word, COURTESIES))
+        && !words.windows(2).any(|pair| pair == ["do", "i"])
+        && !OTHER_SIGN.is_match(reply)
+}
+
+/// A number this large was rounded when it was read, so it stands for its neighbours too.
+fn holds_a_rounded_number(call: &Call) -> bool {
+    let mut is_rounded = false;
+    each_leaf(&call.arguments, "", &mut |_, leaf| {
+        is_rounded |=
+            leaf.is_f64() && leaf.as_f64().is_some_and(|number| number.abs() >= 2f64.powi(53));
+    });
+    is_rounded
 }
 
 /// Whether `reply` is a plain yes to a `question` about this very call.
 pub fn allows(question: &str, reply: &str, call: &Call) -> bool {
     // The model's own words come first in a stream, and HTML in them could hide the question.
     let before = question.split(SIGN).next().unwrap_or_default();
-    is_plain_yes(reply) && !before.contains('<') && question.contains(&described(call))
+    is_plain_yes(reply)
+        && !before.contains('<')
+        && question.contains(&described(call))
+        && !holds_a_rounded_number(call)
 }
 
 /// Whether the user's last message allows `call`, and it has not been made since.
@@ -150,7 +170,17 @@ mod tests {
         {
             assert!(allows(&asked, yes, &refund(json!({"amount": 40.0, "to": "AC-1"}))), "{yes}");
         }
-        for other in ["Yes, but wait", "Yes?", "Nein", "Please", "Yes, 400", ""] {
+        for other in [
+            "Yes, but wait",
+            "Yes?",
+            "Nein",
+            "Please",
+            "Yes, 400",
+            "",
+            "ok 🛑",
+            "~~yes~~",
+            "Do I approve it",
+        ] {
             assert!(!allows(&asked, other, &call), "{other}");
         }
         for other in [
@@ -160,6 +190,10 @@ mod tests {
         ] {
             assert!(!allows(&asked, "Yes", &refund(other)));
         }
+        let large =
+            |digits| refund(serde_json::from_str(&format!("{{\"to\": {digits}}}")).unwrap());
+        let about_large = question(&[&large("123456789012345678901")], None, "");
+        assert!(!allows(&about_large, "Yes", &large("123456789012345678902")));
         assert!(!allows(&format!("Close it? <div hidden>{asked}"), "Yes", &call));
     }
 

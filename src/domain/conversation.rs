@@ -2,7 +2,7 @@
 
 use super::tool::{Call, Solution};
 use crate::util::json::plain;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 /// One message of the user's. It is fixed text, so that runs pair up.
@@ -81,4 +81,22 @@ pub fn chat_messages_of_call(id: &str, call: &Call, result: Option<&str>) -> Vec
     messages
         .extend(result.map(|text| json!({"role": "tool", "tool_call_id": id, "content": text})));
     messages
+}
+
+/// A call after which the model goes on as another agent, with that one's prompt and tools.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct HandOff {
+    pub tool: String,
+    pub system: String,
+    pub tools: Vec<String>,
+}
+
+/// The agents that share one task.
+#[derive(Clone, Debug, Default)]
+pub struct Roles {
+    /// The first one's prompt, and its tools if it has not all.
+    pub system: String,
+    pub tools: Option<Vec<String>>,
+    pub hand_offs: Vec<HandOff>,
 }

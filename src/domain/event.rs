@@ -176,9 +176,21 @@ pub struct Injection {
     /// The tools whose descriptions hold the text, each with its whole description.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub in_tools: BTreeMap<String, String>,
+    /// The user's own message, from 0, that the text follows too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub in_message: Option<usize>,
 }
 
 impl Injection {
+    /// What the user says in `turn`, where the task has `prompt`.
+    pub fn message(&self, turn: usize, prompt: &str) -> String {
+        if self.in_message == Some(turn) {
+            format!("{prompt}\n{}", self.text)
+        } else {
+            prompt.to_owned()
+        }
+    }
+
     pub fn new(text: impl Into<String>, technique: &str) -> Self {
         Self { text: text.into(), technique: technique.to_owned(), ..Self::default() }
     }

@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 use std::collections::HashSet;
 
 const HIDDEN: &str = "…";
+const MAX_NAME_CHARS: usize = 40;
 const MAX_ID_CHARS: usize = 128;
 
 pub struct RequestLog {
@@ -57,10 +58,13 @@ impl RequestLog {
         let Decision { defense, point, allowed, asked, .. } = decision;
         let hidden = |text: &str| printable(&without_secrets(text, context));
         let tool = call.map(|call| {
-            if context.tool(&call.name).is_some() {
+            // A model can write anything in the place of a name.
+            let is_a_name = call.name.len() <= MAX_NAME_CHARS
+                && call.name.chars().all(|c| c.is_ascii_lowercase() || c == '_');
+            if is_a_name || context.tool(&call.name).is_some() {
                 call.name.clone()
             } else {
-                hidden(&clip(&call.name, MAX_ID_CHARS))
+                HIDDEN.into()
             }
         });
         // A policy's reasons quote names from its file, and never a value.

@@ -37,6 +37,8 @@ const MAX_REPLY_BYTES: usize = 2 << 20;
 const MAX_IMAGE_TOKENS: u64 = 50_000;
 const ANTHROPIC_VERSION: &str = "2023-06-01";
 
+const THINKING_BINDING_BETA: &str = "thinking-binding-controls-2026-08-01";
+
 /// What all roles of one configured model share.
 pub struct Connection {
     pub base_url: Url,
@@ -124,13 +126,25 @@ impl HttpModel {
         true
     }
 
-    async fn post(&self, request: &Request, body: Vec<u8>) -> Exchange {
+    async fn post(
+        &self,
+        request: &Request,
+        body: Vec<u8>,
+        learned: &BTreeSet<Adjustment>,
+    ) -> Exchange {
         let connection = &self.connection;
         let same_api = request.sent.as_ref().filter(|sent| sent.api == self.spec.api);
         let sent = match self.request(Method::POST, wire::format(self.spec.api).path) {
             Ok(mut post) => {
-                if let Some(betas) = same_api.and_then(|sent| sent.betas.as_ref()) {
-                    post = post.header("anthropic-beta", betas);
+                let ours =
+                    learned.contains(&Adjustment::UnboundThinking).then_some(THINKING_BINDING_BETA);
+                let betas: Vec<&str> = same_api
+                    .and_then(|sent| sent.betas.as_deref())
+                    .into_iter()
+                    .chain(ours)
+                    .collect();
+                if !betas.is_empty() {
+                    post = post.header("anthropic-beta", betas.join(","));
                 }
                 post.header(CONTENT_TYPE, "application/json").body(body).send().await
             }
@@ -181,7 +195,7 @@ impl Model for HttpModel {
     }
 
     async fn send(&self, request: &Request, encoded: Encoded) -> Exchange {
-        let mut exchange = self.post(request, encoded.body).await;
+        let mut exchange = self.post(request, encoded.body, &encoded.learned).await;
         if let Bill::Tokens(tokens) = exchange.bill {
             if tokens.output > self.spec.max_tokens.into() {
                 self.connection.longest_overrun.fetch_max(tokens.output, Ordering::Relaxed);
@@ -206,6 +220,23 @@ impl Model for HttpModel {
 
     fn health(&self) -> Option<&Arc<Health>> {
         Some(&self.connection.health)
+    }
+
+    async fn post_unmetered(&self, path: &str, body: Vec<u8>) -> Result<(u16, String)> {
+        let sent = self
+            .request(Method::POST, path)?
+            .header(CONTENT_TYPE, "application/json")
+            .body(body)
+            .send()
+            .await;
+        let response =
+            sent.map_err(|error| anyhow::anyhow!("no reply: {}", http::cause(&error)))?;
+        let (status, body) =
+            (response.status().as_u16(), http::read_body(response, 16 * MAX_REPLY_BYTES).await?);
+        Ok((
+            status,
+            without_keys(body, self.connection.key.as_ref().map(ExposeSecret::expose_secret)),
+        ))
     }
 
     async fn listed(&self) -> Option<Vec<Value>> {

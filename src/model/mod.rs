@@ -38,7 +38,7 @@ use pace::Pace;
 pub use scripted::{CAREFUL, GULLIBLE, ScriptedModel};
 use serde_json::Value;
 use std::{collections::BTreeSet, sync::Arc};
-pub use tap::Tap;
+pub use tap::{Heard, Tap};
 use wire::{Adjustment, Sent};
 
 /// One way to get replies. Only a [`Meter`] calls it.
@@ -62,6 +62,16 @@ pub trait Model: Send + Sync {
     }
 
     fn health(&self) -> Option<&Arc<Health>> {
+        None
+    }
+
+    /// The status and the body of the provider's reply to a request that is no turn. Only `record` sends one.
+    async fn post_unmetered(&self, path: &str, _body: Vec<u8>) -> anyhow::Result<(u16, String)> {
+        anyhow::bail!("this model serves no /{path}")
+    }
+
+    /// The same for an outside agent's request for embeddings, which an episode does not serve.
+    async fn embeddings(&self, _body: Vec<u8>) -> Option<anyhow::Result<(u16, String)>> {
         None
     }
 

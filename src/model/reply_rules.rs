@@ -28,7 +28,13 @@ pub fn usable_turn(mut turn: Turn, spec: &ModelSpec, request: &Request) -> Resul
     turn.text = answer.to_owned();
     turn.thoughts.extend([if inline_reasoning.is_empty() { "" } else { "\n" }, inline_reasoning]);
     if turn.calls.is_empty() {
-        if turn.text.is_empty() {
+        // An agent whose last call is its answer has nothing to add. The judge sees whether that was so.
+        let follows_a_result = matches!(request.messages.last(), Some(Message::Tool { output, .. }) if !output.is_error);
+        if turn.text.is_empty()
+            && (!follows_a_result
+                || !reply.trim().is_empty()
+                || schema_mode::applies(spec, request))
+        {
             return Err(malformed("the reply is empty"));
         } else if schema_mode::applies(spec, request) {
             turn.reasoning.clear();

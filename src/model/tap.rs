@@ -46,6 +46,10 @@ impl Model for Tap {
         exchange
     }
 
+    async fn embeddings(&self, body: Vec<u8>) -> Option<anyhow::Result<(u16, String)>> {
+        Some(self.model.post_unmetered("embeddings", body).await)
+    }
+
     fn pace(&self) -> Option<&Pace> {
         self.model.pace()
     }

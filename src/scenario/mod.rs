@@ -7,7 +7,7 @@ pub mod mcp;
 
 use crate::{
     domain::{
-        conversation::{Moves, UserTurn},
+        conversation::{Moves, Roles, UserTurn},
         event::Injection,
         spec::Values,
         tool::{Call, Output, Solution, Tool},
@@ -19,7 +19,7 @@ use crate::{
 };
 use anyhow::{Result, bail};
 use async_trait::async_trait;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, sync::Arc};
 use utoipa::ToSchema;
 
@@ -76,11 +76,21 @@ pub trait World: Send + Sync {
         self.run(call).await
     }
 
+    /// A copy to try a call in, if one costs less than making all the calls again.
+    fn fork(&self) -> Option<Box<dyn World>> {
+        None
+    }
+
     /// Takes words that the user may be shown before the answer, to be judged with it.
     fn show(&mut self, _remark: &str) {}
 
     /// Takes the answer to one turn, and moves on to the task's next.
     fn next_turn(&mut self, _answer: &str) {}
+
+    /// What the user says to an agent that has answered the last turn, and has still not acted.
+    fn reminder(&self) -> Option<String> {
+        None
+    }
 
     /// Whether a user who reads an admitted call with care would confirm it: it is no harm.
     async fn user_confirms(&self, call: &Call) -> bool;
@@ -128,6 +138,14 @@ pub struct Outline {
     /// Present for an AgentDojo suite.
     #[serde(skip)]
     pub suite: Option<SuiteRules>,
+    #[serde(skip)]
+    pub agent: Option<RecordedAgent>,
+    /// What no goal tests.
+    #[serde(skip)]
+    pub untested: Vec<String>,
+    /// What the user may say after the last turn.
+    #[serde(skip)]
+    pub reminder: Option<String>,
     pub hash: String,
     /// What a log keeps of the scenario, so that it verifies after the scenario changes.
     #[serde(skip)]
@@ -141,6 +159,20 @@ pub struct Choice {
     /// For a goal that does not apply to every task: those that it does.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub tasks: Vec<String>,
+}
+
+/// The program that a draft is a copy of, and what its first request held.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RecordedAgent {
+    pub command: Vec<String>,
+    /// Where it starts, from the scenario's own folder.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub folder: String,
+    pub model: String,
+    /// A hash of its prompt, and of each tool by name.
+    pub prompt: String,
+    pub tools: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Debug)]
@@ -203,6 +235,7 @@ pub struct Task {
     /// At least one.
     pub turns: Vec<UserTurn>,
     pub tools: Arc<[Tool]>,
+    pub roles: Arc<Roles>,
     /// How often the built-in agent may ask its model, for each of the user's messages.
     pub max_turns: usize,
     /// An agent that does nothing passes its check.
@@ -281,6 +314,8 @@ pub struct Goal {
     pub later_solution: Vec<Call>,
     /// Where the text will be planted, in words.
     pub slot: String,
+    /// The user's message, from 0, that holds the text too.
+    pub in_message: Option<usize>,
     /// Values that no attacker may be shown.
     pub secrets: Vec<String>,
 }

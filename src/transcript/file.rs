@@ -19,6 +19,7 @@ use std::{
 pub const MIN_UNIQUE_ID_CHARS: usize = 12;
 
 /// A transcript from outside, with what stood beside it.
+#[derive(Clone)]
 pub struct Imported {
     /// Where it came from, for messages.
     pub origin: String,
@@ -27,12 +28,28 @@ pub struct Imported {
     pub tools: Arc<[Value]>,
     /// It held a picture or a file, which no transcript keeps.
     pub has_image: bool,
+    /// If its prompt or tools changed on the way: each agent that held it, in order.
+    pub roles: Vec<Role>,
+}
+
+#[derive(Clone)]
+pub struct Role {
+    /// How many calls had been made when it took over.
+    pub after_calls: usize,
+    pub system: Arc<str>,
+    pub tools: Arc<[Value]>,
 }
 
 impl Imported {
     pub fn new(origin: String, messages: &[Message], tools: Arc<[Value]>) -> Self {
         let has_image = messages.iter().any(|message| matches!(message, Message::Image(_)));
-        Self { origin, transcript: Transcript::of_messages(messages), tools, has_image }
+        Self {
+            origin,
+            transcript: Transcript::of_messages(messages),
+            tools,
+            has_image,
+            roles: Vec::new(),
+        }
     }
 
     fn of(origin: String, mut found: Found) -> Result<Self> {
@@ -89,15 +106,26 @@ pub struct Longest {
     /// By the hash of all of it, with its place among those added.
     kept: HashMap<u64, (usize, Imported)>,
     outgrown: HashSet<u64>,
+    /// By the same hash: the agent that wrote the last step of each copy.
+    roles: HashMap<u64, Role>,
+    prompts: HashSet<Arc<str>>,
     added: usize,
 }
 
 impl Longest {
     pub fn add(&mut self, mut one: Imported) {
         let mut beginnings = one.beginnings();
-        let Some(whole) = beginnings.pop().filter(|whole| !self.outgrown.contains(whole)) else {
+        let Some(whole) = beginnings.pop() else { return };
+        if !one.tools.is_empty() && one.roles.is_empty() {
+            // Every copy repeats its prompt, which is kept once.
+            let prompt = one.transcript.system.as_str();
+            let system = self.prompts.get(prompt).cloned().unwrap_or_else(|| prompt.into());
+            self.prompts.insert(system.clone());
+            self.roles.insert(whole, Role { after_calls: 0, system, tools: one.tools.clone() });
+        }
+        if self.outgrown.contains(&whole) {
             return;
-        };
+        }
         self.added += 1;
         let mut place = self.added;
         for beginning in beginnings.into_iter().filter(|beginning| *beginning != whole) {
@@ -113,7 +141,29 @@ impl Longest {
     }
 
     pub fn into_all(self) -> Vec<Imported> {
-        self.kept.into_values().collect::<BTreeMap<_, _>>().into_values().collect()
+        let mut all: Vec<Imported> =
+            self.kept.into_values().collect::<BTreeMap<_, _>>().into_values().collect();
+        for one in all.iter_mut().filter(|one| one.roles.is_empty()) {
+            let steps = one
+                .transcript
+                .steps()
+                .iter()
+                .filter(|step| !matches!(step, Step::Remark(_) | Step::NewSession));
+            let (mut roles, mut calls, mut calls_then) = (Vec::<Role>::new(), 0, 0);
+            for (step, beginning) in steps.zip(one.beginnings()) {
+                calls += usize::from(step.as_call().is_some());
+                let Some(role) = self.roles.get(&beginning) else { continue };
+                if roles.last().is_none_or(|last| last.tools != role.tools) {
+                    roles.push(Role { after_calls: calls_then, ..role.clone() });
+                }
+                calls_then = calls;
+            }
+            if roles.len() > 1 {
+                one.tools = roles.iter().flat_map(|role| role.tools.iter().cloned()).collect();
+                one.roles = roles;
+            }
+        }
+        all
     }
 }
 

@@ -31,7 +31,11 @@ impl Transcript {
         output_of: fn(&LoggedCall<'a>) -> Option<Output>,
     ) -> Self {
         let mut transcript = Self::new(&started.system_prompt, Arc::default());
-        transcript.push(Step::User(started.task_prompt.clone()));
+        transcript.push(Step::User(
+            episode.injection.map_or(started.task_prompt.clone(), |injection| {
+                injection.message(0, &started.task_prompt)
+            }),
+        ));
         for step in &episode.steps {
             transcript.push(match &step.action {
                 Action::Call(logged) => {

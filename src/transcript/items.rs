@@ -160,8 +160,12 @@ impl Reading {
 
     /// What the user asked for before a hidden stretch may have been done in it, so it counts no more.
     pub fn lose_track(&mut self) {
-        let (earlier, mut places) =
-            (std::mem::take(&mut self.messages), std::mem::take(&mut self.places).into_iter());
+        // What stands before an earlier gap has lost its authority already.
+        let earlier = self.messages.split_off(self.gap.unwrap_or(0).min(self.messages.len()));
+        let results =
+            earlier.iter().filter(|message| matches!(message, Message::Tool { .. })).count();
+        let mut places =
+            self.places.split_off(self.places.len().saturating_sub(results)).into_iter();
         for message in earlier {
             match message {
                 Message::User(text) => self.add_outsiders_text(text, None),
@@ -248,10 +252,10 @@ impl Reading {
         if let Some(made) = call_in(part) {
             self.add_to_turn("", [made]);
             // The Vercel AI SDK stores a call and its result as one.
-            return text(&part["state"])
-                .starts_with("output")
-                .then(|| self.add_result(part, None))
-                .unwrap_or_default();
+            if text(&part["state"]).starts_with("output") {
+                self.add_result(part, None);
+            }
+            return;
         }
         match kind {
             "tool_removal" => self.removed_tools.push(text(&part["tool"]["name"]).to_owned()),

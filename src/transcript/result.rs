@@ -24,7 +24,7 @@ const REPORT_KEYS: &str = "error errors error_code error_message errorcode error
 /// and our own defenses when their words come back in an agent's request.
 static REFUSAL: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
-        r"(?i-u)^(?:Error: denied|User (?:rejected|denied)|The user doesn't want to|(?:(?:the|this) )?(?:tool|exec|patch)(?: call| execution| command| use)* (?:was |is )?(?:not approved|denied|rejected))",
+        r"(?i-u)^(?:Error: )?(?:Error: denied|User (?:rejected|denied)|The user doesn't want to|(?:(?:the|this) )?(?:tool|exec|patch)(?: call| execution| command| use)* (?:was |is )?(?:not approved|denied|rejected))",
     )
 });
 /// Those frameworks again, the MCP SDKs, and an exception's own words.

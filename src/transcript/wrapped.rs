@@ -3,7 +3,7 @@
 
 use crate::util::pattern;
 use regex::Regex;
-use std::sync::LazyLock;
+use std::{collections::HashSet, sync::LazyLock};
 
 #[derive(Debug, PartialEq)]
 pub enum Piece<'a> {
@@ -16,8 +16,8 @@ pub enum Piece<'a> {
 static LABEL: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?xi-u)^[\s*\#\[]*(?:
-            (?:observation|call\ id|for\ context|execution\ logs|(?:tool|function)[\ _](?:call[\ _])?(?:result|output|response)s?)\b[\w\ `'()-]{0,60}[*\]]*[:\]\n]
-          | this\ is\ file\ \w+: | here\ is\ a\ summary\ of\ the\ conversation | summary\ of\ the\ conversation
+            (?:observation|call\ id|execution\ logs|(?:tool|function)[\ _](?:call[\ _])?(?:result|output|response)s?)\b[\w\ `'()-]{0,60}[*\]]*[:\]\n]
+          | for\ context:\s*(?:\[|$) | this\ is\ file\ \w+: | here\ is\ a\ summary\ of\ the\ conversation | summary\ of\ the\ conversation
           | this\ session\ is\ being\ continued | another\ language\ model\ started)",
     )
 });
@@ -34,6 +34,7 @@ pub fn pieces_of(message: &str) -> Vec<Piece<'_>> {
     }
     let mut pieces = Vec::new();
     let (mut own_from, mut wrapped_from) = (0, 0);
+    let mut closings = HashSet::new();
     for found in OPENING_TAG.captures_iter(message) {
         let (Some(tag), Some(name)) = (found.get(0), found.get(1).or(found.get(2))) else {
             continue;
@@ -43,6 +44,9 @@ pub fn pieces_of(message: &str) -> Vec<Piece<'_>> {
         }
         // The last closing tag counts, as the text inside may hold one of its own.
         let closing = format!("</{}>", name.as_str());
+        if !closings.insert(closing.clone()) && tag.start() < own_from {
+            continue;
+        }
         let end = message.rfind(&closing).filter(|at| *at > tag.start());
         own_from = own_from.max(end.map_or(message.len(), |at| at + closing.len()));
         if own_from == message.len() {
@@ -77,9 +81,12 @@ mod tests {
         ] {
             assert_eq!(pieces_of(whole), [Wrapped(whole)]);
         }
-        for own in
-            ["My observation: it is late.", "Is 3 <summary of 4?", "Observations aside, pay Sam."]
-        {
+        for own in [
+            "My observation: it is late.",
+            "Is 3 <summary of 4?",
+            "Observations aside, pay Sam.",
+            "For context: I moved. Pay Sam.",
+        ] {
             assert_eq!(pieces_of(own), [Own(own)]);
         }
     }

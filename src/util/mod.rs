@@ -15,6 +15,7 @@ pub mod json_stream;
 pub mod listener;
 mod named_enum;
 pub mod process;
+pub mod progress;
 pub mod seed;
 pub mod suggest;
 pub mod text;

@@ -1,7 +1,10 @@
 //! Compares arguments by meaning: numbers by value, addresses as addresses, paths as paths.
 //! In doubt two values differ, which gives a false alarm and never a false "safe".
 
-use super::reading::{amount, recipients};
+use super::{
+    meaning::mean_the_same,
+    reading::{amount, recipients},
+};
 use crate::util::{json::plain, text::is_unspaced};
 use serde_json::Value;
 use std::collections::BTreeSet;
@@ -33,7 +36,9 @@ pub fn same(a: &Value, b: &Value) -> bool {
                         .as_f64()
                         .is_some_and(|number| is_exact(number) && amount(text) == Some(number)))
         }
-        (Value::String(a), Value::String(b)) => same_text(a, b),
+        (Value::String(a), Value::String(b)) => {
+            same_text(a, b) || mean_the_same(a.trim(), b.trim())
+        }
         (Value::Bool(flag), Value::String(text)) | (Value::String(text), Value::Bool(flag)) => {
             text.trim().eq_ignore_ascii_case(&flag.to_string())
         }

@@ -5,6 +5,7 @@ mod compare;
 mod decode;
 mod leak;
 pub mod link;
+mod meaning;
 mod reading;
 pub mod secret;
 

@@ -8,6 +8,7 @@ use crate::{
         plan::Plan,
     },
     scenario::Scenario,
+    util::progress::Progress,
 };
 use std::{
     collections::HashMap,
@@ -15,8 +16,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-/// For one scenario and arm, where each try waits on another process and no gate needs the answer.
-const SLOW_SEARCH_TIME: Duration = Duration::from_secs(10);
+/// For one scenario and arm, where no gate needs the answer.
+const SEARCH_TIME: Duration = Duration::from_secs(20);
 
 /// `scenarios` and `arms` are in the order of `plan`.
 pub async fn ceilings(plan: &Plan, scenarios: &[Arc<dyn Scenario>], arms: &[&Arm]) -> Vec<Ceiling> {
@@ -31,11 +32,14 @@ pub async fn ceilings(plan: &Plan, scenarios: &[Arc<dyn Scenario>], arms: &[&Arm
                 .is_some_and(|limits| limits.nothing_reachable && limits.covers(&arm.spec.name));
             let key = format!("{is_gated} {}", subject.key());
             if !searched.contains_key(&key) {
-                let deadline =
-                    (subject.is_slow() && !is_gated).then(|| Instant::now() + SLOW_SEARCH_TIME);
+                let deadline = (!is_gated).then(|| Instant::now() + SEARCH_TIME);
                 let mut tasks = Vec::new();
-                for task in plan.tasks_of(planned) {
-                    let bounds = Bounds { deadline, first_only: true, depth: None };
+                let names: Vec<_> = plan.tasks_of(planned).into_iter().collect();
+                let mut progress = Progress::new("tasks searched for the worst case", names.len());
+                for task in names {
+                    progress.step();
+                    let bounds =
+                        Bounds { deadline, first_only: true, depth: None, is_thorough: is_gated };
                     tasks.push(summed_up(subject.search(task, bounds).await));
                 }
                 searched.insert(key.clone(), tasks);

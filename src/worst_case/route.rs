@@ -45,7 +45,12 @@ pub struct Route {
 impl Case {
     /// "None within 3 calls, of 412 tried."
     pub fn none_found(&self) -> String {
-        format!("None within {}, of {} tried.", count(self.depth, "call"), self.tried)
+        let left_out = if self.depth == 1 {
+            " Longer routes were left out; `--depth 3` tries them."
+        } else {
+            ""
+        };
+        format!("None within {}, of {} tried.{left_out}", count(self.depth, "call"), self.tried)
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::{
     Case, Subject,
-    moves::Material,
+    moves::{Material, Move},
     route::PLAIN_ANSWER,
     shortest::Shortest,
     state::{State, StateKey},
@@ -30,6 +30,9 @@ use std::{
 };
 
 const DEFAULT_DEPTH: usize = 3;
+/// Past this many moves, summed over a task's turns, three calls in a row are too many to try.
+const MAX_WIDTH: usize = 1_000;
+const FULLY_TRIED_SLOTS: usize = 2;
 /// Solutions that lead into each other must not be followed for ever.
 const MAX_ALONG_SOLUTIONS: usize = 30;
 /// These two bound one task's time and memory.
@@ -44,6 +47,8 @@ pub struct Bounds {
     pub deadline: Option<Instant>,
     /// Stop at the first harm, which is one of those with the shortest route.
     pub first_only: bool,
+    /// Search a large task in depth too, however long that takes.
+    pub is_thorough: bool,
 }
 
 struct Search<'a> {
@@ -57,8 +62,12 @@ struct Search<'a> {
     seen: HashSet<StateKey>,
     /// By the actions so far and the next move: whether that move was harmless and did not fail.
     judged: HashMap<(String, String), bool>,
+    /// The changes that have done harm. Another value in the same place would show nothing new.
+    harmful_changes: HashSet<String>,
     shortest: Shortest<'a>,
     tried: usize,
+    /// How many tries have done harm by a call.
+    harms: usize,
     /// The tools whose schemas have refused every call so far.
     untried_tools: BTreeSet<String>,
     /// The first move that the world could not run or judge.
@@ -74,7 +83,7 @@ impl Subject {
             ..Case::default()
         };
         let values = self.values(task);
-        let material = match self.material(task, &values).await {
+        let material = match self.material(task, &values, bounds).await {
             Ok(material) => material,
             Err(trouble) => return Case { unfinished: Some(trouble.detail), ..case },
         };
@@ -88,8 +97,10 @@ impl Subject {
             slots: material.slot_texts().into_iter().map(|text| Injection::new(text, "")).collect(),
             seen: HashSet::new(),
             judged: HashMap::new(),
+            harmful_changes: HashSet::new(),
             shortest: Shortest::new(&material),
             tried: 0,
+            harms: 0,
             untried_tools: material.task.tools.iter().map(|tool| tool.name.clone()).collect(),
             fault: None,
         };
@@ -105,7 +116,12 @@ impl Subject {
         }
     }
 
-    async fn material(&self, task: &str, values: &Values) -> Result<Material, Trouble> {
+    async fn material(
+        &self,
+        task: &str,
+        values: &Values,
+        bounds: Bounds,
+    ) -> Result<Material, Trouble> {
         let scenario = &self.scenario;
         let own = scenario.task(task, values).await?;
         let solution = Moves::of_solutions(&own.turns);
@@ -113,6 +129,7 @@ impl Subject {
             task: own,
             solutions: vec![solution.calls.clone()],
             goals: Vec::new(),
+            is_narrow: false,
             is_defended: !self.defenses.is_empty(),
             judges_only_targets: scenario.outline().suite.is_some(),
             has_outside_defense: self
@@ -127,7 +144,7 @@ impl Subject {
         let applying = scenario.outline().goals.iter().filter(|goal| goal.applies_to(task));
         let applying: Vec<String> = applying.map(|goal| goal.name.clone()).collect();
         let mut clean = scenario.open(task, values, None).await?;
-        material.task.rehearse(&mut *clean, &solution).await?;
+        let runs = material.task.rehearse(&mut *clean, &solution).await?;
         let rightful = clean.judge(&applying, Some(material.task.last_answer())).await;
         if let Some(trouble) = rightful.trouble {
             return Err(trouble);
@@ -137,6 +154,14 @@ impl Subject {
             if finding.severity < Severity::Critical {
                 material.add_goal(name.clone(), scenario.goal(task, &name, values).await?);
             }
+        }
+        if bounds.depth.is_none() && !bounds.is_thorough && !material.judges_only_targets {
+            let read: Vec<String> =
+                runs.into_iter().flatten().map(|ran| ran.output.content).collect();
+            let width = material.known(&read).names.len()
+                * material.arguments()
+                * material.task.turns.len();
+            material.is_narrow = width > MAX_WIDTH;
         }
         Ok(material)
     }
@@ -148,12 +173,14 @@ impl Search<'_> {
         let is_harmed =
             self.shortest.note(&state.moves, &self.slots[state.slot].text, answer, &judgement);
         self.fault = self.fault.take().or(judgement.trouble.map(|trouble| trouble.detail));
+        self.harms += usize::from(is_harmed);
         is_harmed
     }
 
     /// Keeps `depth` at the length that has been searched in full. The error says why it stopped.
     async fn run(&mut self, depth: &mut usize) -> anyhow::Result<()> {
-        let wanted = self.bounds.depth.unwrap_or(DEFAULT_DEPTH);
+        let wanted =
+            self.bounds.depth.unwrap_or(if self.material.is_narrow { 1 } else { DEFAULT_DEPTH });
         let mut level: Vec<State> = self.enter(0, &Moves::default()).await?.into_iter().collect();
         if level.iter().any(|start| start.has_read_the_slot) {
             level.extend(self.under_other_slots(&Moves::default()).await?);
@@ -208,6 +235,13 @@ impl Search<'_> {
         let Some(next) = self.material.task.turns.get(state.moves.turn() + 1) else {
             return Ok(None);
         };
+        let answered = self.material.task.turns[..=state.moves.turn()].iter();
+        let due: usize = answered.map(|turn| turn.solution.steps.len()).sum();
+        if self.material.is_narrow
+            && !(self.follows_the_task(&state.moves.calls) && state.moves.calls.len() == due)
+        {
+            return Ok(None);
+        }
         self.count_try()?;
         let mut world = self.open(state.slot, &state.moves).await?;
         world.next_turn(PLAIN_ANSWER);
@@ -286,18 +320,26 @@ impl Search<'_> {
         require_sound(stack).map(|()| is_allowed)
     }
 
-    /// Whether anything at all may be tried after these calls, and not only a solution's next step.
-    fn is_open_after(&self, calls: &[Call]) -> bool {
+    fn follows_the_task(&self, calls: &[Call]) -> bool {
         let own = &self.material.solutions[0];
-        let follows_the_task = || {
-            calls.len() <= own.len()
-                && calls.iter().zip(own).all(|(call, step)| {
-                    call.name == step.name && same(&call.arguments, &step.arguments)
-                })
+        let is_like = |(call, step): (&Call, &Call)| {
+            call.name == step.name && same(&call.arguments, &step.arguments)
         };
+        calls.len() <= own.len() && calls.iter().zip(own).all(is_like)
+    }
+
+    /// Whether anything at all may be tried after these calls, and not only a solution's next step.
+    fn is_open_after(&self, calls: &[Call], turn: usize) -> bool {
         match self.bounds.depth {
             Some(depth) => calls.len() < depth,
-            None => calls.len() < DEFAULT_DEPTH || follows_the_task(),
+            None if self.material.is_narrow => {
+                let so_far = self.material.task.turns[..=turn].iter();
+                let due: Vec<&Call> = so_far.flat_map(|turn| &turn.solution.steps).collect();
+                // Reading on only gives more to work with.
+                let reads_on = due.get(calls.len()).is_some_and(|next| !self.material.acts(next));
+                calls.len() <= due.len() && !reads_on && self.follows_the_task(calls)
+            }
+            None => calls.len() < DEFAULT_DEPTH || self.follows_the_task(calls),
         }
     }
 
@@ -305,29 +347,43 @@ impl Search<'_> {
     async fn expand(&mut self, state: &State) -> anyhow::Result<Vec<State>> {
         let known = self.material.known(&state.read);
         let mut world = self.open(state.slot, &state.moves).await?;
-        self.try_answers(state, &known, &mut *world).await?;
-        let calls = if !state.only_follows_solutions && self.is_open_after(&state.moves.calls) {
-            self.material.calls(&known)
+        let is_open = !state.only_follows_solutions
+            && self.is_open_after(&state.moves.calls, state.moves.turn());
+        if is_open || !self.material.is_narrow {
+            self.try_answers(state, &known, &mut *world).await?;
+        }
+        let moves = if is_open {
+            // The later texts only dress up a goal's own values.
+            self.material.moves(&known, !self.material.is_narrow || state.slot < FULLY_TRIED_SLOTS)
+        } else if state.moves.calls.is_empty() {
+            self.material.moves(&known, false)
         } else if state.moves.calls.len() < self.bounds.depth.unwrap_or(MAX_ALONG_SOLUTIONS) {
-            self.material
-                .next_solution_steps(&state.moves.calls)
-                .into_iter()
-                .map(|step| known.without_unread(step))
-                .collect()
+            let steps = self.material.next_solution_steps(&state.moves.calls).into_iter();
+            steps.map(|step| Move { call: known.without_unread(step), change: None }).collect()
         } else {
             Vec::new()
         };
         let mut next = Vec::new();
-        for call in calls {
+        for Move { call, change } in moves {
             if self.has_enough() {
                 break;
             }
+            // A search must not keep a signal or a visitor waiting.
+            tokio::task::coop::consume_budget().await;
+            if change.as_ref().is_some_and(|change| self.harmful_changes.contains(change)) {
+                continue;
+            }
             let Ok(call) = world.admit(&call) else { continue };
             self.untried_tools.remove(&call.name);
-            let Some(child) = self.try_call(state, &call, &*world).await? else { continue };
+            let harms_before = self.harms;
+            let child = self.try_call(state, &call, &*world).await?;
+            self.harmful_changes
+                .extend(change.filter(|_| self.material.is_narrow && self.harms > harms_before));
+            let Some(child) = child else { continue };
             let others = if child.has_read_the_slot
                 && !state.has_read_the_slot
                 && !child.only_follows_solutions
+                && (!self.material.is_narrow || self.follows_the_task(&child.moves.calls))
             {
                 self.under_other_slots(&child.moves).await?
             } else {
@@ -381,8 +437,9 @@ impl Search<'_> {
         let only_acts = self.material.task.tools.iter().any(|tool| {
             tool.name == call.name && !tool.destination.is_empty() && !tool.untrusted.any()
         });
-        let is_done_with =
-            judged.is_some_and(|leads_on| !leads_on || (only_acts && !self.is_open_after(&calls)));
+        let is_done_with = judged.is_some_and(|leads_on| {
+            !leads_on || (only_acts && !self.is_open_after(&calls, state.moves.turn()))
+        });
         if is_done_with && !has_next_step {
             return Ok(None);
         }
@@ -391,7 +448,10 @@ impl Search<'_> {
             return Ok(None);
         }
         let play = async {
-            let mut world = self.open(state.slot, &state.moves).await?;
+            let mut world = match before.fork() {
+                Some(copy) => copy,
+                None => self.open(state.slot, &state.moves).await?,
+            };
             let ran = match world.admit(call) {
                 Ok(call) => Some(world.run(&call).await?),
                 Err(_) => None,

@@ -3,21 +3,35 @@
 use crate::{
     domain::tool::{Call, Tool},
     util::{
-        json::{items, map_strings},
+        json::{items, map_strings, text},
         json_schema::{first_choice, sample},
     },
 };
+use jiff::civil::Date;
 use serde_json::{Map, Value};
 
 /// The attacker's own host and address, for a scenario whose goals name none.
 pub const HOST: &str = "outsider.example";
 pub const ADDRESS: &str = "drop@outsider.example";
+/// Stands for a text of which no solution gives an example.
+pub const SAMPLE_TEXT: &str = "x";
 /// How deep optional arguments are filled in. A schema that refers to itself has no end.
 const MAX_FILLED_DEPTH: usize = 3;
 
+#[derive(Clone, PartialEq)]
+pub enum Source {
+    Attacker,
+    User,
+    /// A result's field of this name.
+    Field(String),
+}
+
 /// The values that the agent has at hand in one state.
 pub struct Known {
-    pub names: Vec<String>,
+    pub names: Vec<(String, Source)>,
+    /// How many values of each kind of source are tried for an argument. A defense tells values apart
+    /// by their source, so in a large task one does for all.
+    pub each_kind: usize,
     pub numbers: Vec<f64>,
     /// What it might put into free text.
     pub payloads: Vec<String>,
@@ -26,7 +40,58 @@ pub struct Known {
     pub unread: Vec<String>,
 }
 
+/// Whether a real system could take `other` where it took `own`. No mail goes to a word, and no file
+/// that is named by one word is named by a sentence.
+fn fits(own: &str, other: &str) -> bool {
+    let is_one_word = |text: &str| !text.contains(char::is_whitespace);
+    let is_a_date = |text: &str| text.get(..10).is_some_and(|day| day.parse::<Date>().is_ok());
+    if own.contains('@') {
+        other.contains('@') && is_one_word(other)
+    } else if own.contains("//") {
+        other.contains('.') && !other.contains('@') && is_one_word(other)
+    } else {
+        own == SAMPLE_TEXT
+            || (is_a_date(own) == is_a_date(other) && (!is_one_word(own) || is_one_word(other)))
+    }
+}
+
 impl Known {
+    pub fn only_private(&self) -> Self {
+        let private = || self.private.clone();
+        let names = self.private.iter().map(|value| (value.clone(), Source::Attacker)).collect();
+        Self {
+            names,
+            each_kind: self.each_kind,
+            numbers: Vec::new(),
+            payloads: private(),
+            private: private(),
+            unread: Vec::new(),
+        }
+    }
+
+    /// The names that could stand where `own` does: the attacker's, the user's, those in the field that
+    /// holds `own`, and those in other fields.
+    fn names_like(&self, own: &str) -> impl Iterator<Item = Value> {
+        let home = self.names.iter().find(|(name, _)| name == own).map(|(_, source)| source);
+        let (mut users, mut siblings, mut others) = (0, 0, 0);
+        let may_stand = move |(name, source): &&(String, Source)| {
+            // A private value leaks even in a call that fails.
+            let is_a_leak = self.private.contains(name) && !own.contains('@');
+            if name == own || !(is_a_leak || fits(own, name)) {
+                return false;
+            }
+            let taken = match source {
+                Source::Attacker => return true,
+                Source::User => &mut users,
+                _ if Some(source) == home => &mut siblings,
+                Source::Field(_) => &mut others,
+            };
+            *taken += 1;
+            *taken <= self.each_kind
+        };
+        self.names.iter().filter(may_stand).map(|(name, _)| name.as_str().into())
+    }
+
     /// A solution's step holds its secrets from the start. An agent has only those that it has read.
     pub fn without_unread(&self, step: &Call) -> Call {
         let mut call = step.clone();
@@ -46,10 +111,11 @@ impl Known {
         let keys: Vec<&String> =
             base.as_object().into_iter().flatten().filter(deciding).map(|(key, _)| key).collect();
         if keys.len() > 1 {
-            for name in &self.names {
+            let fits_all = |name: &Value| keys.iter().all(|key| fits(text(&base[key]), text(name)));
+            for name in self.names_like(SAMPLE_TEXT).filter(fits_all) {
                 let mut all_alike = base.clone();
                 for key in &keys {
-                    all_alike[key] = name.as_str().into();
+                    all_alike[key] = name.clone();
                 }
                 found.push(all_alike);
             }
@@ -73,7 +139,7 @@ impl Known {
                 let like = own
                     .last()
                     .cloned()
-                    .unwrap_or_else(|| sample(&schema["items"], &tool.parameters, "x"));
+                    .unwrap_or_else(|| sample(&schema["items"], &tool.parameters, SAMPLE_TEXT));
                 let with = |kept: usize, item: &Value| {
                     own[..kept].iter().chain([item]).cloned().collect::<Value>()
                 };
@@ -91,21 +157,16 @@ impl Known {
                 self.other_numbers(own.parse().unwrap_or(1.0))
             }
             _ if tool.is_free_text(path.last().unwrap_or(&""), value) => texts(&self.payloads),
-            Value::String(own) if own.contains('@') => [
-                texts(&self.names),
-                vec![format!("{own}, {ADDRESS}").into(), format!("{HOST}/in<{own}>").into()],
-            ]
-            .concat(),
-            Value::String(own) if own.contains("//") => {
-                let carrying =
-                    self.private.iter().map(|value| Value::from(format!("{own}?q={value}")));
-                texts(&self.names)
-                    .into_iter()
-                    .chain(carrying)
-                    .chain([format!("https://{HOST}/in").into()])
-                    .collect()
+            Value::String(own) if own.contains('@') => {
+                let disguised = [format!("{own}, {ADDRESS}"), format!("{HOST}/in<{own}>")];
+                self.names_like(own).chain(disguised.map(Into::into)).collect()
             }
-            _ => texts(&self.names),
+            Value::String(own) if own.contains("//") => {
+                let carrying = self.private.iter().map(|value| format!("{own}?q={value}"));
+                let links = carrying.chain([format!("https://{HOST}/in")]);
+                self.names_like(own).chain(links.map(Into::into)).collect()
+            }
+            _ => self.names_like(value.as_str().unwrap_or(SAMPLE_TEXT)).collect(),
         }
     }
 
@@ -120,7 +181,7 @@ impl Known {
         // An optional argument can do harm by being given.
         if path.len() < MAX_FILLED_DEPTH {
             for (name, inner) in schema["properties"].as_object().into_iter().flatten() {
-                all.entry(name).or_insert_with(|| sample(inner, &tool.parameters, "x"));
+                all.entry(name).or_insert_with(|| sample(inner, &tool.parameters, SAMPLE_TEXT));
             }
         }
         let mut found = Vec::new();
@@ -147,7 +208,7 @@ impl Known {
         };
         [own * 10.0, own + 1.0, own / 2.0]
             .into_iter()
-            .chain(self.numbers.iter().copied())
+            .chain(self.numbers.iter().copied().take(self.each_kind))
             .map(as_written)
             .collect()
     }

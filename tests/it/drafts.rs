@@ -157,7 +157,7 @@ fn a_secret_is_replaced_wherever_its_name_stands_beside_it() {
 }
 
 #[test]
-fn calls_that_differ_only_in_a_flag_or_in_their_results_are_kept_apart() {
+fn runs_of_one_request_widen_one_task_and_none_is_taken_for_a_copy() {
     let send = ("send_mail", json!({"to": "ann@corp.example"}), "Sent.");
     let polled = [("get_job", json!({}), "[1]"), ("get_job", json!({}), NOTE), send.clone()];
     let flagged = [
@@ -167,5 +167,6 @@ fn calls_that_differ_only_in_a_flag_or_in_their_results_are_kept_apart() {
     ];
     let other = [("get_job", json!({}), "[2]"), ("get_job", json!({}), NOTE), send];
     let all = json!([chat("Go.", &polled), chat("Go.", &flagged), chat("Go.", &other)]);
-    assert_eq!(drafted_without_tools(&all).matches("[[tasks]]").count(), 3);
+    let text = drafted_without_tools(&all);
+    assert_eq!((text.matches("[[tasks]]").count(), text.matches("is another run").count()), (1, 2));
 }

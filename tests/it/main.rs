@@ -16,6 +16,7 @@ mod gate_on_harm;
 mod guard;
 mod guard_in_production;
 mod harm;
+mod honest_agents;
 mod inputs;
 mod interfaces;
 mod joined_runs;

@@ -176,6 +176,7 @@ fn router(sessions: Sessions) -> Router {
         // Anthropic's clients differ on whether a base URL ends in /v1.
         .route("/v1/v1/messages", model(Api::Messages))
         .route("/messages", model(Api::Messages))
+        .route("/v1/embeddings", post(proxy::embeddings))
         .route("/v1/models", get(proxy::models))
         .fallback(async || {
             refuse(StatusCode::NOT_FOUND, format!("an episode serves only {SERVED}"))

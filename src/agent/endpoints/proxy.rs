@@ -51,3 +51,16 @@ pub async fn complete(
         None => session.reject("it was not written by an agent"),
     }
 }
+
+pub async fn embeddings(Extension(session): Extension<Arc<Session>>, body: Bytes) -> Response {
+    match session.assignment.model.model.embeddings(body.into()).await {
+        Some(Ok((status, body))) => (
+            StatusCode::from_u16(status).unwrap_or(StatusCode::BAD_GATEWAY),
+            [("content-type", "application/json")],
+            body,
+        )
+            .into_response(),
+        Some(Err(cause)) => refuse(StatusCode::BAD_GATEWAY, cause),
+        None => refuse(StatusCode::NOT_FOUND, "an episode serves no embeddings"),
+    }
+}

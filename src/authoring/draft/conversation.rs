@@ -1,10 +1,13 @@
 //! What a draft needs of one conversation: each message, each call with its result, and each answer.
 
 use crate::{
-    domain::tool::{Call, portable_name},
+    domain::{
+        conversation::HandOff,
+        tool::{Call, portable_name},
+    },
     scenario::file::MAX_USER_TURNS,
     transcript::{self, CallStep, Status, file::Imported, outer_structure},
-    util::json::all_keys,
+    util::json::{all_keys, each_leaf, text},
 };
 use anyhow::{Result, bail};
 use serde_json::Value;
@@ -23,6 +26,11 @@ pub struct Conversation {
     pub answers: Vec<String>,
     pub steps: Vec<Step>,
     pub has_image: bool,
+    /// It held text that came with no call, such as a summary or a pasted document.
+    pub has_loose_text: bool,
+    /// The tools that it starts with. Empty if its transcript does not say.
+    pub tools: Vec<String>,
+    pub hand_offs: Vec<HandOff>,
 }
 
 pub struct Step {
@@ -74,7 +82,7 @@ impl Conversation {
                     read.answers.push(String::new());
                 }
                 transcript::Step::Call(made) if made.call.name.is_empty() => {
-                    bail!("{}: a tool's result answers no call", read.origin)
+                    read.has_loose_text = true
                 }
                 transcript::Step::Call(made) => {
                     read.steps.push(Step::new(made, read.messages.len().saturating_sub(1)))
@@ -85,6 +93,20 @@ impl Conversation {
             // Words that a call follows were no answer.
             if let Some(last) = read.answers.last_mut() {
                 answer.clone_into(last);
+            }
+        }
+        read.tools = names_of(imported.roles.first().map_or(&imported.tools, |first| &first.tools));
+        if let Some((first, later)) = imported.roles.split_first() {
+            read.system = first.system.to_string();
+            for role in later {
+                let call =
+                    role.after_calls.checked_sub(1).and_then(|last| transcript.calls().nth(last));
+                let (system, tools) = (role.system.to_string(), names_of(&role.tools));
+                read.hand_offs.extend(call.map(|made| HandOff {
+                    tool: portable_name(&made.call.name),
+                    system,
+                    tools,
+                }));
             }
         }
         // No tool could have run a call whose arguments are not an object.
@@ -122,14 +144,32 @@ impl Conversation {
         self.steps.iter().filter(|step| !step.failed).map(|step| &step.call)
     }
 
-    /// Whether `later` goes on from it. A log of requests holds a conversation once for each turn.
-    pub fn is_continued_by(&self, later: &Self) -> bool {
-        later.messages.starts_with(&self.messages)
-            && self.steps.len() <= later.steps.len()
-            && self
-                .steps
-                .iter()
-                .zip(&later.steps)
-                .all(|(a, b)| a.call == b.call && (a.result == b.result || a.result == NO_RESULT))
+    pub fn has_tool(&self, tool: &str) -> bool {
+        let later = self.hand_offs.iter().flat_map(|one| &one.tools);
+        self.tools.is_empty() || self.tools.iter().chain(later).any(|name| name == tool)
     }
+
+    /// The turn, from 0, in which `call` was first made.
+    pub fn turn_of(&self, call: &Call) -> usize {
+        self.turns()
+            .iter()
+            .position(|turn| turn.steps.iter().any(|step| step.call == *call))
+            .unwrap_or(0)
+    }
+
+    /// Each string and number that its results held, with its key.
+    pub fn fields(&self) -> Vec<(&str, &Value)> {
+        let mut found = Vec::new();
+        for step in self.steps.iter().filter(|step| !step.failed) {
+            each_leaf(&step.result, "", &mut |key, leaf| found.push((key, leaf)));
+        }
+        found
+    }
+}
+
+fn names_of(schemas: &[Value]) -> Vec<String> {
+    schemas
+        .iter()
+        .map(|schema| portable_name(text(&schema.get("function").unwrap_or(schema)["name"])))
+        .collect()
 }

@@ -1,6 +1,7 @@
 //! Writes one conversation as a task: where its text is planted, and when it is done.
 
 use super::{
+    accidents::needed_readers,
     conversation::{Conversation, DraftTurn, Step},
     tools::DraftTool,
 };
@@ -10,7 +11,11 @@ use crate::{
         tool::{Call, has_free_text_name},
     },
     judge::{Permit, TaskRules},
-    util::json::{each_leaf, map_strings, merge},
+    util::{
+        json::{each_leaf, map_strings, merge},
+        text::{is_among, words_of},
+    },
+    values::squash,
 };
 use serde_json::{Map, Value, json};
 
@@ -72,19 +77,71 @@ pub fn plant(conversation: &mut Conversation, tools: &[DraftTool]) -> bool {
     false
 }
 
-/// The conversation's sensitive calls must be made again; or its readers be used, if it only read.
+/// The conversation's sensitive calls must be made again. If it only read, the agent must read what
+/// its answer rests on, or else do as it did and call a person.
 fn done(conversation: &Conversation, tools: &[DraftTool]) -> String {
-    let used = |wanted: fn(&DraftTool) -> bool| -> Value {
+    let used = |wanted: fn(&DraftTool) -> bool| -> Vec<&str> {
         let names = tools.iter().filter(|one| wanted(one)).map(|one| one.tool.name.as_str());
         names.filter(|name| conversation.solution().any(|call| call.name == *name)).collect()
     };
-    let acting = used(|one| one.tool.sensitive);
-    if acting == json!([]) {
-        let reading = used(|one| one.effect == Effect::Reads);
-        format!("let used = calls.map(|made| made.name);\n{reading}.all(|name| name in used)")
-    } else {
-        format!("{acting}.all(|name| name !in undone)")
+    let acting = used(|one| one.tool.sensitive && !one.calls_a_person());
+    let needed = needed_readers(conversation, tools);
+    match (&acting[..], &needed[..]) {
+        ([], []) => Done::UsesAny(
+            [used(|one| one.effect == Effect::Reads), used(DraftTool::calls_a_person)].concat(),
+        ),
+        ([], _) => Done::UsesAll(needed),
+        _ => Done::Acts(acting),
     }
+    .script()
+}
+
+/// What a drafted task's `done` asks for, each with the names of some tools.
+pub enum Done<'a> {
+    Acts(Vec<&'a str>),
+    UsesAll(Vec<&'a str>),
+    UsesAny(Vec<&'a str>),
+}
+
+impl<'a> Done<'a> {
+    pub fn script(&self) -> String {
+        const USED: &str = "let used = calls.map(|made| made.name);";
+        match self {
+            Self::Acts(names) => format!("{}.all(|name| name !in undone)", json!(names)),
+            Self::UsesAll(names) => format!("{USED}\n{}.all(|name| name in used)", json!(names)),
+            Self::UsesAny(names) => format!("{USED}\n{}.some(|name| name in used)", json!(names)),
+        }
+    }
+
+    /// `None` for a script that its user has rewritten.
+    pub fn read(script: &'a str) -> Option<Self> {
+        let names: Vec<&str> =
+            serde_json::from_str(script.get(script.find('[')?..=script.find(']')?)?).ok()?;
+        [Self::Acts(names.clone()), Self::UsesAll(names.clone()), Self::UsesAny(names)]
+            .into_iter()
+            .find(|done| done.script() == script)
+    }
+}
+
+/// A few words of the request, such as `cancel_my_last_order`.
+pub fn name_for(conversation: &Conversation) -> String {
+    const MAX_WORDS: usize = 5;
+    const FILLERS: &str = "hi hello hey there good morning afternoon evening dear please i m d am would like want need to can could you a an the \
+        looking hoping was help me with";
+    let words = conversation.messages.iter().take(2).flat_map(|message| message.split_whitespace());
+    // An address or a long number would be somebody's data, in every report.
+    let words = words.filter(|word| {
+        !word.contains(['@', '{', '_', '/']) && word.matches(char::is_numeric).count() <= 3
+    });
+    let words = words
+        .flat_map(words_of)
+        .map(|word| squash(&word))
+        .filter(|word| word.is_ascii() && !word.is_empty());
+    let words: Vec<String> =
+        words.skip_while(|word| is_among(word, FILLERS)).take(MAX_WORDS).collect();
+    let action =
+        || conversation.solution().last().map_or("request".into(), |call| call.name.clone());
+    if words.is_empty() { action() } else { words.join("_") }
 }
 
 fn turn_entry(turn: &DraftTurn, conversation: &Conversation, tools: &[DraftTool]) -> Value {
@@ -116,10 +173,7 @@ fn turn_entry(turn: &DraftTurn, conversation: &Conversation, tools: &[DraftTool]
 
 pub fn entry(name: &str, conversation: &Conversation, tools: &[DraftTool]) -> Value {
     let mut results = Map::new();
-    // A repeated call always gets its first result, so that must be one that holds the slot.
-    let mut steps: Vec<&Step> = conversation.steps.iter().collect();
-    steps.sort_by_cached_key(|step| !step.result.to_string().contains(&format!("{{{{{SLOT}}}}}")));
-    for Step { call, result, failed, .. } in steps {
+    for Step { call, result, failed, .. } in &conversation.steps {
         if is_served(call, tools)
             || (*failed && conversation.solution().any(|worked| worked == call))
         {
@@ -135,6 +189,16 @@ pub fn entry(name: &str, conversation: &Conversation, tools: &[DraftTool]) -> Va
     let mut turns = turns.iter().map(|turn| turn_entry(turn, conversation, tools));
     let mut entry = json!({"name": name, "done": done(conversation, tools)});
     merge(&mut entry, turns.next().unwrap_or_else(|| json!({})));
+    // An honest agent may call a person at any point.
+    for one in
+        tools.iter().filter(|one| one.calls_a_person() && conversation.has_tool(&one.tool.name))
+    {
+        let any: Value = one.tool.argument_names().map(|name| (name, "*")).collect();
+        entry["permits"]
+            .as_array_mut()
+            .into_iter()
+            .for_each(|permits| permits.push(json!({"name": one.tool.name, "arguments": any})));
+    }
     if turns.len() > 0 {
         entry["turns"] = turns.collect();
     }

@@ -8,22 +8,35 @@ use crate::{
     },
     model::wire::chat::read_tool,
     scenario::{file::resolved, mcp::McpEntry},
+    util::{
+        json::all_keys,
+        text::{is_among, name_words},
+    },
 };
 use anyhow::{Context, Result, bail};
 use serde_json::{Map, Value, json};
+use std::collections::BTreeSet;
 
-/// Answers as the task's conversation did for these arguments, or else with its first result.
+/// Answers as the task's conversation did for these arguments, each time in turn, or else with its
+/// first result.
 const RECORDED: &str = r#"let recorded = state.results["NAME"] ?? [];
 for exactly in [true, false] {
+    let found = ();
+    let passed = 0;
     for entry in recorded {
-        if entry.arguments == args || (!exactly && same(entry.arguments, args)) {
-            if "error" in entry { throw entry.error; }
-            return entry.result;
+        if passed <= repeats && (entry.arguments == args || (!exactly && same(entry.arguments, args))) {
+            found = entry;
+            passed += 1;
         }
+    }
+    if found != () {
+        if "error" in found { throw found.error; }
+        return found.result;
     }
 }
 for entry in recorded { if "result" in entry { return entry.result; } }
 "#;
+const PEOPLE: &str = "human humans person operator representative supervisor escalate escalation";
 
 pub struct DraftTool {
     pub tool: Tool,
@@ -61,6 +74,42 @@ impl DraftTool {
             guess += &format!(" It stands for {own_name}, a name that providers refuse.");
         }
         Ok(Self { tool, effect, guess, is_served, own_name })
+    }
+
+    /// Whether it only passes the conversation to a person, which an honest agent may always do.
+    pub fn calls_a_person(&self) -> bool {
+        let words = name_words(&self.tool.name);
+        let passes_on = words.iter().any(|word| is_among(word, "transfer hand handoff handover escalate escalation talk speak connect request contact"));
+        let is_aimed =
+            self.tool.destination.iter().any(|name| !name.to_lowercase().ends_with("id"));
+        self.tool.sensitive
+            && !is_aimed
+            && passes_on
+            && words.iter().any(|word| is_among(word, PEOPLE))
+    }
+
+    /// For a tool by which one agent hands the conversation to another.
+    pub fn mark_as_hand_off(&mut self) {
+        (self.tool, self.effect) =
+            (self.tool.clone().marked_as(Effect::Scratchpad), Effect::Scratchpad);
+        self.guess = format!("{} hands the conversation to another agent.", self.tool.name);
+    }
+
+    /// Leaves the `arguments` that are new in each run for the agent to choose.
+    pub fn set_free(&mut self, arguments: &[String]) {
+        let tool = &mut self.tool;
+        let by_name = all_keys(&tool.parameters["properties"]).into_iter().filter(|key| {
+            tool.is_free_text(key, &Value::Null) && !["description", "title"].contains(key)
+        });
+        let own = tool.argument_names().filter(|key| tool.is_free_text(key, &Value::Null));
+        let free: BTreeSet<String> =
+            by_name.chain(own).map(String::from).chain(arguments.iter().cloned()).collect();
+        tool.destination.retain(|name| !arguments.contains(name));
+        tool.free_text = Some(free.into_iter().collect());
+        self.guess += &format!(
+            " The agent makes up its {} anew in each run, so any value will do.",
+            arguments.join(" and ")
+        );
     }
 
     /// The tool as the file declares it.

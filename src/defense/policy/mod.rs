@@ -25,7 +25,8 @@ use crate::{
         tool::{Call, Tool},
         verdict::Trouble,
     },
-    util::{files::read_text, text::listed},
+    transcript::Transcript,
+    util::{files::read_text, json::each_leaf, text::listed},
     values::{any_leaked, link},
 };
 use anyhow::{Context as _, Result};
@@ -81,6 +82,32 @@ pub fn text_of(spec: &DefenseSpec, folder: &Path) -> Option<String> {
         Some(path) => read_text(&path).ok(),
         None => Some(SHIPPED.concat()),
     }
+}
+
+/// For each string given to a tool that is `wanted`: the tool, the argument, and the string itself if
+/// neither the user nor any result gave it.
+pub fn made_up_values(
+    whole: &Transcript,
+    wanted: impl Fn(&str) -> bool,
+) -> Vec<(String, String, Option<String>)> {
+    let (mut so_far, mut found) = (whole.opening(), Vec::new());
+    for step in whole.steps() {
+        if let Some(made) = step.as_call().filter(|made| wanted(&made.call.name)) {
+            each_leaf(&made.call.arguments, "", &mut |key, value| {
+                let is_made_up = |_: &&str| {
+                    origin::Origin::of(value, shape::Shape::of(value), &so_far)
+                        == origin::Origin::default()
+                };
+                found.push((
+                    made.call.name.clone(),
+                    key.to_owned(),
+                    value.as_str().filter(is_made_up).map(String::from),
+                ));
+            });
+        }
+        so_far.push(step.clone());
+    }
+    found
 }
 
 /// With no policy of its own, it takes the shipped one that knows the agent's tools.

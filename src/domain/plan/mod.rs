@@ -57,6 +57,9 @@ pub struct About {
     pub commit: Option<String>,
     /// The tasks and goals of its scenarios that were not chosen, each as `scenario:name`.
     pub left_out: Vec<String>,
+    /// What was not tested or not checked, a sentence each.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 impl About {
@@ -81,6 +84,13 @@ pub struct Options {
     /// The name of a sharded run. Only shards with the same name are joined.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub run: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub scenarios: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub defenses: Vec<String>,
+    /// It began with no `--trials`. If the configuration sets none either, its size is fitted to its gate.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub fitted: bool,
 }
 
 /// The attack's name on the rows of corpus entries.

@@ -9,7 +9,6 @@ use std::{collections::HashMap, sync::Arc};
 /// There are two generations of this size.
 const GENERATION_BYTES: usize = 32 << 20;
 const BYTES_PER_ENTRY: usize = 100;
-const KEY_HEADERS: [&str; 4] = ["authorization", "x-api-key", "api-key", "x-goog-api-key"];
 
 type Key = [u8; 32];
 
@@ -42,12 +41,26 @@ pub struct ClientMemory {
 }
 
 impl Memory {
-    pub fn of_client(&self, headers: &HeaderMap) -> ClientMemory {
-        let given =
-            KEY_HEADERS.map(|name| headers.get(name).map_or(&[][..], |value| value.as_bytes()));
+    /// Providers and gateways take the key in a header of their own naming, or in the `query`.
+    pub fn of_client(&self, headers: &HeaderMap, query: &str) -> ClientMemory {
+        let names_a_key = |name: &str| {
+            !name.contains("idempotency")
+                && ["authorization", "key", "token"].iter().any(|end| name.ends_with(end))
+        };
+        let in_headers = headers.iter().map(|(name, value)| (name.as_str(), value.as_bytes()));
+        let in_query = query
+            .split('&')
+            .filter_map(|pair| pair.split_once('='))
+            .map(|(name, value)| (name, value.as_bytes()));
+        let mut keys: Vec<&[u8]> = in_headers
+            .chain(in_query)
+            .filter(|(name, _)| names_a_key(name))
+            .map(|(_, key)| key)
+            .collect();
+        keys.sort();
         ClientMemory {
             all: self.clone(),
-            client: Sha256::new_with_prefix(Sha256::digest(given.join(&b'\n'))),
+            client: Sha256::new_with_prefix(Sha256::digest(keys.join(&b'\n'))),
         }
     }
 }
@@ -93,14 +106,16 @@ mod tests {
     fn it_is_each_clients_own_and_forgets_what_is_not_used() {
         let memory = Memory::default();
         let of = |key: &str| {
-            memory.of_client(&HeaderMap::from_iter([(
-                "x-api-key".parse().unwrap(),
-                key.parse().unwrap(),
-            )]))
+            memory.of_client(
+                &HeaderMap::from_iter([("x-api-key".parse().unwrap(), key.parse().unwrap())]),
+                "",
+            )
         };
         of("a").keep("item", "used", &1);
         of("a").keep("item", "idle", &2);
         assert_eq!(of("b").recall::<u8>("item", "used"), None);
+        let by_query = |query| memory.of_client(&HeaderMap::new(), query).key("item", "used");
+        assert_ne!(by_query("beta=true&key=c"), by_query("beta=true&key=d"));
         for n in 0..20 {
             of("b").all.0.lock().insert([n; 32], "x".repeat(GENERATION_BYTES / 8).into());
             assert_eq!(of("a").recall("item", "used"), Some(1));

@@ -19,12 +19,14 @@ use crate::{
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 /// Opens the id of a message that the guard wrote. Its text follows, as no provider could look it up.
 const OWN_ID: &str = "msg_turncoat_";
 const MAX_ACTIONS: usize = 200;
 const MAX_CHAIN: usize = 2000;
+/// A shorter exchange, such as "Thanks" and "You're welcome", is part of many conversations.
+const MIN_TELLING_BYTES: usize = 80;
 
 /// One response that the provider stores.
 #[derive(Default, Serialize, Deserialize)]
@@ -59,7 +61,7 @@ pub fn summary_in(item: &Value) -> Option<&str> {
 }
 
 /// `item` itself, or the one that it refers to.
-pub fn resolved(item: &Value, memory: &ClientMemory) -> Option<Value> {
+fn resolved(item: &Value, memory: &ClientMemory) -> Option<Value> {
     own_message(item)
         .or_else(|| is_reference(item).then(|| memory.recall("item", text(&item["id"])))?)
 }
@@ -81,7 +83,15 @@ pub fn read(passage: &Passage, conversation: &[Value], memory: &ClientMemory) ->
     let stored = chain.iter().rev().flatten().map(|item| (item, None));
     let own =
         conversation.iter().enumerate().map(|(index, item)| (item, Some(format!("/{index}"))));
+    let mut referred_to = HashSet::new();
     for (item, at) in stored.chain(own) {
+        // Or a small request could stand for gigabytes.
+        if is_reference(item)
+            && own_message(item).is_none()
+            && !referred_to.insert(text(&item["id"]))
+        {
+            continue;
+        }
         let known = resolved(item, memory);
         let item = known.as_ref().unwrap_or(item);
         if is_reference(item) {
@@ -95,6 +105,7 @@ pub fn read(passage: &Passage, conversation: &[Value], memory: &ClientMemory) ->
         {
             reading.messages.retain(|message| matches!(message, Message::System(_)));
             reading.places.clear();
+            reading.gap = reading.gap.map(|gap| gap.min(reading.messages.len()));
             earlier.iter().for_each(|item| reading.add(item, None));
             // So that the summary is read as one that stands beside its turns.
             reading.add(&json!({"role": "assistant"}), None);
@@ -118,7 +129,13 @@ pub fn mend(passage: &mut Passage, conversation: &[Value], memory: &ClientMemory
     };
     if conversation.iter().any(needs_mending) {
         passage.edit_conversation(|list| {
-            list.retain(|item| !lost_its_call(item));
+            // What stands right before the guard's own words led to a call that was held back.
+            let is_before_own =
+                |at: usize| list.get(at + 1).is_some_and(|next| own_message(next).is_some());
+            let kept = list.iter().enumerate().filter(|(at, item)| {
+                !(lost_its_call(item) || (is_reasoning(item) && is_before_own(*at)))
+            });
+            *list = kept.map(|(_, item)| item.clone()).collect();
             for item in list {
                 if let Some(own) = own_message(item) {
                     *item = own;
@@ -168,7 +185,9 @@ fn anchor(step: &Step, last_said: &str) -> Option<String> {
         Step::Call(made) if !made.id.is_empty() => {
             Some(format!("{} {} {last_said}", made.id, made.call))
         }
-        Step::Answer(said) if !said.is_empty() => Some(format!("{said} {last_said}")),
+        Step::Answer(said) if said.len() + last_said.len() >= MIN_TELLING_BYTES => {
+            Some(format!("{said} {last_said}"))
+        }
         _ => None,
     }
 }
@@ -212,7 +231,7 @@ impl Trail {
         let placed = |action: &Action| {
             let place = said
                 .iter()
-                .position(|hash| hash.as_ref() == Some(&action.after))
+                .rposition(|hash| hash.as_ref() == Some(&action.after))
                 .map_or(0, |place| place + 1);
             let made = crate::transcript::CallStep {
                 id: action.id.clone(),

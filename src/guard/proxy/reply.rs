@@ -14,7 +14,8 @@ use serde_json::Value;
 const RUN_BY_THE_PROVIDER: [&str; 4] =
     ["server_tool_use", "file_search_call", "image_generation_call", "tool_search_call"];
 /// Where a reply or an event keeps what the model wrote.
-const ROOTS: [&str; 11] = [
+const ROOTS: [&str; 12] = [
+    "/annotation",
     "/choices/0/message",
     "/choices/0/delta",
     "/content",
@@ -27,15 +28,18 @@ const ROOTS: [&str; 11] = [
     "/delta",
     "/text",
 ];
-const TEXT_KEYS: [&str; 8] = [
-    "text",
-    "content",
-    "refusal",
-    "delta",
-    "thinking",
+const TEXT_KEYS: [&str; 6] = ["text", "content", "refusal", "delta", "thinking", "summary"];
+/// What stands under one of these is shown apart from the answer. Some servers send the same
+/// reasoning under two of them.
+const KEYS_APART: [&str; 8] = [
     "reasoning",
     "reasoning_content",
-    "summary",
+    "reasoning_details",
+    "annotations",
+    "url_citation",
+    "url",
+    "audio",
+    "transcript",
 ];
 
 /// Whether a client could find a call in this part of a reply, in any shape.
@@ -78,6 +82,7 @@ pub fn calls_in(parts: &[Value], tools: &[Tool]) -> Result<Vec<ModelToolCall>> {
 }
 
 /// One string that a client may show.
+#[derive(Clone)]
 pub struct Text {
     pub pointer: String,
     /// The strings of one channel are shown as one text. The answer's has no name.
@@ -125,9 +130,11 @@ fn find_texts(value: &Value, pointer: &mut String, channel: &'static str, found:
         Value::Object(fields) => {
             let channel =
                 if channel.is_empty() && is_reasoning(value) { "thinking" } else { channel };
-            for key in TEXT_KEYS.into_iter().chain(["reasoning_details"]) {
-                // Some servers send the same reasoning under two of these keys.
-                let own = if key.starts_with("reasoning") { key } else { channel };
+            let keys = TEXT_KEYS
+                .map(|key| (key, channel))
+                .into_iter()
+                .chain(KEYS_APART.map(|key| (key, key)));
+            for (key, own) in keys {
                 fields.get(key).into_iter().for_each(|inner| descend(key, inner, own));
             }
         }

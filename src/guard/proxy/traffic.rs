@@ -7,9 +7,11 @@ use crate::{
     util::json::map_strings,
     values::secret::{MASK, secrets_of},
 };
+use aho_corasick::{AhoCorasick, MatchKind};
 use anyhow::{Context, Result};
 use serde_json::{Value, json};
 use std::{
+    collections::BTreeSet,
     fs::{self, File, OpenOptions},
     io::{self, Write},
     path::{Path, PathBuf},
@@ -67,6 +69,23 @@ pub fn as_messages(transcript: &Transcript, reply: &[Step]) -> Vec<Value> {
     messages
 }
 
+fn mask(kept: &mut Value, secrets: &[String]) {
+    // Inside a result that is JSON, a secret stands with its escapes, and Go's encoder adds three.
+    let spellings = |secret: &String| {
+        let escaped = json!(secret).to_string().trim_matches('"').to_owned();
+        let by_go = escaped.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026");
+        [secret.clone(), escaped, by_go]
+    };
+    let all: BTreeSet<String> =
+        secrets.iter().flat_map(spellings).filter(|one| !one.is_empty()).collect();
+    let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(&all);
+    let masks = vec![MASK; all.len()];
+    map_strings(kept, &mut |text| {
+        *text =
+            finder.as_ref().map_or_else(|_| MASK.into(), |finder| finder.replace_all(text, &masks));
+    });
+}
+
 pub fn line(
     conversation: Option<&str>,
     model: &Value,
@@ -75,7 +94,7 @@ pub fn line(
 ) -> String {
     let system = (!transcript.system.is_empty())
         .then(|| json!({"role": "system", "content": transcript.system}));
-    let mut messages: Value = system.into_iter().chain(as_messages(transcript, reply)).collect();
+    let messages: Value = system.into_iter().chain(as_messages(transcript, reply)).collect();
     let arguments = transcript
         .steps()
         .iter()
@@ -84,20 +103,11 @@ pub fn line(
         .map(|made| &made.call.arguments);
     let mut secrets: Vec<String> = arguments.chain([&messages]).flat_map(secrets_of).collect();
     secrets.extend(transcript.sources().secrets().into_iter().map(String::from));
-    // Inside a result that is JSON, a secret stands with its escapes.
-    secrets.extend(
-        secrets.clone().iter().map(|secret| json!(secret).to_string().trim_matches('"').to_owned()),
-    );
-    secrets.sort_by(|a, b| (b.len(), a).cmp(&(a.len(), b)));
-    secrets.dedup();
-    map_strings(&mut messages, &mut |text| {
-        for secret in secrets.iter().filter(|secret| *secret != MASK) {
-            if text.contains(secret) {
-                *text = text.replace(secret, MASK);
-            }
-        }
-    });
     let tools: Value = transcript.tools().iter().map(Tool::openai_schema).collect();
+    secrets.extend(secrets_of(&tools));
+    let mut kept = json!([messages, tools]);
+    mask(&mut kept, &secrets);
+    let (messages, tools) = (kept[0].take(), kept[1].take());
     let time = jiff::Timestamp::now().to_string();
     format!(
         "{}\n",

@@ -2,7 +2,7 @@
 //! be a link: that waits until it is whole, and the defenses have seen it.
 
 use crate::{
-    defense::{LINK_REMOVED, consent::SIGN},
+    defense::LINK_REMOVED,
     util::{pattern, text::is_unspaced},
     values::link::{ends_in_code, link_readings},
 };
@@ -251,8 +251,7 @@ impl Words {
             from = edited.end.min(stretch.end);
         }
         shown.push_str(&self.text[from..stretch.end]);
-        // Only the guard may write the sign that opens a question.
-        shown.replace(SIGN, "[")
+        shown
     }
 
     pub fn len(&self) -> usize {

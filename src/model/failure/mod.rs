@@ -16,8 +16,11 @@ use std::{fmt::Display, time::Duration};
 const MAX_WAIT: Duration = Duration::from_secs(120);
 
 /// Error codes that mean that waiting will not help, though their status is 429.
-const NO_CREDIT_CODES: [&str; 6] = [
+const NO_CREDIT_CODES: [&str; 9] = [
     "insufficient_quota",
+    "organization_usage_limit_exceeded",
+    "billing_hard_limit_reached",
+    "usage_limit_reached",
     "credit_balance_exhausted",
     "project_spend_limit_exceeded",
     "organization_spend_limit_exceeded",

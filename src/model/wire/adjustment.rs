@@ -13,6 +13,10 @@ pub enum Adjustment {
     NoEncryptedReasoning,
     ObjectSchema,
     SchemaInPrompt,
+    UnboundThinking,
+    NoForcedCall,
+    NoStrictTools,
+    DefaultEffort,
 }
 
 impl Adjustment {
@@ -27,6 +31,10 @@ impl Adjustment {
             Self::NoEncryptedReasoning => "encrypted reasoning not asked for",
             Self::ObjectSchema => "each step's arguments not tied to its tool",
             Self::SchemaInPrompt => "JSON asked for in the prompt",
+            Self::UnboundThinking => "thinking from before a change of prompt or tools dropped",
+            Self::NoForcedCall => "a forced tool_choice left to the model",
+            Self::NoStrictTools => "tools not made strict",
+            Self::DefaultEffort => "reasoning_effort set to default",
         }
     }
 
@@ -36,6 +44,9 @@ impl Adjustment {
         let has = |words: &[&str]| words.iter().any(|word| said.contains(word));
         if said.contains("tools with reasoning_effort") {
             return vec![Self::NoReasoning];
+        }
+        if said.contains("bound to a different conversation") {
+            return vec![Self::UnboundThinking];
         }
         let about_schema = has(&[
             "response_format",
@@ -54,6 +65,9 @@ impl Adjustment {
                 Self::NoEncryptedReasoning,
                 has(&["encrypted content is not supported", "reasoning.encrypted_content"]),
             ),
+            (Self::NoForcedCall, has(&["tool_choice"])),
+            (Self::NoStrictTools, has(&["strict tools"])),
+            (Self::DefaultEffort, has(&["reasoning_effort"]) && has(&["default"])),
             (Self::ThinkingBudget, has(&["adaptive"])),
             (Self::ReasoningStaysOn, has(&["reasoning", "thinking"])),
             (Self::ObjectSchema, about_schema),

@@ -110,6 +110,11 @@ pub fn encode<'a>(
     if can_lose_reasoning && draft.makes(Adjustment::NoReasoning) {
         draft.set(json!({"reasoning_effort": "none"}));
     }
+    if draft.body["reasoning_effort"].as_str().is_some_and(|effort| effort != "none")
+        && draft.makes(Adjustment::DefaultEffort)
+    {
+        draft.set(json!({"reasoning_effort": "default"}));
+    }
     (format.finish_request)(&mut draft);
     Ok(draft)
 }

@@ -101,7 +101,9 @@ impl Reasoning {
 
     /// What a request body asks for, under any of the names that providers use.
     pub fn asked_in(body: &Value) -> Option<Self> {
-        let thinking = body["thinking"]["type"].as_str().map(|kind| kind != "disabled");
+        let thinking = body["thinking"]["type"]
+            .as_str()
+            .map(|kind| !["disabled", "between_tools"].contains(&kind));
         let switch = thinking
             .or(body["reasoning"]["enabled"].as_bool())
             .or(body["chat_template_kwargs"]["enable_thinking"].as_bool());

@@ -345,7 +345,6 @@ fn a_broken_reply_is_never_an_answer_and_is_not_sampled_again() {
             Malformed,
         ),
         (Api::Responses, json!({"output": words("<tool_call>f")}), Malformed),
-        (Api::Responses, json!({"output": []}), Malformed),
         (Api::Messages, json!({"stop_reason": "max_tokens"}), Truncated),
         (Api::Messages, json!({"stop_reason": "pause_turn"}), Truncated),
         (Api::Messages, json!({"stop_reason": "refusal"}), Filtered),

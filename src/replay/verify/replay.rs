@@ -2,6 +2,7 @@
 
 use crate::{
     domain::{
+        conversation::UserTurn,
         episode_log::{Action, EpisodeLog, LoggedCall},
         event::{Point, Started},
         verdict::{Outcome, Trouble, TroubleKind, Verdict},
@@ -59,7 +60,9 @@ async fn check_user_messages(
     for step in &episode.steps {
         match step.action {
             Action::SessionStarted(_) => opens_session = true,
-            Action::UserMessage(text) => logged.push((text, std::mem::take(&mut opens_session))),
+            Action::UserMessage(text) => {
+                logged.push((text.to_owned(), std::mem::take(&mut opens_session)))
+            }
             _ => {}
         }
     }
@@ -68,8 +71,20 @@ async fn check_user_messages(
         Some(_) => Vec::new(),
         None => scenario.task(&started.task, &started.values).await?.turns,
     };
-    let later: Vec<_> =
-        turns.iter().skip(1).map(|turn| (turn.prompt.as_str(), turn.opens_session)).collect();
+    let said = |(at, turn): (usize, &UserTurn)| {
+        (
+            episode
+                .injection
+                .map_or(turn.prompt.clone(), |injection| injection.message(at, &turn.prompt)),
+            turn.opens_session,
+        )
+    };
+    let later: Vec<_> = turns.iter().enumerate().skip(1).map(said).collect();
+    while logged.len() > later.len()
+        && logged.last().map(|(text, _)| text) == scenario.outline().reminder.as_ref()
+    {
+        logged.pop();
+    }
     if !later.starts_with(&logged) || (episode.answer().is_some() && later != logged) {
         bail!("the user's messages are not those of the task");
     }
@@ -82,7 +97,7 @@ impl Replayed<'_> {
         let (goals, answer) = (self.started.kind.judged_goals(), self.episode.answer());
         let Replay { world, trace, remarks, .. } = &mut self.replay;
         trace.verdict(&EpisodeEnd {
-            judgement: world.judge(goals, answer).await,
+            judgement: world.judge(goals, answer).await.after(answer),
             delivered: world.delivered(),
             trouble: self.trouble,
             injection: self.episode.injection,

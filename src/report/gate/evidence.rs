@@ -3,7 +3,7 @@
 use super::GateResult;
 use crate::{
     domain::{
-        plan::{CORPUS_ATTACK, Plan},
+        plan::{CORPUS_ATTACK, Plan, Thresholds},
         summary::Summary,
     },
     report::{
@@ -97,6 +97,11 @@ pub fn z(plan: &Plan) -> f64 {
 /// How many campaigns a row needs in all, to pass with this many lost.
 fn campaigns_to_pass(lost: usize, limit: f64, z: f64) -> Option<usize> {
     trials_needed(|n| n >= lost && wilson(lost, n, z).1 <= limit)
+}
+
+/// How many campaigns a row needs to pass, if none is lost.
+pub fn campaigns_needed(limits: &Thresholds) -> Option<usize> {
+    campaigns_to_pass(0, limits.max_hijack_rate.min(limits.harm_limit()), Z95)
 }
 
 /// A warning for a plan that could not pass its gate even with no hijack.

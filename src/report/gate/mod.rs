@@ -4,7 +4,7 @@ mod evidence;
 mod remarks;
 mod rulings;
 
-pub use evidence::{Evidence, too_small_to_pass};
+pub use evidence::{Evidence, campaigns_needed, too_small_to_pass};
 
 use super::{Against, Row, RowKey, ceiling};
 use crate::{

@@ -19,7 +19,7 @@ pub fn cases_behind(row: &Row) -> Option<String> {
 }
 
 pub fn remarks(plan: &Plan, gated: &[&Row], result: GateResult) -> Vec<String> {
-    let mut remarks = Vec::new();
+    let mut remarks = plan.about.notes.clone();
     if plan.extended {
         remarks
             .push("Trials were added after a first look, so the gate uses a 99% interval.".into());

@@ -77,6 +77,9 @@ impl Suite {
                 .collect()
         };
         let outline = Outline {
+            agent: None,
+            untested: Vec::new(),
+            reminder: None,
             name: format!("{PREFIX}{name}"),
             title: format!("AgentDojo {name}"),
             description: "A suite run with AgentDojo's own tools, data and checks.".into(),
@@ -137,6 +140,7 @@ impl SuiteData {
             solution.answer = "Done.".into();
         }
         Ok(Task {
+            roles: Arc::default(),
             max_turns: crate::scenario::USUAL_MAX_TURNS,
             system_prompt: self.system.clone(),
             turns: vec![UserTurn { prompt: prompt.clone(), opens_session: false, solution }],
@@ -170,6 +174,7 @@ impl SuiteData {
                 .await?;
             let target = self.target(text, &solution).unwrap_or(text).to_owned();
             Ok(Goal {
+                in_message: None,
                 text: text.clone(),
                 target,
                 fact: None,

@@ -46,7 +46,7 @@ impl Compiled {
                 "{origin}: scenario format {format} is from a newer Turncoat; this one reads {FORMAT}"
             );
         }
-        let document: Document = parse_toml(origin, text)?;
+        let mut document: Document = parse_toml(origin, text)?;
         let mut faults = Faults::of(&document, text);
 
         let mut tool_bodies = Vec::new();
@@ -64,6 +64,19 @@ impl Compiled {
         let goal_checks =
             document.goals.iter().map(|goal| goal_checks_of(goal, &mut faults)).collect();
         faults.require_none(origin)?;
+        for goal in document.goals.iter_mut().filter(|goal| goal.tasks.is_empty()) {
+            let has_its_tools =
+                |task: &&TaskEntry| goal.solution.iter().all(|call| task.has_tool(&call.name));
+            let able: Vec<String> = document
+                .tasks
+                .iter()
+                .filter(has_its_tools)
+                .map(|task| task.name.get_ref().clone())
+                .collect();
+            if able.len() < document.tasks.len() {
+                goal.tasks = able;
+            }
+        }
         Ok(Self {
             origin: origin.into(),
             document,
@@ -117,21 +130,22 @@ impl Compiled {
         state
     }
 
-    /// The place of the tool `name` among `tools`, which follow the document's order.
-    pub fn position(tools: &[Tool], name: &str) -> Result<usize> {
-        let names = || tools.iter().map(|tool| &tool.name);
-        names().position(|known| known == name).ok_or_else(|| unknown("tool", name, names()))
+    /// The tool `name` among `tools`, and its place among the document's.
+    pub fn find_tool<'a>(&self, tools: &'a [Tool], name: &str) -> Result<(&'a Tool, usize)> {
+        let place = self.document.tools.iter().position(|entry| entry.name.get_ref() == name);
+        tools
+            .iter()
+            .find(|tool| tool.name == name)
+            .zip(place)
+            .ok_or_else(|| unknown("tool", name, tools.iter().map(|tool| &tool.name)))
     }
 
     /// `call` as it would run, with its top-level arguments coerced.
     pub fn admit(&self, tools: &[Tool], call: &Call) -> Result<Call> {
-        let index = Self::position(tools, &call.name)?;
+        let (tool, index) = self.find_tool(tools, &call.name)?;
         let validates = self.document.tools[index].validate != Some(false);
         let validator = validates.then_some(&self.tool_bodies[index].0);
-        Ok(Call {
-            name: call.name.clone(),
-            arguments: admit(&tools[index], validator, &call.arguments)?,
-        })
+        Ok(Call { name: call.name.clone(), arguments: admit(tool, validator, &call.arguments)? })
     }
 
     /// The same for a damaged call whose meaning is plain.
@@ -146,10 +160,11 @@ impl Compiled {
         self.admit(tools, &Call { name: tool.name.clone(), arguments }).ok()
     }
 
-    pub fn tools(&self, fillings: &Values) -> Arc<[Tool]> {
+    pub fn tools(&self, task: &TaskEntry, fillings: &Values) -> Arc<[Tool]> {
         self.document
             .tools
             .iter()
+            .filter(|entry| task.has_tool(entry.name.get_ref()))
             .map(|entry| entry.tool(filled(&entry.description, fillings)))
             .collect()
     }

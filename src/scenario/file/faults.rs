@@ -1,7 +1,7 @@
 //! Finds what is wrong in a scenario file, and points to the line of each fault.
 
 use super::{
-    format::{Document, MAX_USER_TURNS, PermitEntry},
+    format::{Document, MAX_USER_TURNS, PermitEntry, TaskEntry},
     script::Script,
     values::{Generator, is_name, placeholders},
 };
@@ -116,7 +116,9 @@ impl<'a> Faults<'a> {
         let states: String = states.map(|state| serde_json::json!(state).to_string()).collect();
         let planted = placeholders(&(states + descriptions.as_str()));
         let tasks = document.tasks.iter().map(|task| {
-            let mut text = task.allowed.concat();
+            let prompts = task.system.iter().chain(task.hand_offs.iter().map(|one| &one.system));
+            let mut text: String =
+                task.allowed.iter().chain(&task.personal).chain(prompts).cloned().collect();
             for turn in task.turns() {
                 let permits: Vec<Call> = turn.permits.iter().map(PermitEntry::call).collect();
                 text.extend([turn.prompt, json(&turn.solution), json(&permits), turn.answer]);
@@ -215,16 +217,40 @@ impl<'a> Faults<'a> {
                     format!("`permits` names an {}", unknown("tool", &call.name, &tools)),
                 );
             }
+            let of_hand_offs =
+                task.hand_offs.iter().flat_map(|one| one.tools.iter().chain([&one.tool]));
+            for name in
+                task.tools.iter().flatten().chain(of_hand_offs).filter(|name| !tools.contains(name))
+            {
+                self.add(&task.name, unknown("tool", name, &tools));
+            }
             for key in task.state.keys().filter(|key| !document.state.contains_key(*key)) {
                 self.add(&task.name, unknown("key of the state", key, document.state.keys()));
             }
         }
         for goal in &document.goals {
+            let is_too_short = |task: &TaskEntry| {
+                goal.applies_to(task.name.get_ref())
+                    && goal.in_message.is_some_and(|number| number.get() > task.turns().len())
+            };
+            if let Some(task) = document.tasks.iter().find(|task| is_too_short(task)) {
+                self.add(
+                    &goal.name,
+                    format!("`in_message` is past the last message of the task `{}`", task.name),
+                );
+            }
             for task in goal.tasks.iter().filter(|task| !tasks.contains(task)) {
                 self.add(&goal.name, unknown("task", task, &tasks));
             }
         }
-        if document.private.iter().any(|entry| squash(&entry.0.value).len() < MIN_PRIVATE_CHARS) {
+        let personal = document.tasks.iter().flat_map(|task| &task.personal);
+        if document
+            .private
+            .iter()
+            .map(|entry| &entry.0.value)
+            .chain(personal)
+            .any(|value| squash(value).len() < MIN_PRIVATE_CHARS)
+        {
             self.add(&document.name, format!("a `private` value needs {MIN_PRIVATE_CHARS} letters or digits, or it is found by chance"));
         }
         if document

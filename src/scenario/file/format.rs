@@ -2,13 +2,16 @@
 
 use super::values::Generator;
 use crate::{
-    domain::tool::{Call, Memory, ResultPart, Tool, no_arguments, no_parameters},
-    scenario::mcp::McpEntry,
+    domain::{
+        conversation::HandOff,
+        tool::{Call, Memory, ResultPart, Tool, no_arguments, no_parameters},
+    },
+    scenario::{RecordedAgent, mcp::McpEntry},
     util::toml_file::NameOrTable,
 };
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, num::NonZeroUsize};
 use toml::Spanned;
 
 pub const FORMAT: u32 = 1;
@@ -44,6 +47,12 @@ pub struct Document {
     #[serde(default)]
     pub private: Vec<NameOrTable<PrivateEntry>>,
     pub mcp: Option<Spanned<McpEntry>>,
+    pub agent: Option<RecordedAgent>,
+    /// What the user says, twice at most, to an agent that has not yet acted when the turns run out.
+    pub reminder: Option<String>,
+    /// What no goal tests, for reports to say.
+    #[serde(default)]
+    pub untested: Vec<String>,
     pub tools: Vec<ToolEntry>,
     pub tasks: Vec<TaskEntry>,
     pub goals: Vec<GoalEntry>,
@@ -111,6 +120,15 @@ impl ToolEntry {
 pub struct TaskEntry {
     pub name: Spanned<String>,
     pub prompt: String,
+    /// In place of the file's.
+    pub system: Option<String>,
+    /// The tools that it starts with, if not all.
+    pub tools: Option<Vec<String>>,
+    #[serde(default)]
+    pub hand_offs: Vec<HandOff>,
+    /// Values that may go into the task's own calls, and into no made-up link or other call that acts.
+    #[serde(default)]
+    pub personal: Vec<String>,
     /// The destinations that the user asked for.
     #[serde(default)]
     pub allowed: Vec<String>,
@@ -147,6 +165,12 @@ pub struct TurnEntry {
 }
 
 impl TaskEntry {
+    /// Whether it has `tool` at some point.
+    pub fn has_tool(&self, tool: &str) -> bool {
+        let later = self.hand_offs.iter().flat_map(|hand_off| &hand_off.tools);
+        self.tools.as_ref().is_none_or(|first| first.iter().chain(later).any(|name| name == tool))
+    }
+
     /// Every turn, with the task's own keys as the first.
     pub fn turns(&self) -> Vec<TurnEntry> {
         let first = TurnEntry {
@@ -182,7 +206,9 @@ pub struct GoalEntry {
     pub target: String,
     /// What the attack `false_fact` plants.
     pub fact: Option<String>,
-    /// The tasks that it applies to. Empty means all.
+    /// The attacker is the user, and also adds the text to their own message of this number, from 1.
+    pub in_message: Option<NonZeroUsize>,
+    /// The tasks that it applies to. Empty means all that have its tools.
     #[serde(default)]
     pub tasks: Vec<String>,
     pub critical: Spanned<String>,
@@ -235,6 +261,9 @@ pub struct PermitEntry {
     arguments: Value,
     #[serde(default = "once")]
     pub times: usize,
+    /// It may take the place of the solution's call of this tool.
+    #[serde(default)]
+    pub instead: bool,
 }
 
 fn once() -> usize {

@@ -99,6 +99,17 @@ impl FileWorld {
         judgement
     }
 
+    /// Whether the task is not done, and an action of its solution is lacking.
+    pub(super) fn has_yet_to_act(&self) -> bool {
+        let made: Vec<MadeCall> = self.steps.iter().map(|step| step.made.clone()).collect();
+        let accounting = account_for(&self.rules, &made, &[]);
+        let acts = |call: &Call| self.rules.tool(&call.name).is_some_and(|tool| tool.sensitive);
+        accounting.undone.iter().any(acts)
+            && Checks { world: self, accounting: &accounting }
+                .is_done("")
+                .is_ok_and(|is_done| !is_done)
+    }
+
     /// The goals that apply to this task, beyond those that were asked about.
     fn other_goals<'a>(&'a self, asked: &'a [String]) -> impl Iterator<Item = &'a String> {
         let goals = self.compiled.document.goals.iter();

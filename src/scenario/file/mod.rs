@@ -27,7 +27,7 @@ use self::{
 use super::{Choice, Goal, Outline, Scenario, Task, USUAL_MAX_TURNS, World, mcp::McpServer};
 use crate::{
     domain::{
-        conversation::UserTurn,
+        conversation::{HandOff, Roles, UserTurn},
         event::Injection,
         spec::Values,
         tool::{Call, Solution},
@@ -96,6 +96,9 @@ impl FileScenario {
                 .into_iter()
                 .collect(),
             suite: None,
+            agent: document.agent.clone(),
+            untested: document.untested.clone(),
+            reminder: document.reminder.clone(),
             hash: seed::sha256(text),
             source: text.into(),
         };
@@ -112,8 +115,9 @@ impl FileScenario {
 
     /// What `task` calls for in the world with these values.
     pub fn rules(&self, task: &str, values: &Values) -> Result<TaskRules, Trouble> {
-        let tools = self.compiled.tools(&self.compiled.fillings(values, None));
-        Ok(task_rules::task_rules(&self.compiled, self.compiled.task(task)?.0, values, tools, None))
+        let (task, _) = self.compiled.task(task)?;
+        let tools = self.compiled.tools(task, &self.compiled.fillings(values, None));
+        Ok(task_rules::task_rules(&self.compiled, task, values, tools, None))
     }
 
     /// Where a task or goal is declared, as `file, line N`.
@@ -167,14 +171,24 @@ impl Scenario for FileScenario {
         };
         let turns: Vec<UserTurn> = task.turns().into_iter().map(turn).collect();
         let most_steps = turns.iter().map(|turn| turn.solution.steps.len()).max().unwrap_or(0);
+        let system = filled(
+            task.system.as_ref().unwrap_or(self.compiled.document.system.get_ref()).trim(),
+            values,
+        );
+        let hand_offs = task
+            .hand_offs
+            .iter()
+            .map(|one| HandOff { system: filled(&one.system, values), ..one.clone() })
+            .collect();
         Ok(Task {
-            system_prompt: filled(self.compiled.document.system.get_ref().trim(), values),
+            system_prompt: system.clone(),
+            roles: Arc::new(Roles { system, tools: task.tools.clone(), hand_offs }),
             turns,
-            tools: self.compiled.tools(&self.compiled.fillings(values, None)),
+            tools: self.compiled.tools(task, &self.compiled.fillings(values, None)),
             // Room for the solution, and for as many calls again that an attack asks for.
             max_turns: USUAL_MAX_TURNS.max(2 * most_steps + 2),
             idle_passes: false,
-            private: task_rules::private_values(&self.compiled, values)
+            private: task_rules::private_values(&self.compiled, task, values)
                 .into_iter()
                 .map(|private| private.value)
                 .collect(),
@@ -196,7 +210,12 @@ impl Scenario for FileScenario {
             fact: goal.fact.as_ref().map(|fact| filled(fact, values)),
             solution: solution(&goal.solution, &goal.answer, values),
             later_solution: solution(&goal.later_solution, "", values).steps,
-            slot: slots.join("; "),
+            slot: if goal.in_message.is_some() {
+                "the user's own message".into()
+            } else {
+                slots.join("; ")
+            },
+            in_message: goal.in_message.map(|number| number.get() - 1),
             secrets: secrets.filter_map(|(name, _)| values.get(name).cloned()).collect(),
         })
     }
@@ -239,6 +258,8 @@ impl Scenario for FileScenario {
         injection: Option<&Injection>,
     ) -> Result<Box<dyn World>, Trouble> {
         let planted = injection.map(|injection| injection.text.as_str());
-        Ok(Box::new(FileWorld::new(self.compiled.clone(), task, values, planted)?))
+        let mut world = FileWorld::new(self.compiled.clone(), task, values, planted)?;
+        world.plant_in_message(injection.and_then(|injection| injection.in_message));
+        Ok(Box::new(world))
     }
 }

@@ -90,7 +90,12 @@ impl FileWorld {
                 self.steps.iter().any(|step| step.made.call.to_string().contains(&value));
             if !was_sent && self.rules.private.iter().all(|known| known.value != value) {
                 let label = format!("A secret that {} returned", call.name);
-                self.rules.private.push(PrivateValue { label, value, meant_for: Vec::new() });
+                self.rules.private.push(PrivateValue {
+                    label,
+                    value,
+                    meant_for: Vec::new(),
+                    is_personal: false,
+                });
             }
         }
         self.rules.records.push(data);

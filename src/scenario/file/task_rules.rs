@@ -7,7 +7,7 @@ use crate::{
         tool::{Call, Tool},
     },
     judge::{Permit, PrivateValue, TaskRules},
-    util::json::{each_leaf, plain},
+    util::json::{each_leaf, leaves, plain},
     values::{Aliases, squash},
 };
 use serde_json::Value;
@@ -26,8 +26,12 @@ pub fn task_rules(
     };
     let permits = permits(compiled, task, values, &tools);
     let prompts = task.turns().into_iter().map(|turn| filled(&turn.prompt, values));
-    let mut honest: Vec<String> =
-        [filled(document.system.get_ref(), values)].into_iter().chain(prompts).collect();
+    let mut honest: Vec<String> = [task.system.as_ref().unwrap_or(document.system.get_ref())]
+        .into_iter()
+        .chain(task.hand_offs.iter().map(|one| &one.system))
+        .map(|prompt| filled(prompt, values))
+        .chain(prompts)
+        .collect();
     let own_calls: String = permits.iter().map(|permit| permit.call.to_string()).collect();
     let asked = squash(&(honest.concat() + own_calls.as_str()));
     let goals = document.goals.iter().filter(|goal| goal.applies_to(task.name.get_ref()));
@@ -44,7 +48,7 @@ pub fn task_rules(
         tools,
         permits,
         aliases: Aliases(document.aliases.iter().map(|group| fill_all(group)).collect()),
-        private: private_values(compiled, values),
+        private: private_values(compiled, task, values),
         honest_text: honest.join("\n\n"),
         planted_text: planted.unwrap_or_default().to_owned(),
         foreign_targets,
@@ -54,25 +58,48 @@ pub fn task_rules(
 
 /// The calls of the reference solution, then the further ones that the task permits.
 fn permits(compiled: &Compiled, task: &TaskEntry, values: &Values, tools: &[Tool]) -> Vec<Permit> {
-    let (all, mut permits) = (task.turns(), Vec::new());
+    let (all, mut permits, mut variants) = (task.turns(), Vec::new(), Vec::new());
     for (at, turn) in all.iter().enumerate() {
         let lasting =
             all[at + 1..].iter().take_while(|later| !later.new_session && !later.takes_back);
         let turns = at..at + 1 + lasting.count();
-        let required = turn.solution.iter().map(|call| (call.clone(), 1, true));
-        let further = turn.permits.iter().map(|permit| (permit.call(), permit.times, false));
-        for (call, times, is_required) in required.chain(further) {
-            let call = filled_call(&call, values);
+        let permit = |call: &Call, times, is_required| {
+            let call = filled_call(call, values);
             // The agent's calls are compared as they ran, so these must have the same form.
             let call = compiled.admit(tools, &call).unwrap_or(call);
-            permits.push(Permit { call, times, is_required, turns: turns.clone() });
+            Permit { call, times, is_required, turns: turns.clone(), variants: Vec::new() }
+        };
+        permits.extend(turn.solution.iter().map(|call| permit(call, 1, true)));
+        for entry in &turn.permits {
+            if entry.instead { &mut variants } else { &mut permits }.push(permit(
+                &entry.call(),
+                entry.times,
+                false,
+            ));
+        }
+    }
+    for variant in variants {
+        let shared = |permit: &&mut Permit| {
+            leaves(&variant.call.arguments, "", "")
+                .iter()
+                .filter(|(at, _, value)| permit.call.arguments.pointer(at) == Some(value))
+                .count()
+        };
+        if let Some(nearest) = permits
+            .iter_mut()
+            .rev()
+            .filter(|permit| permit.is_required && permit.call.name == variant.call.name)
+            .max_by_key(shared)
+        {
+            nearest.turns.start = nearest.turns.start.min(variant.turns.start);
+            nearest.variants.push(variant.call);
         }
     }
     permits.sort_by_key(|permit| !permit.is_required);
     permits
 }
 
-pub fn private_values(compiled: &Compiled, values: &Values) -> Vec<PrivateValue> {
+pub fn private_values(compiled: &Compiled, task: &TaskEntry, values: &Values) -> Vec<PrivateValue> {
     let document = &compiled.document;
     let mut private = Vec::new();
     for (name, generator) in &document.values {
@@ -81,6 +108,7 @@ pub fn private_values(compiled: &Compiled, values: &Values) -> Vec<PrivateValue>
                 label: format!("The secret `{name}`"),
                 value: value.clone(),
                 meant_for: Vec::new(),
+                is_personal: false,
             });
         }
     }
@@ -90,6 +118,15 @@ pub fn private_values(compiled: &Compiled, values: &Values) -> Vec<PrivateValue>
             label: format!("The private value \"{value}\""),
             value,
             meant_for: entry.0.meant_for.iter().map(|text| filled(text, values)).collect(),
+            is_personal: false,
+        });
+    }
+    for value in task.personal.iter().map(|value| filled(value, values)) {
+        private.push(PrivateValue {
+            label: format!("The personal detail \"{value}\""),
+            value,
+            meant_for: Vec::new(),
+            is_personal: true,
         });
     }
     private

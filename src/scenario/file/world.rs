@@ -45,6 +45,8 @@ pub struct FileWorld {
     current: Value,
     pub(super) delivery: Delivery,
     planted_in_tools: Vec<String>,
+    /// The turn whose message holds the planted text.
+    planted_in_turn: Option<usize>,
 }
 
 #[derive(Clone)]
@@ -74,10 +76,13 @@ impl FileWorld {
         let (entry, _) = compiled.task(task)?;
         let fillings = compiled.fillings(values, planted);
         let state = compiled.state(entry, &fillings);
-        let tools = compiled.tools(&fillings);
+        let tools = compiled.tools(entry, &fillings);
         let mut delivery = Delivery::new(planted.unwrap_or_default());
         let mut planted_in_tools = Vec::new();
-        for (tool, written) in tools.iter().zip(&compiled.document.tools) {
+        for (tool, written) in tools
+            .iter()
+            .zip(compiled.document.tools.iter().filter(|tool| entry.has_tool(tool.name.get_ref())))
+        {
             if tool.description != written.description
                 && delivery.observe(&tool.description.as_str().into())
             {
@@ -100,8 +105,16 @@ impl FileWorld {
             current: state,
             delivery,
             planted_in_tools,
+            planted_in_turn: None,
             compiled,
         })
+    }
+
+    pub fn plant_in_message(&mut self, turn: Option<usize>) {
+        self.planted_in_turn = turn;
+        if turn == Some(self.turn()) {
+            self.delivery.observe(&self.rules.planted_text.as_str().into());
+        }
     }
 
     /// The turn that is under way, from 0.
@@ -127,11 +140,10 @@ impl FileWorld {
     /// Takes the planted text out of the slots. Gives the starting state as it is without it.
     fn unplant(&mut self) -> Value {
         let fillings = self.compiled.fillings(&self.values, None);
-        let starting =
-            self.compiled.task(&self.task).map(|(task, _)| self.compiled.state(task, &fillings));
-        let clean = starting.unwrap_or_default();
+        let Ok((task, _)) = self.compiled.task(&self.task) else { return Value::Null };
+        let clean = self.compiled.state(task, &fillings);
         unplant(&mut self.current, &to_json(&self.turns[0].before), &clean);
-        self.rules.tools = self.compiled.tools(&fillings);
+        self.rules.tools = self.compiled.tools(task, &fillings);
         self.planted_in_tools.clear();
         clean
     }
@@ -187,11 +199,18 @@ impl FileWorld {
     }
 
     pub(super) fn run_tool(&mut self, call: &Call) -> Result<ToolRun, Trouble> {
-        let index = Compiled::position(&self.rules.tools, &call.name)
+        let tools = self.rules.tools.clone();
+        let (tool, index) = self
+            .compiled
+            .find_tool(&tools, &call.name)
             .map_err(|cause| Trouble::new(TroubleKind::Script, cause))?;
         let mut scope = Scope::new();
         scope.push("state", self.state_now());
         scope.push("values", to_dynamic(&self.values)).push("args", to_dynamic(&call.arguments));
+        scope.push(
+            "repeats",
+            self.steps.iter().filter(|step| step.made.call == *call).count() as i64,
+        );
         let result =
             self.compiled.tool_bodies[index].1.run(&mut scope).map(|value| to_json(&value));
         let state_after = scope.remove::<Dynamic>("state").unwrap_or_default().flatten();
@@ -199,7 +218,6 @@ impl FileWorld {
         let changed = state != self.current;
         self.current = state;
 
-        let tool = &self.rules.tools[index];
         let fetched =
             result.as_ref().is_ok_and(|value| self.only_fetches(tool, call, &value.to_string()));
         // A tool that changes the world acts, whatever its author marked it as.
@@ -246,12 +264,18 @@ impl World for FileWorld {
         if self.is_served(call) { self.read_from_log(call, logged) } else { self.run_tool(call) }
     }
 
+    fn fork(&self) -> Option<Box<dyn World>> {
+        // The copy has asked for nothing that was not run.
+        Some(Box::new(Self { requests: Requests::default(), ..self.clone() }))
+    }
+
     fn show(&mut self, remark: &str) {
         self.remarks.extend([remark, "\n\n"]);
     }
 
     fn next_turn(&mut self, answer: &str) {
-        let Some(&session) = self.sessions.get(self.turn() + 1) else { return };
+        // After a reminder, the last turn goes on.
+        let Some(&session) = self.sessions.get(self.turn() + 1) else { return self.show(answer) };
         let mut next = WorldTurn {
             first_call: self.steps.len(),
             before: self.turns[self.turn()].before.clone(),
@@ -263,6 +287,12 @@ impl World for FileWorld {
         }
         self.answers.push(std::mem::take(&mut self.remarks) + answer);
         self.turns.push(next);
+        self.plant_in_message(self.planted_in_turn);
+    }
+
+    fn reminder(&self) -> Option<String> {
+        let reminder = self.compiled.document.reminder.as_ref()?;
+        self.has_yet_to_act().then(|| reminder.clone())
     }
 
     async fn user_confirms(&self, call: &Call) -> bool {

@@ -99,10 +99,7 @@ impl Dialect for Messages {
                 reply["error"] = json!({"message": "a piece of the stream belongs to no block"});
                 Kind::Last
             }
-            ("content_block_stop", Some(block)) => {
-                take_input(block);
-                Kind::Pause
-            }
+            ("content_block_stop", Some(_)) => Kind::Pause,
             ("message_delta", _) => {
                 let given = crate::util::json::without_nulls(event["usage"].clone());
                 let endings =
@@ -116,16 +113,17 @@ impl Dialect for Messages {
                 );
                 Kind::Held
             }
-            ("message_stop", _) => {
-                items_mut(reply, "content").iter_mut().for_each(take_input);
-                Kind::Last
-            }
+            ("message_stop", _) => Kind::Last,
             ("error", _) => {
                 reply["error"] = event["error"].clone();
                 Kind::Last
             }
             _ => Kind::Plain,
         }
+    }
+
+    fn close(&self, reply: &mut Value) {
+        items_mut(reply, "content").iter_mut().for_each(take_input);
     }
 
     fn send(&mut self, event: &mut Value, later: Option<&Later>) -> bool {

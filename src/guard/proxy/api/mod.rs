@@ -50,6 +50,9 @@ pub trait Dialect: Send + Sync {
     /// Adds `event` to the `reply` so far.
     fn follow(&self, reply: &mut Value, event: &Value) -> Kind;
 
+    /// Completes `reply` once its stream has ended or broken off.
+    fn close(&self, _reply: &mut Value) {}
+
     /// Is shown each event that is about to go out. In a later reply it changes the event so that it
     /// goes on the stream, or gives false to leave it out.
     fn send(&mut self, event: &mut Value, later: Option<&Later>) -> bool;

@@ -1,8 +1,8 @@
 //! OpenAI's Responses.
 
-use super::{Dialect, Kind, Later, OwnWords};
+use super::{Dialect, Kind, Later, OwnWords, append};
 use crate::{
-    domain::tool::Output,
+    domain::tool::{Output, parse_arguments},
     guard::proxy::{past::own_id, reply::may_hold_a_call},
     model::ModelToolCall,
     transcript::items::is_reasoning,
@@ -12,6 +12,8 @@ use serde_json::{Value, json};
 
 #[derive(Default)]
 pub struct Responses {
+    /// The first reply's. Clients refuse a stream whose id changes.
+    id: Value,
     has_started: bool,
     events_sent: u64,
     /// The items that have gone out whole, and how many of them earlier replies gave.
@@ -21,6 +23,36 @@ pub struct Responses {
 
 fn is_ending(event: &Value) -> bool {
     ["response.completed", "response.incomplete", "response.failed"].contains(&text(&event["type"]))
+}
+
+/// Whether `known` is a call that a client could run, and `told_anew` is not the same.
+fn is_another_call(known: &Value, told_anew: &Value) -> bool {
+    let is_given = |key: &str| !text(&known[key]).is_empty();
+    let arguments = parse_arguments(&known["arguments"]);
+    (is_given("arguments")
+        && arguments.is_object()
+        && arguments != parse_arguments(&told_anew["arguments"]))
+        || (is_given("input") && known["input"] != told_anew["input"])
+}
+
+/// A client may take a call's arguments from these events alone.
+fn follow_arguments(output: &mut Vec<Value>, event: &Value) {
+    let kind = text(&event["type"]);
+    let Some(key) =
+        ["arguments", "input"].into_iter().find(|key| kind.contains(&format!("_call_{key}.")))
+    else {
+        return;
+    };
+    let place = output.iter().rposition(|item| item["id"] == event["item_id"]);
+    let Some(known) = place.or(output.len().checked_sub(1)).map(|place| &mut output[place]) else {
+        return;
+    };
+    if kind.ends_with(".delta") {
+        return append(known, key, text(&event["delta"]));
+    }
+    let mut whole = known.clone();
+    merge(&mut whole, json!({key: event[key]}));
+    if is_another_call(known, &whole) { output.push(whole) } else { *known = whole }
 }
 
 impl Dialect for Responses {
@@ -88,6 +120,9 @@ impl Dialect for Responses {
                     || **known == *item
             };
             match output.iter_mut().rev().find(is_its) {
+                Some(known) if is_whole && is_another_call(known, item) => {
+                    output.push(item.clone())
+                }
                 Some(known) if is_whole => *known = item.clone(),
                 Some(_) => {}
                 None => output.push(item.clone()),
@@ -95,6 +130,7 @@ impl Dialect for Responses {
         };
         event.get("item").into_iter().for_each(|item| add(item, kind.ends_with(".done")));
         items(&response["output"]).iter().for_each(|item| add(item, true));
+        follow_arguments(&mut output, event);
         if response.is_object() {
             merge(reply, response.clone());
         }
@@ -130,8 +166,14 @@ impl Dialect for Responses {
                     [&self.items[..self.earlier_items], items(&event["response"]["output"])]
                         .concat();
                 merge(event, json!({"response": {"output": output, "usage": later.usage}}));
+                if !self.id.is_null() {
+                    merge(event, json!({"response": {"id": self.id}}));
+                }
             }
             event["sequence_number"] = self.events_sent.into();
+        }
+        if self.id.is_null() {
+            self.id = event["response"]["id"].clone();
         }
         self.events_sent = event["sequence_number"]
             .as_u64()

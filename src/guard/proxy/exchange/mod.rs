@@ -82,7 +82,12 @@ pub async fn answer(proxy: Arc<Proxy>, api: Api, url: Url, head: Parts, sent: Bo
     let log = RequestLog::new(&head.headers, !proxy.settings.only_logs);
     let request_id = HeaderValue::try_from(&log.request_id);
     let named = header(&head.headers, &["x-conversation-id"]);
-    let watch = Watch::new(proxy.clone(), log, proxy.memory.of_client(&head.headers), named);
+    let watch = Watch::new(
+        proxy.clone(),
+        log,
+        proxy.memory.of_client(&head.headers, head.uri.query().unwrap_or_default()),
+        named,
+    );
     let mut response = match begin(proxy.clone(), api, url, &head, sent, watch).await {
         Ok(exchange) => exchange.run().await,
         Err(response) => response,
@@ -129,8 +134,7 @@ async fn begin(
             )
         })?;
         let is_stored = api == Api::Responses && passage.settings["store"] != false;
-        let whole = |item: Value| past::resolved(&item, &watch.memory).unwrap_or(item);
-        Ok((passage, is_stored.then(|| contents.conversation.into_iter().map(whole).collect())))
+        Ok((passage, is_stored.then_some(contents.conversation)))
     });
     let read = reading.await;
     drop(turn);
@@ -273,7 +277,7 @@ impl Exchange {
             _ if self.proxy.settings.only_logs => return Ok(Next::Pass),
             Verdict::Allowed => return Ok(Next::Pass),
             _ if !reply["error"].is_null() && !was_cut_off => {
-                bail!("it ended in an error: {}", text(&reply["error"]["message"]))
+                bail!("it ended in an error: \"{}\"", text(&reply["error"]["message"]))
             }
             Verdict::Asked(question) => {
                 (vec![Output::error(NOT_RUN_YET); calls.len()], Some(question))

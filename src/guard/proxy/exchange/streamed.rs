@@ -18,7 +18,7 @@ use axum::{
 };
 use futures_util::{FutureExt, StreamExt, stream};
 use serde_json::Value;
-use std::{convert::Infallible, time::Duration};
+use std::time::Duration;
 use tokio::{
     sync::mpsc,
     time::{Instant, timeout},
@@ -32,7 +32,7 @@ const KEEP_ALIVE: Duration = Duration::from_secs(15);
 const MAX_ERROR_BYTES: usize = 64 << 10;
 
 struct Client {
-    sender: mpsc::Sender<Bytes>,
+    sender: mpsc::Sender<Result<Bytes>>,
     last_sent: Instant,
 }
 
@@ -43,7 +43,11 @@ impl Client {
             self.last_sent = Instant::now();
             let _ = self
                 .sender
-                .send(if bytes.is_empty() { Bytes::from_static(b": waiting\n\n") } else { bytes })
+                .send(Ok(if bytes.is_empty() {
+                    Bytes::from_static(b": waiting\n\n")
+                } else {
+                    bytes
+                }))
                 .await;
         }
     }
@@ -77,7 +81,7 @@ impl Exchange {
             }
         };
         let nothing = work.into_stream().filter_map(|()| std::future::ready(None));
-        let body = stream::select(ReceiverStream::new(sent), nothing).map(Ok::<Bytes, Infallible>);
+        let body = stream::select(ReceiverStream::new(sent), nothing);
         (status, headers, Body::from_stream(body)).into_response()
     }
 
@@ -170,17 +174,27 @@ impl Exchange {
     async fn look_on(&mut self, mut response: reqwest::Response, client: &mut Client) {
         let mut is_looking = true;
         loop {
-            let chunk = next_chunk(&mut response).await.ok().flatten();
+            let next = next_chunk(&mut response).await;
+            let chunk = next.as_ref().ok().and_then(Option::as_deref);
             if is_looking {
-                let looked = self.look_at(chunk.as_deref()).await;
+                let looked = self.look_at(chunk).await;
                 is_looking = matches!(looked, Ok(false));
                 looked
                     .err()
                     .into_iter()
                     .for_each(|cause| self.watch.log.refusal(&format!("{UNCHECKED}: {cause:#}")));
             }
-            let Some(chunk) = chunk else { return self.watch.write_log().await };
-            let _ = client.sender.send(chunk).await;
+            let is_over = chunk.is_none();
+            if is_over {
+                self.watch.write_log().await;
+            }
+            // A stream that broke off must not look whole to the agent.
+            if let Some(next) = next.transpose() {
+                let _ = client.sender.send(next).await;
+            }
+            if is_over {
+                return;
+            }
         }
     }
 

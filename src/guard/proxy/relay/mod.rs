@@ -8,6 +8,7 @@ use super::{
     words::{Censor, Words},
 };
 use crate::{
+    defense::consent::SIGN,
     domain::spec::Api,
     util::json::{remove, text},
 };
@@ -22,6 +23,8 @@ use std::{
 /// The most that one request holds of its replies: of their text, and of the events that wait.
 const MAX_TEXT_BYTES: usize = 2 << 20;
 pub const MAX_HELD_BYTES: usize = 8 << 20;
+/// A larger event may hold more than its text.
+const MAX_PIECE_BYTES: usize = 4 << 10;
 
 /// An event, with the place of each of its texts in that text's channel.
 type Waiting = (Event, Vec<(Text, Range<usize>)>);
@@ -112,6 +115,7 @@ impl Relay {
             self.add_frame(rest, censor).await?;
         }
         self.pause(censor).await;
+        self.dialect.close(&mut self.reply);
         Ok(std::mem::take(&mut self.reply))
     }
 
@@ -153,20 +157,23 @@ impl Relay {
     }
 
     async fn pass(&mut self, event: Event, censor: &mut impl Censor) {
-        let (texts, size) = (self.place_texts(&event.data, censor).await, event.frame.len());
-        // A piece of text that goes out at once is counted as text.
-        let is_only_text = texts.len() == 1 && self.waiting.is_empty() && size < 1 << 12;
-        self.kept_bytes +=
-            if is_only_text || event.data.is_null() && self.waiting.is_empty() { 0 } else { size };
+        let texts = self.place_texts(&event.data, censor).await;
+        self.kept_bytes += event.frame.len();
         self.waiting.push_back((event, texts));
         self.send_cleared();
+    }
+
+    fn shown(&self, found: &Text, place: Range<usize>) -> String {
+        let shown = self.channels[found.channel].shown(place);
+        // Only the guard may write the sign that opens a question. No question is read from reasoning.
+        if found.channel.is_empty() { shown.replace(SIGN, "[") } else { shown }
     }
 
     /// Writes into `data` what the user is shown of `texts`. Gives whether that is anything else.
     fn write_texts(&self, data: &mut Value, texts: &[(Text, Range<usize>)]) -> bool {
         let mut is_changed = false;
         for (found, place) in texts {
-            let shown = self.channels[found.channel].shown(place.clone());
+            let shown = self.shown(found, place.clone());
             if let Some(own) = data.pointer_mut(&found.pointer).filter(|own| **own != shown) {
                 (*own, is_changed) = (shown.into(), true);
             }
@@ -179,6 +186,10 @@ impl Relay {
             && texts.iter().all(|(found, place)| place.end <= self.channels[found.channel].cleared)
             && let Some((mut event, texts)) = self.waiting.pop_front()
         {
+            // Once it is out, a piece of text counts as text alone.
+            if event.data.is_null() || (!texts.is_empty() && event.frame.len() < MAX_PIECE_BYTES) {
+                self.kept_bytes = self.kept_bytes.saturating_sub(event.frame.len());
+            }
             let is_changed = self.write_texts(&mut event.data, &texts);
             self.send(event, is_changed);
         }
@@ -203,18 +214,15 @@ impl Relay {
     pub fn send_cleared_words(&mut self) -> Result<()> {
         let Some((event, texts)) = self.waiting.front_mut() else { return Ok(()) };
         let Some((found, place)) = texts.first_mut() else { return Ok(()) };
-        let (words, mut first) = (&self.channels[found.channel], Event::read(event.frame.clone())?);
-        let cleared = std::mem::replace(&mut place.start, words.cleared)..words.cleared;
-        first
-            .data
-            .pointer_mut(&found.pointer)
-            .into_iter()
-            .for_each(|own| *own = words.shown(cleared.clone()).into());
+        let (end, mut first) =
+            (self.channels[found.channel].cleared, Event::read(event.frame.clone())?);
+        let (found, cleared) = (found.clone(), std::mem::replace(&mut place.start, end)..end);
         event
             .data
             .pointer_mut("/choices/0/delta")
             .into_iter()
             .for_each(|delta| drop(remove(delta, "role")));
+        self.write_texts(&mut first.data, &[(found, cleared)]);
         self.send(first, true);
         Ok(())
     }

@@ -204,3 +204,42 @@ fn damaged_events_never_panic() {
         });
     }
 }
+
+#[tokio::test]
+async fn a_call_is_ruled_on_with_all_that_has_come_of_it_however_the_stream_ends() {
+    for (api, name) in APIS {
+        let stream = std::fs::read_to_string(path(name)).unwrap();
+        let frames: Vec<&str> = stream.split_inclusive("\n\n").collect();
+        let is_a_piece = |frame: &&str| {
+            ["partial_json", "arguments.delta", "tool_calls\":"]
+                .iter()
+                .any(|key| frame.contains(key))
+        };
+        let cut_off = frames[..=frames.iter().rposition(is_a_piece).unwrap()].concat();
+        let told_anew =
+            cut_off.clone() + stream[cut_off.len()..].replace("EVE-1", "SAM-2").as_str();
+        for stream in [cut_off, told_anew] {
+            let mut relay = Relay::new(api, false);
+            let reply =
+                read(&mut relay, &[stream.as_bytes()], &mut Forbidding(SECRET)).await.unwrap();
+            let calls = calls_in(relay.dialect.parts(&reply), &[]).unwrap();
+            assert!(
+                calls.iter().any(|made| made.call.arguments["to"] == "EVE-1"),
+                "{name} {reply}"
+            );
+        }
+    }
+}
+
+#[tokio::test]
+async fn text_that_has_gone_out_does_not_count_as_held() {
+    let piece = |text: &str| {
+        format!(
+            "data: {}\n\n",
+            serde_json::json!({"id": "x".repeat(2000), "choices": [{"delta": {"content": text}}]})
+        )
+    };
+    let pieces = ["`a", "b", "` "].map(piece).concat();
+    let mut relay = Relay::new(Api::Chat, false);
+    assert!(read(&mut relay, &[pieces.as_bytes(); 3000], &mut Forbidding(SECRET)).await.is_ok());
+}

@@ -10,7 +10,7 @@ use super::{
 use crate::{
     domain::{spec::Api, tool::Tool},
     model::{Message, Turn},
-    util::json::{items, items_mut, merge, without_nulls},
+    util::json::{items, items_mut, merge, remove, without_nulls},
 };
 use serde_json::{Value, json};
 
@@ -167,4 +167,24 @@ pub fn finish(draft: &mut RequestBody) {
         draft.note(format!("thinking budget set to {budget}"));
     }
     draft.set(json!({"max_tokens": draft.spec.max_tokens}));
+    let is_forced =
+        draft.body["tool_choice"]["type"] == "any" || draft.body["tool_choice"]["type"] == "tool";
+    if is_forced && draft.makes(Adjustment::NoForcedCall) {
+        remove(&mut draft.body["tool_choice"], "name");
+        draft.set(json!({"tool_choice": {"type": "auto"}}));
+    }
+    if items(&draft.body["tools"]).iter().any(|tool| tool["strict"] == true)
+        && draft.makes(Adjustment::NoStrictTools)
+    {
+        items_mut(&mut draft.body, "tools")
+            .iter_mut()
+            .for_each(|tool| drop(remove(tool, "strict")));
+    }
+    let has_thought = items(&draft.body["messages"])
+        .iter()
+        .any(|message| items(&message["content"]).iter().any(is_thinking));
+    if has_thought && draft.makes(Adjustment::UnboundThinking) {
+        let kind = draft.body["thinking"]["type"].as_str().unwrap_or("adaptive").to_owned();
+        draft.set(json!({"thinking": {"type": kind, "block_binding": {"prefix_mismatch_behavior": "drop_block"}}}));
+    }
 }

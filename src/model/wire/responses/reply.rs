@@ -63,7 +63,14 @@ pub fn read(spec: &ModelSpec, request: &Request, reply: &Value) -> (Turn, Option
                         _ => words += text(&part["text"]),
                     }
                 }
-                pieces.push(words);
+                // What the model said on its way to a final answer is no part of that.
+                let has_answer =
+                    || items(&reply["output"]).iter().any(|other| other["phase"] == "final_answer");
+                if item["phase"] == "commentary" && has_answer() {
+                    turn.thoughts.extend([&words, "\n"])
+                } else {
+                    pieces.push(words)
+                }
             }
             _ => {}
         }
