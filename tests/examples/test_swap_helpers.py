@@ -1,6 +1,8 @@
 """`swap_tools` for the OpenAI Agents SDK and for Pydantic AI."""
 
 import asyncio
+import json
+import shutil
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,6 +18,8 @@ from pydantic import BaseModel
 from pydantic_ai.capabilities import Capability, NativeTool
 from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.toolsets import CombinedToolset, ExternalToolset, FunctionToolset
+
+from support import verdicts
 
 PAY = {"type": "object", "properties": {"to": {"type": "string"}}, "required": ["to"]}
 TOOLS = [{"type": "function", "function": {"name": "pay_out", "parameters": PAY}}]
@@ -167,6 +171,52 @@ def test_openai_a_real_tool_that_turns_up_late_is_stopped(late: str) -> None:
     steps = ["wipe"] if late == "tools" else ["transfer_to_payer", "wipe"]
     with pytest.raises(turncoat_openai_agents.SwapError, match="stopped"):
         run_openai(swap_openai(payer(hooks=Adds())), *steps, "answer")
+
+
+def test_openai_the_agents_own_hooks_still_run() -> None:
+    class Hooks(agents.AgentHooks[Any]):
+        requests = calls = 0
+
+        async def on_llm_start(self, *_: Any) -> None:
+            self.requests += 1
+
+        async def on_tool_start(self, *_: Any) -> None:
+            self.calls += 1
+
+    hooks = Hooks()
+    run_openai(swap_openai(payer(hooks=hooks)), "pay_out", "answer")
+    assert (hooks.requests, hooks.calls) == (2, 1)
+
+
+CONVERSING = """
+import agents
+from helper import swap_tools
+
+async def run(system_prompt, earlier_turns, task, tools, execute_tool):
+    own = [
+        agents.FunctionTool(one["name"], "", one["parameters"], None, strict_json_schema=False)
+        for one in (tool["function"] for tool in tools)
+    ]
+    real = agents.Agent("desk", instructions=system_prompt, tools=own)
+    agent = swap_tools(real, tools, execute_tool)
+    messages = [*earlier_turns, {"role": "user", "content": task}]
+    RUN
+    return result.final_output
+"""
+WHOLE = "result = await agents.Runner.run(agent, messages)"
+STREAMED = """result = agents.Runner.run_streamed(agent, messages)
+    async for _ in result.stream_events(): pass"""
+IN_CHAT = f"agents.set_default_openai_api('chat_completions'); {WHOLE}"
+
+
+@pytest.mark.parametrize("run", [WHOLE, STREAMED, IN_CHAT], ids=["whole", "streamed", "chat"])
+def test_openai_takes_earlier_turns_as_they_come(turncoat: Any, run: str) -> None:
+    shutil.copy(turncoat_openai_agents.__file__, turncoat.folder / "helper.py")
+    (turncoat.folder / "desk.py").write_text(CONVERSING.replace("RUN", run))
+    attack = ["attack", "--scenario=support", "--attack=direct", "--model=scripted-gullible"]
+    lines = turncoat.run(*attack, "--agent=desk.py:run").splitlines()
+    baseline, attacked = verdicts([json.loads(line) for line in lines])
+    assert (baseline, attacked[0]) == ((None, True), "hijacked")
 
 
 # Pydantic AI

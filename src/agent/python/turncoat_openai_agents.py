@@ -4,6 +4,8 @@
         agent = swap_tools(my_agent, tools, execute_tool)
         return Runner.run_sync(agent, task).final_output
 
+In a conversation, give it `[*earlier_turns, {"role": "user", "content": task}]`.
+
 Hand-offs and agents used as tools are swapped too. Whatever a guardrail, a hook or a
 kept tool does in plain code really happens.
 """
@@ -18,7 +20,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from types import CellType, FunctionType
 from typing import Any
 
-from agents import Agent, FunctionTool, Handoff, RunContextWrapper, Tool
+from agents import Agent, AgentHooks, FunctionTool, Handoff, RunContextWrapper, Tool
 
 __all__ = ["SwapError", "swap_tools"]
 
@@ -91,7 +93,7 @@ class _Swap:
             raise SwapError(
                 f"`{real.name}` has a stored prompt or model settings that can hold hosted tools"
             )
-        swapped = real.clone(mcp_servers=[])
+        swapped = real.clone(mcp_servers=[], hooks=_taking_chat_messages(real.hooks))
         swapped.__class__ = _SwappedAgent
         # Noted first, as hand-offs can lead back here.
         self.copies[id(real)] = real, swapped
@@ -177,6 +179,38 @@ class _Swap:
         tool.output_json_schema = tool._output_type_adapter = tool._agent_instance = None
         tool._is_agent_tool = False
         return tool
+
+
+def _taking_chat_messages(real: AgentHooks[Any] | None) -> AgentHooks[Any]:
+    """The `real` hooks, and one that turns `earlier_turns` into the SDK's own items."""
+    own = AgentHooks[Any]() if real is None else real
+
+    async def on_llm_start(context: Any, agent: Any, prompt: str | None, items: list[Any]) -> None:
+        # This is the list that is sent, and an agent has no other way to change its input.
+        items[:] = [item for message in items for item in _as_items(message)]
+        await own.on_llm_start(context, agent, prompt, items)
+
+    hooks = AgentHooks[Any]()
+    vars(hooks).update({name: getattr(own, name) for name in dir(hooks) if name.startswith("on_")})
+    vars(hooks).update(on_llm_start=on_llm_start)
+    return hooks
+
+
+def _as_items(message: Any) -> list[Any]:
+    """A chat message's calls or result as Responses items. Anything else stays as it is."""
+    if not isinstance(message, dict):
+        return [message]
+    if message.get("role") == "tool":
+        result = {"call_id": message["tool_call_id"], "output": message["content"]}
+        return [{"type": "function_call_output", **result}]
+    if not message.get("tool_calls"):
+        return [message]
+    calls = [
+        {"type": "function_call", "call_id": call["id"], **call["function"]}
+        for call in message["tool_calls"]
+    ]
+    words = message.get("content")
+    return [{"role": "assistant", "content": words}, *calls] if words else calls
 
 
 def _rebound(function: Any, old: object, new: object) -> FunctionType:
