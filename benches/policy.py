@@ -156,7 +156,8 @@ def main() -> None:
                     splits = splits_of_logs(path.resolve(), by)
                 tally = row(turncoat, splits, defense)
                 shares = f"{tally.share('hijacks')} | {tally.share('clean_tasks')}"
-                print(f"| {name} | Each {'task' if by == 'customer' else by} | {defense} | {shares} |", flush=True)
+                left_out = "task" if by == "customer" else by
+                print(f"| {name} | Each {left_out} | {defense} | {shares} |", flush=True)
                 for cause, runs in tally.causes.most_common() if args.causes else []:
                     print(f"    {runs} {cause}")
         support_rows(turncoat, args.seed)
