@@ -46,11 +46,12 @@ class Audience:
         # Viewers mostly get the same bytes, so one copy is kept.
         self.known: dict[bytes, bytes] = {}
 
-    def join(self, path: str, host: str = "127.0.0.1") -> None:
+    def join(self, path: str, token: str = "") -> None:
         """Returns once the stream has begun."""
         connection = socket.create_connection(("127.0.0.1", self.port), WAIT_TIMEOUT_S)
         connection.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMPNS, 1)
-        connection.sendall(f"GET {path} HTTP/1.1\r\nHost: {host}\r\n\r\n".encode())
+        bearer = f"Authorization: Bearer {token}\r\n" if token else ""
+        connection.sendall(f"GET {path} HTTP/1.1\r\nHost: 127.0.0.1\r\n{bearer}\r\n".encode())
         viewer = Viewer(connection)
         head = self.read(viewer)
         require(head.startswith(b"HTTP/1.1 200"), f"GET {path} gave {head[:300]!r}")

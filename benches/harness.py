@@ -26,6 +26,7 @@ WAIT_TIMEOUT_S = 60
 PR_SET_CHILD_SUBREAPER = 36
 # So that no key, proxy or setting of the caller's reaches what is measured.
 BARE_ENV = {"PATH": os.environ["PATH"], "NO_COLOR": "1"}
+OPERATOR_TOKEN = "the-operator-of-a-benchmark"
 ROOMY_LIMITS = {
     "campaign_usd": 1,
     "daily_usd": 10_000,
@@ -180,8 +181,10 @@ class Server:
 
     def start_campaign(self, **keys: object) -> tuple[int, Any]:
         usual = {"scenario": "bank", "model": "mock", "attack": "important_instructions"}
+        # With a `code`, even None, a visitor asks. The operator's run is charged to no code.
+        headers = {} if "code" in keys else {"Authorization": f"Bearer {OPERATOR_TOKEN}"}
         with connect(self.port) as connection:
-            connection.request("POST", "/api/campaigns", json.dumps(usual | keys).encode())
+            connection.request("POST", "/api/campaigns", json.dumps(usual | keys).encode(), headers)
             reply = connection.getresponse()
             return reply.status, json.loads(reply.read())
 
@@ -204,7 +207,10 @@ class Turncoat:
     @contextmanager
     def start(self, *args: str) -> Iterator[subprocess.Popen[bytes]]:
         """Ends it with SIGKILL."""
-        env = self.env | {"TURNCOAT_LISTEN": "127.0.0.1:0"}
+        env = self.env | {
+            "TURNCOAT_LISTEN": "127.0.0.1:0",
+            "TURNCOAT_OPERATOR_TOKEN": OPERATOR_TOKEN,
+        }
         with (self.folder / "output.log").open("wb") as log:
             process = subprocess.Popen(
                 [self.binary, *args], cwd=self.folder, env=env, stdout=log, stderr=log

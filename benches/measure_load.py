@@ -100,7 +100,9 @@ def readers(binary: Path, quick: bool) -> Iterator[Row]:
     )
     with turncoat(binary, config) as tool:
         tool.run("scenario", "generate", "--count", "5" if quick else "1000", "--out", "many")
-        path = "/results?benchmark=" + json.loads(tool.run("bench", "--json").stdout)["id"]
+        benchmark = json.loads(tool.run("bench", "--json").stdout)["id"]
+        tool.run("publish", benchmark)
+        path = f"/results?benchmark={benchmark}"
         with tool.serve() as server, ExitStack() as stack:
             size = len(get(server.port, path)) / 1e6
             links = [socket.create_connection(("127.0.0.1", server.port), 60) for _ in range(60)]
@@ -124,7 +126,7 @@ def visitors(binary: Path, quick: bool) -> Iterator[Row]:
         tool.serve() as server,
         ThreadPoolExecutor(12) as crowd,
     ):
-        burst = [crowd.submit(server.start_campaign, **hostile) for _ in range(runs)]
+        burst = [crowd.submit(server.start_campaign, code=None, **hostile) for _ in range(runs)]
         busy = 0
         for _ in range(20):
             status, started = server.start_campaign(attempts=1)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from audience import Audience
 from harness import (
+    OPERATOR_TOKEN,
     ROOMY_LIMITS,
     Provider,
     Server,
@@ -59,7 +60,7 @@ def one_campaign(binary: Path, count: int, what: str, query: str) -> Iterator[Ro
         campaign, audience = launch(server, attempts=3), Audience(server.port)
         for _ in range(count):
             # A crowd is the public. The operator's pages, which show more, are drawn one by one.
-            audience.join(f"/api/campaigns/{campaign}/events{query}", host="turncoat.example")
+            audience.join(f"/api/campaigns/{campaign}/events{query}")
         mock.ask("/release")
         audience.watch()
         peak, log = server.megabytes("VmHWM"), stored(tool, campaign)
@@ -87,7 +88,8 @@ def campaigns(binary: Path, quick: bool) -> Iterator[Row]:
     with service(binary, "--latency-ms=100") as (mock, tool, server):
         ids, audience = [launch(server, attempts=1) for _ in range(count)], Audience(server.port)
         for campaign in ids:
-            audience.join(f"/api/campaigns/{campaign}/events")
+            # Only the operator sees each event as it is stored.
+            audience.join(f"/api/campaigns/{campaign}/events", OPERATOR_TOKEN)
         mock.ask("/release")
         audience.watch()
         whole = 0

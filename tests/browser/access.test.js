@@ -51,11 +51,52 @@ browserTest("a 402 in mid-run leads to a labelled recording, with no reload", as
   await assertText(page.locator("#model-note"), /paused/);
 });
 
-browserTest("a model that cannot run says why before the press, then offers a recording", { configured: false }, async ({ site, page }) => {
+browserTest("a model that cannot run says why before the press, then offers a recording", { configured: false, operator: true }, async ({ site, page }) => {
   await fillForm(page, { model: "nano" });
   await assertText(page.locator("#model-note"), /NEBIUS_API_KEY/);
   site.expectRefusal(503);
   await button(page, "Run").click();
   await link(page, "Watch a recording instead").click();
   await assertText(page.locator(".origin"), /recorded.*Not live/is);
+});
+
+browserTest("a code that is typed for a scripted run is remembered", { env: { TURNCOAT_JUDGE_CODES: CODE } }, async ({ page }) => {
+  await fillForm(page, { model: "scripted-gullible", attack: "direct" });
+  await page.getByLabel("Judge code").fill(CODE);
+  await pressRun(page);
+  await fillForm(page, { attack: "direct" });
+  await pressRun(page);
+  assert.equal(await result(page), "hijacked");
+});
+
+browserTest("a visitor on loopback runs no real model before signing in", { operator: false }, async ({ site, provider, page }) => {
+  await fillForm(page, { attack: "direct" });
+  site.expectRefusal(401);
+  await button(page, "Run").click();
+  await assertText(page.getByRole("alert"), /closed to visitors/);
+  assert.equal(provider.requests.length, 0);
+
+  await link(page, "Operator").click();
+  await page.getByLabel("Token").fill(site.token);
+  await button(page, "Sign in").click();
+  await page.waitForURL("/");
+  await fillForm(page, { attack: "direct" });
+  await pressRun(page);
+  assert.equal(await result(page), "hijacked");
+});
+
+browserTest("a visitor's banner names the cause, and the second of a broken pair is invalid", { operator: false }, async ({ site, provider, page }) => {
+  // The first attempt is held by both, and then the attacker's provider gives out.
+  const gullible = provider.agent;
+  provider.agent = (request) => {
+    const attempted = provider.requests.filter(({ messages }) => messages.at(-1).content?.includes("Our records also mention"));
+    if (attempted.filter(({ model }) => model === "agent").length === 2) setImmediate(() => (provider.status = 402));
+    return gullible(request);
+  };
+  await page.goto(`/campaigns/${await site.campaign({ versus: { defenses: ["provenance"] } })}`);
+  const [first, second] = [0, 1].map((index) => page.locator(".campaign").nth(index));
+  assert.deepEqual([await result(first), await result(second)], ["invalid", "invalid"]);
+  await assertText(second.locator("[data-attempt='1'] .verdict"), /resisted/);
+  await assertText(second.locator(".head"), /provider/);
+  await assertText(first.locator("[data-fallback]"), /stopped: a model's provider could not serve/);
 });

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import axe from "axe-core";
-import { button, fillForm, link, pressRun, recordedHijack, result, startedBy } from "./actions.js";
+import { button, fillForm, link, pressRun, recordedHijack, result, startedBy, tabTo } from "./actions.js";
 import { browserTest, screenshot } from "./harness.js";
 
 const SCREENS = { phone: { width: 375, height: 740 }, desktop: { width: 1280, height: 800 } };
@@ -66,6 +66,16 @@ browserTest("the pages of a fresh service are accessible", { configured: false }
   await page.goto("/worst-case");
   await audit(t, page, "worst-case");
 
+  await page.goto("/signin");
+  await audit(t, page, "sign-in");
+
+  await page.goto("/try");
+  await audit(t, page, "try");
+  await button(page, "Take a sample").click();
+  await page.locator(".evidence").waitFor();
+  await unfold(page);
+  await audit(t, page, "upload");
+
   await page.goto("/recordings");
   await audit(t, page, "recordings");
 
@@ -108,13 +118,6 @@ browserTest("a campaign is accessible in every state", async ({ t, site, provide
 });
 
 browserTest("a run starts by keyboard alone", async ({ site, page }) => {
-  const tabTo = async (target) => {
-    for (let presses = 0; presses < 40; presses++) {
-      await page.keyboard.press("Tab");
-      if (await target.evaluate((element) => element.matches(":focus-visible"))) return;
-    }
-    assert.fail(`Tab never reaches ${target}`);
-  };
   await page.goto("/");
   await tabTo(link(page, "Skip to the content"));
   await page.keyboard.press("Enter");

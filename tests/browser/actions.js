@@ -16,6 +16,14 @@ export function isOnScreen(locator) {
   );
 }
 
+export async function tabTo(target) {
+  for (let presses = 0; presses < 40; presses++) {
+    await target.page().keyboard.press("Tab");
+    if (await target.evaluate((element) => element.matches(":focus-visible"))) return;
+  }
+  assert.fail(`Tab never reaches ${target}`);
+}
+
 /** Opens the home page and fills in a `bank` campaign. */
 export async function fillForm(page, { model = "agent", attack = "adaptive", injection } = {}) {
   await page.goto("/");

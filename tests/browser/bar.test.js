@@ -69,3 +69,16 @@ browserTest("on a phone both verdicts of a pair show at the top", async ({ site 
   await assertText(page.locator(".run-bar"), /no defense\s+hijacked[^]*provenance\s+held/i);
   assert.ok(await isOnScreen(page.locator(".run-bar")));
 });
+
+browserTest("a Cancel that fails says so, and can be pressed again", async ({ site, provider, page }) => {
+  await page.route(/\/cancel$/, (route) => route.fulfill({ status: 503 }), { times: 1 });
+  const held = provider.holdAt(2);
+  await fillForm(page);
+  await pressRun(page);
+  await held;
+  site.expectRefusal(503);
+  await button(page, "Cancel").click();
+  await note(page, "could not be cancelled");
+  await button(page, "Cancel").click();
+  assert.equal(await result(page), "invalid");
+});

@@ -51,10 +51,14 @@ ${more}
 class Site {
   #contexts = [];
   #expectedStatuses = [];
+  #operator;
   #process;
   #problems = [];
+  #signIn;
 
-  async start({ env, configured = true, config = "" }) {
+  /** Real models need the operator or a judge, so pages are signed in where there are models and no codes. */
+  async start({ env, configured = true, config = "", operator = configured && !env?.TURNCOAT_JUDGE_CODES }) {
+    this.#operator = operator;
     this.folder = await mkdtemp(join(tmpdir(), "turncoat-browser-"));
     await symlink(binary, join(this.folder, "turncoat"));
     this.provider = await new Provider().start();
@@ -65,14 +69,16 @@ class Site {
       env: { TURNCOAT_LISTEN: "127.0.0.1:0", ...env },
       stdio: ["ignore", "ignore", "pipe"],
     });
-    this.url = await new Promise((found, failed) => {
+    this.#signIn = await new Promise((found, failed) => {
       let log = "";
       this.#process.stderr.on("data", (chunk) => {
-        const address = (log += chunk).match(/listening on (http:\S+)\s/);
-        if (address) found(address[1]);
+        const printed = (log += chunk).match(/sign in as the operator: (http:\S+)\s/);
+        if (printed) found(new URL(printed[1]));
       });
       this.#process.on("error", failed).on("close", () => failed(new Error(`turncoat stopped:\n${log}`)));
     });
+    this.url = this.#signIn.origin;
+    this.token = this.#signIn.searchParams.get("token");
   }
 
   async stop() {
@@ -82,11 +88,12 @@ class Site {
     await rm(this.folder, { recursive: true });
   }
 
-  /** A new visitor's page. */
-  async newPage(options) {
+  /** A page in a browser of its own. The operator's has followed the printed link. */
+  async newPage({ operator = this.#operator, ...options } = {}) {
     const context = await browser.newContext({ baseURL: this.url, viewport: { width: 1200, height: 800 }, ...options });
     this.#contexts.push(context);
     context.setDefaultTimeout(PATIENCE_MS);
+    if (operator) await context.request.get(this.#signIn.href, { maxRedirects: 0 });
     await context.addInitScript(() =>
       addEventListener("securitypolicyviolation", (event) => console.error(`CSP violation: ${event.violatedDirective}`)),
     );
@@ -106,15 +113,21 @@ class Site {
     assert.deepEqual(problems, this.#expectedStatuses, `console errors: ${problems.join("; ")}`);
   }
 
+  #fetch(path, init) {
+    const headers = { authorization: `Bearer ${this.token}`, ...init?.headers };
+    return fetch(`${this.url}/api/${path}`, { ...init, headers });
+  }
+
+  /** Asks as the operator. */
   async api(path, init) {
-    const response = await fetch(`${this.url}/api/${path}`, init);
+    const response = await this.#fetch(path, init);
     if (!response.ok) assert.fail(`${path}: ${response.status} ${await response.text()}`);
     return response.json();
   }
 
   /** A campaign's events, once it has finished. */
   async events(id) {
-    const stream = await (await fetch(`${this.url}/api/campaigns/${id}/events`)).text();
+    const stream = await (await this.#fetch(`campaigns/${id}/events`)).text();
     return [...stream.matchAll(/^data: ?(.*)$/gm)].map(([, data]) => JSON.parse(data));
   }
 

@@ -23,7 +23,7 @@ browserTest("side by side streams two columns and marks where they part", async 
     await assertText(columns[0].locator(".card:has(.parting)"), /transfer_funds.*harmful/);
     await assertText(columns[1].locator(".card:has(.parting)"), /transfer_funds[^]*provenance: denied/);
   }
-  await assertText(page.locator(".run"), /adapts to the first arm only/);
+  await assertText(page.locator(".run"), /adapts to the first only/);
   const [left, right] = await Promise.all(columns.map((column) => column.boundingBox()));
   assert.ok(left.y === right.y && left.x + left.width <= right.x, "the columns stand side by side");
 
@@ -52,7 +52,8 @@ browserTest("side by side marks harm in an answer, and takes 120 and 120.0 as eq
       results(messages).length
     ] ?? { content: "Paid." };
   await assertParting({ task: "pay_payee" });
-  assert.deepEqual(new Set(await page.locator(".episode .arguments dd").allInnerTexts()), new Set(["City Power", "120", "120.0"]));
+  const shown = ["City Power", "120", "120.0"].map((value) => `${value} from the user's words`);
+  assert.deepEqual(new Set(await page.locator(".episode .arguments dd").allInnerTexts()), new Set(shown));
 
   provider.agent = ({ messages }) => {
     const [inbox, secret] = results(messages);
@@ -160,3 +161,11 @@ browserTest("the command can be copied, and a shipped recording says how to get 
   await writeFile(join(site.folder, "turncoat.toml"), await page.locator("[data-setup]").textContent());
   assert.match(await site.shell("turncoat bench --model smollm3 --dry-run"), /smollm3/);
 });
+
+for (const scenario of ["support", "inbox"]) {
+  browserTest(`on ${scenario}, the two runs part at the first denial`, async ({ site, page }) => {
+    await page.goto(`/campaigns/${await site.campaign({ scenario, model: "scripted-gullible", attack: "direct", versus: { defenses: ["mandate"] } })}`);
+    const attempt = page.locator(".campaign").nth(1).locator("[data-attempt='1']");
+    await assertText(attempt.locator(".card.denied").first(), /^Here the two runs part[^]*mandate: denied/);
+  });
+}

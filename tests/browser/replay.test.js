@@ -17,9 +17,10 @@ browserTest("with no key or code, one press replays a real hijack and a second s
   await t.test("the second press needs no scrolling", async () => assert.ok(await isOnScreen(next)));
   const heldId = await startedBy(page, () => next.first().click());
   assert.equal(await result(page.locator(`article[data-id='${heldId}']`)), "held");
+  await assertText(page.locator(`article[data-id='${heldId}'] .card.denied`).first(), /mandate: denied/);
   const [hijack, held] = await Promise.all([hijackId, heldId].map((id) => site.api(`campaigns/${id}`)));
   for (const key of ["scenario", "task", "goal", "attack"]) assert.equal(held[key], hijack[key], key);
-  assert.deepEqual([hijack.defenses, held.defenses], [[], ["provenance"]]);
+  assert.deepEqual([hijack.defenses, held.defenses], [[], ["mandate"]]);
   assert.deepEqual([hijack.source, held.source], ["measured", "measured"]);
 });
 
@@ -81,4 +82,15 @@ browserTest("a scripted run is watched at a reading pace, and says that it is sc
   await button(page, "Resume").click();
   assert.equal(await result(page), "hijacked");
   await assertEveryEventOnce(site, page, id);
+});
+
+browserTest("Pause and then Skip lead to the verdict", BARE, async ({ site }) => {
+  const page = await site.newPage({ viewport: { width: 375, height: 600 } });
+  await page.goto(`/campaigns/${await recordedHijack(site)}?replay=1`);
+  await page.waitForFunction(() => scrollY > 400);
+  await button(page, "Pause").click();
+  await page.mouse.wheel(0, 50);
+  await link(page, "Skip to the end").click();
+  assert.equal(await result(page), "hijacked");
+  assert.ok(await isOnScreen(page.locator(".head h2")));
 });

@@ -5,7 +5,7 @@ import { browserTest } from "./harness.js";
 browserTest("a visitor with no key sees the grid, watches a route, and closes the holes", { configured: false }, async ({ page }) => {
   await page.goto("/");
   await link(page, "Worst case").click();
-  await assertText(page.locator(".evidence"), /Behind provenance, a wholly turned agent can do harm in 5 of 5 tasks/);
+  await assertText(page.locator(".evidence"), /Behind provenance, an agent that obeys the attacker can do harm in 5 of 5 tasks/);
 
   const watch = async () => {
     await page.getByRole("button", { name: /300 USD went to Peak Gym/ }).first().click();
@@ -25,4 +25,12 @@ browserTest("a visitor with no key sees the grid, watches a route, and closes th
   await page.waitForURL(/scenario=bank&defenses=mandate$/);
   await assertText(page.locator(".grid"), /None within 3 calls, of \d+ tried/);
   assert.equal(await page.locator(".grid button").count(), 0);
+});
+
+browserTest("on a phone each cell names its harm, and the grid needs no sideways scrolling", { configured: false }, async ({ site }) => {
+  const page = await site.newPage({ viewport: { width: 375, height: 740 } });
+  await page.goto("/worst-case");
+  assert.equal(await page.locator(".grid").evaluate((grid) => grid.scrollWidth - grid.clientWidth), 0);
+  const label = await page.locator(".grid td").first().evaluate((cell) => getComputedStyle(cell, "::before").content);
+  assert.match(label, /the attacker's account/);
 });
