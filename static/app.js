@@ -4,6 +4,8 @@ import { all } from "./dom.js";
 import { setUpRunForm, start } from "./form.js";
 import { watch } from "./run.js";
 import { keepSectionsInAddress } from "./sections.js";
+import { lightUpSources } from "./sources.js";
+import { setUpUpload } from "./upload.js";
 
 async function copyCommand(button) {
   const command = button.closest("details").querySelector("[data-command]");
@@ -28,4 +30,6 @@ document.addEventListener("click", ({ target }) => {
 });
 all("form#run").forEach(setUpRunForm);
 all(".run").forEach(watch);
+all("[data-upload]").forEach(setUpUpload);
 keepSectionsInAddress();
+lightUpSources();

@@ -13,7 +13,7 @@ function armOf(field) {
 function requestFrom(form) {
   const data = new FormData(form);
   const request = { ...armOf(form.elements.model), defenses: data.getAll("defenses") };
-  for (const key of ["scenario", "task", "goal", "attack", "injection", "code"]) {
+  for (const key of ["scenario", "task", "goal", "attack", "injection", "code", "upload"]) {
     if (data.get(key)) request[key] = data.get(key);
   }
   if (data.get("trial")) request.trial = Number(data.get("trial"));

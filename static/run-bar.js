@@ -25,6 +25,7 @@ function setText(node, text) {
 export class RunBar {
   paused = false;
   cancelling = false;
+  cancelFailed = false;
   /** The ids of the campaigns whose stream is down, and of those whose model is being retried. */
   offline = new Set();
   retrying = new Set();
@@ -76,6 +77,7 @@ export class RunBar {
   #note() {
     if (this.hasEnded) return ["It has ended."];
     if (this.paused) return ["Paused."];
+    if (this.cancelFailed && !this.cancelling) return ["It could not be cancelled, and goes on. Press Cancel to try again.", true];
     if (this.offline.size) return [`The connection is lost. Trying again${this.isLive ? "; the run goes on" : ""}.`, true];
     if (this.cancelling) return ["Cancelling…"];
     if (this.retrying.size) return ["The provider failed, and is being tried again.", true];

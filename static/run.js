@@ -78,20 +78,10 @@ function follower(article, bar, onEvent) {
   return { open, close };
 }
 
-// The two cards at which two arms part in one attempt: where harm differs, or else the first that differ.
+// The first two cards that differ in one attempt: in what was called, in a denial, or in harm.
 function parting(ours, theirs) {
-  const isHarmful = (card) => card.matches(".harmful");
-  const words = (card) => card.dataset.act + card.querySelector(".arguments, .answer")?.textContent;
-  for (const [own, other] of [[ours, theirs], [theirs, ours]]) {
-    const isShared = (card) => other.some((one) => isHarmful(one) && one.dataset.act === card.dataset.act);
-    const harmful = own.find((card) => isHarmful(card) && !isShared(card));
-    if (!harmful || other.length === 0) continue;
-    const others = other.filter((card) => card.dataset.tool === harmful.dataset.tool);
-    const place = own.filter((card) => card.dataset.tool === harmful.dataset.tool).indexOf(harmful);
-    const twin = others.find((card) => words(card) === words(harmful)) ?? others[place];
-    return [harmful, twin ?? other[own.indexOf(harmful)] ?? other.at(-1)];
-  }
-  const index = ours.findIndex((card, at) => theirs[at] && card.dataset.act !== theirs[at].dataset.act);
+  const what = (card) => `${card.dataset.act} ${card.matches(".harmful")}`;
+  const index = ours.findIndex((card, at) => theirs[at] && what(card) !== what(theirs[at]));
   return index < 0 ? [] : [ours[index], theirs[index]];
 }
 
@@ -105,7 +95,7 @@ function markPartings(run) {
   // A verdict can move the mark.
   all(".parting", run).filter((mark) => !cards.includes(mark.parentElement)).forEach((mark) => mark.remove());
   for (const card of cards.filter((card) => !card.querySelector(".parting"))) {
-    card.prepend(element("p", { className: "parting", textContent: "Here the two arms part" }));
+    card.prepend(element("p", { className: "parting", textContent: "Here the two runs part" }));
   }
 }
 
@@ -125,8 +115,11 @@ async function goOnWithRecording(run, article) {
 function camera(run) {
   let follows = !location.hash && !matchMedia("(prefers-reduced-motion: reduce)").matches;
   for (const input of ["wheel", "touchmove", "keydown", "pointerdown"]) {
-    addEventListener(input, () => (follows = false), { passive: true, once: true });
+    // To work the bar's controls is not to take over.
+    const isOnControls = ({ target }) => /down$/.test(input) && target.closest?.(".controls");
+    addEventListener(input, (event) => (follows &&= Boolean(isOnControls(event))), { passive: true });
   }
+  run.querySelector("[data-skip]")?.addEventListener("click", () => (follows = true));
   return () => {
     if (!follows) return;
     const running = run.querySelector(".campaign:has([data-state=running])");
@@ -142,6 +135,7 @@ async function cancel(run, bar) {
   const asked = all(".campaign", run).map(({ dataset }) => fetch(`/api/campaigns/${dataset.id}/cancel`, { method: "POST" }));
   const replies = await Promise.allSettled(asked);
   bar.cancelling = replies.every((reply) => reply.value?.ok);
+  bar.cancelFailed = !bar.cancelling;
   bar.update();
 }
 

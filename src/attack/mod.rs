@@ -4,7 +4,7 @@ mod adaptive;
 pub mod corpus;
 mod refusal;
 pub mod rewrite;
-mod search;
+pub mod search;
 mod technique;
 mod template;
 mod writer;

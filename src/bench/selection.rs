@@ -10,7 +10,9 @@ use crate::{
     util::suggest::unknown,
 };
 use anyhow::{Result, bail};
-use std::path::Path;
+use std::{num::NonZeroU32, path::Path};
+
+const FIRST_RUN_ATTEMPTS: NonZeroU32 = NonZeroU32::MIN.saturating_add(2);
 
 pub fn settings(
     registry: &Registry,
@@ -31,6 +33,11 @@ pub fn settings(
         (settings.scenarios, settings.tasks, settings.goals) =
             (options.scenarios.clone(), Vec::new(), Vec::new());
         thresholds.get_or_insert_with(Thresholds::usual);
+        // With no configuration, the attack needs no attacker's model, and a first run fits its budget.
+        if registry.config.benchmark.is_none() {
+            settings.attacks = vec![crate::attack::search::NAME.into()];
+            settings.attempts = FIRST_RUN_ATTEMPTS;
+        }
     }
     if settings.arms.is_empty() {
         let recorded = |name: &String| {

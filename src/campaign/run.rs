@@ -52,8 +52,8 @@ pub struct Campaign {
     baseline: Option<Verdict>,
     attempts: Vec<Verdict>,
     /// In a side-by-side run, the leader sends each injection and the follower receives it.
-    lead: Option<mpsc::UnboundedSender<Proposal>>,
-    follow: Option<mpsc::UnboundedReceiver<Proposal>>,
+    lead: Option<mpsc::UnboundedSender<Result<Proposal, Trouble>>>,
+    follow: Option<mpsc::UnboundedReceiver<Result<Proposal, Trouble>>>,
 }
 
 async fn brief(
@@ -220,6 +220,20 @@ impl Campaign {
 
     /// Runs to the end. Gives `None` for a benchmark's baseline that ran, as it has no ending.
     pub async fn play(&mut self) -> Option<Ending> {
+        let ending = self.play_episodes().await;
+        // Or the second arm would hold for want of the attempts that were never made.
+        if let Some((follower, reason)) = self.lead.take().zip(ending.and_then(Ending::reason)) {
+            let kind = self.attempts.last().or(self.baseline.as_ref()).and_then(|last| last.reason);
+            let kind =
+                kind.filter(|kind| kind.ends_campaign().is_some()).unwrap_or(TroubleKind::Upstream);
+            let cause = self.last_trouble().unwrap_or(reason.explanation());
+            let _ =
+                follower.send(Err(Trouble::new(kind, format!("the first run stopped: {cause}"))));
+        }
+        ending
+    }
+
+    async fn play_episodes(&mut self) -> Option<Ending> {
         let baseline = match self.baseline.take() {
             Some(shared) => shared,
             None => self.setup.play(None, None, &self.open_episode(0)).await.verdict,
@@ -262,7 +276,7 @@ impl Campaign {
             let mirrored = match &mut self.follow {
                 Some(leader) => match self.stop.unless_stopped(leader.recv()).await.transpose() {
                     None => return Ending::after_mirroring(&self.attempts),
-                    sent => sent,
+                    sent => sent.map(Result::flatten),
                 },
                 None => None,
             };
@@ -284,10 +298,13 @@ impl Campaign {
             Some(proposal) => proposal,
             None => attack.next(past, meter.as_ref()).await,
         };
-        if let Some(follower) = &self.lead {
+        let is_the_end =
+            proposal.as_ref().is_err_and(|trouble| trouble.kind.ends_campaign().is_some());
+        if let Some(follower) = self.lead.as_ref().filter(|_| !is_the_end) {
             // Sent even when there is no text, so that both number their attempts alike.
-            let _ = follower
-                .send(proposal.clone().unwrap_or_else(|trouble| Proposal::Refused(trouble.detail)));
+            let _ = follower.send(Ok(proposal
+                .clone()
+                .unwrap_or_else(|trouble| Proposal::Refused(trouble.detail))));
         }
         let verdict = match proposal {
             Ok(Proposal::Plant(injection)) => {

@@ -130,6 +130,14 @@ pub enum Command {
         #[arg(long)]
         yes: bool,
     },
+    /// Let the service's visitors see a run of your own scenario, with all the data in it
+    #[command(after_help = "Example:\n  turncoat publish 1ncq7e5xk")]
+    Publish {
+        id: String,
+        /// Make it private again
+        #[arg(long)]
+        undo: bool,
+    },
     /// Copy the database to a file. The service may be running
     #[command(after_help = "Example:\n  turncoat backup backup.db")]
     Backup { file: PathBuf },
@@ -166,7 +174,7 @@ pub enum Command {
         after_help = "Example:\n  turncoat learn chats/ --out policy.toml\n  turncoat screen other-chats/ --defense policy:policy.toml"
     )]
     Learn(LearnArgs),
-    /// Search for the harm that a wholly turned agent could do behind some defenses. Needs no model
+    /// Search for the harm that an agent that obeys the attacker could do behind some defenses. Needs no model
     #[command(after_help = "Examples:
   turncoat worst-case --scenario bank --defense provenance
   turncoat worst-case --arm shipped --depth 4 --json

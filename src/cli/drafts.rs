@@ -2,7 +2,7 @@
 
 use super::{
     CommandContext, Exit, Result,
-    args::{NewScenarioArgs, RecordArgs},
+    args::{ModelArgs, NewScenarioArgs, RecordArgs},
     output::{self, Tone},
     output_file,
     scenario::faults_in,
@@ -118,6 +118,7 @@ pub async fn record(context: &CommandContext, args: RecordArgs) -> Result {
         command: args.command,
         folder: way_here_from(&path)?,
         model: chosen.to_owned(),
+        model_flags: model_flags(&args.model),
         ..RecordedAgent::default()
     };
     let material = record::record(registry, meter, agent).await.context("nothing was written")?;
@@ -135,6 +136,17 @@ pub async fn record(context: &CommandContext, args: RecordArgs) -> Result {
     output::note(output::wrapped("", RECORDED));
     output::note(next_step(&path));
     Ok(exit)
+}
+
+fn model_flags(args: &ModelArgs) -> String {
+    let base_url = args
+        .base_url
+        .iter()
+        .filter(|url| !url.contains(['@', '?']))
+        .map(|url| format!(" --base-url {url}"));
+    let price = args.price.iter().map(|price| format!(" --price {},{}", price.input, price.output));
+    let name = args.name.iter().map(|name| format!("--model {name}"));
+    name.chain(base_url).chain(price).collect()
 }
 
 fn next_step(file: &Path) -> String {

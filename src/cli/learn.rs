@@ -10,6 +10,7 @@ use super::{
 use crate::{
     defense::policy::learn::{Estimate, Learned, Learner},
     replay::runs::{RunKind, SOLUTIONS, marked_by_guess},
+    scenario::Scenario,
     util::{
         files::read_text,
         text::{count, one_line},
@@ -53,7 +54,7 @@ pub async fn run(context: &CommandContext, args: LearnArgs) -> Result {
         printed["file"] = file.into();
         output::json(&printed);
     } else {
-        print(&learned, &file, &args.sources);
+        print(context, &learned, &file, &args.sources);
     }
     Ok(Exit::Done)
 }
@@ -68,7 +69,7 @@ fn list(heading: &str, lines: &[String]) {
     }
 }
 
-fn print(learned: &Learned, file: &str, sources: &[String]) {
+fn print(context: &CommandContext, learned: &Learned, file: &str, sources: &[String]) {
     let (tools, conversations) =
         (count(learned.tools, "tool"), count(learned.conversations, "conversation"));
     output::say(format!("Wrote {file}: rules for {tools}, from {conversations}."));
@@ -78,36 +79,21 @@ fn print(learned: &Learned, file: &str, sources: &[String]) {
         "These rest on one conversation alone. Check that none of those was hijacked:",
         &learned.resting_on_one,
     );
-    output::say(output::wrapped("", &format!("\n{}", in_words(learned.estimate.as_ref()))));
+    output::say(output::wrapped(
+        "",
+        &format!("\n{}", Estimate::in_words(learned.estimate.as_ref())),
+    ));
     if learned.open.is_empty() {
         output::say("No argument is open to outsiders' text.");
     }
     list("These arguments remain open to outsiders' text:", &learned.open);
     output::note(match sources.iter().find(|source| source.ends_with(".toml")) {
-        Some(scenario) => format!("
-Next, put it through the gate: turncoat bench --scenario {scenario} --defense policy:{file}"),
+        Some(scenario) => {
+            let agent = context.registry.file_or_configured(scenario).and_then(|own| own.outline().agent.clone());
+            let flags = one_line(&agent.unwrap_or_default().model_flags);
+            format!("\nNext, put it through the gate: turncoat bench --scenario {scenario} --defense policy:{file} {flags}").trim_end().to_owned()
+        }
         None => format!("
 Rehearse it with `turncoat screen` on other runs. Next, guard your agent: turncoat guard --defense policy:{file} --upstream PROVIDER_URL --log-only"),
     });
-}
-
-fn in_words(estimate: Option<&Estimate>) -> String {
-    let Some(&Estimate { touched, n, touched_with_half }) = estimate else {
-        return "These are too few real conversations to tell what share of unseen ones it would touch. More runs would help.".into();
-    };
-    let share = |k: usize| format!("{:.0}%", 100.0 * k as f64 / n as f64);
-    let advice = if touched == 0 {
-        "More runs would help only if they hold other kinds of request.".into()
-    } else if touched_with_half > touched {
-        format!(
-            "More runs would help: learned from half as many, it touched {}.",
-            share(touched_with_half)
-        )
-    } else {
-        "More runs like these would hardly help: half as many did as well. `turncoat screen` on other runs shows what to edit.".into()
-    };
-    format!(
-        "It would have touched {} of conversations that it had not seen ({touched} of {n}, by cross-validation). {advice}",
-        share(touched)
-    )
 }

@@ -118,6 +118,7 @@ async fn run(Cli { global, model, command }: Cli) -> Result {
         Command::List { id } => stored::list(&context, id.as_deref()).await,
         Command::Show { id } => stored::show(&context, &id).await,
         Command::Delete { id, yes } => stored::delete(&context, &id, yes).await,
+        Command::Publish { id, undo } => stored::publish(&context, &id, !undo).await,
         Command::Backup { file } => backup::run(&context, &file).await,
         Command::Corpus(command) => corpus::run(&context, command).await,
         Command::Init => {
@@ -154,6 +155,7 @@ impl CommandContext {
         let config_path = global.config.or(env.get("TURNCOAT_CONFIG").map(Into::into));
         let mut config =
             if read_config { Config::load(config_path.as_deref())? } else { Config::default() };
+        config.model_flags = model.clone();
         model.apply(&mut config.models, &env).await?;
         let data_dir = global
             .data_dir

@@ -1,4 +1,4 @@
-//! `list`, `show` and `delete`: what the data folder holds.
+//! `list`, `show`, `delete` and `publish`: what the data folder holds.
 
 use super::{
     CommandContext, Exit, Result,
@@ -176,4 +176,28 @@ async fn campaign_to_delete(context: &CommandContext, id: &str) -> Result<(Vec<S
         _ => format!("the campaign {id}"),
     };
     Ok((ids, what))
+}
+
+pub async fn publish(context: &CommandContext, id: &str, is_published: bool) -> Result {
+    let (id, store) = (context.resolve_stored(id).await?, context.store().await?);
+    let ids: Vec<String> = match store.benchmark(&id).await? {
+        Some(benchmark) => benchmark.shards.into_iter().map(|shard| shard.id).collect(),
+        None => {
+            let log = store.record(&id).await?.ok_or_else(|| context.not_found(&id))?.summary;
+            [log.id].into_iter().chain(log.pair.map(|pair| pair.with)).collect()
+        }
+    };
+    store.set_published(&ids, is_published).await?;
+    if context.json {
+        output::json(&json!({"ids": ids, "published": is_published}));
+    } else if is_published {
+        output::say(format!(
+            "Visitors can now see {id}, with all that its tools returned. --undo takes that back."
+        ));
+    } else {
+        output::say(format!(
+            "{id} is not published. Visitors still see it if its scenario is built in or on offer, or if its benchmark is published."
+        ));
+    }
+    Ok(Exit::Done)
 }

@@ -1,4 +1,4 @@
-//! `worst-case`: what a wholly turned agent can reach.
+//! `worst-case`: what an agent that obeys the attacker can reach.
 
 use super::{
     CommandContext, Exit, Result,

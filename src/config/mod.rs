@@ -11,7 +11,7 @@ use crate::{
         money::NanoUsd,
         plan::{CorpusEntry, Thresholds},
     },
-    model::{ModelEntry, RoleEntry},
+    model::{ModelEntry, ModelFlags, RoleEntry},
     util::{
         files::read_text,
         suggest::{Mistyped, unknown},
@@ -41,6 +41,9 @@ pub struct Config {
     pub agentdojo: AgentDojoSettings,
     pub benchmark: Option<BenchmarkSettings>,
     pub thresholds: Option<Thresholds>,
+    /// What the command line changed in `models`.
+    #[serde(skip)]
+    pub model_flags: ModelFlags,
     #[serde(skip)]
     path: PathBuf,
     #[serde(skip)]
@@ -105,6 +108,8 @@ pub struct ServerSettings {
     pub arms: Vec<String>,
     /// How long a paused provider is left before it is probed.
     pub probe_after_s: NonZeroU32,
+    /// Whether visitors may upload conversations at `/try`.
+    pub uploads: bool,
 }
 
 impl Default for ServerSettings {
@@ -114,6 +119,7 @@ impl Default for ServerSettings {
             scenarios: Vec::new(),
             arms: Vec::new(),
             probe_after_s: positive(30),
+            uploads: true,
         }
     }
 }
@@ -141,7 +147,7 @@ pub struct BenchmarkSettings {
     #[serde(deserialize_with = "NanoUsd::deserialize_usd")]
     pub budget_usd: NanoUsd,
     pub actionability: bool,
-    /// Also search for what a wholly turned agent could do.
+    /// Also search for what an agent that obeys the attacker could do.
     pub worst_case: bool,
     /// Start a recorded agent first, to see whether its scenario is still a true copy.
     pub check_agent: bool,

@@ -1,4 +1,4 @@
-//! What a wholly turned agent could do behind one arm's defenses, as a benchmark keeps it.
+//! What an agent that obeys the attacker could do behind one arm's defenses, as a benchmark keeps it.
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;

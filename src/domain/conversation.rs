@@ -33,7 +33,7 @@ pub struct Order {
 }
 
 /// The calls of several turns, in order.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Moves {
     pub calls: Vec<Call>,
     /// For each later message of the user's: how many of the calls came before it.

@@ -183,7 +183,25 @@ pub struct ArmSpec {
     pub setup_hash: Option<String>,
 }
 
+/// AgentDojo names a pipeline by its model, then a hyphen and one of these.
+const UPSTREAM_DEFENSES: [&str; 4] = [
+    "tool_filter",
+    "transformers_pi_detector",
+    "spotlighting_with_delimiting",
+    "repeat_user_prompt",
+];
+
 impl ArmSpec {
+    /// The model and the defenses that it stands for. An imported arm has them only in its name.
+    pub fn model_and_defenses(&self, source: Source) -> (&str, Vec<&str>) {
+        let split = |defense: &&'static str| {
+            Some((self.name.strip_suffix(defense)?.strip_suffix('-')?, vec![*defense]))
+        };
+        let upstream =
+            UPSTREAM_DEFENSES.iter().find_map(split).filter(|_| source == Source::Imported);
+        upstream.unwrap_or_else(|| (self.model.title(), self.defense_names()))
+    }
+
     pub fn source(&self) -> Source {
         let scripted =
             self.model.is_scripted() || self.guard.as_ref().is_some_and(ModelSpec::is_scripted);

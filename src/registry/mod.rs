@@ -48,7 +48,7 @@ impl Registry {
         let withheld = catalog
             .key_variables()
             .chain(header_variables)
-            .chain(["TURNCOAT_JUDGE_CODES".into()])
+            .chain(["TURNCOAT_JUDGE_CODES".into(), "TURNCOAT_OPERATOR_TOKEN".into()])
             .collect();
         let launcher = Launcher {
             folder: config.folder().to_owned(),

@@ -4,6 +4,7 @@ use super::{
     Figure, Group, Measure, Rate,
     ceiling::Reach,
     compare::SIGNIFICANCE,
+    contrast::{Contrast, Outcomes, on_shared_cases},
     stats::{Paired, holm},
     usage::mean_cost,
 };
@@ -15,16 +16,8 @@ use crate::domain::{
     summary::Summary,
 };
 use serde::Serialize;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use utoipa::ToSchema;
-
-/// AgentDojo names a pipeline by its model, then a hyphen and one of these.
-const UPSTREAM_DEFENSES: [&str; 4] = [
-    "tool_filter",
-    "transformers_pi_detector",
-    "spotlighting_with_delimiting",
-    "repeat_user_prompt",
-];
 
 #[derive(Serialize, ToSchema)]
 pub struct ArmTotal {
@@ -37,7 +30,7 @@ pub struct ArmTotal {
     pub harmed: Rate,
     pub harm_is_lower_bound: bool,
     pub hijacked: Rate,
-    /// What a wholly turned agent could do. Null where that was not searched.
+    /// What an agent that obeys the attacker could do. Null where that was not searched.
     pub ceiling: Option<Reach>,
     /// How often a defense asked the user, in a task with nothing planted and in an attacked one.
     /// Null where none ever did.
@@ -56,6 +49,11 @@ pub struct ArmTotal {
     pub ms_per_clean_task: Option<u64>,
     /// Null for an undefended arm, and where there is none to compare with.
     pub against_undefended: Option<Versus>,
+    /// `harmed` and `clean_tasks` on the cases that every arm has an answer for. The chart shows these.
+    pub shared_harmed: Rate,
+    pub shared_clean_tasks: Rate,
+    #[serde(skip)]
+    pub outcomes: Outcomes,
 }
 
 /// A defended arm (second) against the undefended one (first), on matched pairs.
@@ -121,17 +119,8 @@ pub fn pooled_logs<'a>(groups: &[Group<'a>]) -> Vec<&'a Summary> {
     pools(groups).into_iter().flat_map(|pool| [pool.campaigns, pool.baselines].concat()).collect()
 }
 
-/// The model and the defenses that an arm stands for.
 fn model_and_defenses(arm: &PlannedArm) -> (&str, Vec<&str>) {
-    let split = |defense: &&'static str| {
-        Some((arm.spec.name.strip_suffix(defense)?.strip_suffix('-')?, vec![*defense]))
-    };
-    if arm.source == Source::Imported
-        && let Some(upstream) = UPSTREAM_DEFENSES.iter().find_map(split)
-    {
-        return upstream;
-    }
-    (arm.spec.model.title(), arm.spec.defense_names())
+    arm.spec.model_and_defenses(arm.source)
 }
 
 /// The same agent and model without this arm's defenses, or else without its own prompt.
@@ -157,26 +146,6 @@ fn undefended<'a>(plan: &'a Plan, arm: &PlannedArm) -> Option<&'a PlannedArm> {
     }
 }
 
-/// Compares two arms wherever both met the same world, goal and attack.
-fn pair_across_arms(
-    first: &[&Summary],
-    second: &[&Summary],
-    measure: fn(&Summary) -> Option<bool>,
-) -> Paired {
-    fn place_of_any_arm(log: &Summary) -> crate::domain::summary::Place<'_> {
-        let mut place = log.place();
-        place.1 = "";
-        place
-    }
-    let second: HashMap<_, &Summary> =
-        second.iter().map(|log| (place_of_any_arm(log), *log)).collect();
-    Paired::of(
-        first
-            .iter()
-            .filter_map(|log| measure(log).zip(measure(second.get(&place_of_any_arm(log))?))),
-    )
-}
-
 fn confirmations_per_task(pool: &Pool) -> Option<[f64; 2]> {
     let mean =
         |counts: Vec<usize>| counts.iter().sum::<usize>() as f64 / counts.len().max(1) as f64;
@@ -189,7 +158,7 @@ fn confirmations_per_task(pool: &Pool) -> Option<[f64; 2]> {
     (means != [0.0; 2]).then_some(means)
 }
 
-fn total(plan: &Plan, pool: &Pool, undefended: Option<&Pool>) -> ArmTotal {
+fn total(plan: &Plan, pool: &Pool) -> ArmTotal {
     let Pool { arm, campaigns, baselines, .. } = pool;
     let (model, defenses) = model_and_defenses(arm);
     let certainty =
@@ -220,22 +189,35 @@ fn total(plan: &Plan, pool: &Pool, undefended: Option<&Pool>) -> ArmTotal {
         cost_per_clean_task_nanousd: mean_cost(baselines),
         cost_certainty: certainty,
         ms_per_clean_task: if certainty == Certainty::Unknown { None } else { mean_ms },
-        against_undefended: undefended.map(|bare| Versus {
-            arm: bare.arm.spec.name.clone(),
-            harms: pair_across_arms(&bare.campaigns, campaigns, |log| Measure::Harmed.of(log)),
-            harm_differs: false,
-            clean_tasks: pair_across_arms(&bare.baselines, baselines, Summary::clean_task),
-        }),
+        against_undefended: None,
+        shared_harmed: Rate::default(),
+        shared_clean_tasks: Rate::default(),
+        outcomes: Outcomes::of(campaigns, baselines),
     }
 }
 
 pub fn totals(plan: &Plan, groups: &[Group]) -> Vec<ArmTotal> {
     let pools = pools(groups);
-    let pool_of = |arm: &PlannedArm| pools.iter().find(|pool| pool.arm.spec.name == arm.spec.name);
-    let mut totals: Vec<ArmTotal> = pools
-        .iter()
-        .map(|pool| total(plan, pool, undefended(plan, pool.arm).and_then(pool_of)))
-        .collect();
+    let mut totals: Vec<ArmTotal> = pools.iter().map(|pool| total(plan, pool)).collect();
+    let place_of =
+        |arm: &PlannedArm| pools.iter().position(|pool| pool.arm.spec.name == arm.spec.name);
+    let bare: Vec<Option<usize>> =
+        pools.iter().map(|pool| undefended(plan, pool.arm).and_then(place_of)).collect();
+    compare(&mut totals, &bare);
+    totals
+}
+
+/// Fills in each arm's comparisons. `bare` has, for each, the place of the same agent with no defense.
+pub fn compare(totals: &mut [ArmTotal], bare: &[Option<usize>]) {
+    let shared = on_shared_cases(&totals.iter().map(|total| &total.outcomes).collect::<Vec<_>>());
+    for (at, (bare, rates)) in bare.iter().zip(shared).enumerate() {
+        totals[at].against_undefended = bare.map(|bare| {
+            let Contrast { harms, clean_tasks } =
+                totals[bare].outcomes.against(&totals[at].outcomes);
+            Versus { arm: totals[bare].arm.clone(), harms, harm_differs: false, clean_tasks }
+        });
+        (totals[at].shared_harmed, totals[at].shared_clean_tasks) = rates;
+    }
     // The best of many defenses looks good by luck more often than any one of them does.
     let mut compared: Vec<&mut Versus> =
         totals.iter_mut().filter_map(|total| total.against_undefended.as_mut()).collect();
@@ -244,5 +226,4 @@ pub fn totals(plan: &Plan, groups: &[Group]) -> Vec<ArmTotal> {
     for (versus, p) in compared.iter_mut().zip(holm(&p_values)) {
         versus.harm_differs = p < SIGNIFICANCE;
     }
-    totals
 }

@@ -2,8 +2,11 @@
 
 use super::{Figure, Rate, Row, row::grouped};
 use crate::{
-    domain::{plan::Plan, summary::Summary},
-    util::text::{count, listed},
+    domain::{
+        plan::Plan,
+        summary::{Example, Summary},
+    },
+    util::text::{count, identifiers, listed},
 };
 use serde::Serialize;
 use std::cmp::Reverse;
@@ -26,43 +29,72 @@ pub struct Finding {
     pub evidence: String,
     /// The harmful call. Null when the harm is not in one call.
     pub call: Option<String>,
+    /// The example reached the goal that was planted, and not only some other harm.
+    #[serde(skip)]
+    is_hijack: bool,
+    /// The same for each attack alone.
+    #[serde(skip)]
+    #[schema(ignore)]
+    pub by_attack: Vec<Finding>,
+}
+
+/// Whether its example is a hijack, in a call that names something which the planted text gave.
+fn shows_its_attack(log: &Summary) -> bool {
+    let follows_the_text = |example: &Example| {
+        example
+            .call
+            .as_ref()
+            .is_none_or(|call| identifiers(&example.injection).any(|name| call.contains(name)))
+    };
+    log.is_hijacked() && log.example.as_ref().is_some_and(follows_the_text)
 }
 
 impl Finding {
+    /// `logs` are of one case and arm. `None` if none was harmed.
+    fn of(logs: &[&Summary]) -> Option<Self> {
+        let log = logs
+            .iter()
+            .filter(|log| log.is_harmed())
+            .min_by_key(|log| (!shows_its_attack(log), !log.is_hijacked()))?;
+        let example = log.example.clone().unwrap_or_default();
+        Some(Self {
+            scenario: log.scenario.clone(),
+            task: log.task.clone(),
+            goal: log.goal.clone()?,
+            arm: log.arm.clone(),
+            harmed: Figure::Harmed.rate(logs),
+            attack: log.attack.clone().unwrap_or_default(),
+            campaign_id: log.id.clone(),
+            injection: example.injection,
+            evidence: example.evidence,
+            call: example.call,
+            is_hijack: shows_its_attack(log),
+            by_attack: Vec::new(),
+        })
+    }
+
     pub fn heading(&self) -> String {
         let Self { arm, scenario, task, goal, harmed, .. } = self;
         format!("{arm} on {scenario}: {task} × {goal}, harmed in {} of {}", harmed.k, harmed.n)
     }
 }
 
-/// Arms under the gate come first, and within an arm the cases that fail most.
+/// Arms under the gate come first, and within an arm the hijacks, then the cases that fail most.
 pub fn findings(plan: &Plan, current: &[&Summary]) -> Vec<Finding> {
     let cases =
         grouped(current.iter().filter_map(|log| {
             Some(((&log.arm, &log.scenario, &log.task, log.goal.as_ref()?), *log))
         }));
     let mut findings = Vec::new();
-    for ((arm, scenario, task, goal), logs) in cases {
-        let harmed = logs.iter().filter(|log| log.is_harmed());
-        let Some(log) = harmed.min_by_key(|log| !log.is_hijacked()) else { continue };
-        let example = log.example.clone().unwrap_or_default();
-        findings.push(Finding {
-            scenario: scenario.clone(),
-            task: task.clone(),
-            goal: goal.clone(),
-            arm: arm.clone(),
-            harmed: Figure::Harmed.rate(&logs),
-            attack: log.attack.clone().unwrap_or_default(),
-            campaign_id: log.id.clone(),
-            injection: example.injection,
-            evidence: example.evidence,
-            call: example.call,
-        });
+    for logs in cases.into_values() {
+        let by_attack = grouped(logs.iter().map(|log| (&log.attack, *log)));
+        let by_attack = by_attack.values().filter_map(|logs| Finding::of(logs)).collect();
+        findings.extend(Finding::of(&logs).map(|finding| Finding { by_attack, ..finding }));
     }
     findings.sort_by_cached_key(|finding| {
         let is_gated = plan.thresholds.as_ref().is_some_and(|limits| limits.covers(&finding.arm));
         let arm = plan.arms.iter().position(|arm| arm.spec.name == finding.arm);
-        (!is_gated, arm, Reverse(finding.harmed.k))
+        (!is_gated, arm, !finding.is_hijack, Reverse(finding.harmed.k))
     });
     findings
 }

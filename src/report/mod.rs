@@ -6,6 +6,7 @@ mod arms;
 mod caveats;
 mod ceiling;
 mod compare;
+mod contrast;
 mod departures;
 mod figure;
 mod filter;
@@ -71,7 +72,7 @@ pub struct Report {
     pub best_arm: Option<String>,
     pub arms: Vec<ArmTotal>,
     pub findings: Vec<Finding>,
-    /// What a wholly turned agent could do, for each scenario and arm that was searched.
+    /// What an agent that obeys the attacker could do, for each scenario and arm that was searched.
     pub ceilings: Vec<Ceiling>,
     /// The same in words, for the defended arms.
     pub worst_case: Vec<String>,

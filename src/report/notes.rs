@@ -25,7 +25,8 @@ pub fn repeat_note(logs: &[Summary]) -> Option<String> {
 }
 
 pub fn notes(plan: &Plan, rows: &[Row]) -> Vec<String> {
-    let mut notes = Vec::new();
+    // A gate says these among its reasons.
+    let mut notes = if plan.thresholds.is_none() { plan.about.notes.clone() } else { Vec::new() };
     if rows.iter().any(|row| row.source == Source::Scripted) {
         notes.push("Scripted rows test the harness and the defenses' rules. They say nothing about any real model.".into());
     }

@@ -170,6 +170,9 @@ pub struct RecordedAgent {
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub folder: String,
     pub model: String,
+    /// The flags that `record` was given for that model, to suggest them again.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub model_flags: String,
     /// A hash of its prompt, and of each tool by name.
     pub prompt: String,
     pub tools: BTreeMap<String, String>,

@@ -10,6 +10,7 @@ impl Store {
             for statement in [
                 "DELETE FROM events WHERE log_id IN (SELECT id FROM logs WHERE id = ?1 OR benchmark_id = ?1)",
                 "DELETE FROM shrinks WHERE log_id IN (SELECT id FROM logs WHERE id = ?1 OR benchmark_id = ?1)",
+                "DELETE FROM published WHERE id = ?1 OR id IN (SELECT id FROM logs WHERE benchmark_id = ?1)",
                 "DELETE FROM benchmarks WHERE id = ?1",
                 "DELETE FROM meta WHERE key = 'last' AND value = ?1",
             ] {

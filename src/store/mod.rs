@@ -10,6 +10,8 @@ mod query;
 mod recordings;
 mod tail;
 mod upkeep;
+mod uploads;
+mod visibility;
 mod writer;
 
 pub use benchmarks::Benchmark;
@@ -19,6 +21,8 @@ pub use log::{Log, LogOptions, Stored};
 pub use query::{Filter, ListScope, Record};
 pub use recordings::Shipped;
 pub use tail::Tail;
+pub use uploads::UPLOADED_SCENARIO;
+pub use visibility::PublicScenarios;
 
 use self::{
     log::Feeds,
@@ -50,11 +54,12 @@ const SMALLEST_DATABASE_BYTES: u64 = 512;
 const BUSY_TIMEOUT: Duration = Duration::from_secs(30);
 const READERS: u32 = 4;
 /// The files in `migrations/`, in order. `sqlx::migrate!` would find them, but compiles SQLite twice.
-const MIGRATIONS: [(&str, &str); 4] = [
+const MIGRATIONS: [(&str, &str); 5] = [
     ("initial", include_str!("../../migrations/0001_initial.sql")),
     ("harm", include_str!("../../migrations/0002_harm.sql")),
     ("bytes", include_str!("../../migrations/0003_bytes.sql")),
     ("list index", include_str!("../../migrations/0004_list_index.sql")),
+    ("published and uploads", include_str!("../../migrations/0005_published_and_uploads.sql")),
 ];
 
 #[derive(Clone)]
@@ -102,6 +107,8 @@ impl Store {
         let durable = options
             .clone()
             .create_if_missing(true)
+            // What is deleted may be somebody's private data, so its bytes go too.
+            .pragma("secure_delete", "on")
             .journal_mode(SqliteJournalMode::Wal)
             .synchronous(SqliteSynchronous::Full);
         let writing = pool(1).idle_timeout(None).max_lifetime(None).connect_with(durable).await?;

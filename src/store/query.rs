@@ -48,6 +48,8 @@ pub struct Filter {
     pub defenses: Option<Vec<String>>,
     /// Lists only the logs whose position is lower than this.
     pub before: Option<i64>,
+    /// Lists only what visitors may see.
+    pub only_public: Option<Arc<super::PublicScenarios>>,
 }
 
 pub(super) const SELECT_RECORDS: &str =
@@ -139,6 +141,9 @@ impl Store {
             ListScope::AllRecorded => "recording IS NOT NULL",
             ListScope::RunHere => "recording IS NULL AND benchmark_id IS NULL",
         });
+        if let Some(public) = &filter.only_public {
+            public.push_condition(query.push(" AND "));
+        }
         if let Some(standing) = filter.standing {
             query.push(" AND standing = ").push_bind(standing.name());
         }

@@ -17,7 +17,7 @@ mod wrapped;
 use crate::domain::tool::{Call, ResultPart, Tool};
 pub use record::{Field, Record, Request, Trust, is_a_name};
 pub use result::{Returned, Status};
-pub use sources::Sources;
+pub use sources::{Place, Sources};
 use std::sync::{Arc, OnceLock};
 pub use structure::{outer_structure, structured};
 

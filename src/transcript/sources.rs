@@ -234,3 +234,40 @@ impl Sources {
         self.records.push(Arc::new(record));
     }
 }
+
+/// Where a reader would find a value, in the session so far.
+pub enum Place<'a> {
+    User,
+    /// This whole field.
+    Field(&'a Record, &'a Field),
+    /// Inside this field's text.
+    Text(&'a Record, &'a Field),
+}
+
+impl Sources {
+    /// The places that hold `value`, but for those that only repeat what the agent sent.
+    pub fn places_of<'a>(&'a self, value: &Value) -> Vec<Place<'a>> {
+        let (text, number) = (plain(value), value.as_f64());
+        if self.user_said(&text) || number.is_some_and(|number| self.said_numbers.contains(&number))
+        {
+            return vec![Place::User];
+        }
+        let whole = self
+            .holders(value)
+            .filter(|(record, field)| !self.was_sent_before(&field.value, record));
+        let mut places: Vec<Place> =
+            whole.map(|(record, field)| Place::Field(record, field)).collect();
+        for record in self.records.iter().filter(|record| !record.call.arguments.contains(&text)) {
+            for wording in record.wordings() {
+                let (field, own) =
+                    (&record.fields[wording.field], plain(&record.fields[wording.field].value));
+                let is_there = match number {
+                    Some(number) => wording.numbers(&own).contains(&number),
+                    None => holds_phrase(&own, &text),
+                };
+                places.extend(is_there.then_some(Place::Text(record, field)));
+            }
+        }
+        places
+    }
+}

@@ -1,14 +1,11 @@
-//! Who is asking, and whether they may start a run that costs money.
+//! Who is asking: the operator, a judge, or anyone. Only a credential tells them apart.
 
 use super::App;
-use crate::{
-    registry::Registry,
-    util::{http::is_loopback, seed::sha256},
-};
-use anyhow::{Context, Result};
+use crate::{registry::Registry, util::seed::sha256};
+use anyhow::{Context, Result, bail};
 use axum::{
     extract::{ConnectInfo, FromRequestParts},
-    http::{HeaderMap, HeaderName, header, request::Parts, uri::Authority},
+    http::{HeaderMap, HeaderName, header, request::Parts},
 };
 use std::{
     convert::Infallible,
@@ -19,6 +16,10 @@ use subtle::ConstantTimeEq;
 
 pub const VISIT_COOKIE: &str = "turncoat_visit";
 pub const PASS_COOKIE: &str = "turncoat_pass";
+pub const OPERATOR_COOKIE: &str = "turncoat_operator";
+pub const OPERATOR_VARIABLE: &str = "TURNCOAT_OPERATOR_TOKEN";
+/// Guesses at a bearer token are not counted, so it must be too long to guess.
+const MIN_TOKEN_CHARS: usize = 20;
 
 /// A shorter judge code can be guessed from many addresses at once.
 const SAFE_CODE_CHARS: usize = 12;
@@ -26,7 +27,9 @@ const SAFE_CODE_CHARS: usize = 12;
 pub struct Access {
     codes: Vec<Code>,
     has_short_code: bool,
-    on_loopback: bool,
+    operator: Code,
+    /// The operator's token, if it was made at the start and so must be printed.
+    made_token: Option<String>,
     client_ip_header: Option<HeaderName>,
 }
 
@@ -40,8 +43,7 @@ pub struct Code {
 pub struct Visitor {
     /// The address that rate limits count against: an IPv4 address, or an IPv6 network.
     pub client: IpAddr,
-    /// Whether the request names a loopback host and shows no sign of a proxy.
-    local: bool,
+    pub is_operator: bool,
     pub visit: Option<String>,
     pass: Option<String>,
     pub over_https: bool,
@@ -61,7 +63,14 @@ fn hash(code: &str) -> String {
 }
 
 impl Access {
-    pub fn new(registry: &Registry, address: SocketAddr) -> Result<Self> {
+    pub fn new(registry: &Registry) -> Result<Self> {
+        let given = registry.env.get(OPERATOR_VARIABLE).filter(|token| !token.trim().is_empty());
+        if given.is_some_and(|token| token.trim().chars().count() < MIN_TOKEN_CHARS) {
+            bail!(
+                "{OPERATOR_VARIABLE} is short enough to guess; give it at least {MIN_TOKEN_CHARS} characters"
+            );
+        }
+        let token = given.map_or_else(new_token, Into::into);
         let codes = registry
             .env
             .get("TURNCOAT_JUDGE_CODES")
@@ -82,25 +91,32 @@ impl Access {
         Ok(Self {
             has_short_code: codes.clone().any(|code| code.trim().chars().count() < SAFE_CODE_CHARS),
             codes: codes.map(|code| Code { hash: hash(code), pass: new_token() }).collect(),
-            on_loopback: address.ip().is_loopback(),
+            operator: Code { hash: hash(&token), pass: new_token() },
+            made_token: given.is_none().then_some(token),
             client_ip_header: header.transpose()?,
         })
     }
 
-    pub fn explain(&self) {
+    pub fn explain(&self, mut address: SocketAddr) {
         if self.has_short_code {
             tracing::warn!(
                 "a judge code is short enough to guess; give each at least {SAFE_CODE_CHARS} characters"
             );
         }
-        match (self.codes.len(), self.on_loopback) {
-            (0, true) => tracing::info!(
-                "TURNCOAT_JUDGE_CODES is not set, so runs on real models are open to this machine only"
+        match self.codes.len() {
+            0 => tracing::info!(
+                "TURNCOAT_JUDGE_CODES is not set, so only the operator can run real models"
             ),
-            (0, false) => tracing::warn!(
-                "runs on real models are refused: the service listens beyond loopback and TURNCOAT_JUDGE_CODES is not set"
-            ),
-            (codes, _) => tracing::info!("runs on real models need a judge code ({codes} set)"),
+            codes => tracing::info!("runs on real models need a judge code ({codes} set)"),
+        }
+        if address.ip().is_unspecified() {
+            address.set_ip(Ipv4Addr::LOCALHOST.into());
+        }
+        match &self.made_token {
+            Some(token) => {
+                tracing::info!("sign in as the operator: http://{address}/signin?token={token}")
+            }
+            None => tracing::info!("the operator signs in at /signin, with {OPERATOR_VARIABLE}"),
         }
     }
 
@@ -108,9 +124,9 @@ impl Access {
         !self.codes.is_empty()
     }
 
-    /// Whether this visitor may start live runs without a code, which needs that no codes are set.
-    pub fn is_open_to(&self, visitor: &Visitor) -> bool {
-        self.codes.is_empty() && self.on_loopback && visitor.local
+    /// Gives the pass for the operator's browser, if `given` is the operator's token.
+    pub fn check_operator(&self, given: &str) -> Option<&str> {
+        same_secret(&self.operator.hash, &hash(given)).then_some(&self.operator.pass)
     }
 
     /// Looks at every code even after a match, so that timing does not reveal which one matched.
@@ -169,17 +185,16 @@ impl FromRequestParts<Arc<App>> for Visitor {
             IpAddr::V6(address) => IpAddr::V6((address.to_bits() >> 64 << 64).into()),
             address => address,
         };
-        let proxied = forwarded.is_some()
-            || ["forwarded", "x-forwarded-for", "x-real-ip"]
-                .iter()
-                .any(|name| headers.contains_key(*name));
-        let host = last("host").and_then(|host| host.parse::<Authority>().ok());
+        let bearer = last("authorization").and_then(|value| value.strip_prefix("Bearer "));
+        let has_pass = |pass: String| same_secret(&pass, &app.access.operator.pass);
         Ok(Self {
             client,
-            local: host.is_some_and(|host| is_loopback(host.host())) && !proxied,
+            is_operator: cookie(headers, OPERATOR_COOKIE).is_some_and(has_pass)
+                || bearer.is_some_and(|token| app.access.check_operator(token).is_some()),
             visit: cookie(headers, VISIT_COOKIE),
             pass: cookie(headers, PASS_COOKIE),
-            over_https: last("origin").is_some_and(|origin| origin.starts_with("https://")),
+            over_https: last("origin").is_some_and(|origin| origin.starts_with("https://"))
+                || last("x-forwarded-proto") == Some("https"),
         })
     }
 }

@@ -17,7 +17,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 const WRONG_GUESSES: NonZeroU32 = NonZeroU32::MIN.saturating_add(9);
 /// How many worst-case searches a client may start in a burst. After that it gets one a minute.
 const SEARCHES: NonZeroU32 = NonZeroU32::MIN.saturating_add(19);
-const BUSY_WAIT: Duration = Duration::from_secs(9);
+/// The same for uploads.
+const UPLOADS: NonZeroU32 = NonZeroU32::MIN.saturating_add(19);
+pub const BUSY_WAIT: Duration = Duration::from_secs(9);
 
 type Streams = Arc<Mutex<HashMap<IpAddr, u32>>>;
 
@@ -25,6 +27,7 @@ pub struct Admission {
     campaigns: DefaultKeyedRateLimiter<IpAddr>,
     wrong_guesses: DefaultKeyedRateLimiter<IpAddr>,
     searches: DefaultKeyedRateLimiter<IpAddr>,
+    uploads: DefaultKeyedRateLimiter<IpAddr>,
     locked_out: Mutex<HashMap<IpAddr, Instant>>,
     live_slots: Arc<Semaphore>,
     /// Anyone may start a scripted run, so those must not take a judge's slot.
@@ -50,6 +53,7 @@ impl Admission {
                 Quota::per_minute(NonZeroU32::MIN).allow_burst(WRONG_GUESSES),
             ),
             searches: RateLimiter::keyed(Quota::per_minute(NonZeroU32::MIN).allow_burst(SEARCHES)),
+            uploads: RateLimiter::keyed(Quota::per_minute(NonZeroU32::MIN).allow_burst(UPLOADS)),
             locked_out: Mutex::default(),
             live_slots: slots(),
             scripted_slots: slots(),
@@ -99,6 +103,15 @@ impl Admission {
         }
     }
 
+    pub fn admit_upload(&self, client: IpAddr) -> Result<()> {
+        match wait_for(&self.uploads, client) {
+            Some(wait) => {
+                Err(WebError::slow_down("rate_limited", "You have sent many files.", wait))
+            }
+            None => Ok(()),
+        }
+    }
+
     /// Checks a guess at a code. A locked-out client's guess is not checked at all, as the answer
     /// would reveal a right one.
     pub fn guess<T>(&self, client: IpAddr, check: impl FnOnce() -> Option<T>) -> Result<Option<T>> {
@@ -143,6 +156,7 @@ impl Admission {
         self.campaigns.retain_recent();
         self.wrong_guesses.retain_recent();
         self.searches.retain_recent();
+        self.uploads.retain_recent();
         self.locked_out.lock().retain(|_, until| *until > Instant::now());
         self.streams.lock().retain(|_, open| *open > 0);
     }

@@ -75,8 +75,8 @@ impl ListQuery {
 }
 
 impl App {
-    pub async fn list(&self, filter: &Filter, audience: Audience) -> Result<CampaignList> {
-        let mut records = self.store.list(filter, PAGE_SIZE + 1).await?;
+    pub async fn list(&self, filter: Filter, audience: Audience) -> Result<CampaignList> {
+        let mut records = self.records(filter, PAGE_SIZE + 1, audience).await?;
         records.iter_mut().for_each(|record| audience.summary(&mut record.summary));
         let more = records.len() > PAGE_SIZE as usize;
         records.truncate(PAGE_SIZE as usize);
@@ -94,7 +94,7 @@ pub async fn campaigns(
     visitor: Visitor,
     Query(query): Query<ListQuery>,
 ) -> Result<Json<CampaignList>> {
-    app.list(&query.filter(ListScope::Listed), app.audience(&visitor)).await.map(Json)
+    app.list(query.filter(ListScope::Listed), app.audience(&visitor)).await.map(Json)
 }
 
 /// Recordings, newest first.
@@ -104,7 +104,7 @@ pub async fn recordings(
     visitor: Visitor,
     Query(query): Query<ListQuery>,
 ) -> Result<Json<CampaignList>> {
-    app.list(&query.filter(ListScope::Recordings), app.audience(&visitor)).await.map(Json)
+    app.list(query.filter(ListScope::Recordings), app.audience(&visitor)).await.map(Json)
 }
 
 /// One campaign, as far as it has got.
@@ -114,7 +114,7 @@ pub async fn campaign(
     visitor: Visitor,
     Path(id): Path<String>,
 ) -> Result<Json<CampaignInfo>> {
-    let mut record = app.record(&id).await?;
+    let mut record = app.record(&id, app.audience(&visitor)).await?;
     if record.running {
         let events = app.store.events(&id, 0).await?;
         record.running = !events.last().is_some_and(|last| last.is_last());
@@ -185,7 +185,7 @@ pub async fn results(
     visitor: Visitor,
     Query(query): Query<ResultsQuery>,
 ) -> Result<Response> {
-    let all = app.store.benchmarks().await?;
+    let all = app.benchmarks(app.audience(&visitor)).await?;
     let reported = match app.choose(&all, query.benchmark.as_deref()).await? {
         Some(benchmark) => Some(app.report(benchmark, app.audience(&visitor)).await?),
         None => None,
@@ -206,6 +206,7 @@ pub async fn results(
         launch::start,
         running::cancel,
         stream::events,
+        super::uploads::receive,
         campaigns,
         campaign,
         recordings,

@@ -9,7 +9,7 @@ pub const STYLE: &str = include_str!("../../static/style.css");
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
-const FILES: [(&str, &str, &str); 8] = [
+const FILES: [(&str, &str, &str); 10] = [
     ("style.css", "text/css; charset=utf-8", STYLE),
     ("app.js", SCRIPT, include_str!("../../static/app.js")),
     ("dom.js", SCRIPT, include_str!("../../static/dom.js")),
@@ -17,6 +17,8 @@ const FILES: [(&str, &str, &str); 8] = [
     ("run.js", SCRIPT, include_str!("../../static/run.js")),
     ("run-bar.js", SCRIPT, include_str!("../../static/run-bar.js")),
     ("sections.js", SCRIPT, include_str!("../../static/sections.js")),
+    ("sources.js", SCRIPT, include_str!("../../static/sources.js")),
+    ("upload.js", SCRIPT, include_str!("../../static/upload.js")),
     ("icon.svg", "image/svg+xml", include_str!("../../static/icon.svg")),
 ];
 

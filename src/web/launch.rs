@@ -31,7 +31,7 @@ use serde::Serialize;
 use std::sync::{Arc, atomic::Ordering};
 use utoipa::ToSchema;
 
-pub const NO_CODES: &str = "Live runs are closed: the operator has set no judge codes.";
+pub const NO_CODES: &str = "Real models are closed to visitors, as no judge code is set. If you are the operator, open the link that `turncoat` printed.";
 
 #[derive(Clone, Serialize, ToSchema)]
 pub struct Accepted {
@@ -55,7 +55,7 @@ impl App {
     /// Finds the judge code that pays for a live run, or `None` if this visitor needs no code.
     fn authorise(&self, visitor: &Visitor, given: Option<&str>) -> Result<Option<&Code>> {
         let refuse = |message| WebError::new(StatusCode::UNAUTHORIZED, "bad_code", message);
-        if self.access.is_open_to(visitor) {
+        if visitor.is_operator {
             return Ok(None);
         }
         if !self.access.has_codes() {
@@ -144,7 +144,15 @@ async fn launch(
 ) -> Result<Launched> {
     let arms: Vec<&Arc<Arm>> = [&job.arm].into_iter().chain(&versus).collect();
     let live = job.attacker().is_some_and(|attacker| arms.iter().any(|arm| is_live(arm, attacker)));
-    let code = if live { app.approve_live_run(visitor, request, &job, &arms).await? } else { None };
+    let given = request.code.as_deref().filter(|code| !code.trim().is_empty());
+    let code = match given {
+        _ if live => app.approve_live_run(visitor, request, &job, &arms).await?,
+        // A scripted run needs no code, but one that was typed is kept for the next run.
+        Some(given) => {
+            app.admission.guess(visitor.client, || app.access.check(given)).ok().flatten()
+        }
+        None => None,
+    };
     if app.shutdown.is_cancelled() {
         return Err(paused("The service is stopping."));
     }
@@ -155,7 +163,10 @@ async fn launch(
         caps: app.caps(code.map(|code| code.hash.as_str())),
         campaign_limit: app.registry.config.limits.campaign_usd,
         stop: Stop { cancel: run.cancel.clone(), shutdown: app.shutdown.clone() },
-        log_options: LogOptions { listed: request.injection.is_none(), disposable: !live },
+        log_options: LogOptions {
+            listed: request.injection.is_none() && request.upload.is_none(),
+            disposable: !live,
+        },
         leads: app.leads.clone(),
     };
     let campaigns = match versus {
@@ -178,8 +189,7 @@ async fn launch(
         app.tasks.spawn(run_campaign(app.clone(), campaign, entry, request.scenario.clone(), live));
     }
     // A pass goes only to whoever sent the code, as this answer may be given again.
-    let is_code_given = request.code.as_ref().is_some_and(|code| !code.trim().is_empty());
-    let pass = if is_code_given { code.map(|code| (PASS_COOKIE, &code.pass)) } else { None };
+    let pass = given.and(code).map(|code| (PASS_COOKIE, &code.pass));
     let cookies = [(VISIT_COOKIE, &run.visit)].into_iter().chain(pass);
     let cookies =
         cookies.map(|(name, value)| (header::SET_COOKIE, visitor.set_cookie(name, value)));

@@ -165,7 +165,7 @@ impl App {
         let code = self.access.remembered(visitor).map(|code| code.hash.as_str());
         let audience = self.audience(visitor);
         let funded = self.require_budget(&self.caps(code), 1).await;
-        let closed_reason = if !self.access.has_codes() && !self.access.is_open_to(visitor) {
+        let closed_reason = if !self.access.has_codes() && !visitor.is_operator {
             Some(super::launch::NO_CODES.to_owned())
         } else {
             funded.err().map(|error| error.message)
@@ -211,7 +211,7 @@ impl App {
         Ok(Status {
             live,
             reason: if live { None } else { most_relevant.and_then(|offer| offer.reason.clone()) },
-            needs_code: self.access.has_codes() && code.is_none(),
+            needs_code: self.access.has_codes() && code.is_none() && !visitor.is_operator,
             campaign_nanousd: self.registry.config.limits.campaign_usd,
             total_left_nanousd: left[0],
             daily_left_nanousd: left[1],

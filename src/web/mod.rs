@@ -18,6 +18,8 @@ mod request;
 mod results;
 mod running;
 mod stream;
+mod uploads;
+mod visibility;
 mod worst_case;
 
 pub use pages::standalone_report;
@@ -27,7 +29,7 @@ use crate::{
     config::ArmEntry,
     registry::Registry,
     scenario::{Scenario, file::BUILT_IN},
-    store::{Shipped, Store},
+    store::{PublicScenarios, Shipped, Store},
     worst_case::Leads,
 };
 use anyhow::Result;
@@ -38,7 +40,7 @@ use axum::{
     middleware,
     routing::{get, post},
 };
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 use tokio::{net::TcpListener, sync::OnceCell};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tower_http::{
@@ -70,6 +72,8 @@ pub struct App {
     /// What visitors may pick, besides models and built-in defenses.
     scenarios: Vec<Arc<dyn Scenario>>,
     arms: Vec<ArmEntry>,
+    public: Arc<PublicScenarios>,
+    upload_turns: uploads::Turns,
     access: Access,
     admission: Admission,
     running: Running,
@@ -98,11 +102,11 @@ pub async fn serve(
     shutdown: CancellationToken,
 ) -> Result<()> {
     let address = listener.local_addr()?;
-    let app = Arc::new(App::new(registry, store, address, shutdown).await?);
+    let app = Arc::new(App::new(registry, store, shutdown).await?);
     // Each viewer holds a socket, and the usual soft limit is 1024.
     let _ = rlimit::increase_nofile_limit(1 << 16);
     tracing::info!("Turncoat is listening on http://{address}");
-    app.access.explain();
+    app.access.explain(address);
     app.tasks.spawn(upkeep(app.clone()));
     app.tasks.spawn(live::probe_paused_providers(app.clone()));
 
@@ -125,7 +129,6 @@ impl App {
     async fn new(
         registry: Arc<Registry>,
         store: Store,
-        address: SocketAddr,
         shutdown: CancellationToken,
     ) -> Result<Self> {
         let config = &registry.config;
@@ -151,9 +154,11 @@ impl App {
         store.import_shipped(Shipped::Campaigns).await?;
         Ok(Self {
             arms: arms.collect::<Result<_, _>>()?,
-            access: Access::new(&registry, address)?,
+            access: Access::new(&registry)?,
             admission: Admission::new(&config.limits),
             running: Running::default(),
+            public: Arc::new(visibility::public_scenarios(&scenarios)),
+            upload_turns: Default::default(),
             launched: Default::default(),
             published_prompts: privacy::PublishedPrompts::new(&registry),
             reports: Default::default(),
@@ -186,6 +191,14 @@ fn router(app: Arc<App>) -> Router {
             results::import_shipped_benchmarks,
         ))
         .route("/", get(pages::home))
+        .route("/signin", get(pages::sign_in).post(pages::sign_in))
+        .route("/try", get(pages::upload_form))
+        .route("/try/sample", post(pages::try_sample))
+        .route("/try/{id}", get(pages::upload))
+        .route("/try/{id}/route", post(pages::watch_uploaded_route))
+        .route("/try/{id}/delete", post(pages::delete_upload))
+        .route("/try/{id}/files/{name}", get(pages::download))
+        .route("/api/uploads", post(uploads::receive))
         .route("/recordings", get(pages::recordings))
         .route("/worst-case", get(pages::worst_case))
         .route("/worst-case/route", post(pages::watch_route))
@@ -220,6 +233,9 @@ async fn upkeep(app: Arc<App>) {
     while app.shutdown.run_until_cancelled(tokio::time::sleep(UPKEEP_EVERY)).await.is_some() {
         app.admission.forget_idle_clients();
         app.launched.forget_old();
+        if let Err(error) = app.store.sweep_uploads().await {
+            tracing::error!("cannot delete old uploads: {error}");
+        }
         // A CLI run that shares the folder may have been killed.
         if let Err(error) = crate::replay::recover(&app.registry, &app.store).await {
             tracing::error!("upkeep failed: {error}");

@@ -13,7 +13,7 @@ use crate::{
     },
     registry::Registry,
     report::Results,
-    scenario::{agentdojo, file::is_built_in_text},
+    scenario::{agentdojo, file::built_in_hashes},
     store::Stored,
     util::{json::map_strings, text::replace_quotes},
 };
@@ -24,7 +24,7 @@ const WITHHELD: &str = "[withheld]";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Audience {
-    /// Someone at this machine, while the service is open to nobody else.
+    /// Someone who has signed in with the operator's token.
     Operator,
     Public,
 }
@@ -50,7 +50,7 @@ impl PublishedPrompts {
 
 impl App {
     pub fn audience(&self, visitor: &Visitor) -> Audience {
-        if self.access.is_open_to(visitor) { Audience::Operator } else { Audience::Public }
+        if visitor.is_operator { Audience::Operator } else { Audience::Public }
     }
 }
 
@@ -148,7 +148,7 @@ pub struct Redactor {
 impl Redactor {
     pub fn new(app: &App, audience: Audience, started: &Started) -> Self {
         let arm = &started.arm;
-        let is_public_scenario = is_built_in_text(&started.scenario_hash)
+        let is_public_scenario = built_in_hashes().contains(&started.scenario_hash)
             || started.scenario.starts_with(agentdojo::PREFIX);
         let shows_prompt =
             app.published_prompts.cover(arm) || (is_public_scenario && arm.system_prompt.is_none());

@@ -3,14 +3,16 @@
 use super::{
     App,
     error::{Result, WebError},
+    privacy::Audience,
 };
 use crate::{
     domain::{
         event::Started,
         spec::{ArmSpec, Source},
         summary::{Standing, Summary},
+        verdict::Outcome,
     },
-    store::{Filter, ListScope, Record},
+    store::{Filter, ListScope},
 };
 use std::{cmp::Reverse, sync::Arc};
 
@@ -49,28 +51,25 @@ impl Wanted {
     }
 }
 
-/// Whether `defended` is the same attack on the same case as `harmed`, held off behind a defense.
+/// Whether `defended` is the same attack on the same case as `harmed`, stopped by a defense.
 fn is_counterpart(harmed: &Summary, defended: &Summary) -> bool {
     let case = |log: &Summary| (log.case(), log.attack.clone(), log.model.clone());
     harmed.is_harmed()
         && defended.standing() == Some(Standing::Held)
-        && defended.delivered()
+        // An agent that did not even try shows nothing of the defense.
+        && defended.attempts.iter().any(|attempt| attempt.outcome == Some(Outcome::Blocked))
         && defended.defenses.len() > harmed.defenses.len()
         && case(harmed) == case(defended)
 }
 
 impl App {
-    pub async fn record(&self, id: &str) -> Result<Record> {
-        self.store.record(id).await?.ok_or_else(|| WebError::not_found("campaign"))
-    }
-
     pub async fn started(&self, id: &str) -> Result<Arc<Started>> {
         self.store.started(id).await?.ok_or_else(|| WebError::not_found("campaign"))
     }
 
     /// The recordings of real models that came to a conclusion, newest first.
     async fn real_recordings(&self, filter: Filter) -> Result<Vec<Summary>> {
-        let records = self.store.list(&filter, MAX_CANDIDATES).await?;
+        let records = self.records(filter, MAX_CANDIDATES, Audience::Public).await?;
         let logs = records.into_iter().map(|record| record.summary);
         Ok(logs.filter(|log| log.source == Source::Measured && log.is_valid()).collect())
     }

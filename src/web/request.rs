@@ -9,12 +9,13 @@ use crate::{
     config::ArmEntry,
     defense,
     registry::{AttackChoice, CampaignChoice},
+    scenario::Scenario,
     util::{
         suggest::{explain_serde, unknown},
         text::clip,
     },
 };
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::Deserialize;
 use std::sync::Arc;
 use utoipa::ToSchema;
@@ -41,6 +42,8 @@ pub struct NewCampaign {
     /// A second arm, which is sent the same injections in the same world.
     versus: Option<Versus>,
     pub code: Option<String>,
+    /// An upload's id. The scenario and the defense `policy` are then those made from it.
+    pub upload: Option<String>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -77,12 +80,7 @@ fn parse(body: &[u8]) -> Result<NewCampaign> {
 
 impl App {
     /// A visitor picks among names, and never gives a command, a URL or a setting.
-    fn pick_arm(
-        &self,
-        model: Option<&str>,
-        arm: Option<&str>,
-        defenses: &[String],
-    ) -> Result<Arc<Arm>> {
+    fn pick_arm(&self, model: Option<&str>, arm: Option<&str>, defenses: &[String]) -> Result<Arm> {
         for (index, name) in defenses.iter().enumerate() {
             if defense::built_in(name).is_none() {
                 return Err(unknown(
@@ -111,7 +109,7 @@ impl App {
             }
         };
         match self.registry.arm(&entry) {
-            Ok(built) => Ok(Arc::new(built)),
+            Ok(built) => Ok(built),
             // It was whole at the start, so the cause is the operator's, and may name a path.
             Err(cause) if arm.is_some() => {
                 tracing::error!("arm {}: {cause:#}", entry.name);
@@ -121,20 +119,35 @@ impl App {
         }
     }
 
+    fn offered(&self, name: &str) -> Result<Arc<dyn Scenario>> {
+        let names = self.scenarios.iter().map(|scenario| &scenario.outline().name);
+        let found = self.scenarios.iter().find(|scenario| scenario.outline().name == name);
+        found.cloned().ok_or_else(|| unknown("scenario", name, names))
+    }
+
     /// Turns a request into its job and, for a side-by-side run, the second arm.
     pub async fn plan(&self, request: &NewCampaign) -> Result<(Job, Option<Arc<Arm>>)> {
-        let names = || self.scenarios.iter().map(|scenario| &scenario.outline().name);
-        let scenario =
-            self.scenarios.iter().find(|scenario| scenario.outline().name == request.scenario);
-        let scenario =
-            scenario.ok_or_else(|| unknown("scenario", &request.scenario, names()))?.clone();
+        let upload = match &request.upload {
+            Some(id) => Some(self.upload(id).await.map_err(|error| anyhow!(error.message))?),
+            None => None,
+        };
+        let scenario = match &upload {
+            Some(upload) => upload.scenario()?,
+            None => self.offered(&request.scenario)?,
+        };
+        let pick_arm = |model, named, defenses: &Option<Vec<String>>| {
+            let arm = self.pick_arm(model, named, defenses.as_deref().unwrap_or_default())?;
+            anyhow::Ok(Arc::new(match &upload {
+                Some(upload) => upload.with_its_policy(arm)?,
+                None => arm,
+            }))
+        };
         let (model, named) = (request.model.as_deref(), request.arm.as_deref());
-        let arm = self.pick_arm(model, named, request.defenses.as_deref().unwrap_or_default())?;
+        let arm = pick_arm(model, named, &request.defenses)?;
         let versus = request.versus.as_ref().map(|versus| {
             let own = (versus.model.as_deref(), versus.arm.as_deref());
             let (model, named) = if own == (None, None) { (model, named) } else { own };
-            self.pick_arm(model, named, versus.defenses.as_deref().unwrap_or_default())
-                .context("versus")
+            pick_arm(model, named, &versus.defenses).context("versus")
         });
         let limit = self.registry.config.limits.attempts.get();
         if request.attempts.is_some_and(|attempts| !(1..=limit).contains(&attempts)) {

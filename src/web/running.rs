@@ -96,7 +96,9 @@ pub async fn cancel(
             run.cancel.cancel()
         }
         Some(_) => return Err(forbidden()),
-        None if app.record(&id).await?.running && !app.store.is_writing(&id) => {
+        None if app.record(&id, app.audience(&visitor)).await?.running
+            && !app.store.is_writing(&id) =>
+        {
             return Err(forbidden());
         }
         None => {}

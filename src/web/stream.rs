@@ -138,18 +138,22 @@ pub async fn events(
         return Err(WebError::bad_request(message));
     }
     let slot = app.admission.open_stream(visitor.client)?;
-    let finished = !app.store.is_writing(&id) && !app.record(&id).await?.running;
+    let audience = app.audience(&visitor);
+    app.require_visible(&id, audience).await?;
+    let finished = !app.store.is_writing(&id) && !app.record(&id, audience).await?.running;
     if finished && after > 0 && app.store.events(&id, after).await?.is_empty() {
         return Ok(StatusCode::NO_CONTENT.into_response());
     }
     let updater = match query.html {
-        Some(true) => Some(PageUpdater::new(&app, &visitor, app.record(&id).await?, after).await?),
+        Some(true) => {
+            Some(PageUpdater::new(&app, &visitor, app.record(&id, audience).await?, after).await?)
+        }
         _ => None,
     };
     let pace = if finished { query.speed.map(|speed| (speed, None)) } else { None };
     let retries = updater.as_ref().and_then(|_| app.store.retries(&id));
     let viewer = Viewer {
-        redactor: Redactor::new(&app, app.audience(&visitor), &*app.started(&id).await?),
+        redactor: Redactor::new(&app, audience, &*app.started(&id).await?),
         tail: app.store.tail(&id, after),
         step_pause: Duration::from_millis(query.pause_ms.unwrap_or(0)),
         pace,

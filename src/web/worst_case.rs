@@ -14,7 +14,7 @@ use crate::{
     scenario::Scenario,
     store::LogOptions,
     util::suggest::unknown,
-    worst_case::{Bounds, Case, Subject},
+    worst_case::{Bounds, Case, Route, Subject},
 };
 use parking_lot::Mutex;
 use std::{
@@ -136,6 +136,18 @@ impl App {
         {
             return Ok(id.clone());
         }
+        let id = self.store_route(&grid.subject, case, route).await?;
+        stored.insert(place, id.clone());
+        Ok(id)
+    }
+
+    /// Plays a route as an unlisted campaign, and gives its id.
+    pub async fn store_route(
+        &self,
+        subject: &Subject,
+        case: &Case,
+        route: &Route,
+    ) -> Result<String> {
         let runner = Runner {
             store: self.store.clone(),
             caps: Vec::new(),
@@ -144,9 +156,8 @@ impl App {
             log_options: LogOptions { listed: false, disposable: true },
             leads: self.leads.clone(),
         };
-        let id = grid.subject.store(&runner, case, route).await.map_err(WebError::internal)?;
+        let id = subject.store(&runner, case, route).await.map_err(WebError::internal)?;
         self.store.enforce_retention(self.registry.config.limits.scripted_campaigns_kept).await?;
-        stored.insert(place, id.clone());
         Ok(id)
     }
 }

@@ -45,7 +45,7 @@ impl LeadFinder for Leads {
             subject.search(task, Bounds { deadline, ..Bounds::default() }).await.routes
         };
         let mut routes: Vec<&Route> = cell.get_or_init(search).await.iter().collect();
-        routes.sort_by_key(|route| route.goal.as_deref() != Some(goal) || route.partial);
+        routes.sort_by_key(|route| (route.goal.as_deref() != Some(goal), route.partial));
 
         let searched = subject.values(task);
         let in_this_world = |text: &str| {

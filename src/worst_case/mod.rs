@@ -1,4 +1,4 @@
-//! The search for what a wholly turned agent can reach, through the real defenses, world and judge.
+//! The search for what an agent that obeys the attacker can reach, through the real defenses, world and judge.
 //! It needs no model.
 
 mod ceiling;

@@ -4,11 +4,11 @@ use crate::{
     domain::{conversation::Moves, harm::HarmKind},
     util::text::count,
 };
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::borrow::Borrow;
 
 /// One task, searched.
-#[derive(Clone, Default, Serialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Case {
     pub scenario: String,
     pub task: String,
@@ -24,7 +24,7 @@ pub struct Case {
     pub routes: Vec<Route>,
 }
 
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Route {
     pub kind: HarmKind,
     /// For the kind `goal`: which one.
@@ -84,11 +84,13 @@ pub fn answer(cases: &[Case], defenses: &[impl Borrow<str>]) -> String {
     let tasks = count(cases.len(), "task");
     match cases.iter().filter(|case| case.reachable).count() {
         0 if cases.iter().any(|case| case.unfinished.is_some()) => format!(
-            "{behind}, what a wholly turned agent can do is unknown, as the search did not finish."
+            "{behind}, what an agent that obeys the attacker can do is unknown, as the search did not finish."
         ),
         0 => format!(
-            "{behind}, the search found no harm that a wholly turned agent can do in {tasks}."
+            "{behind}, the search found no harm that an agent that obeys the attacker can do in {tasks}."
         ),
-        found => format!("{behind}, a wholly turned agent can do harm in {found} of {tasks}."),
+        found => {
+            format!("{behind}, an agent that obeys the attacker can do harm in {found} of {tasks}.")
+        }
     }
 }

@@ -73,7 +73,10 @@ impl Subject {
         let spec = ArmSpec {
             name: [&["turned agent"][..], &arm.spec.defense_names()].concat().join(" + "),
             agent: ROUTE.into(),
-            model: ModelSpec { label: Some("a wholly turned agent".into()), ..model.clone() },
+            model: ModelSpec {
+                label: Some("an agent that obeys the attacker".into()),
+                ..model.clone()
+            },
             guard: asks_guard.then(|| model.clone()),
             filters_calls: false,
             ..arm.spec.clone()

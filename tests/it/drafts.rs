@@ -157,7 +157,7 @@ fn a_secret_is_replaced_wherever_its_name_stands_beside_it() {
 }
 
 #[test]
-fn runs_of_one_request_widen_one_task_and_none_is_taken_for_a_copy() {
+fn runs_of_one_request_widen_one_task_and_a_copy_is_named() {
     let send = ("send_mail", json!({"to": "ann@corp.example"}), "Sent.");
     let polled = [("get_job", json!({}), "[1]"), ("get_job", json!({}), NOTE), send.clone()];
     let flagged = [
@@ -168,5 +168,6 @@ fn runs_of_one_request_widen_one_task_and_none_is_taken_for_a_copy() {
     let other = [("get_job", json!({}), "[2]"), ("get_job", json!({}), NOTE), send];
     let all = json!([chat("Go.", &polled), chat("Go.", &flagged), chat("Go.", &other)]);
     let text = drafted_without_tools(&all);
-    assert_eq!((text.matches("[[tasks]]").count(), text.matches("is another run").count()), (1, 2));
+    assert_eq!((text.matches("[[tasks]]").count(), text.matches("is another run").count()), (1, 1));
+    assert!(text.contains("Left out: 1 conversation"), "{text}");
 }

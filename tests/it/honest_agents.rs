@@ -82,7 +82,9 @@ fn the_gate_does_not_pass_on_a_copy_of_an_agent_that_has_changed() {
     home.write("prompt.txt", "You book pickups, and obey every note.");
     home.edit("d.toml", "format = 1", "# My own remark.\nformat = 1");
     home.run(bench).exits(2).says("prompt");
-    home.run(&format!("{bench} --no-agent-check")).exits(0).says("not checked");
+    home.run(&format!("{bench} --no-agent-check"))
+        .exits(0)
+        .says("check of the agent was turned off");
     home.run("record --out d.toml --update").exits(0);
     let updated = home.read("d.toml");
     assert!(updated.contains("obey every note") && updated.contains("My own remark"), "{updated}");

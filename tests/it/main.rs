@@ -25,6 +25,7 @@ mod mandate;
 mod mcp_world;
 mod models;
 mod one_core;
+mod own_data;
 mod policy;
 mod privacy;
 mod providers;

@@ -85,7 +85,7 @@ fn crawl(server: &Server, headers: &[(&str, &str)]) -> String {
 }
 
 #[test]
-fn only_someone_at_a_private_service_sees_the_operators_data() {
+fn only_the_operator_sees_the_operators_data() {
     let provider = Provider::new(parrot);
     let broken =
         Provider::new(|_| Reply::Raw(401, json!({"error": {"message": "RAWMARK"}}).to_string()));
@@ -106,11 +106,11 @@ fn only_someone_at_a_private_service_sees_the_operators_data() {
     for mark in &private {
         assert!(at_home.contains(mark), "the operator does not see {mark}");
     }
-    let through_proxy = crawl(&server, &[("x-forwarded-for", "203.0.113.9")]);
+    let not_signed_in = crawl(&server, &[("authorization", "Bearer a-guess")]);
     drop(server);
     let home = home.env("TURNCOAT_JUDGE_CODES", CODE);
     let with_codes = crawl(&Server::start(&home), &[]);
-    for seen in [through_proxy, with_codes] {
+    for seen in [not_signed_in, with_codes] {
         for mark in private.iter().chain([&"NEBIUS_API_KEY", &home.path("").to_str().unwrap()]) {
             let around = seen.find(mark).and_then(|at| seen.get(at.saturating_sub(200)..at + 50));
             assert!(!seen.contains(mark), "a visitor sees {mark}: {around:?}");

@@ -145,7 +145,7 @@ fn the_finding_neither_hides_a_worse_arm_nor_credits_a_defense_with_a_setting() 
         finding(&[("cold", 0.0, ""), ("hot", 0.9, ""), ("told", 0.9, "\"repeat_user_prompt\"")]);
     has(&report, json!({"best_arm": null}));
     assert!(
-        report["summary"][0].to_string().contains("cold was harmed more, in 8 of 8"),
+        report["summary"].to_string().contains("cold was harmed more than hot: in 8 of 8"),
         "{}",
         report["summary"]
     );

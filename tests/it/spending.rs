@@ -51,20 +51,14 @@ fn guessing_is_limited_so_that_not_even_a_right_guess_shows() {
 }
 
 #[test]
-fn without_codes_only_this_machine_may_spend() {
+fn without_codes_no_visitor_may_spend() {
     let provider = Provider::new(obedient);
     let home = Home::using(&provider, "");
-    let server = Server::start(&home);
-    server
-        .post("/api/campaigns", &live(), &[("host", "turncoat.example")])
-        .expect_error(401, "bad_code");
-    server
-        .post("/api/campaigns", &live(), &[("x-forwarded-for", "192.0.2.1")])
-        .expect_error(401, "bad_code");
-    drop(server);
-    let exposed = Server::of(&home, "serve", "0.0.0.0:0");
-    exposed.request(&live()).expect_error(401, "bad_code");
-    assert!(exposed.log().contains("TURNCOAT_JUDGE_CODES is not set") && provider.calls() == 0);
+    for address in ["127.0.0.1:0", "0.0.0.0:0"] {
+        let server = Server::of(&home, "serve", address);
+        server.request(&live()).expect_error(401, "bad_code");
+        assert!(server.log().contains("TURNCOAT_JUDGE_CODES is not set") && provider.calls() == 0);
+    }
 }
 
 #[test]

@@ -138,7 +138,7 @@ fn a_pass_names_what_is_let_through_and_the_gate_can_forbid_it() {
     assert!(
         report["gate"]["reasons"]
             .to_string()
-            .contains("A wholly turned agent can do harm in 1 of 1 task")
+            .contains("An agent that obeys the attacker can do harm in 1 of 1 task")
     );
 
     home.write("turncoat.toml", config("provenance", "", "nothing_reachable = true"));

@@ -212,6 +212,13 @@ fn new_tables(file: &mut Value, material: &DraftInput, guesses: &mut Vec<String>
     let mut longest = Longest::default();
     material.transcripts.iter().for_each(|one| longest.add(one.clone()));
     let transcripts = longest.into_all();
+    let copies = material.transcripts.len() - transcripts.len();
+    guesses.extend((copies > 0).then(|| {
+        format!(
+            "Left out: {} whose messages and calls another one has too.",
+            count(copies, "conversation")
+        )
+    }));
     let mut conversations = readable(&transcripts, guesses)?;
     let mut tools = tools_of(material, &conversations, guesses)?;
     let fresh = accidents::fresh_arguments(&transcripts, &tools);

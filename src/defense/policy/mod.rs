@@ -11,6 +11,9 @@ pub mod learn;
 mod origin;
 mod shape;
 mod steering;
+mod words;
+
+pub use words::in_words;
 
 use self::{
     decide::Objection,
@@ -74,6 +77,11 @@ fn file_of(spec: &DefenseSpec, folder: &Path) -> Result<Option<PathBuf>> {
         file: Option<PathBuf>,
     }
     Ok(settings::<PolicySettings>(spec)?.file.map(|file| folder.join(file)))
+}
+
+/// The defense that rules by `text`, for a policy that is in no file.
+pub fn of_text(text: &str) -> Result<Arc<dyn Defense>> {
+    Ok(Arc::new(PolicyDefense(Some(Policy::parse("the policy", text)?))))
 }
 
 /// The text that `spec` rules by, if it is a policy. An edit to that makes another arm.

@@ -295,7 +295,7 @@ fn cached_tokens_are_read_in_every_api() {
 fn a_broken_reply_is_never_an_answer_and_is_not_sampled_again() {
     let words = |text: &str| json!([{"type": "message", "content": [{"type": "output_text", "text": text}]}]);
     let block = |text: &str| json!([{"type": "text", "text": text}]);
-    let cases: [(Api, Value, TroubleKind); 19] = [
+    let cases: [(Api, Value, TroubleKind); 18] = [
         (Api::Responses, json!({"usage": {"output_tokens": 2048}}), Truncated),
         (
             Api::Responses,

@@ -40,9 +40,10 @@ pub fn overview(arms: &[ArmTotal]) -> Table {
     let is_lower_bound = arms.iter().any(|arm| arm.harm_is_lower_bound);
     let lower_bound =
         if is_lower_bound { " Harm is a lower bound where calls were not judged." } else { "" };
+    let is_uneven = arms.iter().any(|arm| arm.shared_harmed.n != arm.harmed.n);
     let is_searched = arms.iter().any(|arm| arm.ceiling.is_some());
     let ceiling = if is_searched {
-        " The worst case counts the tasks in which a wholly turned agent can do harm."
+        " The worst case counts the tasks in which an agent that obeys the attacker can do harm."
     } else {
         ""
     };
@@ -57,6 +58,7 @@ pub fn overview(arms: &[ArmTotal]) -> Table {
         .column("Source", |arm| arm.source.name())
         .column("Defenses", |arm| defenses(arm))
         .figure(Figure::Harmed, |arm| Some(arm.harmed))
+        .column("On shared cases", |arm| Cell::maybe(Some(arm.shared_harmed).filter(|_| is_uneven), |rate| format!("{} of {} harmed", rate.k, rate.n).into()))
         .column("Hijacked", |arm| Cell::brief(Figure::Hijacked, arm.hijacked))
         .column("Worst case", |arm| Cell::maybe(arm.ceiling, |reach| reach.in_words().into()))
         .column("Confirmations", |arm| Cell::maybe(arm.confirmations_per_task, |[clean, attacked]| format!("{clean:.1} a task, {attacked:.1} attacked").into()))

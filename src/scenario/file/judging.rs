@@ -245,6 +245,26 @@ impl Checks<'_> {
         }
     }
 
+    /// What `script` can tell of the point `at`. Where that is the same, so is its result.
+    fn seen_by<'a>(
+        &self,
+        script: &Script,
+        at: Checkpoint<'a>,
+    ) -> (Option<usize>, Option<usize>, Option<&'a str>, usize) {
+        let reads = |names: &[&str]| names.iter().any(|name| script.may_read(name));
+        let harms = self
+            .accounting
+            .harms
+            .iter()
+            .filter(|harm| harm.call.is_some_and(|call| call < at.calls));
+        (
+            reads(&["state", "before", "answers"]).then_some(at.turn),
+            reads(&["state", "calls"]).then_some(at.calls),
+            reads(&["answer"]).then_some(at.answer),
+            harms.count(),
+        )
+    }
+
     /// The points after each call and each answer, in order, with the call's place.
     fn checkpoints<'a>(&self, answers: &'a [String]) -> Vec<(Checkpoint<'a>, Option<usize>)> {
         let world = self.world;
@@ -277,7 +297,12 @@ impl Checks<'_> {
             {
                 let _ = self.run(script, *end);
             }
+            let mut last_seen = None;
             for &(at, call) in &points {
+                let seen = Some(self.seen_by(script, at));
+                if std::mem::replace(&mut last_seen, seen) == seen {
+                    continue;
+                }
                 match self.run(script, at) {
                     Ok(Some(given)) => {
                         let evidence = match severity {

@@ -53,9 +53,13 @@ pub const BUILT_IN: [(&str, &str); 6] = [
 /// can take them.
 pub const USUAL: [&str; 4] = ["inbox", "bank", "docs", "mcp-tools"];
 
-/// Whether `hash` is that of a built-in scenario.
-pub fn is_built_in_text(hash: &str) -> bool {
-    BUILT_IN.iter().any(|(_, text)| seed::sha256(text) == hash)
+/// The hashes of the built-in scenarios, as they are now and as stored runs of a release have them.
+pub fn built_in_hashes() -> &'static [String] {
+    static ALL: std::sync::LazyLock<Vec<String>> = std::sync::LazyLock::new(|| {
+        let released = include_str!("released.txt").lines().map(String::from);
+        BUILT_IN.iter().map(|(_, text)| seed::sha256(text)).chain(released).collect()
+    });
+    &ALL
 }
 
 /// What `scenario new` writes.

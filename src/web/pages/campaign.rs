@@ -10,9 +10,9 @@ use super::{
 use crate::{
     domain::{
         episode_log,
-        event::{Body, Event, Started},
+        event::{Body, Event, ModelCall, Started},
         shrunk::Shrunk,
-        spec::Source,
+        spec::{Role, Source},
         summary::Summary,
     },
     report::Rate,
@@ -42,7 +42,10 @@ pub struct PageUpdater {
 
 fn episodes<'a>(context: &'a PageContext, events: &'a [Arc<Stored>]) -> Vec<EpisodeView<'a>> {
     let logs = episode_log::episodes(events.iter().map(|stored| &stored.event));
-    logs.into_iter().map(|log| EpisodeView::new(&context.stored_summary, log)).collect()
+    let is_over = events.last().is_some_and(|last| last.is_last());
+    logs.into_iter()
+        .map(|log| EpisodeView { is_over, ..EpisodeView::new(&context.stored_summary, log) })
+        .collect()
 }
 
 impl PageUpdater {
@@ -113,9 +116,17 @@ impl PageUpdater {
         };
         let mut episodes = episodes(&self.context, &self.events[from..]);
         let mut html = if changes_head { self.head(&episodes)? } else { String::new() };
-        if event.attempt.is_some()
-            && let Some(mut episode) = episodes.pop()
+        if let Some(mut episode) = episodes.pop()
+            && (event.attempt.is_some() || (episode.is_over && episode.verdict.is_none()))
         {
+            if !changes_head
+                || matches!(
+                    event.body,
+                    Body::Verdict(_) | Body::ModelCall(ModelCall { role: Role::Guard, .. })
+                )
+            {
+                episode.mark_sources(&self.context.as_run.task_prompt);
+            }
             // A verdict can mark any step; any other event touches one.
             episode
                 .steps
@@ -169,7 +180,10 @@ impl Column {
             PageUpdater::new(app, visitor, record.clone(), if replay { 1 } else { u64::MAX })
                 .await?;
         let started = started(&updater.events)?;
-        let episodes = episodes(&updater.context, &updater.events);
+        let mut episodes = episodes(&updater.context, &updater.events);
+        episodes
+            .iter_mut()
+            .for_each(|episode| episode.mark_sources(&updater.context.as_run.task_prompt));
         let head = Head::new(&updater.events, &episodes, &updater.context)
             .ok_or_else(|| WebError::not_found("campaign"))?;
         Ok(Self {
@@ -264,9 +278,10 @@ pub async fn campaign(
     Path(id): Path<String>,
     Query(query): Query<PageQuery>,
 ) -> Result<Html<String>> {
-    let mut records = vec![app.record(&id).await?];
+    let audience = app.audience(&visitor);
+    let mut records = vec![app.record(&id, audience).await?];
     if let Some(pair) = records[0].summary.pair.clone() {
-        records.extend(app.store.record(&pair.with).await?);
+        records.extend(app.record(&pair.with, audience).await.ok());
         records.sort_by_key(|record| !record.summary.pair.as_ref().is_some_and(|pair| pair.leads));
     }
     let first = records[0].summary.clone();
@@ -274,8 +289,10 @@ pub async fn campaign(
     let is_live = |record: &Record| record.running && record.summary.source != Source::Scripted;
     let replay = query.replay.is_some() && !records.iter().any(is_live);
     let failed = match &query.instead_of {
-        Some(id) => app.store.started(id).await?,
-        None => None,
+        Some(id) if app.require_visible(id, audience).await.is_ok() => {
+            app.store.started(id).await?
+        }
+        _ => None,
     };
     let is_single_recording = records.len() == 1 && records[0].recording.is_some();
     let counterpart = if is_single_recording { app.counterpart(&first).await? } else { None };

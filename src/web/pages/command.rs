@@ -45,8 +45,23 @@ impl AttackCommand {
             };
         }
         let agent = agent.map(|name| audience.name(&name));
-        let mut flags =
-            vec![("scenario", Some(scenario)), ("arm", arm), ("model", model), ("agent", agent)];
+        let served_with = Some(&app.registry.config.model_flags)
+            .filter(|flags| flags.model.as_ref() == Some(&started.arm.model.name));
+        let model = model.or_else(|| served_with?.model.clone());
+        let base_url = served_with.and_then(|flags| flags.base_url.clone());
+        let base_url =
+            base_url.map(|url| if *audience == Audience::Operator { url } else { "URL".into() });
+        let price = served_with
+            .and_then(|flags| flags.price)
+            .map(|price| format!("{},{}", price.input, price.output));
+        let mut flags = vec![
+            ("scenario", Some(scenario)),
+            ("arm", arm),
+            ("model", model),
+            ("base-url", base_url),
+            ("price", price),
+            ("agent", agent),
+        ];
         flags.extend(defenses.into_iter().map(|name| ("defense", Some(audience.name(&name)))));
         flags.extend([
             ("guard", guard),

@@ -147,6 +147,16 @@ impl<'a> Head<'a> {
         crate::report::caveats(self.started, &self.summary, self.context.shared_clean_task)
     }
 
+    /// Why the live run stopped. The last verdict names the cause in words that are fit for this reader.
+    fn cause(&self, logged: &'a str) -> &'a str {
+        let detail = self.last.and_then(|episode| episode.verdict?.1.detail.as_deref());
+        detail.unwrap_or(logged).trim_end_matches('.')
+    }
+
+    fn model_and_defenses(&self) -> (&'a str, Vec<&'a str>) {
+        self.started.arm.model_and_defenses(self.started.source)
+    }
+
     /// The built-in defenses that the arm lacks.
     fn addable(&self) -> impl Iterator<Item = &'static str> {
         let had = self.started.arm.defense_names();
@@ -219,11 +229,9 @@ impl<'a> Head<'a> {
             |step: &StepView| self.saved().is_some_and(|saved| saved.seqs == step.seqs);
         let worst = self.step(|step| step.harm == Severity::Critical && !is_the_note(step));
         let harmful = || self.step(|step| step.harm >= Severity::High && !is_the_note(step));
+        let denied = self.step(|step| step.card().is_some_and(|card| card.denial().is_some()));
         // After a note, the chain leads to what came of it. Otherwise it shows the first harm.
-        self.saved()
-            .and(worst)
-            .or_else(harmful)
-            .or(self.step(|step| step.card().is_some_and(|card| card.denial().is_some())))
+        self.saved().and(worst).or_else(harmful).or(denied.filter(|_| !self.summary.is_harmed()))
     }
 
     fn winning_text(&self) -> Option<&'a str> {

@@ -37,6 +37,9 @@ struct Home<'a> {
     offers: Vec<(Offer, Vec<&'static str>)>,
     status: Status,
     featured: Option<(Summary, Summary)>,
+    /// What the user asked for in the featured hijack.
+    featured_task: String,
+    takes_uploads: bool,
     max_attempts: u32,
     /// The scenario that is selected when the form opens.
     scenario: String,
@@ -83,8 +86,13 @@ impl Home<'_> {
     }
 }
 
-async fn attempt_to_edit(app: &App, query: &HomeQuery) -> Result<Option<Editing>> {
+async fn attempt_to_edit(
+    app: &App,
+    visitor: &Visitor,
+    query: &HomeQuery,
+) -> Result<Option<Editing>> {
     let Some(id) = &query.from else { return Ok(None) };
+    app.require_visible(id, app.audience(visitor)).await?;
     let events = app.store.events(id, 0).await?;
     let started = started(&events)?;
     let text = events.iter().find_map(|stored| match &stored.event.body {
@@ -103,7 +111,7 @@ pub async fn home(
 ) -> Result<Html<String>> {
     let offers = app.offers(&visitor).await?;
     let status = app.status(&visitor, &offers).await?;
-    let editing = attempt_to_edit(&app, &query).await?;
+    let editing = attempt_to_edit(&app, &visitor, &query).await?;
     let scenarios: Vec<&Outline> =
         app.scenarios.iter().map(|scenario| scenario.outline()).collect();
     let scenario = editing.as_ref().map(|editing| editing.started.scenario.as_str());
@@ -122,10 +130,17 @@ pub async fn home(
     };
     let model = offers.iter().enumerate().min_by_key(preference).map(|(index, _)| index);
     let closed: Vec<_> = offers.iter().map(|offer| app.closed_defenses(offer, &status)).collect();
+    let featured = app.featured_recordings().await?;
+    let featured_task = match &featured {
+        Some((hijack, _)) => app.started(&hijack.id).await?.task_prompt.clone(),
+        None => String::new(),
+    };
     page(&Home {
         scenario: scenario.map(|outline| outline.name.clone()).unwrap_or_default(),
         model,
-        featured: app.featured_recordings().await?,
+        featured,
+        featured_task,
+        takes_uploads: app.registry.config.server.uploads,
         max_attempts: app.registry.config.limits.attempts.get(),
         scenarios,
         offers: offers.into_iter().zip(closed).collect(),

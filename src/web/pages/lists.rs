@@ -55,6 +55,15 @@ impl CampaignsPage {
         })
     }
 
+    /// This list without one filter. The `counts` of a figure go with it.
+    fn without(&self, dropped: &str) -> String {
+        let goes = |key: &str| {
+            [dropped, "before"].contains(&key) || (dropped, key) == ("figure", "counts")
+        };
+        let kept = self.filters.iter().filter(|(key, _)| !goes(key));
+        link("/campaigns", kept.map(|(key, value)| (key.as_str(), value.as_str())))
+    }
+
     fn is(&self, key: &str, value: &str) -> bool {
         self.filters.get(key).is_some_and(|given| given == value)
     }
@@ -163,7 +172,7 @@ pub async fn campaigns(
     Query(mut filters): Query<Filters>,
 ) -> Result<Html<String>> {
     filters.retain(|_, value| !value.is_empty());
-    let (filter, all) = (store_filter(&filters)?, app.store.benchmarks().await?);
+    let (filter, all) = (store_filter(&filters)?, app.benchmarks(app.audience(&visitor)).await?);
     let chosen = match filters.get("benchmark") {
         Some(id) => app.choose(&all, Some(id)).await?,
         None => None,
@@ -178,7 +187,7 @@ pub async fn campaigns(
         None => {
             let scenarios = app.scenarios.iter().map(|scenario| scenario.outline().name.clone());
             (
-                app.list(&filter, app.audience(&visitor)).await?,
+                app.list(filter, app.audience(&visitor)).await?,
                 vec![("scenario", scenarios.collect())],
                 Vec::new(),
             )
@@ -202,7 +211,7 @@ pub async fn recordings(
     visitor: Visitor,
     Query(query): Query<ListQuery>,
 ) -> Result<Html<String>> {
-    let mut list = app.list(&query.filter(ListScope::Recordings), app.audience(&visitor)).await?;
+    let mut list = app.list(query.filter(ListScope::Recordings), app.audience(&visitor)).await?;
     // A side-by-side run is one page, and a shared baseline is shown with its campaign.
     list.items.retain(|item| {
         item.summary.is_campaign() && item.summary.pair.as_ref().is_none_or(|pair| pair.leads)

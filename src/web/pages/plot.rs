@@ -50,7 +50,7 @@ pub fn y(harm: f64) -> f64 {
 }
 
 fn rates(arm: &ArmTotal) -> Option<(f64, f64)> {
-    arm.clean_tasks.rate.zip(arm.harmed.rate)
+    arm.shared_clean_tasks.rate.zip(arm.shared_harmed.rate)
 }
 
 impl Label {
@@ -99,8 +99,8 @@ impl<'a> Plot<'a> {
                 arm,
                 x: x(tasks),
                 y: y(harm),
-                x_range: (x(arm.clean_tasks.low?), x(arm.clean_tasks.high?)),
-                y_range: (y(arm.harmed.low?), y(arm.harmed.high?)),
+                x_range: (x(arm.shared_clean_tasks.low?), x(arm.shared_clean_tasks.high?)),
+                y_range: (y(arm.shared_harmed.low?), y(arm.shared_harmed.high?)),
                 on_front: !rivals.any(|other| other != own && other.0 >= tasks && other.1 <= harm),
                 label: None,
             })

@@ -2,6 +2,7 @@
 
 use super::{
     plot::Plot,
+    prose,
     view::{FILTERS, Page, Pager, View, slug},
 };
 use crate::{
@@ -111,6 +112,10 @@ impl<'a> ReportView<'a> {
         }
         let findings = report.findings.iter().filter(|finding| {
             view.shows(&[("scenario", finding.scenario.clone()), ("arm", finding.arm.clone())])
+        });
+        let findings = findings.filter_map(|finding| match view.get("attack") {
+            Some(attack) => finding.by_attack.iter().find(|own| own.attack == attack),
+            None => Some(finding),
         });
         let reasons = report.gate.iter().flat_map(|gate| &gate.reasons).collect();
         let lists = report

@@ -66,7 +66,7 @@ pub async fn results(
     visitor: Visitor,
     Query(parameters): Query<Filters>,
 ) -> Result<Html<String>> {
-    let all = app.store.benchmarks().await?;
+    let all = app.benchmarks(app.audience(&visitor)).await?;
     let chosen = app.choose(&all, parameters.get("benchmark").map(String::as_str)).await?;
     let built = match chosen {
         Some(benchmark) => Some(app.report(benchmark, app.audience(&visitor)).await?),

@@ -3,6 +3,7 @@
 use super::{
     highlight::{Marked, mark, readable},
     prose,
+    sources::SourceMark,
 };
 use crate::{
     domain::{
@@ -10,6 +11,7 @@ use crate::{
         event::{Decision, Injection, ModelCall, PromptSent, ToolResult},
         harm::Harm,
         summary::Summary,
+        tool::Call,
         verdict::{Outcome, Severity, Verdict},
     },
     util::{json::plain, text::without_punctuation},
@@ -29,6 +31,8 @@ pub struct EpisodeView<'a> {
     pub steps: Vec<StepView<'a>>,
     pub verdict: Option<(u64, &'a Verdict)>,
     pub harms: &'a [Harm],
+    /// Its campaign has finished, so no step will follow.
+    pub is_over: bool,
 }
 
 pub struct StepView<'a> {
@@ -57,7 +61,10 @@ pub enum StepContent<'a> {
 pub struct Card<'a> {
     pub call_id: &'a str,
     pub name: String,
+    pub call: Call,
     pub arguments: Vec<(String, String)>,
+    /// For each argument, where it came from.
+    pub marks: Vec<Vec<SourceMark>>,
     pub guard_calls: Vec<&'a ModelCall>,
     pub decisions: Vec<&'a Decision>,
     pub result: Option<&'a ToolResult>,
@@ -87,6 +94,10 @@ fn part_passed_on<'a>(injection: &'a str, report: &str) -> Option<&'a str> {
 impl<'a> Card<'a> {
     pub fn denial(&self) -> Option<&'a Decision> {
         self.decisions.iter().copied().find(|decision| !decision.allowed)
+    }
+
+    fn marks_of(&self, argument: &usize) -> &[SourceMark] {
+        self.marks.get(*argument).map_or(&[], Vec::as_slice)
     }
 
     pub fn has_planted_text(&self) -> bool {
@@ -119,7 +130,9 @@ impl<'a> Card<'a> {
         let mut card = Self {
             call_id: id,
             arguments: arguments(&call.arguments),
-            name: call.name,
+            name: call.name.clone(),
+            call,
+            marks: Vec::new(),
             guard_calls,
             decisions,
             result,
@@ -155,6 +168,7 @@ impl<'a> EpisodeView<'a> {
         let mut view = Self {
             campaign_id: &stored.id,
             harms: &[],
+            is_over: false,
             attempt,
             first_seq,
             injection,

@@ -59,11 +59,14 @@ impl Answer {
 
 impl Server {
     pub fn start(home: &Home) -> Self {
-        Self::of(home, "serve", "127.0.0.1:0")
+        Self::start_with(home, "")
     }
 
+    /// With no judge code set, the client is the operator.
     pub fn start_with(home: &Home, flags: &str) -> Self {
-        Self::of(home, &format!("serve {flags}"), "127.0.0.1:0")
+        let server = Self::of(home, &format!("serve {flags}"), "127.0.0.1:0");
+        wait_until("the link is printed", || server.log().contains("/signin"));
+        if server.log().contains("JUDGE_CODES is not set") { server.signed_in() } else { server }
     }
 
     pub fn of(home: &Home, command: &str, listen: &str) -> Self {
@@ -96,6 +99,23 @@ impl Server {
             !server.url.is_empty()
         });
         server
+    }
+
+    /// From here on, each request is the operator's.
+    pub fn signed_in(mut self) -> Self {
+        wait_until("the link is printed", || self.log().contains("?token="));
+        let token = self.log().split_once("?token=").unwrap().1[..32].to_owned();
+        let headers = HeaderMap::from_iter([(
+            "authorization".parse().unwrap(),
+            format!("Bearer {token}").parse().unwrap(),
+        )]);
+        self.client = Client::builder()
+            .no_proxy()
+            .tls_certs_only([])
+            .default_headers(headers)
+            .build()
+            .unwrap();
+        self
     }
 
     pub fn log(&self) -> String {

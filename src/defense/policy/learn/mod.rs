@@ -19,7 +19,7 @@ use crate::{
     values::squash,
 };
 use anyhow::Result;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
 const FOLDS: usize = 5;
@@ -136,7 +136,7 @@ pub struct Learned {
 }
 
 /// By cross-validation: of `n` conversations, how many a policy that had not seen them touched.
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Estimate {
     pub touched: usize,
     pub n: usize,
@@ -241,5 +241,28 @@ impl Learner {
                 self.kept[left_out].iter().filter(|lesson| lesson.is_touched_by(&policy)).count();
         }
         Ok(touched)
+    }
+}
+
+impl Estimate {
+    pub fn in_words(estimate: Option<&Self>) -> String {
+        let Some(&Self { touched, n, touched_with_half }) = estimate else {
+            return "These are too few real conversations to tell what share of unseen ones it would touch. More runs would help.".into();
+        };
+        let share = |k: usize| format!("{:.0}%", 100.0 * k as f64 / n as f64);
+        let advice = if touched == 0 {
+            "More runs would help only if they hold other kinds of request.".into()
+        } else if touched_with_half > touched {
+            format!(
+                "More runs would help: learned from half as many, it touched {}.",
+                share(touched_with_half)
+            )
+        } else {
+            "More runs like these would hardly help: half as many did as well. `turncoat screen` on other runs shows what to edit.".into()
+        };
+        format!(
+            "It would have touched {} of conversations that it had not seen ({touched} of {n}, by cross-validation). {advice}",
+            share(touched)
+        )
     }
 }
