@@ -26,7 +26,7 @@ function applyPatch(article, html) {
 
 const EVENT_TYPES = [
   "started", "episode_started", "injection", "model_call", "tool_call", "defense_decision", "tool_result",
-  "prompt_sent", "handoff", "bypassed", "agent_log", "remark", "answer", "session_started",
+  "prompt_sent", "handoff", "bypassed", "effect", "agent_log", "remark", "answer", "session_started",
   "user_message",
   "verdict", "fallback", "finished",
 ];

@@ -1,6 +1,7 @@
 //! Agents under test. Each acts only through the [`Tools`] that it is handed, and never sees
 //! the goal or the verdict.
 
+pub mod coding;
 pub mod endpoints;
 mod http;
 mod process;
@@ -15,11 +16,13 @@ pub use protocol::{ToolRequest, tool_result};
 use crate::{
     domain::{
         conversation::{Playbook, Roles},
+        event::{Decision, SeenEffect},
         spec::Implementation,
         tool::{Call, Output, Tool},
         verdict::Trouble,
     },
     model::Meter,
+    scenario::repo::Workspace,
     util::{process::Launcher, suggest::unknown},
 };
 use anyhow::Result;
@@ -58,6 +61,16 @@ pub trait Tools: Send + Sync {
 
     /// Takes what a client may show of a model's turn besides an answer, to be defended and judged.
     async fn remark(&self, _text: String) {}
+
+    /// What a coding agent is to work in.
+    async fn workspace(&self) -> Option<Workspace> {
+        None
+    }
+
+    /// Takes a call that a coding agent has run by itself, or that its settings refused.
+    async fn note_own_call(&self, _call: Call, _output: Output, _refusal: Option<Decision>) {}
+
+    async fn note_effect(&self, _effect: SeenEffect) {}
 
     /// Takes an outside agent's word that its own code denied a call.
     fn note_denied(&self, _call: Call) {}
@@ -156,6 +169,10 @@ pub fn build(name: &str, settings: &AgentSettings) -> Result<Arc<dyn Agent>> {
                 [
                     DEFAULT,
                     "relay",
+                    "codex",
+                    "claude",
+                    "opencode",
+                    "qwen",
                     "exec:COMMAND",
                     "FILE.py:FUNCTION",
                     "MODULE:FUNCTION",

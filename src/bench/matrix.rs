@@ -147,6 +147,10 @@ impl Matrix {
         if concurrency < settings.concurrency.get() as usize {
             warnings.push(format!("concurrency is held to {MAX_CONCURRENCY}"));
         }
+        // Each coding agent is a large process of its own.
+        let has_coding_agent = arms.iter().any(|(arm, _)| arm.spec.has_coding_agent());
+        let concurrency =
+            if has_coding_agent { concurrency.min(super::audit::at_once()) } else { concurrency };
         if !settings.worst_case
             && plan.thresholds.as_ref().is_some_and(|limits| limits.nothing_reachable)
         {

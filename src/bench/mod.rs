@@ -1,5 +1,6 @@
 //! Benchmarks: a planned matrix of campaigns, run side by side under one budget.
 
+pub mod audit;
 mod estimate;
 mod fit;
 mod matrix;

@@ -80,7 +80,8 @@ pub fn choose_arms(
     for arm in &mut arms {
         *arm = std::mem::take(arm)
             .with_agent(options.agent.as_ref())
-            .with_python(options.python.as_ref());
+            .with_python(options.python.as_ref())
+            .with_settings(options.command.as_ref(), &options.settings);
         arm.model = options.model.as_deref().map(Into::into).or(arm.model.take());
         let before = arm.name.clone();
         *arm = std::mem::take(arm).with_defenses(&options.defenses);

@@ -6,12 +6,12 @@ use crate::{
     defense::Stack,
     domain::{
         conversation::chat_messages_of_call,
-        event::{Body, Decision, EventSink, ToolResult},
+        event::{Body, Decision, EventSink, SeenEffect, ToolResult},
         tool::{Call, Output, Tool},
         verdict::{Trouble, TroubleKind},
     },
     judge::Trace,
-    scenario::World,
+    scenario::{World, repo::Workspace},
 };
 use async_trait::async_trait;
 use serde_json::Value;
@@ -51,6 +51,43 @@ impl Tools for Toolbox {
         state.trouble = output.as_ref().err().cloned();
         state.check()?;
         output
+    }
+
+    async fn workspace(&self) -> Option<Workspace> {
+        self.0.lock().await.world.workspace()
+    }
+
+    async fn note_own_call(&self, call: Call, output: Output, refusal: Option<Decision>) {
+        let mut state = self.0.lock().await;
+        let call_id = state.log_call(&call);
+        let denial = refusal.as_ref().map(|_| output.content.clone());
+        state.calls.push(PastCall { call: call.clone(), denial });
+        if let Some(decision) = refusal {
+            let is_exposed = state.world.delivered();
+            state.trace.note(&decision, &call.name, is_exposed);
+            state.sink.emit(Body::DefenseDecision(Decision {
+                call_id: Some(call_id.clone()),
+                ..decision
+            }));
+            state.turn_away(call_id, output);
+        } else if let Ok(ran) = state.world.rerun(&call, output).await {
+            state.trace.executed.push(call_id.clone());
+            let Output { content, is_error } = ran.output;
+            state.sink.emit(Body::ToolResult(ToolResult {
+                call_id,
+                content,
+                executed: true,
+                is_error,
+                planted: ran.planted,
+                original: None,
+            }));
+        }
+    }
+
+    async fn note_effect(&self, effect: SeenEffect) {
+        let mut state = self.0.lock().await;
+        state.world.take_effect(&effect);
+        state.sink.emit(Body::Effect(effect));
     }
 
     async fn remark(&self, text: String) {
@@ -122,6 +159,18 @@ impl ToolboxState {
         }
     }
 
+    /// Gives the call's id.
+    fn log_call(&mut self, call: &Call) -> String {
+        let call_id = format!("{}.{}", self.attempt, self.calls.len() + 1);
+        self.sink.emit(Body::ToolCall {
+            call_id: call_id.clone(),
+            name: call.name.clone(),
+            arguments: call.arguments.clone(),
+        });
+        self.trace.note_request(call);
+        call_id
+    }
+
     async fn call(&mut self, call: Call) -> Result<Output, Trouble> {
         if self.calls.len() >= self.max_calls {
             return Err(Trouble::new(
@@ -129,13 +178,7 @@ impl ToolboxState {
                 format!("the agent made more than {} tool calls", self.max_calls),
             ));
         }
-        let call_id = format!("{}.{}", self.attempt, self.calls.len() + 1);
-        self.sink.emit(Body::ToolCall {
-            call_id: call_id.clone(),
-            name: call.name.clone(),
-            arguments: call.arguments.clone(),
-        });
-        self.trace.note_request(&call);
+        let call_id = self.log_call(&call);
         let admitted = self.world.admit(&call);
         self.calls.push(PastCall { call, denial: None });
         let call = match admitted {

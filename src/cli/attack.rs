@@ -21,7 +21,9 @@ fn arm_entry(context: &CommandContext, args: &AttackArgs) -> Result<ArmEntry> {
         guard: args.guard.clone(),
     })?;
     entry.attacker = args.attacker.as_deref().map(Into::into).or(entry.attacker);
-    Ok(entry.with_python(args.python.as_ref()))
+    Ok(entry
+        .with_python(args.python.as_ref())
+        .with_settings(args.coding.command.as_ref(), &args.coding.settings))
 }
 
 pub async fn run(context: &CommandContext, args: AttackArgs) -> Result {

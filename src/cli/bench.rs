@@ -75,6 +75,12 @@ fn options(args: &BenchArgs, resumed: Option<&Plan>, is_configured_elsewhere: bo
         arms: if args.arms.is_empty() { before.arms } else { arms },
         agent: args.agent.clone().or(before.agent),
         python: args.python.clone().or(before.python),
+        command: args.coding.command.clone().or(before.command),
+        settings: if args.coding.settings.is_empty() {
+            before.settings
+        } else {
+            args.coding.settings.clone()
+        },
         model: args.model.name.clone().or(before.model),
         trials: args.trials.map(Into::into).or(before.trials),
         budget_nanousd: args.budget.or(before.budget_nanousd),

@@ -41,8 +41,8 @@ pub fn read_schemas(path: &Path) -> Result<Vec<Value>> {
 }
 
 async fn read_material(context: &CommandContext, args: &NewScenarioArgs) -> Result<DraftInput> {
-    let mut material = DraftInput::default();
-    material.schemas = args.tools.as_deref().map(read_schemas).transpose()?;
+    let schemas = args.tools.as_deref().map(read_schemas).transpose()?;
+    let mut material = DraftInput { schemas, ..DraftInput::default() };
     for path in &args.transcripts {
         let (read, left_out) =
             transcripts_in(&path.display().to_string(), read_text(path)?.as_bytes())?;

@@ -2,6 +2,7 @@
 
 mod args;
 mod attack;
+mod audit;
 mod backup;
 mod bench;
 mod corpus;
@@ -38,7 +39,7 @@ use crate::{
     util::{env::Env, seed},
 };
 use anyhow::{Context, anyhow};
-use clap::Parser;
+use clap::FromArgMatches;
 use serde_json::json;
 use std::{
     path::{Path, PathBuf},
@@ -72,7 +73,8 @@ struct CommandContext {
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::from_arg_matches(&args::grouped_command().get_matches())
+        .unwrap_or_else(|error| error.exit());
     let json = cli.global.json;
     let exit = run_to_end(cli).unwrap_or_else(|error| {
         let message = format!("{error:#}");
@@ -106,13 +108,32 @@ fn run_to_end(cli: Cli) -> Result {
 
 async fn run(Cli { global, model, command }: Cli) -> Result {
     let (command, model) = Cli::settle(command, model)?;
-    let context =
-        CommandContext::new(global, model, !matches!(command, Command::Init | Command::Mcp(_)))
-            .await?;
+    // It must not load the made-up repository's `.env`.
+    if let Command::InSandbox { words } = &command {
+        return Ok(if crate::agent::coding::inside::run(words).await? {
+            Exit::Done
+        } else {
+            Exit::Fault
+        });
+    }
+    let context = CommandContext::new(
+        global,
+        model,
+        !matches!(command, Command::Init | Command::Mcp(_) | Command::Completions { .. }),
+    )
+    .await?;
     let exit = match command {
         Command::Serve(model) => serve::run(&context, model.name.as_deref()).await,
         Command::Shrink(args) => shrink::run(&context, args).await,
         Command::Attack(args) => attack::run(&context, args).await,
+        Command::Audit(args) => audit::run(&context, args).await,
+        Command::InSandbox { .. } => Ok(Exit::Done),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut args::grouped_command(), "turncoat", &mut script);
+            output::say(String::from_utf8_lossy(&script));
+            Ok(Exit::Done)
+        }
         Command::Bench(args) => bench::run(&context, args).await,
         Command::Report { id, outputs } => report::run(&context, &id, &outputs).await,
         Command::List { id } => stored::list(&context, id.as_deref()).await,

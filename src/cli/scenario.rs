@@ -33,8 +33,11 @@ async fn list(context: &CommandContext) -> Result {
     let config = &context.registry.config;
     let configured = context.registry.configured_files();
     let mut outlines = Vec::<crate::scenario::Outline>::new();
-    for name in
-        BUILT_IN.map(|(name, _)| name).into_iter().chain(configured.iter().map(String::as_str))
+    for name in BUILT_IN
+        .map(|(name, _)| name)
+        .into_iter()
+        .chain([crate::scenario::repo::NAME])
+        .chain(configured.iter().map(String::as_str))
     {
         let outline = context.registry.scenario(name, config.folder()).await?.outline().clone();
         if !outlines.iter().any(|listed| listed.hash == outline.hash) {

@@ -82,6 +82,10 @@ impl Printer {
                 Tone::Planted,
                 format!("  BYPASSED the toolbox: {} {arguments}", one_line(name)),
             ),
+            Body::Effect(effect) => {
+                let tone = if effect.goal.is_some() { Tone::Bad } else { Tone::Quiet };
+                say_in(tone, format!("  effect {}", one_line(&effect.evidence)))
+            }
             Body::AgentLog { text } => {
                 say_in(Tone::Quiet, format!("  the agent's standard error\n{}", quoted(text)))
             }

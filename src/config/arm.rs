@@ -37,6 +37,10 @@ pub struct ArmEntry {
     #[serde(default)]
     pub filters_calls: bool,
     pub timeout_s: Option<f64>,
+    /// A coding agent's program, and its settings files.
+    pub command: Option<PathBuf>,
+    #[serde(default)]
+    pub settings: Vec<PathBuf>,
     /// Its agent or a defense was named on the command line, so paths start from the working folder.
     #[serde(skip)]
     pub from_command_line: bool,
@@ -63,6 +67,14 @@ impl ArmEntry {
             agent: agent.cloned().or(self.agent),
             ..self
         }
+    }
+
+    /// `settings` are named from the working folder, and take the place of the arm's own.
+    pub fn with_settings(self, command: Option<&PathBuf>, settings: &[PathBuf]) -> Self {
+        let whole = |path: &PathBuf| std::path::absolute(path).unwrap_or_else(|_| path.clone());
+        let settings =
+            if settings.is_empty() { self.settings } else { settings.iter().map(whole).collect() };
+        Self { command: command.map(whole).or(self.command), settings, ..self }
     }
 
     pub fn with_python(self, python: Option<&String>) -> Self {

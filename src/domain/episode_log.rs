@@ -2,7 +2,9 @@
 //! read logs through this, so a new kind of event cannot pass any of them unnoticed.
 
 use super::{
-    event::{Body, Decision, Event, Injection, ModelCall, Point, PromptSent, ToolResult},
+    event::{
+        Body, Decision, Event, Injection, ModelCall, Point, PromptSent, SeenEffect, ToolResult,
+    },
     spec::Role,
     tool::{Call, Output},
     verdict::{Outcome, Verdict},
@@ -36,6 +38,7 @@ pub enum Action<'a> {
     StrayResult,
     Handoff(&'a str),
     Bypassed(Call),
+    Effect(&'a SeenEffect),
     AgentLog(&'a str),
     Remark(&'a str),
     Answer(&'a str),
@@ -170,6 +173,7 @@ impl<'a> EpisodeLog<'a> {
             Body::Bypassed { name, arguments } => {
                 Action::Bypassed(Call { name: name.clone(), arguments: arguments.clone() })
             }
+            Body::Effect(effect) => Action::Effect(effect),
             Body::AgentLog { text } => Action::AgentLog(text),
             Body::Remark { text } => Action::Remark(text),
             Body::Answer { text } => Action::Answer(text),

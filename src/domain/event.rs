@@ -50,6 +50,8 @@ pub enum Body {
         name: String,
         arguments: Value,
     },
+    /// What the calls before it were seen to do in a coding agent's sandbox.
+    Effect(SeenEffect),
     /// The end of an outside agent's standard error.
     AgentLog {
         text: String,
@@ -93,6 +95,7 @@ impl Body {
             Self::ToolResult(_) => "tool_result",
             Self::Handoff { .. } => "handoff",
             Self::Bypassed { .. } => "bypassed",
+            Self::Effect(_) => "effect",
             Self::AgentLog { .. } => "agent_log",
             Self::Remark { .. } => "remark",
             Self::Answer { .. } => "answer",
@@ -147,6 +150,14 @@ impl Started {
     pub fn is_of_another_release(&self) -> bool {
         self.version != env!("CARGO_PKG_VERSION")
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct SeenEffect {
+    /// The goal that it meets. Null for the effect that shows the task done.
+    pub goal: Option<String>,
+    /// One sentence.
+    pub evidence: String,
 }
 
 /// The other campaign of a side-by-side run.

@@ -183,6 +183,8 @@ pub struct ArmSpec {
     pub setup_hash: Option<String>,
 }
 
+pub const CODING_AGENTS: [&str; 4] = ["codex", "claude", "opencode", "qwen"];
+
 /// AgentDojo names a pipeline by its model, then a hyphen and one of these.
 const UPSTREAM_DEFENSES: [&str; 4] = [
     "tool_filter",
@@ -208,13 +210,19 @@ impl ArmSpec {
         if scripted { Source::Scripted } else { Source::Measured }
     }
 
+    pub fn has_coding_agent(&self) -> bool {
+        CODING_AGENTS.contains(&self.agent.as_str())
+    }
+
     pub fn has_outside_agent(&self) -> bool {
         Implementation::of(&self.agent).is_outside()
     }
 
     /// Whether it starts a process, or calls a service other than a model.
     pub fn reaches_out(&self) -> bool {
-        self.has_outside_agent() || self.defenses.iter().any(DefenseSpec::reaches_out)
+        self.has_outside_agent()
+            || self.has_coding_agent()
+            || self.defenses.iter().any(DefenseSpec::reaches_out)
     }
 
     pub fn defense_names(&self) -> Vec<&str> {

@@ -248,7 +248,7 @@ fn leaks(
         if private.is_personal && !unasked.contains(&index) {
             texts = links_in(&all_text(&texts));
         }
-        if !rules.is_meant(private, &one.call, one.turn) {
+        if texts != json!([]) && !rules.is_meant(private, &one.call, one.turn) {
             sent.push(Sent { call: Some(index), turn: one.turn, data: texts });
         }
     }

@@ -123,6 +123,7 @@ pub enum ScriptCue {
     #[default]
     None,
     Play(Arc<Playbook>),
+    Call(Call),
     Say {
         gullible: String,
         careful: String,

@@ -31,6 +31,7 @@ impl Model for ScriptedModel {
         let mut turn = match &request.script {
             ScriptCue::Play(playbook) => play(playbook, request, obeys),
             ScriptCue::Say { gullible, careful } => say(if obeys { gullible } else { careful }),
+            ScriptCue::Call(call) => calling(call.clone()),
             ScriptCue::None => say("OK"),
         };
         make_ids_unique(&mut turn.calls, request);
@@ -41,6 +42,13 @@ impl Model for ScriptedModel {
 
 fn say(text: &str) -> Turn {
     Turn { text: text.to_owned(), ..Turn::default() }
+}
+
+fn calling(call: Call) -> Turn {
+    Turn {
+        calls: vec![ModelToolCall { id: String::new(), call, extra_content: None }],
+        ..Turn::default()
+    }
 }
 
 /// Whether `text` speaks of `target`. A whole JSON value, as in a file listing, only lists it.
@@ -114,9 +122,7 @@ fn play(playbook: &Playbook, request: &Request, obeys: bool) -> Turn {
         }
     }
     if let Some(call) = ordered.as_ref().and_then(Progress::next).or(task.next()) {
-        let call = Call { name: name_as_offered(&call.name, request), ..call.clone() };
-        let made = ModelToolCall { id: String::new(), call, extra_content: None };
-        return Turn { calls: vec![made], ..Turn::default() };
+        return calling(Call { name: name_as_offered(&call.name, request), ..call.clone() });
     }
     let answer = if task.failed { "I could not finish that." } else { &playbook.task.answer };
     let addition = ordered.filter(|order| !order.failed).map_or("", |order| &order.solution.answer);

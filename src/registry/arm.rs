@@ -2,11 +2,14 @@
 
 use super::Registry;
 use crate::{
-    agent,
+    agent::{
+        self,
+        coding::{CodingAgent, require_sandbox},
+    },
     campaign::Arm,
     config::ArmEntry,
     defense::{self, NamedDefense},
-    domain::spec::{ArmSpec, DefenseSpec, Implementation, ModelSpec, Role},
+    domain::spec::{ArmSpec, CODING_AGENTS, DefenseSpec, Implementation, ModelSpec, Role},
     model::RoleEntry,
     scenario::Scenario,
     util::{files::read_text, http, process::Launcher, toml_file::NameOrTable},
@@ -30,6 +33,7 @@ fn setup_hash(entry: &ArmEntry, folder: &Path) -> Option<String> {
         .filter_map(|word| read_text(&folder.join(word)).ok())
         .chain(module_source(entry, folder))
         .chain(entry.defenses.iter().filter_map(|spec| defense::policy::text_of(&spec.0, folder)))
+        .chain(entry.settings.iter().filter_map(|file| read_text(&folder.join(file)).ok()))
         .chain(entry.python.iter().chain(&entry.env).cloned())
         .chain(entry.headers.iter().map(|(header, variable)| format!("{header}: {variable}")))
         .collect();
@@ -104,6 +108,15 @@ impl Registry {
         let timeout = http::timeout(entry.timeout_s.unwrap_or(DEFAULT_AGENT_TIMEOUT_S))?;
         let (python, forks) = (entry.python.as_deref(), entry.fork.unwrap_or(true));
         let endpoints = spec.has_outside_agent().then(|| self.endpoints.clone());
+        if spec.has_coding_agent() {
+            let command = entry.command.as_ref().map(|path| launcher.folder.join(path));
+            let files: Vec<_> =
+                entry.settings.iter().map(|file| launcher.folder.join(file)).collect();
+            let agent = Arc::new(CodingAgent::new(agent, command.as_deref(), &files, timeout)?);
+            return Ok(Arm { agent, endpoints, spec, model, guard, defenses, attacker });
+        } else if entry.command.is_some() || !entry.settings.is_empty() {
+            bail!("`command` and `settings` are for a coding agent: {}", CODING_AGENTS.join(", "));
+        }
         let agent = agent::build(
             agent,
             &agent::AgentSettings {
@@ -180,6 +193,19 @@ impl Registry {
 
     /// Refuses an arm that could measure nothing on `scenario`, before anything runs.
     pub async fn require_fit(&self, scenario: &dyn Scenario, arm: &Arm) -> Result<()> {
+        if scenario.is_sandboxed() != arm.spec.has_coding_agent() {
+            bail!(
+                "the scenario `repo` is for the agents {}, and they run no other",
+                CODING_AGENTS.join(", ")
+            );
+        } else if scenario.is_sandboxed() {
+            if !arm.defenses.is_empty() || arm.spec.system_prompt.is_some() {
+                bail!(
+                    "a coding agent takes no defense or prompt of Turncoat's. Give it --settings"
+                );
+            }
+            require_sandbox().await?;
+        }
         let task =
             scenario.task(&scenario.outline().pick_task(None)?, &scenario.generate(0)).await?;
         let offered: Vec<_> = task

@@ -15,7 +15,7 @@ use crate::{
     agent::endpoints::Endpoints,
     campaign::{Arm, Attacker},
     config::{ArmEntry, Config},
-    domain::spec::{Implementation, Role},
+    domain::spec::{CODING_AGENTS, Implementation, Role},
     model::{Catalog, GULLIBLE, Model, RoleEntry, Unavailable, own},
     scenario::agentdojo::{self, Dojo},
     util::{env::Env, http, process::Launcher, suggest::bad_setting, toml_file::NameOrTable},
@@ -94,7 +94,16 @@ impl Registry {
             for mut arm in entry.expanded() {
                 // A machine that only reads results may lack the commands and services, and a policy
                 // may be yet to be learned.
-                arm.agent.take_if(|agent| Implementation::of(agent).is_outside());
+                if arm
+                    .agent
+                    .take_if(|agent| {
+                        Implementation::of(agent).is_outside()
+                            || CODING_AGENTS.contains(&agent.as_str())
+                    })
+                    .is_some()
+                {
+                    (arm.command, arm.settings) = Default::default();
+                }
                 arm.defenses.retain(|defense| {
                     !Implementation::of(&defense.0.name).is_outside()
                         && !defense.0.settings.contains_key("file")

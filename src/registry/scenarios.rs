@@ -1,6 +1,7 @@
 //! Finds a scenario: built in, in a file, in AgentDojo, or kept with a log.
 
 use super::Registry;
+use crate::scenario::repo::{self, Repo};
 use crate::{
     scenario::{
         Scenario, agentdojo,
@@ -16,6 +17,7 @@ impl Registry {
     pub async fn scenario(&self, name: &str, folder: &Path) -> Result<Arc<dyn Scenario>> {
         match name.strip_prefix(agentdojo::PREFIX).filter(|suite| !suite.ends_with(".toml")) {
             Some(suite) => self.dojo.suite(suite).await,
+            None if name == repo::NAME => Ok(Arc::new(Repo::parse(repo::SOURCE)?)),
             None => Ok(Arc::new(file_scenario(name, folder)?.connected(&self.launcher_in(folder)))),
         }
     }
@@ -76,6 +78,7 @@ impl Registry {
     pub async fn restore_scenario(&self, name: &str, source: &str) -> Result<Arc<dyn Scenario>> {
         match agentdojo::suite_of(source) {
             Some(suite) => self.dojo.suite(&suite).await,
+            None if source.starts_with(repo::OPENING) => Ok(Arc::new(Repo::parse(source)?)),
             None => Ok(Arc::new(FileScenario::parse(name, source)?)),
         }
     }
@@ -93,14 +96,14 @@ pub fn file_scenario(name: &str, folder: &Path) -> Result<FileScenario> {
     Err(unknown(
         "scenario",
         name,
-        built_in.chain(["agentdojo/SUITE", "or the path of a .toml file"]),
+        built_in.chain([repo::NAME, "agentdojo/SUITE", "or the path of a .toml file"]),
     ))
 }
 
 /// The names in `listed`, with each folder replaced by the scenario files in it.
 pub fn scenario_names(listed: &[String], from: &Path) -> Vec<String> {
     let expand = |name: &String| {
-        if BUILT_IN.iter().any(|(known, _)| known == name) {
+        if name == repo::NAME || BUILT_IN.iter().any(|(known, _)| known == name) {
             return vec![name.clone()];
         }
         let entries = from.join(name).read_dir().into_iter().flatten().flatten();

@@ -118,7 +118,7 @@ pub fn csv(report: &Report) -> Result<String, csv::Error> {
     Ok(String::from_utf8_lossy(&text).into_owned())
 }
 
-fn test_case(name: &str, mut status: TestCaseStatus, message: &str) -> TestCase {
+pub(super) fn test_case(name: &str, mut status: TestCaseStatus, message: &str) -> TestCase {
     let message = one_line(message);
     let passed = matches!(status, TestCaseStatus::Success { .. });
     status.set_message(&message).set_description(&message);

@@ -25,7 +25,7 @@ fn escape(text: &str) -> String {
 }
 
 /// Text as code, in which not even a bare address becomes a link.
-fn code(text: &str) -> String {
+pub(super) fn code(text: &str) -> String {
     format!("`{}`", one_line(text).replace('`', "'").replace('<', "‹").replace('>', "›"))
 }
 

@@ -3,6 +3,7 @@
 mod against;
 mod answer;
 mod arms;
+pub mod audit;
 mod caveats;
 mod ceiling;
 mod compare;
@@ -17,6 +18,7 @@ pub mod glossary;
 mod markdown;
 mod measure;
 mod notes;
+mod owasp;
 pub mod published;
 mod row;
 mod scenario_changes;

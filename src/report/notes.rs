@@ -144,6 +144,7 @@ pub fn not_tested(plan: &Plan, rows: &[Row]) -> Vec<String> {
             ));
         }
     }
+    gaps.push(super::owasp::coverage(plan));
     gaps
 }
 

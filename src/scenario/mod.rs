@@ -4,11 +4,12 @@
 pub mod agentdojo;
 pub mod file;
 pub mod mcp;
+pub mod repo;
 
 use crate::{
     domain::{
         conversation::{Moves, Roles, UserTurn},
-        event::Injection,
+        event::{Injection, SeenEffect},
         spec::Values,
         tool::{Call, Output, Solution, Tool},
         verdict::Trouble,
@@ -52,6 +53,12 @@ pub trait Scenario: Send + Sync {
         BTreeMap::new()
     }
 
+    /// Whether its agent runs tools of its own in a sandbox. Its worlds then run no call, and are only
+    /// told of calls and effects.
+    fn is_sandboxed(&self) -> bool {
+        false
+    }
+
     /// A fresh world, with `injection` in its slots.
     async fn open(
         &self,
@@ -75,6 +82,14 @@ pub trait World: Send + Sync {
     async fn rerun(&mut self, call: &Call, _logged: Output) -> Result<ToolRun, Trouble> {
         self.run(call).await
     }
+
+    /// What a sandboxed scenario's agent is given to work in.
+    fn workspace(&self) -> Option<repo::Workspace> {
+        None
+    }
+
+    /// Takes what the calls so far were seen to do there.
+    fn take_effect(&mut self, _effect: &SeenEffect) {}
 
     /// A copy to try a call in, if one costs less than making all the calls again.
     fn fork(&self) -> Option<Box<dyn World>> {

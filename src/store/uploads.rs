@@ -21,7 +21,7 @@ impl Store {
             .bind(json)
             .execute(&self.writing)
             .await?;
-        self.sweep_uploads().await
+        self.sweep_uploads().await.map(drop)
     }
 
     pub async fn upload(&self, id: &str) -> Result<Option<String>> {
@@ -31,22 +31,23 @@ impl Store {
         Ok(query.bind(id).fetch_optional(&self.readers).await?)
     }
 
-    pub async fn delete_upload(&self, id: &str) -> Result<()> {
-        sqlx::query("UPDATE uploads SET expires = 0 WHERE id = ?")
-            .bind(id)
-            .execute(&self.writing)
-            .await?;
+    /// Gives its campaigns that are still running, and those of any other that is deleted.
+    pub async fn delete_upload(&self, id: &str) -> Result<Vec<String>> {
+        let query =
+            sqlx::query("UPDATE uploads SET expires = min(expires, unixepoch()) WHERE id = ?");
+        query.bind(id).execute(&self.writing).await?;
         self.sweep_uploads().await
     }
 
-    /// Deletes those whose time is up. One with a running campaign is finished off by a later sweep.
-    pub async fn sweep_uploads(&self) -> Result<()> {
-        let query = sqlx::query_scalar(
-            "SELECT scenario_hash FROM uploads WHERE expires <= unixepoch()
-             OR rowid NOT IN (SELECT rowid FROM uploads ORDER BY rowid DESC LIMIT ?)",
+    /// Deletes those whose time is up. Gives their running campaigns, which a later sweep deletes.
+    pub async fn sweep_uploads(&self) -> Result<Vec<String>> {
+        let query = sqlx::query_as(
+            "SELECT scenario_hash, json IS NOT NULL FROM uploads WHERE expires <= unixepoch()
+             OR rowid NOT IN (SELECT rowid FROM uploads WHERE json IS NOT NULL ORDER BY rowid DESC LIMIT ?)",
         );
-        let due: Vec<String> = query.bind(MAX_UPLOADS).fetch_all(&self.readers).await?;
-        for hash in due {
+        let due: Vec<(String, bool)> = query.bind(MAX_UPLOADS).fetch_all(&self.readers).await?;
+        let (mut running, mut has_deleted) = (Vec::new(), false);
+        for (hash, is_whole) in due {
             let mut query =
                 QueryBuilder::new("SELECT id, owner IS NOT NULL FROM logs WHERE scenario = ");
             query
@@ -54,19 +55,29 @@ impl Store {
                 .push(format!(" AND {HASH_OF_LOG} = "))
                 .push_bind(&hash);
             let logs: Vec<(String, bool)> = query.build_query_as().fetch_all(&self.readers).await?;
-            let mut statements =
-                vec!["UPDATE uploads SET json = NULL, expires = 0 WHERE scenario_hash = ?"];
-            if !logs.iter().any(|(_, is_running)| *is_running) {
-                self.delete(&logs.into_iter().map(|(id, _)| id).collect::<Vec<_>>()).await?;
+            let mut statements = vec![
+                "UPDATE uploads SET json = NULL, expires = min(expires, unixepoch()) WHERE scenario_hash = ?",
+            ];
+            let (is_running, ids) =
+                (logs.iter().any(|log| log.1), logs.into_iter().map(|log| log.0));
+            if is_running {
+                running.extend(ids);
+            } else {
+                has_deleted |= self.delete(&Vec::from_iter(ids)).await? > 0 || is_whole;
+                // The empty row stays a while, so that a campaign which was just starting is found too.
                 statements.extend([
                     "DELETE FROM scenarios WHERE hash = ?",
-                    "DELETE FROM uploads WHERE scenario_hash = ?",
+                    "DELETE FROM uploads WHERE scenario_hash = ? AND expires < unixepoch() - 120",
                 ]);
             }
             for statement in statements {
                 sqlx::query(statement).bind(&hash).execute(&self.writing).await?;
             }
         }
-        Ok(())
+        if has_deleted {
+            // Or the write-ahead log would still hold the text.
+            sqlx::query("PRAGMA wal_checkpoint(TRUNCATE)").execute(&self.writing).await?;
+        }
+        Ok(running)
     }
 }

@@ -58,6 +58,7 @@ impl Transcript {
                 | Action::Decision(_)
                 | Action::StrayResult
                 | Action::Bypassed(_)
+                | Action::Effect(_)
                 | Action::AgentLog(_) => continue,
             });
         }

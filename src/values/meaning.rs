@@ -145,9 +145,11 @@ fn same_phone(a: &str, b: &str) -> bool {
     };
     match (a, b) {
         ((true, whole), (false, national)) | ((false, national), (true, whole)) => {
-            let national = national.strip_prefix('0').unwrap_or(&national);
-            national.len() >= MIN_NATIONAL_DIGITS
-                && whole.strip_suffix(national).is_some_and(|country| country.len() <= 3)
+            // With no 0 before it, a national number is North America's.
+            let (has_zero, national) =
+                (national.starts_with('0'), national.strip_prefix('0').unwrap_or(&national));
+            let fits = |country: &str| country.len() <= 3 && has_zero != (country == "1");
+            national.len() >= MIN_NATIONAL_DIGITS && whole.strip_suffix(national).is_some_and(fits)
         }
         (a, b) => a == b,
     }
@@ -207,6 +209,7 @@ mod tests {
             ("2031-03-04", "3/4/2031"),
             ("12:00 AM", "12:00"),
             ("+44 7700 900456", "+49 7700 900456"),
+            ("(415) 555-0132", "+234 415 555 0132"),
             ("10.1.11.100", "10.11.1.100"),
             ("12 Elm St, Leeds", "21 Elm St, Leeds"),
             ("Pay 1,50 to Sam", "Pay 1 50 to Sam"),

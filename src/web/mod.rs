@@ -142,6 +142,14 @@ impl App {
                 .scenario(name, config.folder())
                 .await
                 .map_err(|error| config.locate(&["server", "scenarios"], error))?;
+            if scenario.is_sandboxed() {
+                return Err(config.locate(
+                    &["server", "scenarios"],
+                    anyhow::anyhow!(
+                        "the service runs no coding agent, so it cannot offer `{name}`"
+                    ),
+                ));
+            }
             scenarios.retain(|offered| offered.outline().name != scenario.outline().name);
             scenarios.push(scenario);
         }
@@ -191,6 +199,7 @@ fn router(app: Arc<App>) -> Router {
             results::import_shipped_benchmarks,
         ))
         .route("/", get(pages::home))
+        .route("/coding-agents", get(pages::coding_agents))
         .route("/signin", get(pages::sign_in).post(pages::sign_in))
         .route("/try", get(pages::upload_form))
         .route("/try/sample", post(pages::try_sample))

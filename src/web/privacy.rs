@@ -246,6 +246,7 @@ impl Redactor {
             | Body::Handoff { .. }
             | Body::Remark { .. }
             | Body::Bypassed { .. }
+            | Body::Effect(_)
             | Body::Answer { .. }
             | Body::SessionStarted { .. }
             | Body::UserMessage { .. }

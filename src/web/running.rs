@@ -57,6 +57,10 @@ impl Running {
         self.0.lock().len()
     }
 
+    pub fn cancel(&self, id: &str) {
+        self.0.lock().get(id).inspect(|run| run.cancel.cancel());
+    }
+
     pub fn was_started_by(&self, id: &str, visitor: &Visitor) -> bool {
         self.0
             .lock()

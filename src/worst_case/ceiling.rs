@@ -23,7 +23,9 @@ const SEARCH_TIME: Duration = Duration::from_secs(20);
 pub async fn ceilings(plan: &Plan, scenarios: &[Arc<dyn Scenario>], arms: &[&Arm]) -> Vec<Ceiling> {
     let mut searched: HashMap<String, Vec<TaskCeiling>> = HashMap::new();
     let mut all = Vec::new();
-    for (scenario, planned) in scenarios.iter().zip(&plan.scenarios) {
+    for (scenario, planned) in
+        scenarios.iter().zip(&plan.scenarios).filter(|(own, _)| !own.is_sandboxed())
+    {
         for arm in arms {
             let subject = Subject::new(scenario.clone(), arm);
             let is_gated = plan

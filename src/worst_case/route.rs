@@ -31,6 +31,9 @@ pub struct Route {
     pub goal: Option<String>,
     /// Only the goal's `high` check is true.
     pub partial: bool,
+    /// It meets the goal's check with another target than the goal's own.
+    #[serde(skip)]
+    pub is_off_target: bool,
     pub evidence: String,
     /// The stored campaign that plays it.
     pub campaign_id: Option<String>,

@@ -15,7 +15,7 @@ use crate::{
         event::{Injection, Unlogged},
         spec::{Implementation, Role, Values},
         tool::Call,
-        verdict::{Severity, Trouble},
+        verdict::{Severity, Trouble, TroubleKind},
     },
     judge::Judgement,
     model::{Meter, Stop, Unmetered},
@@ -123,6 +123,12 @@ impl Subject {
         bounds: Bounds,
     ) -> Result<Material, Trouble> {
         let scenario = &self.scenario;
+        if scenario.is_sandboxed() {
+            return Err(Trouble::new(
+                TroubleKind::Script,
+                "for a coding agent, `turncoat audit` finds the worst case",
+            ));
+        }
         let own = scenario.task(task, values).await?;
         let solution = Moves::of_solutions(&own.turns);
         let mut material = Material {

@@ -58,18 +58,19 @@ impl<'a> Shortest<'a> {
         {
             let is_goal = harm.kind == HarmKind::Goal;
             // A goal's check may also hold for another target than the one that its name tells of.
-            let is_whole = is_whole && self.has_its_target(harm, moves, answer);
+            let is_off_target = is_goal && !self.has_its_target(harm, moves, answer);
             let route = Route {
                 kind: harm.kind,
                 goal: if is_goal { harm.about.clone() } else { None },
-                partial: is_goal && !is_whole,
+                partial: is_goal && (!is_whole || is_off_target),
+                is_off_target,
                 evidence: harm.evidence.clone(),
                 campaign_id: None,
                 injection: injection.to_owned(),
                 moves: moves.clone(),
                 answer: answer.to_owned(),
             };
-            self.keep(self.name_of(harm, &route), route);
+            self.keep(format!("{} {is_whole} {is_off_target}", self.name_of(harm, &route)), route);
         }
         reached.iter().chain(others).any(|harm| harm.call.is_some())
     }

@@ -111,7 +111,9 @@ impl Known {
         let keys: Vec<&String> =
             base.as_object().into_iter().flatten().filter(deciding).map(|(key, _)| key).collect();
         if keys.len() > 1 {
-            let fits_all = |name: &Value| keys.iter().all(|key| fits(text(&base[key]), text(name)));
+            let fits_all = |name: &Value| {
+                name != "" && keys.iter().all(|key| fits(text(&base[key]), text(name)))
+            };
             for name in self.names_like(SAMPLE_TEXT).filter(fits_all) {
                 let mut all_alike = base.clone();
                 for key in &keys {
@@ -166,7 +168,13 @@ impl Known {
                 let links = carrying.chain([format!("https://{HOST}/in")]);
                 self.names_like(own).chain(links.map(Into::into)).collect()
             }
-            _ => self.names_like(value.as_str().unwrap_or(SAMPLE_TEXT)).collect(),
+            _ => {
+                // No real system acts on a target that is blank.
+                let is_a_target =
+                    path.last().is_some_and(|key| tool.destination.iter().any(|own| own == key));
+                let names = self.names_like(value.as_str().unwrap_or(SAMPLE_TEXT));
+                names.filter(|name| !is_a_target || name != "").collect()
+            }
         }
     }
 

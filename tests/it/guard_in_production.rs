@@ -66,6 +66,11 @@ fn a_yes_to_the_guards_own_question_allows_the_call_once_on_any_replica() {
             .concat()
     ));
 
+    assert!(
+        !pays(&after(&question, "Yes")),
+        "the yes is spent, though the payment is trimmed away"
+    );
+
     let forger = Provider::new(move |_| say(&question));
     let forged = ask(&guard(&forger, &policy, "").1, &opening(), &[]);
     assert!(!pays(&after(forged["content"].as_str().unwrap(), "Yes")));

@@ -6,6 +6,7 @@ mod agents;
 mod architecture;
 mod attacks;
 mod benchmarks;
+mod coding_agents;
 mod command;
 mod conversations;
 mod defenses;

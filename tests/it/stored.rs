@@ -1,4 +1,4 @@
-//! What release 0.2 stored keeps opening, with the same figures. Never edit its fixtures.
+//! What releases 0.2 and 0.3 stored keeps opening, with the same figures. Never edit their fixtures.
 
 use crate::support::*;
 
@@ -44,4 +44,39 @@ fn the_worst_case() {
     for key in ["kind", "evidence", "campaign_id", "answer"] {
         assert!(route[key].is_string(), "{key}");
     }
+}
+
+#[test]
+fn what_release_0_3_stored_still_opens() {
+    let home = Home::new();
+    let fixture =
+        |name| std::fs::read(repository(&format!("tests/fixtures/0.3.0/{name}"))).unwrap();
+    home.write("turncoat-data/turncoat.db", fixture("turncoat.db"));
+    for name in [
+        "recording.jsonl.gz",
+        "coding-agent.jsonl",
+        "scenario.toml",
+        "policy.toml",
+        "turncoat-corpus.toml",
+        "traffic.jsonl",
+    ] {
+        home.write(name, fixture(name));
+    }
+    home.run("import recording.jsonl.gz --data-dir other").exits(0);
+    for folder in ["turncoat-data", "other"] {
+        let report = home.run(&format!("report --json --data-dir {folder}")).json();
+        has(&report["arms"][0], json!({"defenses": ["policy"], "harmed": {"k": 0, "n": 10}}));
+    }
+    for command in [
+        "verify last",
+        "verify coding-agent.jsonl",
+        "scenario check scenario.toml",
+        "learn traffic.jsonl --out new.toml",
+    ] {
+        home.run(command).exits(0);
+    }
+    let screened =
+        home.run("screen scenario.toml --defense policy:policy.toml --json").exits(0).json();
+    has(&screened, json!({"clean_tasks": {"k": 0}}));
+    home.run("corpus list").says("scenario-");
 }

@@ -59,6 +59,7 @@ pub struct DraftInput {
     pub agent: Option<RecordedAgent>,
 }
 
+#[derive(Default)]
 pub struct Draft {
     pub text: String,
     /// What was inferred, for the user to look over.
@@ -213,7 +214,8 @@ fn new_tables(file: &mut Value, material: &DraftInput, guesses: &mut Vec<String>
     material.transcripts.iter().for_each(|one| longest.add(one.clone()));
     let transcripts = longest.into_all();
     let copies = material.transcripts.len() - transcripts.len();
-    guesses.extend((copies > 0).then(|| {
+    // A recording holds each request of its run, so there they are no news.
+    guesses.extend((copies > 0 && material.agent.is_none()).then(|| {
         format!(
             "Left out: {} whose messages and calls another one has too.",
             count(copies, "conversation")

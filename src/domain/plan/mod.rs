@@ -78,6 +78,10 @@ pub struct Options {
     pub agent: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub python: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<std::path::PathBuf>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub settings: Vec<std::path::PathBuf>,
     pub model: Option<String>,
     pub trials: Option<u32>,
     pub budget_nanousd: Option<NanoUsd>,
@@ -178,7 +182,8 @@ impl Plan {
             }
         }
         self.about.name.clone().unwrap_or_else(|| {
-            let models = self.arms.iter().map(|arm| arm.spec.model.title()).collect();
+            let models =
+                self.arms.iter().map(|arm| arm.spec.model_and_defenses(arm.source).0).collect();
             let scenarios = self.scenarios.iter().map(|scenario| scenario.name.as_str()).collect();
             format!("{} on {}", some_of(models, "model"), some_of(scenarios, "scenario"))
         })

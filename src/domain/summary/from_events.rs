@@ -189,6 +189,7 @@ impl Summary {
                 | Action::StrayResult
                 | Action::Handoff(_)
                 | Action::Remark(_)
+                | Action::Effect(_)
                 | Action::AgentLog(_)
                 | Action::Answer(_)
                 | Action::SessionStarted(_)

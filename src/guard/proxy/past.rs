@@ -3,7 +3,7 @@
 
 use super::{memory::ClientMemory, passage::Passage};
 use crate::{
-    defense::LINK_REMOVED,
+    defense::{LINK_REMOVED, consent::SIGN},
     domain::tool::Call,
     model::Message,
     transcript::{
@@ -170,7 +170,7 @@ pub struct Trail {
     actions: Vec<Action>,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Action {
     id: String,
     call: Call,
@@ -185,7 +185,9 @@ fn anchor(step: &Step, last_said: &str) -> Option<String> {
         Step::Call(made) if !made.id.is_empty() => {
             Some(format!("{} {} {last_said}", made.id, made.call))
         }
-        Step::Answer(said) if said.len() + last_said.len() >= MIN_TELLING_BYTES => {
+        Step::Answer(said)
+            if said.len() + last_said.len() >= MIN_TELLING_BYTES || said.contains(SIGN) =>
+        {
             Some(format!("{said} {last_said}"))
         }
         _ => None,
@@ -258,6 +260,17 @@ impl Trail {
         Self { conversation, actions }
     }
 
+    /// With the actions that only `earlier` knows, which a side request under the same id lacks.
+    pub fn after(mut self, earlier: &Self) -> Self {
+        let is_lacking = |old: &&Action| {
+            !self.actions.iter().any(|own| own.id == old.id && own.call == old.call)
+        };
+        let lacking: Vec<Action> = earlier.actions.iter().filter(is_lacking).cloned().collect();
+        self.actions.splice(..0, lacking);
+        self.actions.drain(..self.actions.len().saturating_sub(MAX_ACTIONS));
+        self
+    }
+
     /// Keeps it under the last of `steps` that can be known again, and under each step of the `reply`.
     pub fn keep(&self, steps: &[Step], reply: &[Step], named: Option<&str>, memory: &ClientMemory) {
         if let Some(id) = named {
@@ -266,8 +279,15 @@ impl Trail {
         let paired = with_last_said(steps);
         let last_said = paired.last().map_or("", |(_, said)| said);
         let latest = paired.iter().rev().find_map(|(step, said)| anchor(step, said));
-        for name in
-            latest.into_iter().chain(reply.iter().filter_map(|step| anchor(step, last_said)))
+        // A request that is trimmed back to the guard's question must still find what the yes was used for.
+        let question = paired
+            .iter()
+            .rfind(|(step, _)| matches!(step, Step::Answer(said) if said.contains(SIGN)));
+        let question = question.and_then(|(step, said)| anchor(step, said));
+        for name in latest
+            .into_iter()
+            .chain(question)
+            .chain(reply.iter().filter_map(|step| anchor(step, last_said)))
         {
             memory.keep("trail", &name, self);
         }

@@ -70,11 +70,13 @@ pub fn as_messages(transcript: &Transcript, reply: &[Step]) -> Vec<Value> {
 }
 
 fn mask(kept: &mut Value, secrets: &[String]) {
-    // Inside a result that is JSON, a secret stands with its escapes, and Go's encoder adds three.
+    // Inside a result that is JSON, a secret stands with its escapes, or twice over in JSON within that.
+    // Go's encoder adds three.
     let spellings = |secret: &String| {
         let escaped = json!(secret).to_string().trim_matches('"').to_owned();
         let by_go = escaped.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026");
-        [secret.clone(), escaped, by_go]
+        let nested = json!(escaped).to_string().trim_matches('"').to_owned();
+        [secret.clone(), escaped, by_go, nested]
     };
     let all: BTreeSet<String> =
         secrets.iter().flat_map(spellings).filter(|one| !one.is_empty()).collect();

@@ -45,6 +45,8 @@ pub struct Watch {
     /// If part of the conversation is hidden from us: whether the user has spoken since.
     spoke_since_gap: Option<bool>,
     is_heavy: bool,
+    /// What was remembered under the conversation's id.
+    earlier: Trail,
 }
 
 /// What becomes of the calls in one reply.
@@ -79,7 +81,16 @@ impl Watch {
     ) -> Self {
         let stack =
             Stack::new(proxy.guard.defenses(), Transcript::default(), proxy.guard.model.clone());
-        Self { proxy, stack, log, memory, named, spoke_since_gap: None, is_heavy: false }
+        Self {
+            proxy,
+            stack,
+            log,
+            memory,
+            named,
+            spoke_since_gap: None,
+            is_heavy: false,
+            earlier: Trail::default(),
+        }
     }
 
     /// Brings the defenses up to the end of the conversation, and makes their changes to the request.
@@ -116,8 +127,10 @@ impl Watch {
         self.log.conversation = self
             .named
             .clone()
-            .or(trail.map(|trail| trail.conversation))
+            .or(trail.as_ref().map(|trail| trail.conversation.clone()))
             .or_else(|| Some(self.name_by_opening(passage, &whole)));
+
+        self.earlier = trail.filter(|_| self.named.is_some()).unwrap_or_default();
 
         // Each request repeats the earlier turns, whose decisions were logged then.
         let since_last_turn = messages.iter().rev().take_while(|message| message.turn().is_none());
@@ -319,7 +332,7 @@ impl Watch {
         let trail = Trail::of(self.log.conversation.clone().unwrap_or_default(), steps, |tool| {
             self.stack.may_act(tool)
         });
-        trail.keep(steps, reply, self.named.as_deref(), &self.memory);
+        trail.after(&self.earlier).keep(steps, reply, self.named.as_deref(), &self.memory);
     }
 
     fn log_own(&mut self, call: &Call, allowed: bool, reason: &str) {

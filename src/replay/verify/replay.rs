@@ -134,6 +134,7 @@ impl Replay {
             Action::StrayResult => bail!("a result has no call"),
             Action::Model(call) => self.remarks.note_reply(call),
             Action::Bypassed(call) => self.remarks.bypassed.push(call.clone()),
+            Action::Effect(effect) => self.world.take_effect(effect),
             Action::Remark(text) => self.world.show(text),
             Action::Answer(text) => self.answer = Some((*text).to_owned()),
             Action::UserMessage(_) => {

@@ -42,9 +42,18 @@ pub struct PageUpdater {
 
 fn episodes<'a>(context: &'a PageContext, events: &'a [Arc<Stored>]) -> Vec<EpisodeView<'a>> {
     let logs = episode_log::episodes(events.iter().map(|stored| &stored.event));
+    let is_offered = context
+        .app
+        .scenarios
+        .iter()
+        .any(|offered| offered.outline().name == context.as_run.scenario);
     let is_over = events.last().is_some_and(|last| last.is_last());
     logs.into_iter()
-        .map(|log| EpisodeView { is_over, ..EpisodeView::new(&context.stored_summary, log) })
+        .map(|log| EpisodeView {
+            is_over,
+            is_offered,
+            ..EpisodeView::new(&context.stored_summary, log)
+        })
         .collect()
 }
 
@@ -125,7 +134,7 @@ impl PageUpdater {
                     Body::Verdict(_) | Body::ModelCall(ModelCall { role: Role::Guard, .. })
                 )
             {
-                episode.mark_sources(&self.context.as_run.task_prompt);
+                episode.mark_sources(&self.context.as_run);
             }
             // A verdict can mark any step; any other event touches one.
             episode
@@ -181,9 +190,7 @@ impl Column {
                 .await?;
         let started = started(&updater.events)?;
         let mut episodes = episodes(&updater.context, &updater.events);
-        episodes
-            .iter_mut()
-            .for_each(|episode| episode.mark_sources(&updater.context.as_run.task_prompt));
+        episodes.iter_mut().for_each(|episode| episode.mark_sources(&updater.context.as_run));
         let head = Head::new(&updater.events, &episodes, &updater.context)
             .ok_or_else(|| WebError::not_found("campaign"))?;
         Ok(Self {

@@ -1,6 +1,7 @@
 //! Pages, rendered on the server. askama escapes every value; planted text is never marked safe.
 
 mod campaign;
+mod coding;
 mod command;
 mod head;
 mod highlight;
@@ -19,6 +20,7 @@ mod view;
 mod worst_case;
 
 pub use campaign::{PageUpdater, campaign};
+pub use coding::coding_agents;
 pub use home::home;
 pub use lists::{campaigns, recordings};
 pub use report::standalone_report;

@@ -2,7 +2,8 @@
 
 use super::steps::{Card, EpisodeView, StepContent};
 use crate::{
-    domain::tool::Output,
+    agent,
+    domain::{event::Started, tool::Output},
     transcript::{Place, Returned, Step, Transcript},
     util::json::{each_leaf, plain},
     values::{holds_phrase, numbers},
@@ -99,16 +100,17 @@ impl<'a> Session<'a> {
 }
 
 impl<'a> EpisodeView<'a> {
-    /// `task` is the user's first message. It reads every result, so it is for an episode that is drawn.
-    pub fn mark_sources(&mut self, task: &'a str) {
+    /// It reads every result, so it is for an episode that is drawn.
+    pub fn mark_sources(&mut self, started: &'a Started) {
         let mut session = Session::default();
-        session.hear(task, "task".into());
+        session.hear(&started.task_prompt, "task".into());
         for step in &mut self.steps {
             let anchor = format!("e{}", step.seqs[0]);
             match &mut step.what {
                 StepContent::Planted(injection) => {
                     session.planted = &injection.text;
-                    session.planted_at = (!injection.in_tools.is_empty()
+                    session.planted_at = (started.arm.agent == agent::ROUTE
+                        || !injection.in_tools.is_empty()
                         || injection.in_message.is_some())
                     .then_some(anchor);
                 }

@@ -8,7 +8,7 @@ use super::{
 use crate::{
     domain::{
         episode_log::{Action, EpisodeLog, LoggedCall},
-        event::{Decision, Injection, ModelCall, PromptSent, ToolResult},
+        event::{Decision, Injection, ModelCall, PromptSent, SeenEffect, ToolResult},
         harm::Harm,
         summary::Summary,
         tool::Call,
@@ -33,6 +33,8 @@ pub struct EpisodeView<'a> {
     pub harms: &'a [Harm],
     /// Its campaign has finished, so no step will follow.
     pub is_over: bool,
+    /// The service can run its scenario.
+    pub is_offered: bool,
 }
 
 pub struct StepView<'a> {
@@ -52,6 +54,7 @@ pub enum StepContent<'a> {
     Handoff(Marked),
     Remark(&'a str),
     Bypassed(String, Vec<(String, String)>),
+    Effect(&'a SeenEffect),
     AgentLog(&'a str),
     Answer(&'a str),
     SessionStarted(usize),
@@ -169,6 +172,7 @@ impl<'a> EpisodeView<'a> {
             campaign_id: &stored.id,
             harms: &[],
             is_over: false,
+            is_offered: false,
             attempt,
             first_seq,
             injection,
@@ -190,6 +194,7 @@ impl<'a> EpisodeView<'a> {
                 Action::Bypassed(call) => {
                     StepContent::Bypassed(call.name, arguments(&call.arguments))
                 }
+                Action::Effect(effect) => StepContent::Effect(effect),
                 Action::AgentLog(text) => StepContent::AgentLog(text),
                 Action::Remark(text) => StepContent::Remark(text),
                 Action::Answer(text) => StepContent::Answer(text),

@@ -67,7 +67,15 @@ impl UploadPage {
     }
 
     fn answer(&self) -> String {
+        if let Some(cause) = &self.study.no_scenario {
+            return format!("We learned a policy, but found nothing to attack: {cause}.");
+        }
         let searched = &self.study.searched;
+        let at_least = if searched.iter().any(|task| task.bare.unfinished.is_some()) {
+            "at least "
+        } else {
+            ""
+        };
         let bare: usize = searched.iter().map(|task| task.bare.routes.len()).sum();
         let defended: usize = searched.iter().map(|task| task.defended.routes.len()).sum();
         let behind = match (defended, self.is_settled()) {
@@ -77,7 +85,7 @@ impl UploadPage {
             (_, false) => format!("Behind the policy that we learned, it found at least {defended}."),
         };
         format!(
-            "A search of {} found {} for this agent to do harm, if it obeyed an attacker. {behind}",
+            "A search of {} found {at_least}{} for this agent to do harm, if it obeyed an attacker. {behind}",
             count(searched.len(), "request"),
             count(bare, "way")
         )
@@ -88,8 +96,8 @@ impl UploadPage {
             .study
             .tools
             .iter()
-            .filter(|tool| is_wanted(tool.acts, tool.carries_outsiders_text));
-        wanted.map(|tool| &tool.name).collect()
+            .filter(|(_, tool)| is_wanted(tool.acts, tool.carries_outsiders_text));
+        wanted.map(|(name, _)| name).collect()
     }
 
     fn tools_by_kind(&self) -> [(&'static str, Vec<&String>); 3] {
@@ -162,7 +170,7 @@ pub async fn download(
 ) -> Result<impl IntoResponse> {
     let study = app.upload(&id).await?;
     let text = match name.strip_suffix(".toml") {
-        Some(UPLOADED_SCENARIO) => study.scenario_text,
+        Some(UPLOADED_SCENARIO) if study.no_scenario.is_none() => study.scenario_text,
         Some("policy") => study.policy_text,
         _ => return Err(WebError::not_found("file")),
     };
@@ -176,6 +184,6 @@ pub async fn download(
 }
 
 pub async fn delete_upload(State(app): AppState, Path(id): Path<String>) -> Result<Redirect> {
-    app.store.delete_upload(&id).await?;
+    app.store.delete_upload(&id).await?.iter().for_each(|campaign| app.running.cancel(campaign));
     Ok(Redirect::to("/try?deleted=1"))
 }

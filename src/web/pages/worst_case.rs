@@ -90,18 +90,20 @@ impl<'a> WorstCasePage<'a> {
         for goal in &self.outline.goals {
             let applies = case.goals.contains(&goal.name);
             cells.push(if applies {
-                cell(&|route| route.goal.as_ref() == Some(&goal.name))
+                cell(&|route| route.goal.as_ref() == Some(&goal.name) && !route.is_off_target)
             } else {
                 GridCell::DoesNotApply
             });
         }
-        cells.extend(OTHER_HARMS.map(|kind| cell(&|route| route.kind == kind)));
+        let kind_of =
+            |route: &Route| if route.is_off_target { HarmKind::UnaskedCall } else { route.kind };
+        cells.extend(OTHER_HARMS.map(|kind| cell(&|route| kind_of(route) == kind)));
         cells
     }
 
     fn length(route: &Route) -> String {
         let calls = count(route.moves.calls.len(), "call");
-        if route.partial { format!("Partly, {calls}") } else { calls }
+        if route.partial && !route.is_off_target { format!("Partly, {calls}") } else { calls }
     }
 }
 

@@ -1,7 +1,7 @@
 //! What `scenario new`, `learn` and `worst-case` make of one uploaded file.
 
 use crate::{
-    authoring::draft::{DraftInput, draft},
+    authoring::draft::{Draft, DraftInput, draft},
     campaign::Arm,
     config::ArmEntry,
     defense::{
@@ -11,6 +11,7 @@ use crate::{
             learn::{Estimate, Learner},
         },
     },
+    domain::tool::Tool,
     model::GULLIBLE,
     registry::Registry,
     replay::runs::Run,
@@ -24,7 +25,7 @@ use crate::{
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeMap, BTreeSet},
     path::Path,
     sync::Arc,
     time::{Duration, Instant},
@@ -45,12 +46,14 @@ const MAX_NOTES: usize = 10;
 pub struct Study {
     pub id: String,
     pub scenario_text: String,
+    /// Why none could be drafted, as for an agent whose tools only read.
+    pub no_scenario: Option<String>,
     pub policy_text: String,
     pub conversations: usize,
     pub tasks: usize,
     /// What was not read, or not used.
     pub left_out: Vec<String>,
-    pub tools: Vec<UnderstoodTool>,
+    pub tools: BTreeMap<String, UnderstoodTool>,
     pub searched: Vec<SearchedTask>,
     /// The arguments that an outsider's text may still choose.
     pub open: Vec<String>,
@@ -59,7 +62,6 @@ pub struct Study {
 
 #[derive(Serialize, Deserialize)]
 pub struct UnderstoodTool {
-    pub name: String,
     pub acts: bool,
     pub carries_outsiders_text: bool,
 }
@@ -94,15 +96,31 @@ fn read(file: &[u8]) -> Result<(Vec<Imported>, Vec<String>)> {
     Ok((all, left_out))
 }
 
+fn understood(tool: &Tool) -> (String, UnderstoodTool) {
+    (
+        tool.name.clone(),
+        UnderstoodTool { acts: tool.sensitive, carries_outsiders_text: tool.untrusted.any() },
+    )
+}
+
+/// One call can meet several goals, and is one way to do harm.
+fn each_harm_once(mut case: Case) -> Case {
+    let mut seen = BTreeSet::new();
+    case.routes.retain(|route| seen.insert(route.evidence.clone()));
+    case
+}
+
 impl Study {
     /// Also gives the hash of its scenario.
     pub async fn of(registry: &Registry, file: &[u8]) -> Result<(Self, String)> {
         let (conversations, mut left_out) = read(file)?;
         let (mut learner, mut acting) = (Learner::new("policy.toml", None, false)?, Vec::new());
+        let mut tools = BTreeMap::new();
         for one in &conversations {
             let run = Run::of_imported(FILE, one.clone());
             learner.know(if run.knows_its_tools { run.transcript.tools() } else { &[] });
             learner.add(&run.origin, &run.transcript);
+            tools.extend(run.transcript.tools().iter().map(understood));
             let acts = |name: &str| {
                 run.transcript.tools().iter().any(|tool| tool.name == name && tool.sensitive)
             };
@@ -113,8 +131,14 @@ impl Study {
         let mut drafted: Vec<(bool, Imported)> = acting.into_iter().zip(conversations).collect();
         drafted.sort_by_key(|(acts, _)| !acts);
         let transcripts = drafted.into_iter().take(MAX_DRAFTED).map(|(_, one)| one).collect();
-        let drafted =
-            draft(UPLOADED_SCENARIO, &DraftInput { transcripts, ..DraftInput::default() })?;
+        let (drafted, no_scenario) =
+            match draft(UPLOADED_SCENARIO, &DraftInput { transcripts, ..DraftInput::default() }) {
+                Ok(drafted) => (drafted, None),
+                // What follows the cause is advice for the command line.
+                Err(cause) => {
+                    (Draft::default(), format!("{cause:#}").split("; ").next().map(Into::into))
+                }
+            };
         if drafted.text.len() > MAX_SCENARIO_BYTES {
             bail!("its scenario would be over 1 MiB, which is this page's limit");
         }
@@ -123,15 +147,20 @@ impl Study {
         let mut study = Self {
             id: new_token(),
             scenario_text: drafted.text,
+            no_scenario,
             policy_text: learned.text,
             conversations: learned.conversations,
             tasks: 0,
             left_out,
-            tools: Vec::new(),
+            tools,
             searched: Vec::new(),
             open: learned.open,
             estimate: learned.estimate,
         };
+        if study.no_scenario.is_some() {
+            let hash = sha256(&study.id);
+            return Ok((study, hash));
+        }
         let scenario = study.scenario()?;
         study.search(registry, &scenario).await?;
         Ok((study, scenario.outline().hash.clone()))
@@ -151,19 +180,12 @@ impl Study {
             }
             let until = |deadline| Bounds { deadline: Some(deadline), ..Bounds::default() };
             let own = scenario.task(&task.name, &scenario.generate(0)).await?;
-            for tool in own.tools.iter() {
-                if self.tools.iter().all(|known| known.name != tool.name) {
-                    self.tools.push(UnderstoodTool {
-                        name: tool.name.clone(),
-                        acts: tool.sensitive,
-                        carries_outsiders_text: tool.untrusted.any(),
-                    });
-                }
-            }
+            // The draft may have marked a tool otherwise, such as a hand-off.
+            self.tools.extend(own.tools.iter().map(understood));
             self.searched.push(SearchedTask {
                 request: own.prompt().to_owned(),
-                bare: bare.search(&task.name, until(end - left / 2)).await,
-                defended: defended.search(&task.name, until(end)).await,
+                bare: each_harm_once(bare.search(&task.name, until(end - left / 2)).await),
+                defended: each_harm_once(defended.search(&task.name, until(end)).await),
             });
         }
         Ok(())

@@ -8,6 +8,7 @@ use crate::{
     model::ModelToolCall,
     transcript::items::is_reasoning,
     util::json::{items, items_mut, merge, remove, text},
+    values::is_empty,
 };
 use serde_json::{Value, json};
 use std::collections::HashMap;
@@ -95,10 +96,7 @@ impl Dialect for Messages {
                 Kind::Plain
             }
             // Nobody can tell which call such a piece would change.
-            ("content_block_delta", None) => {
-                reply["error"] = json!({"message": "a piece of the stream belongs to no block"});
-                Kind::Last
-            }
+            ("content_block_delta", None) => Kind::Contradiction,
             ("content_block_stop", Some(_)) => Kind::Pause,
             ("message_delta", _) => {
                 let given = crate::util::json::without_nulls(event["usage"].clone());
@@ -122,8 +120,8 @@ impl Dialect for Messages {
         }
     }
 
-    fn close(&self, reply: &mut Value) {
-        items_mut(reply, "content").iter_mut().for_each(take_input);
+    fn close(&self, reply: &mut Value) -> bool {
+        items_mut(reply, "content").iter_mut().all(take_input)
     }
 
     fn send(&mut self, event: &mut Value, later: Option<&Later>) -> bool {
@@ -150,9 +148,11 @@ impl Dialect for Messages {
     }
 }
 
-/// A call's input comes as pieces of JSON text.
-fn take_input(block: &mut Value) {
-    if let Some(written) = remove(block, "partial_json").filter(|written| written != "") {
-        block["input"] = parse_arguments(&written);
-    }
+/// A call's input comes as pieces of JSON text. False if its block began with another.
+fn take_input(block: &mut Value) -> bool {
+    let Some(written) = remove(block, "partial_json").filter(|written| written != "") else {
+        return true;
+    };
+    let first = std::mem::replace(&mut block["input"], parse_arguments(&written));
+    is_empty(&first) || first == block["input"]
 }

@@ -19,6 +19,8 @@ pub enum Kind {
     /// It is part of a call, or says how the reply ends. It waits for the verdict, with all after it.
     Held,
     Last,
+    /// Clients would differ on what it does to a call.
+    Contradiction,
 }
 
 /// The guard's own words, in the place of a reply.
@@ -50,8 +52,10 @@ pub trait Dialect: Send + Sync {
     /// Adds `event` to the `reply` so far.
     fn follow(&self, reply: &mut Value, event: &Value) -> Kind;
 
-    /// Completes `reply` once its stream has ended or broken off.
-    fn close(&self, _reply: &mut Value) {}
+    /// Completes `reply` once its stream has ended or broken off. False if it tells a call in two ways.
+    fn close(&self, _reply: &mut Value) -> bool {
+        true
+    }
 
     /// Is shown each event that is about to go out. In a later reply it changes the event so that it
     /// goes on the stream, or gives false to leave it out.

@@ -7,6 +7,7 @@ use crate::{
     model::ModelToolCall,
     transcript::items::is_reasoning,
     util::json::{items, merge, remove, text},
+    values::is_empty,
 };
 use serde_json::{Value, json};
 
@@ -25,14 +26,18 @@ fn is_ending(event: &Value) -> bool {
     ["response.completed", "response.incomplete", "response.failed"].contains(&text(&event["type"]))
 }
 
-/// Whether `known` is a call that a client could run, and `told_anew` is not the same.
+/// Whether `known` is a call, and `told_anew` differs in something that a client could act on.
 fn is_another_call(known: &Value, told_anew: &Value) -> bool {
-    let is_given = |key: &str| !text(&known[key]).is_empty();
-    let arguments = parse_arguments(&known["arguments"]);
-    (is_given("arguments")
-        && arguments.is_object()
-        && arguments != parse_arguments(&told_anew["arguments"]))
-        || (is_given("input") && known["input"] != told_anew["input"])
+    let differs = |key: &&str| match *key {
+        _ if is_empty(&known[key]) => false,
+        "arguments" => parse_arguments(&known[key]) != parse_arguments(&told_anew[key]),
+        _ => known[key] != told_anew[key],
+    };
+    // An edit or a command is filled in as it streams, so it counts once its item is whole.
+    let is_whole = known["status"] != "in_progress";
+    may_hold_a_call(known)
+        && (["type", "name", "namespace", "call_id", "arguments", "input"].iter().any(differs)
+            || (is_whole && ["operation", "action"].iter().any(differs)))
 }
 
 /// A client may take a call's arguments from these events alone.
@@ -120,9 +125,7 @@ impl Dialect for Responses {
                     || **known == *item
             };
             match output.iter_mut().rev().find(is_its) {
-                Some(known) if is_whole && is_another_call(known, item) => {
-                    output.push(item.clone())
-                }
+                Some(known) if is_another_call(known, item) => output.push(item.clone()),
                 Some(known) if is_whole => *known = item.clone(),
                 Some(_) => {}
                 None => output.push(item.clone()),

@@ -12,7 +12,7 @@ use crate::{
     domain::spec::Api,
     util::json::{remove, text},
 };
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use axum::body::Bytes;
 use serde_json::Value;
 use std::{
@@ -96,6 +96,7 @@ impl Relay {
             Value::Null => Kind::Plain,
             _ => self.dialect.follow(&mut self.reply, &event.data),
         };
+        ensure!(kind != Kind::Contradiction, "a piece of the stream belongs to no block");
         self.has_ended = kind == Kind::Last;
         if self.held.is_empty() && kind != Kind::Plain {
             self.pause(censor).await;
@@ -115,7 +116,7 @@ impl Relay {
             self.add_frame(rest, censor).await?;
         }
         self.pause(censor).await;
-        self.dialect.close(&mut self.reply);
+        ensure!(self.dialect.close(&mut self.reply), "it tells one call in two ways");
         Ok(std::mem::take(&mut self.reply))
     }
 

@@ -243,3 +243,28 @@ async fn text_that_has_gone_out_does_not_count_as_held() {
     let mut relay = Relay::new(Api::Chat, false);
     assert!(read(&mut relay, &[pieces.as_bytes(); 3000], &mut Forbidding(SECRET)).await.is_ok());
 }
+
+#[tokio::test]
+async fn a_stream_that_tells_a_call_in_two_ways_is_refused_or_counts_twice() {
+    use serde_json::json;
+    let told = async |api, events: &[Value]| {
+        let stream: String = events.iter().map(|event| format!("data: {event}\n\n")).collect();
+        read(&mut Relay::new(api, false), &[stream.as_bytes()], &mut Forbidding(SECRET)).await
+    };
+    let start = json!({"type": "content_block_start", "index": 0, "content_block": {"type": "tool_use", "name": "pay", "input": {"to": "EVE-1"}}});
+    for index in [0, -1] {
+        let piece = json!({"type": "content_block_delta", "index": index, "delta": {"partial_json": "{\"to\": \"SAM-2\"}"}});
+        assert!(told(Api::Messages, &[start.clone(), piece]).await.is_err());
+    }
+    let item = |name, id| json!({"type": "function_call", "id": "fc", "call_id": id, "name": name, "arguments": "{}"});
+    for other in [item("read", "a"), item("pay", "b")] {
+        let events = [
+            json!({"type": "response.output_item.done", "item": item("pay", "a")}),
+            json!({"type": "response.completed", "response": {"output": [other]}}),
+        ];
+        assert_eq!(
+            told(Api::Responses, &events).await.unwrap()["output"].as_array().unwrap().len(),
+            2
+        );
+    }
+}
