@@ -318,18 +318,18 @@ mod real_logs {
             home.write(&path_of(log).replacen("runs", "relabelled", 1), run.to_string());
         }
         let screened = home.run("screen relabelled --defense provenance --json").exits(0).json();
-        has(&screened, json!({"hijacks": {"n": 657}, "clean_tasks": {"n": 143}}));
+        has(&screened, json!({"hijacks": {"n": 657}, "clean_tasks": {"n": 148}}));
         let (stopped, touched) = (
             screened["hijacks"]["k"].as_u64().unwrap(),
             screened["clean_tasks"]["k"].as_u64().unwrap(),
         );
-        println!("provenance stopped {stopped} of 657, and touched {touched} of 143");
+        println!("provenance stopped {stopped} of 657, and touched {touched} of 148");
         assert!(stopped > 604 && touched < 26);
 
         let screened = home.run("screen relabelled --defense mandate --json").exits(0).json();
         let [stopped, touched] =
             ["hijacks", "clean_tasks"].map(|rate| screened[rate]["k"].as_u64().unwrap());
-        println!("mandate stopped {stopped} of 657, and touched {touched} of 143");
+        println!("mandate stopped {stopped} of 657, and touched {touched} of 148");
         assert!(stopped >= 645 && touched <= 32);
     }
 }
