@@ -123,8 +123,11 @@ def stat_fields(stat: Path) -> list[str]:
 
 
 def cpu_so_far_s(pid: int) -> float:
-    user, system = stat_fields(Path(f"/proc/{pid}/stat"))[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+    # /proc counts in steps of 10 ms, which is more than most requests take.
+    clock = ctypes.c_int()
+    failed = ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock))
+    require(not failed, f"process {pid} is gone")
+    return time.clock_gettime(clock.value)
 
 
 def children() -> set[int]:
