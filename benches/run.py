@@ -9,8 +9,10 @@ from pathlib import Path
 
 import measure_agents
 import measure_calls
+import measure_commands
 import measure_load
 import measure_pages
+import measure_routes
 import measure_streams
 from results import show
 
@@ -30,6 +32,8 @@ MEASUREMENTS = {
     "visitors": measure_load.visitors,
     "idle": measure_load.idle,
     "locked": measure_load.locked,
+    "commands": measure_commands.commands,
+    "routes": measure_routes.routes,
 }
 
 
