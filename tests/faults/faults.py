@@ -18,6 +18,7 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).resolve().parents[2] / "benches"))
 
 import audit
+import guard_faults
 import harness
 from harness import Failure, require, table
 from killer import CONCURRENCY, Phase, bench, ran_out, serve
@@ -101,7 +102,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--bin", type=Path, required=True)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--campaigns", type=int, default=200, help="half in each open phase")
+    size = "half in each open phase, and as many requests to the guard"
+    parser.add_argument("--campaigns", type=int, default=200, help=size)
     args = parser.parse_args()
     if args.campaigns < 20:
         parser.error("--campaigns must be at least 20")
@@ -114,11 +116,16 @@ def main() -> int:
         ("server under per_code_usd", partial(capped_server, "per_code_usd"), CAPPED_CAMPAIGNS),
         ("server under campaign_usd", capped_campaigns, CAPPED_CAMPAIGNS),
     ]
+    parts: dict[str, Callable[[], str]] = {
+        name: partial(run_phase, args.bin, args.seed, name, play, campaigns)
+        for name, play, campaigns in phases
+    }
+    parts["guard"] = partial(guard_faults.run, args.bin, args.seed, args.campaigns)
     print("| Phase | Campaigns | Calls | Faults | Kills | Billed, USD | Seconds |")
     print("|---|---|---|---|---|---|---|")
-    for name, play, campaigns in phases:
+    for name, part in parts.items():
         try:
-            print(run_phase(args.bin, args.seed, name, play, campaigns), flush=True)
+            print(part(), flush=True)
         except Failure as failure:
             print(f"error: seed {args.seed}, {name}: {failure}", file=sys.stderr)
             return 1
