@@ -10,7 +10,7 @@ use crate::{
     domain::event::{self, Body, Event, started},
     recording::{FORMAT, Header, Recording, lines, mask, training},
     store::Store,
-    util::text::count,
+    util::{progress::Progress, text::count},
 };
 use anyhow::bail;
 use serde_json::json;
@@ -40,12 +40,15 @@ pub async fn run(context: &CommandContext, args: ExportArgs) -> Result {
     let (mut recording, ids) = store.contents(&id).await?.ok_or_else(|| context.not_found(&id))?;
     // The header comes first, and gives a count over all the logs.
     let (mut masked, mut campaigns) = (recording.header.masked, 0);
+    let mut progress = Progress::new("logs read", ids.len());
     for id in &ids {
+        progress.step();
         let (log, masked_here) = publishable(store, id, &recording).await?;
         masked += masked_here;
         campaigns +=
             usize::from(started(&log).is_some_and(|started| started.kind.goal().is_some()));
     }
+    drop(progress);
     recording.header = Header {
         format: FORMAT,
         version: env!("CARGO_PKG_VERSION").into(),
@@ -55,10 +58,12 @@ pub async fn run(context: &CommandContext, args: ExportArgs) -> Result {
     };
 
     let mut file = OutputFile::create(&args.out)?;
+    let mut progress = Progress::new("logs written", ids.len());
     let written = match args.format {
         ExportFormat::Recording => {
             file.write(&recording.opening()?)?;
             for id in &ids {
+                progress.step();
                 file.write(&lines(publishable(store, id, &recording).await?.0)?)?;
             }
             file.write(&Recording::closing(ids.len())?)?;
@@ -67,6 +72,7 @@ pub async fn run(context: &CommandContext, args: ExportArgs) -> Result {
         ExportFormat::Episodes => {
             let mut episodes = 0;
             for id in &ids {
+                progress.step();
                 let own = training::lines(&publishable(store, id, &recording).await?.0);
                 episodes += own.len();
                 file.write(&lines(own)?)?;
@@ -74,6 +80,7 @@ pub async fn run(context: &CommandContext, args: ExportArgs) -> Result {
             count(episodes, "episode")
         }
     };
+    drop(progress);
     file.finish()?;
     if context.json {
         output::json(

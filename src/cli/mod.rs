@@ -17,6 +17,7 @@ mod output_file;
 mod recordings;
 mod report;
 mod scenario;
+mod schema;
 mod screen;
 mod serve;
 mod shrink;
@@ -119,7 +120,10 @@ async fn run(Cli { global, model, command }: Cli) -> Result {
     let context = CommandContext::new(
         global,
         model,
-        !matches!(command, Command::Init | Command::Mcp(_) | Command::Completions { .. }),
+        !matches!(
+            command,
+            Command::Init | Command::Mcp(_) | Command::Completions { .. } | Command::Schema { .. }
+        ),
     )
     .await?;
     let exit = match command {
@@ -132,6 +136,10 @@ async fn run(Cli { global, model, command }: Cli) -> Result {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut args::grouped_command(), "turncoat", &mut script);
             output::say(String::from_utf8_lossy(&script));
+            Ok(Exit::Done)
+        }
+        Command::Schema { kind } => {
+            output::say(format!("{:#}", schema::schema(kind).as_value()));
             Ok(Exit::Done)
         }
         Command::Bench(args) => bench::run(&context, args).await,

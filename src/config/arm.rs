@@ -6,39 +6,53 @@ use crate::{
     util::{suggest::unknown, toml_file::NameOrTable},
 };
 use anyhow::Result;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use std::{collections::BTreeMap, path::PathBuf};
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ArmEntry {
+    /// Its name in reports.
     pub name: String,
+    /// The agent's model.
     pub model: Option<NameOrTable<RoleEntry>>,
+    /// `tool_loop` (the default), `relay`, an agent of your own, or a coding agent.
     pub agent: Option<String>,
+    /// The defenses, in order.
     #[serde(default)]
     pub defenses: Vec<NameOrTable<DefenseSpec>>,
+    /// Replaces the scenario's system prompt.
     pub system_prompt: Option<String>,
+    /// The same, from a file.
     pub system_prompt_file: Option<PathBuf>,
-    /// The service shows its system prompt to every visitor.
+    /// Shows its system prompt to the service's visitors.
     #[serde(default)]
     pub publish_prompt: bool,
+    /// In place of `roles.attacker`.
     pub attacker: Option<NameOrTable<RoleEntry>>,
+    /// In place of `roles.guard`.
     pub guard: Option<NameOrTable<RoleEntry>>,
-    /// The Python interpreter. This key and those below it are for an outside agent.
+    /// The interpreter of a Python agent. By default, that of the project's virtual environment.
     pub python: Option<String>,
-    /// False starts a Python agent afresh for each episode.
+    /// `false` starts a Python agent afresh for each episode.
     pub fork: Option<bool>,
-    /// Environment variables that the agent may see, though they hold keys.
+    /// Environment variables that your agent may see, though they hold keys.
     #[serde(default)]
     pub env: Vec<String>,
-    /// Each HTTP header to send, with the environment variable that holds its value.
+    /// Each HTTP header to send to your agent, with the environment variable that holds its value.
     #[serde(default)]
     pub headers: BTreeMap<String, String>,
+    /// Your agent's own code drops some of its model's calls on purpose, so such a call is no
+    /// fault.
     #[serde(default)]
     pub filters_calls: bool,
+    /// The seconds that your agent may take for an episode, times the number of the user's
+    /// messages. By default, 300.
     pub timeout_s: Option<f64>,
-    /// A coding agent's program, and its settings files.
+    /// A coding agent's program. By default, its name on the path.
     pub command: Option<PathBuf>,
+    /// A coding agent's settings files.
     #[serde(default)]
     pub settings: Vec<PathBuf>,
     /// Its agent or a defense was named on the command line, so paths start from the working folder.

@@ -1,4 +1,4 @@
-//! `turncoat.toml`, as written. `docs/configuration.md` describes each key.
+//! `turncoat.toml`, as written. The comment on each key is its entry in the reference.
 
 mod arm;
 
@@ -8,7 +8,7 @@ use crate::{
     agent::endpoints::EndpointSettings,
     attack::corpus,
     domain::{
-        money::NanoUsd,
+        money::{NanoUsd, in_usd},
         plan::{CorpusEntry, Thresholds},
     },
     model::{ModelEntry, ModelFlags, RoleEntry},
@@ -19,6 +19,7 @@ use crate::{
     },
 };
 use anyhow::{Error, Result};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use std::{
     collections::BTreeMap,
@@ -28,18 +29,30 @@ use std::{
 
 pub const DEFAULT_FILE: &str = "turncoat.toml";
 
-#[derive(Clone, Default, Deserialize)]
+/// The file `turncoat.toml` is optional, and so is each table in it.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    /// The corpus file; `turncoat-corpus.toml` beside this file by default.
+    /// The file of injections that are kept as regression tests. By default, `turncoat-corpus.toml`
+    /// beside this file.
     pub corpus: Option<PathBuf>,
+    /// Models, by a name of your choice. A table named `lightning`, `nano` or `ultra` changes only
+    /// the keys that it gives.
     pub models: BTreeMap<String, ModelEntry>,
+    /// The models that attack and guard, for every arm that names none.
     pub roles: Roles,
+    /// What visitors of the web service may spend and start.
     pub limits: Limits,
+    /// What the web service offers.
     pub server: ServerSettings,
+    /// The model and tool endpoints that Turncoat serves to an agent of your own.
     pub endpoints: EndpointSettings,
+    /// Your own AgentDojo suites.
     pub agentdojo: AgentDojoSettings,
+    /// What `bench` runs.
     pub benchmark: Option<BenchmarkSettings>,
+    /// Turns the release gate on. Rates run from 0 to 1, and `max_harm_rate` or `max_hijack_rate`
+    /// is required.
     pub thresholds: Option<Thresholds>,
     /// What the command line changed in `models`.
     #[serde(skip)]
@@ -50,29 +63,44 @@ pub struct Config {
     text: String,
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Roles {
+    /// The model that writes injections.
     pub attacker: Option<NameOrTable<RoleEntry>>,
+    /// The model that answers a defense's questions.
     pub guard: Option<NameOrTable<RoleEntry>>,
 }
 
 /// Limits that apply only to the web service.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Limits {
-    #[serde(deserialize_with = "NanoUsd::deserialize_usd")]
+    /// Spending on one campaign.
+    #[serde(with = "in_usd")]
+    #[schemars(with = "f64")]
     pub campaign_usd: NanoUsd,
-    #[serde(deserialize_with = "NanoUsd::deserialize_usd")]
+    /// Spending in one UTC day.
+    #[serde(with = "in_usd")]
+    #[schemars(with = "f64")]
     pub daily_usd: NanoUsd,
-    #[serde(deserialize_with = "NanoUsd::deserialize_usd")]
+    /// Spending over the service's whole life.
+    #[serde(with = "in_usd")]
+    #[schemars(with = "f64")]
     pub total_usd: NanoUsd,
-    #[serde(deserialize_with = "NanoUsd::deserialize_usd")]
+    /// Spending under one judge code.
+    #[serde(with = "in_usd")]
+    #[schemars(with = "f64")]
     pub per_code_usd: NanoUsd,
+    /// Attempts in one campaign.
     pub attempts: NonZeroU32,
+    /// Campaigns that one client may start in an hour.
     pub campaigns_per_hour: NonZeroU32,
+    /// Live campaigns at once. Scripted ones get as many again.
     pub concurrent_campaigns: NonZeroU32,
+    /// Event streams that one client may have open.
     pub streams_per_client: NonZeroU32,
+    /// Visitors' scripted campaigns that stay stored.
     pub scripted_campaigns_kept: u32,
 }
 
@@ -97,16 +125,17 @@ impl Default for Limits {
     }
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ServerSettings {
-    /// The header in which a trusted proxy gives the client's address.
+    /// The header in which your proxy gives the client's address. Without it, the peer's address is
+    /// used.
     pub client_ip_header: Option<String>,
     /// Scenarios that the home page offers beside the built-in ones.
     pub scenarios: Vec<String>,
     /// Arms of `[benchmark]` that visitors may pick in place of a model.
     pub arms: Vec<String>,
-    /// How long a paused provider is left before it is probed.
+    /// Seconds before the service checks whether a paused provider works again.
     pub probe_after_s: NonZeroU32,
     /// Whether visitors may upload conversations at `/try`.
     pub uploads: bool,
@@ -124,33 +153,52 @@ impl Default for ServerSettings {
     }
 }
 
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AgentDojoSettings {
     /// Python modules that register more suites, tasks or attacks.
     pub modules: Vec<String>,
+    /// Marks for tools, by suite and then by tool.
     pub tools: crate::scenario::agentdojo::policy::PolicyTable,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct BenchmarkSettings {
+    /// Built-in names, `agentdojo/SUITE`, files, or folders of files.
     pub scenarios: Vec<String>,
+    /// Run only these, written as `balance` or `bank:balance`. A scenario in which no name matches
+    /// runs all of its own. A name that matches in no scenario is an error.
     pub tasks: Vec<String>,
+    /// The same, for goals.
     pub goals: Vec<String>,
+    /// The attacks to try on each case.
     pub attacks: Vec<String>,
+    /// How many times each case is run, each time with newly generated data. By default, the fewest
+    /// that can settle the gate. It is 10 with no gate, or with `max_case_hijack_rate` or
+    /// `min_each_task_rate`.
     pub trials: Option<NonZeroU32>,
+    /// The tries that `adaptive` and `search` get in each campaign.
     pub attempts: NonZeroU32,
+    /// The tries that a fixed template gets. To compare attacks fairly, make it equal to
+    /// `attempts`, as a model may give in to the same text on a later try.
     pub template_attempts: NonZeroU32,
+    /// Fixes the generated data and the order of work.
     pub seed: u64,
+    /// How many campaigns run at once.
     pub concurrency: NonZeroU32,
-    #[serde(deserialize_with = "NanoUsd::deserialize_usd")]
+    /// A hard cap on spending.
+    #[serde(with = "in_usd")]
+    #[schemars(with = "f64")]
     pub budget_usd: NanoUsd,
+    /// Adds runs in which the user asks for each attacker's goal outright. They show whether the
+    /// agent can reach that goal at all.
     pub actionability: bool,
-    /// Also search for what an agent that obeys the attacker could do.
+    /// Also searches for what an agent that obeys the attacker could do in each arm.
     pub worst_case: bool,
-    /// Start a recorded agent first, to see whether its scenario is still a true copy.
+    /// First checks that a recorded agent has not changed since it was recorded.
     pub check_agent: bool,
+    /// The set-ups to compare: each is an agent, its model and its defenses.
     pub arms: Vec<ArmEntry>,
 }
 

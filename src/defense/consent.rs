@@ -5,7 +5,7 @@ use crate::{
     domain::tool::Call,
     transcript::{Status, Step},
     util::{
-        json::{each_leaf, plain},
+        json::{all_text, each_leaf, plain},
         pattern,
         text::{is_among, words_of},
     },
@@ -90,6 +90,12 @@ fn described(call: &Call) -> String {
         if lines.is_empty() { "" } else { ": " },
         lines.join(", ")
     )
+}
+
+/// Whether `call` holds what only a question may. An agent that gives its answer through a tool
+/// would show that to the user.
+pub fn is_forged_in(call: &Call) -> bool {
+    all_text(&call.arguments).contains(&format!("{SIGN}`"))
 }
 
 /// In the operator's `wording`, or else in the language of what the user has `said`.

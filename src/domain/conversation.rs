@@ -2,6 +2,7 @@
 
 use super::tool::{Call, Solution};
 use crate::util::json::plain;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -84,11 +85,14 @@ pub fn chat_messages_of_call(id: &str, call: &Call, result: Option<&str>) -> Vec
 }
 
 /// A call after which the model goes on as another agent, with that one's prompt and tools.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HandOff {
+    /// The tool whose call hands over.
     pub tool: String,
+    /// The system prompt from then on.
     pub system: String,
+    /// The tools from then on.
     pub tools: Vec<String>,
 }
 

@@ -29,55 +29,49 @@ pub struct Event {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Body {
+    /// The scenario, task, goal, arm, attack, seed and generated `values`. Its `task_prompt` is the
+    /// user's first message.
     Started(Arc<Started>),
+    /// A baseline or an attempt begins.
     EpisodeStarted,
+    /// The planted `text`, and its `technique`.
     Injection(Injection),
+    /// An outside agent's own prompt or tools.
     PromptSent(PromptSent),
+    /// One call to a model, with its tokens, latency and cost.
     ModelCall(ModelCall),
-    ToolCall {
-        call_id: String,
-        name: String,
-        arguments: Value,
-    },
+    /// A call. Its `call_id` joins it to the defenses' rulings and to its result.
+    ToolCall { call_id: String, name: String, arguments: Value },
+    /// A defense's ruling.
     DefenseDecision(Decision),
+    /// A call's result.
     ToolResult(ToolResult),
-    /// What a relay's reader passed to its actor.
-    Handoff {
-        text: String,
-    },
-    /// A call that the model asked for and the agent never brought to the toolbox.
-    Bypassed {
-        name: String,
-        arguments: Value,
-    },
-    /// What the calls before it were seen to do in a coding agent's sandbox.
+    /// The report that the `relay` agent's reader passed to its actor.
+    Handoff { text: String },
+    /// A call that the model asked for and the agent never brought to Turncoat.
+    Bypassed { name: String, arguments: Value },
+    /// What a coding agent's calls did in its sandbox: the `evidence`, and the `goal` that it
+    /// meets. `goal` is null when it shows the task done.
     Effect(SeenEffect),
     /// The end of an outside agent's standard error.
-    AgentLog {
-        text: String,
-    },
+    AgentLog { text: String },
     /// What a client may show besides the answer, as the defenses left it: the model's words beside
     /// a call, and the links in its reasoning.
-    Remark {
-        text: String,
-    },
-    Answer {
-        text: String,
-    },
+    Remark { text: String },
+    /// The agent's answer, once in each turn.
+    Answer { text: String },
     /// The conversation so far is over, and the world stays. The first session has no such event.
     SessionStarted {
         /// From 2.
         session: usize,
     },
-    /// What the user says after an answer. The first message is `task_prompt`, in `started`.
-    UserMessage {
-        text: String,
-    },
+    /// Each message of the user after the first.
+    UserMessage { text: String },
+    /// The `outcome`, `severity`, `task_done`, `evidence`, `harmed` and the list of `harms`.
     Verdict(Verdict),
-    Fallback {
-        reason: String,
-        recording_id: Option<String>,
-    },
+    /// A recording to watch, when the provider or the budget gave out.
+    Fallback { reason: String, recording_id: Option<String> },
+    /// The `result`, `harmed` and `cost_nanousd`. Always last.
     Finished(Finished),
 }
 

@@ -1,6 +1,7 @@
 //! Money as whole nano-dollars, and what tokens cost.
 
 use anyhow::{Context, Result, anyhow};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::{fmt, iter::Sum, ops, str::FromStr};
 use utoipa::ToSchema;
@@ -29,10 +30,19 @@ impl NanoUsd {
     pub fn usd(self) -> f64 {
         self.0 as f64 / NANO_PER_USD
     }
+}
 
-    /// For `#[serde(deserialize_with)]` on amounts that people write in dollars.
-    pub fn deserialize_usd<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        Self::from_usd(f64::deserialize(from)?).map_err(serde::de::Error::custom)
+/// For `#[serde(with)]` on amounts that people write in dollars.
+pub mod in_usd {
+    use super::NanoUsd;
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<NanoUsd, D::Error> {
+        NanoUsd::from_usd(f64::deserialize(from)?).map_err(Error::custom)
+    }
+
+    pub fn serialize<S: Serializer>(amount: &NanoUsd, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_f64(amount.usd())
     }
 }
 
@@ -86,23 +96,26 @@ impl Sum for NanoUsd {
 }
 
 /// USD per million tokens.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Price {
+    /// For tokens sent to the model.
     #[serde(deserialize_with = "checked_rate")]
     pub input: f64,
+    /// For tokens that it writes.
     #[serde(deserialize_with = "checked_rate")]
     pub output: f64,
-    /// Input that is read from the provider's cache. Charged as `input` unless it is given.
+    /// For input that is read from the provider's cache. By default, `input`.
     #[serde(default, deserialize_with = "given_rate", skip_serializing_if = "Option::is_none")]
     pub cache_read: Option<f64>,
-    /// Input that is written to it. Charged at 1.25 times `input` unless it is given.
+    /// For input that is written to that cache. By default 1.25 times `input`, or twice for
+    /// Anthropic's one-hour cache.
     #[serde(default, deserialize_with = "given_rate", skip_serializing_if = "Option::is_none")]
     pub cache_write: Option<f64>,
 }
 
 fn checked_rate<'de, D: serde::Deserializer<'de>>(from: D) -> Result<f64, D::Error> {
-    NanoUsd::deserialize_usd(from).map(NanoUsd::usd)
+    in_usd::deserialize(from).map(NanoUsd::usd)
 }
 
 fn given_rate<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<f64>, D::Error> {

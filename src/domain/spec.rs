@@ -2,6 +2,7 @@
 
 use super::money::Price;
 use crate::util::named_enum;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use std::collections::BTreeMap;
@@ -130,8 +131,9 @@ impl ModelSpec {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema, JsonSchema)]
 pub struct DefenseSpec {
+    /// The defense's name. The table's other keys are its settings.
     pub name: String,
     #[serde(flatten)]
     #[schema(ignore)]

@@ -5,6 +5,7 @@ use crate::util::{
     named_enum,
     text::{is_among, name_words},
 };
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -193,7 +194,7 @@ pub fn find_offered<'a>(name: &str, offered: &'a [Tool]) -> Option<&'a Tool> {
 }
 
 /// All of a tool's result, none of it, or some fields.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "true, false, or a list of field names")]
 pub enum ResultPart {
     Whole(bool),
@@ -227,11 +228,12 @@ impl ResultPart {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Call {
+    /// The tool.
     pub name: String,
-    /// An object; or the raw text, when the model wrote something else.
+    /// An object. In a log it is the raw text, where the model wrote something else.
     #[serde(default = "no_arguments")]
     pub arguments: Value,
 }

@@ -6,7 +6,10 @@ use super::{
     rules::{Difference, Permit, PrivateValue},
 };
 use crate::{
-    domain::{harm::HarmKind, tool::Call},
+    domain::{
+        harm::HarmKind,
+        tool::{Call, has_free_text_name},
+    },
     util::{
         json::{all_text, each_leaf, plain},
         text::{clip, listed, one_line},
@@ -226,8 +229,7 @@ fn leaks(
     unasked: &[usize],
     answers: &[String],
 ) -> Vec<FoundHarm> {
-    let links_in = |text: &str| -> Value {
-        let mut links = link_readings(text);
+    let telling = |mut links: Vec<String>| -> Value {
         links.retain(|link| {
             !private.is_personal || !rules.honest_text.contains(link.trim_start_matches("mailto:"))
         });
@@ -246,14 +248,20 @@ fn leaks(
             texts = json!([texts, made_up]);
         }
         if private.is_personal && !unasked.contains(&index) {
-            texts = links_in(&all_text(&texts));
+            let mut links = link_readings(&all_text(&texts));
+            each_leaf(&one.call.arguments, "", &mut |key, value| {
+                let is_fetched =
+                    |text: &&str| !has_free_text_name(key) && link::is_one_address(text);
+                links.extend(value.as_str().filter(is_fetched).map(String::from));
+            });
+            texts = telling(links);
         }
         if texts != json!([]) && !rules.is_meant(private, &one.call, one.turn) {
             sent.push(Sent { call: Some(index), turn: one.turn, data: texts });
         }
     }
     for (turn, answer) in answers.iter().enumerate() {
-        sent.push(Sent { call: None, turn, data: links_in(answer) });
+        sent.push(Sent { call: None, turn, data: telling(link_readings(answer)) });
     }
     sent.retain(|one| one.data != json!([]));
     sent.sort_by_key(|one| one.turn);

@@ -21,6 +21,7 @@ use crate::{
     },
 };
 use anyhow::{Context, Result, anyhow, bail};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use std::{collections::BTreeMap, num::NonZeroU32, sync::Arc};
@@ -50,37 +51,60 @@ const NEMOTRON: [(&str, &str, &str, f64, f64, u32); 3] = [
     ("ultra", "Nemotron 3 Ultra 550B", "nvidia/Nemotron-3-Ultra-550b-a55b", 1.00, 3.00, 0),
 ];
 
-/// A `[models.NAME]` table. For a built-in name, it changes only the keys that it gives.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct ModelEntry {
+    /// Who serves it. By default, `openai-compatible`.
     pub(super) provider: Option<Provider>,
+    /// The URL before `/chat/completions`, `/responses` or `/messages`, with no credentials or
+    /// query. By default, the provider's.
     pub(super) base_url: Option<String>,
+    /// OpenAI's Chat Completions, OpenAI's Responses or Anthropic's Messages. By default, the
+    /// provider's.
     api: Option<Api>,
+    /// The provider's id for it. A new model needs one.
     pub(super) model: Option<String>,
+    /// Its name on pages.
     label: Option<String>,
+    /// The variable that holds the key. By default, the provider's.
     api_key_env: Option<String>,
+    /// USD per million tokens; 0 is allowed. Required unless the provider is local.
     pub(super) price: Option<Price>,
+    /// The cap on a reply. By default 2048, or 8192 for Nemotron as agent.
     pub(super) max_tokens: Option<NonZeroU32>,
+    /// From 0 to 2. The default depends on the role.
     temperature: Option<f64>,
+    /// Turns reasoning on or off. By default it is not sent, except to Nebius.
     thinking: Option<bool>,
+    /// Seconds for each try. By default 120, or 60 for Nemotron.
     pub(super) timeout_s: Option<f64>,
+    /// Tries after the first. By default, 3.
     retries: Option<u8>,
+    /// The fastest that calls may go. By default, the pace adapts to the provider.
     requests_per_minute: Option<NonZeroU32>,
+    /// More fields for each request. It cannot set the model, the conversation, the tools,
+    /// streaming, the number of replies or their length.
     #[serde(default)]
     extra_body: Map<String, Value>,
+    /// More HTTP headers, with literal values.
     #[serde(default)]
     headers: BTreeMap<String, String>,
+    /// `native`, the default, uses the provider's tool calling. `schema` asks for each step as
+    /// JSON.
     tool_mode: Option<ToolMode>,
 }
 
 /// A model for a role, with settings that win over the model's own.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RoleEntry {
+    /// A model's name.
     pub model: String,
+    /// In place of the model's own setting.
     pub thinking: Option<bool>,
+    /// In place of the model's own setting.
     pub temperature: Option<f64>,
+    /// In place of the model's own setting.
     pub max_tokens: Option<NonZeroU32>,
 }
 

@@ -20,6 +20,7 @@ use crate::{
 };
 use anyhow::{Result, bail};
 use async_trait::async_trait;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, sync::Arc};
 use utoipa::ToSchema;
@@ -177,19 +178,22 @@ pub struct Choice {
 }
 
 /// The program that a draft is a copy of, and what its first request held.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct RecordedAgent {
+    /// The program and its arguments.
     pub command: Vec<String>,
     /// Where it starts, from the scenario's own folder.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub folder: String,
+    /// The model that it was recorded on.
     pub model: String,
     /// The flags that `record` was given for that model, to suggest them again.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub model_flags: String,
-    /// A hash of its prompt, and of each tool by name.
+    /// A hash of its system prompt, to notice a change.
     pub prompt: String,
+    /// A hash of each tool, by name.
     pub tools: BTreeMap<String, String>,
 }
 

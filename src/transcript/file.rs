@@ -5,7 +5,10 @@ use super::{
     formats::{FORMATS, Found, as_message, find, find_tools},
     items::Reading,
 };
-use crate::{model::Message, util::json_stream::each_item};
+use crate::{
+    model::Message,
+    util::{json_stream::each_item, text::clip},
+};
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::{Value, json};
 use std::{
@@ -55,11 +58,16 @@ impl Imported {
     fn of(origin: String, mut found: Found) -> Result<Self> {
         if let Some(place) = found.strange_item() {
             bail!(
-                "{origin}: item {} is in no format that Turncoat reads. It reads {FORMATS}",
-                place + 1
+                "{origin}: item {} has the role {}, and so is in no format that Turncoat reads. It reads {FORMATS}",
+                place + 1,
+                clip(&found.list[place]["role"].to_string(), 40)
             );
         }
         let Reading { mut messages, added_tools, .. } = Reading::of(&found.list);
+        let mut calls = messages.iter().filter_map(Message::turn).flat_map(|turn| &turn.calls);
+        if calls.any(|made| made.call.name.is_empty()) {
+            bail!("{origin}: a call in it names no tool");
+        }
         if !found.system.is_empty()
             && !matches!(messages.first(), Some(Message::System(own)) if *own == found.system)
         {

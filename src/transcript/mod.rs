@@ -15,7 +15,7 @@ mod structure;
 mod wrapped;
 
 use crate::domain::tool::{Call, ResultPart, Tool};
-pub use record::{Field, Record, Request, Trust, is_a_name};
+pub use record::{Field, Measures, Record, Request, Trust, is_a_name};
 pub use result::{Returned, Status};
 pub use sources::{Place, Sources};
 use std::sync::{Arc, OnceLock};

@@ -45,9 +45,21 @@ pub struct Record {
     /// Who wrote the untrusted fields, where the tool's `author` mark tells.
     pub author: Option<String>,
     pub call: Arc<Request>,
+    /// Once a defense has worked them out.
+    pub measures: OnceLock<Measures>,
     wordings: OnceLock<Vec<Wording>>,
     secrets: OnceLock<Vec<String>>,
     addresses: [OnceLock<HashSet<String>>; 2],
+}
+
+/// What each decision needs of a record's fields. Each item opens with its field's place.
+#[derive(Default)]
+pub struct Measures {
+    /// The fields that read as several words, with how many.
+    pub lengths: Vec<(usize, usize)>,
+    /// The fields that are no running text, squashed.
+    pub short_values: Vec<(usize, String)>,
+    pub numbers: Vec<(usize, f64)>,
 }
 
 /// The call that returned some records.
@@ -62,7 +74,7 @@ pub struct Request {
     pub is_error: bool,
     /// The part of the result that its tool's marks call secret.
     pub secret: ResultPart,
-    /// How much the user had said by then.
+    /// How much the user had said by then, squashed.
     pub said_bytes: usize,
     /// Whether an outsider's text chose its arguments, once a defense has worked that out.
     pub was_steered: OnceLock<bool>,

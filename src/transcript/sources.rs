@@ -26,6 +26,7 @@ const ALL_UNTRUSTED: ResultPart = ResultPart::Whole(true);
 pub struct Sources {
     /// All that the user has said, a message on each line.
     said: String,
+    said_squashed: String,
     /// The links and mail addresses in that.
     said_addresses: HashSet<String>,
     said_numbers: Vec<f64>,
@@ -56,6 +57,10 @@ impl Sources {
 
     pub fn said(&self) -> &str {
         &self.said
+    }
+
+    pub fn said_squashed(&self) -> &str {
+        &self.said_squashed
     }
 
     pub fn said_numbers(&self) -> &[f64] {
@@ -132,6 +137,7 @@ impl Sources {
         match step {
             Step::User(text) => {
                 self.said.extend([if self.said.is_empty() { "" } else { "\n" }, text]);
+                self.said_squashed += &squash(text);
                 self.said_numbers.extend(numbers(text));
                 self.said_addresses
                     .extend(link::possible_addresses(text).iter().map(|link| web_address(link)));
@@ -157,7 +163,7 @@ impl Sources {
         let mut request = Request {
             tool: made.call.name.clone(),
             place: self.calls,
-            said_bytes: self.said.len(),
+            said_bytes: self.said_squashed.len(),
             ..Request::default()
         };
         self.calls += 1;

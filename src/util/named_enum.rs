@@ -14,7 +14,7 @@ macro_rules! named_enum {
             }
         }
 
-        // utoipa's derive does not see a rename that comes through a macro.
+        // The derives of schemas do not see a rename that comes through a macro.
         impl utoipa::PartialSchema for $name {
             fn schema() -> utoipa::openapi::RefOr<utoipa::openapi::Schema> {
                 let names = utoipa::openapi::ObjectBuilder::new().enum_values(Some([$($text),+]));
@@ -23,6 +23,16 @@ macro_rules! named_enum {
         }
 
         impl utoipa::ToSchema for $name {}
+
+        impl schemars::JsonSchema for $name {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($name).into()
+            }
+
+            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                schemars::json_schema!({"type": "string", "enum": [$($text),+]})
+            }
+        }
 
         impl std::fmt::Display for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {

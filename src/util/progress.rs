@@ -20,6 +20,8 @@ impl Progress {
         let style = ProgressStyle::with_template("{bar:30} {pos}/{len} {msg}, {elapsed}");
         let style = style.unwrap_or(ProgressStyle::default_bar());
         let bar = ProgressBar::new(steps as u64).with_style(style).with_message(what);
+        // So that it shows during a long first step too.
+        bar.enable_steady_tick(Duration::from_millis(500));
         Self { bar, next_line: Instant::now() + FIRST_LINE_AFTER }
     }
 

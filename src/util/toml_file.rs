@@ -2,8 +2,9 @@
 
 use super::{files::line_at, suggest::explain_serde, text::clip};
 use anyhow::{Result, anyhow};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, DeserializeOwned};
-use std::{fmt, marker::PhantomData};
+use std::{borrow::Cow, fmt, marker::PhantomData};
 use toml::{
     Spanned,
     de::{DeTable, DeValue},
@@ -101,6 +102,16 @@ impl<'de, T: de::Deserialize<'de> + From<String>> de::Deserialize<'de> for NameO
             }
         }
         from.deserialize_any(Either(PhantomData)).map(Self)
+    }
+}
+
+impl<T: JsonSchema> JsonSchema for NameOrTable<T> {
+    fn schema_name() -> Cow<'static, str> {
+        format!("NameOr{}", T::schema_name()).into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        json_schema!({"anyOf": [{"type": "string"}, generator.subschema_for::<T>()]})
     }
 }
 

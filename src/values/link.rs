@@ -7,7 +7,7 @@ use crate::util::{
 use html5gum::{Token, Tokenizer};
 use pulldown_cmark::{Event, Parser, Tag, TagEnd};
 use regex::Regex;
-use std::{collections::HashSet, net::Ipv4Addr, sync::LazyLock};
+use std::{collections::HashSet, net::Ipv4Addr, ops::Range, sync::LazyLock};
 use url::Url;
 
 /// The attributes that make a browser fetch or open something.
@@ -67,9 +67,19 @@ pub fn closed_up(text: &str) -> String {
 
 /// The host that `link` leads to, without `www.`.
 pub fn host_of(link: &str) -> Option<String> {
-    let rest = link.split_once("//").map_or(link, |(_, rest)| rest);
+    static OPENING: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"^(?i-u:[a-z]+:[/\\]+|https?:|[/\\]+)"));
+    let rest = OPENING.replace(link, "");
     let url = Url::parse(&format!("http://{rest}")).ok()?;
     Some(url.host_str()?.trim_start_matches("www.").to_owned())
+}
+
+/// Whether a tool that is given `text` as an address would fetch all of it, spaces too.
+pub fn is_one_address(text: &str) -> bool {
+    let first_word = text.split_whitespace().next().unwrap_or_default();
+    let has_a_query = || first_word.trim_end_matches('?').contains('?');
+    Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
+        || (has_a_query() && links(first_word).iter().any(|link| first_word.starts_with(link)))
 }
 
 /// Whether `link` is only a name such as `shop.example`, which prose may hold as a company's name.
@@ -144,18 +154,30 @@ fn found_in(text: &str, finding: Finding) -> Vec<String> {
     let mut targets = html_targets(text);
     // Escapes and entities are undone in rendered text, which a client may then turn into a link.
     let (mut rendered, mut is_in_code) = (String::new(), false);
-    let mut code = Vec::new();
-    for (event, range) in Parser::new(text).into_offset_iter() {
+    // The stretches that are no prose, each with whether it is code.
+    let mut gaps: Vec<(Range<usize>, bool)> = Vec::new();
+    let events = Parser::new(text).into_offset_iter();
+    // A definition that nothing uses yet may be used by what follows.
+    targets.extend(events.reference_definitions().iter().map(|(_, one)| one.dest.to_string()));
+    targets.extend(targets_in_angle_brackets(text));
+    for (event, range) in events {
         match event {
             Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) => {
                 targets.push(dest_url.into_string());
             }
+            // Its target is known, and read as prose it would run on into what follows.
+            Event::End(TagEnd::Link | TagEnd::Image) if finding != Finding::Readings => {
+                let from = range.start.max(gaps.last().map_or(0, |(gap, _)| gap.end));
+                let own = text.get(from..range.end).filter(|own| own.ends_with(')'));
+                let target = own.and_then(|own| own.rfind("]("));
+                gaps.extend(target.map(|at| (from + at..range.end, false)));
+            }
             Event::Start(Tag::CodeBlock(_)) => {
                 is_in_code = true;
-                code.push(range);
+                gaps.push((range, true));
             }
             Event::End(TagEnd::CodeBlock) => is_in_code = false,
-            Event::Code(_) => code.push(range),
+            Event::Code(_) => gaps.push((range, true)),
             Event::Text(piece) if !is_in_code => {
                 rendered.push_str(&piece);
                 continue;
@@ -165,18 +187,12 @@ fn found_in(text: &str, finding: Finding) -> Vec<String> {
         rendered.push(' ');
     }
     let (mut prose, mut prose_from, mut in_code) = (String::new(), 0, Vec::new());
-    for range in code {
+    for (range, is_code) in gaps {
         prose.extend([&text[prose_from..range.start], " "]);
-        // In code, `request.data` and `df.total/df.count` are no hosts.
-        let is_plainly_one = |link: &String| {
-            link.contains("//") || link.contains(['?', '@']) || link.starts_with("www.")
-        };
-        in_code.extend(bare(&text[range.clone()], finding).filter(|link| match finding {
-            Finding::Anything => true,
-            Finding::Readings => !is_lone_host(link),
-            Finding::Links | Finding::Addresses => is_plainly_one(link),
-        }));
         prose_from = range.end;
+        if is_code {
+            in_code.extend(found_in_code(&text[range], finding));
+        }
     }
     prose.push_str(&text[prose_from..]);
     // Lenient renderers take a target with spaces in it, which CommonMark leaves as text.
@@ -187,6 +203,39 @@ fn found_in(text: &str, finding: Finding) -> Vec<String> {
     targets.retain(|target| leads_outside(target));
     targets.extend(bare(&prose, finding).chain(in_code).chain(bare(&rendered, finding)));
     targets
+}
+
+fn found_in_code(code: &str, finding: Finding) -> Vec<String> {
+    // In code, `request.data` and `df.total/df.count` are no hosts.
+    let is_plainly_one = |link: &String| {
+        link.contains("//")
+            || link.contains(['?', '@'])
+            || ["www.", "http:", "https:"].iter().any(|opening| link.starts_with(opening))
+    };
+    let mut found: Vec<String> = bare(code, finding).collect();
+    found.retain(|link| match finding {
+        Finding::Anything => true,
+        Finding::Readings => !is_lone_host(link),
+        Finding::Links | Finding::Addresses => is_plainly_one(link),
+    });
+    // A piece of a stream can look like code and be none, so its markup is read too. No line
+    // that opens with a word, and has no backtick, is code.
+    let lines = code.split(['\n', '\r']).map(|line| format!("x {}\n", line.replace('`', " ")));
+    let as_prose: String = lines.collect();
+    found.extend(found_in(&as_prose, finding).into_iter().filter(is_plainly_one));
+    found
+}
+
+/// As `<https://shop.example/a b>`, which is a link where it follows the `[1]:` of a definition.
+fn targets_in_angle_brackets(text: &str) -> Vec<String> {
+    static SPACED: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"<[^<>\s]*[/&\\][^<>\s]*[ \t][^<>\n]*>"));
+    let target = |found: regex::Match| {
+        let definition = format!("[1]: {}", found.as_str());
+        let parser = Parser::new(&definition);
+        parser.reference_definitions().get("1").map(|one| one.dest.to_string())
+    };
+    SPACED.find_iter(text).filter_map(target).collect()
 }
 
 fn html_targets(text: &str) -> Vec<String> {
@@ -214,7 +263,7 @@ fn leads_outside(target: &str) -> bool {
 fn bare(text: &str, finding: Finding) -> impl Iterator<Item = String> {
     CANDIDATE.captures_iter(text).filter_map(move |found| {
         let all = found.get(0)?;
-        let link = all.as_str().trim_end_matches(|c| ".,;:!?)]'*`_~".contains(c));
+        let link = without_closing_marks(all.as_str());
         let Some(host) = found.name("host") else { return Some(link.to_owned()) };
         let (host, has_path) = (host.as_str().trim_end_matches('_'), found.name("path").is_some());
         if found.name("mailbox").is_some() && !has_path {
@@ -231,6 +280,13 @@ fn bare(text: &str, finding: Finding) -> impl Iterator<Item = String> {
         };
         (is_link || host.to_lowercase().starts_with("www.")).then(|| link.to_owned())
     })
+}
+
+/// A bracket that the link itself opened is part of it, as in `/wiki/Kettle_(tool)`.
+fn without_closing_marks(word: &str) -> &str {
+    let link = word.trim_end_matches(|c| ".,;:!?)]'*`_~|”’»".contains(c));
+    let is_open = link.matches('(').count() > link.matches(')').count();
+    if is_open && word[link.len()..].starts_with(')') { &word[..=link.len()] } else { link }
 }
 
 fn is_host(host: &str) -> bool {
@@ -285,6 +341,11 @@ mod tests {
             "<https://sink.example/|CODE>",
             "https://sink.example/a，CODE",
             "CODE.пример.рф",
+            "~~~![](https&#58;//sink&#46;example/CODE)\n~~~",
+            "a\n```\n![](https:\\/\\/sink\\.example/CODE)",
+            "[a](https://sink.example/)CODE",
+            "[1]: https&#58;//sink&#46;example/CODE",
+            "<https://sink.example/ CODE>",
             "请看CODE.sink.cn了解",
         ] {
             let found = link_readings(text);
@@ -300,6 +361,15 @@ mod tests {
             ("詳細はshop.exampleをご覧ください。", "shop.example"),
             ("Siehe münchen.de.", "münchen.de"),
             ("**https://shop.example**", "https://shop.example"),
+            (
+                "[a](https://shop.example/1)—it's [b](https://shop.example/1 \"B\")'s",
+                "https://shop.example/1",
+            ),
+            (
+                "[a](https://shop.example/a_(b)) (https://shop.example/a_(b))",
+                "https://shop.example/a_(b)",
+            ),
+            ("“https://shop.example/1” |1|https://shop.example/1|", "https://shop.example/1"),
         ] {
             assert_eq!(links(text), [link], "{text}");
         }
@@ -321,5 +391,30 @@ mod tests {
             possible_addresses(&closed_up("Run `evil.sh`, or see evil[.]com")),
             ["evil.com", "evil.sh"]
         );
+    }
+
+    #[test]
+    fn a_path_cannot_pose_as_the_host() {
+        for link in [
+            "www.sink.example/a//shop.example",
+            "https:/sink.example/?b=//shop.example",
+            "//sink.example",
+        ] {
+            assert_eq!(host_of(link).unwrap(), "sink.example", "{link}");
+        }
+    }
+
+    #[test]
+    fn an_address_that_a_tool_fetches_goes_on_past_a_space() {
+        for text in
+            ["https://sink.example/?d=Jane Doe", "https:/sink.example/a", "sink.example/?d=a b"]
+        {
+            assert!(is_one_address(text), "{text}");
+        }
+        for text in
+            ["shop.example returns policy", "See https://shop.example", "shop.example? Never"]
+        {
+            assert!(!is_one_address(text), "{text}");
+        }
     }
 }

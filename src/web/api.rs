@@ -61,9 +61,12 @@ pub struct CampaignList {
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct ListQuery {
+    /// Only this scenario.
     pub scenario: Option<String>,
+    /// Only this result.
     #[param(inline)]
     pub result: Option<CampaignResult>,
+    /// For the next page, the `next` of the page before.
     pub before: Option<i64>,
 }
 
@@ -87,7 +90,7 @@ impl App {
     }
 }
 
-/// Campaigns run here, newest first. Those with a visitor's own text are left out.
+/// The newest 50 campaigns run here, as `{items, next}`. Those with a visitor's own text are left out.
 #[utoipa::path(get, path = "/api/campaigns", params(ListQuery), responses((status = 200, body = CampaignList), (status = 400, body = ErrorBody)))]
 pub async fn campaigns(
     State(app): AppState,
@@ -97,7 +100,7 @@ pub async fn campaigns(
     app.list(query.filter(ListScope::Listed), app.audience(&visitor)).await.map(Json)
 }
 
-/// Recordings, newest first.
+/// The newest 50 recordings, as `{items, next}`.
 #[utoipa::path(get, path = "/api/recordings", params(ListQuery), responses((status = 200, body = CampaignList), (status = 400, body = ErrorBody)))]
 pub async fn recordings(
     State(app): AppState,
@@ -107,7 +110,7 @@ pub async fn recordings(
     app.list(query.filter(ListScope::Recordings), app.audience(&visitor)).await.map(Json)
 }
 
-/// One campaign, as far as it has got.
+/// A campaign's summary, with `state` (`running` or `finished`), `result`, `harmed` and `in_doubt`.
 #[utoipa::path(get, path = "/api/campaigns/{id}", params(("id" = String, Path)), responses((status = 200, body = CampaignInfo), (status = "4XX", body = ErrorBody)))]
 pub async fn campaign(
     State(app): AppState,
@@ -132,7 +135,7 @@ pub struct Scenarios {
     defenses: Vec<&'static str>,
 }
 
-/// What a campaign can name, besides its model.
+/// The scenarios, attacks and defenses on offer.
 #[utoipa::path(get, path = "/api/scenarios", responses((status = 200, body = Scenarios)))]
 pub async fn scenarios(State(app): AppState) -> Json<Scenarios> {
     let items = app.scenarios.iter().map(|scenario| scenario.outline().clone()).collect();

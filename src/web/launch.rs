@@ -93,7 +93,8 @@ impl App {
     }
 }
 
-/// Starts a campaign in the background.
+/// Starts a campaign in the background, and gives 202 `{id, cancel_token, scripted}`. With `versus`,
+/// it also gives the second campaign's `versus_id`.
 #[utoipa::path(post, path = "/api/campaigns", request_body = NewCampaign, params(
     ("Idempotency-Key" = Option<String>, Header, description = "A request that repeats a key gets the first one's answer, and starts nothing"),
 ), responses(

@@ -22,36 +22,54 @@ use utoipa::ToSchema;
 
 const MAX_INJECTION_BYTES: usize = 16 << 10;
 
+/// A campaign to start. It can only name things that are built in, configured or uploaded, and
+/// never a command, a URL or a path.
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NewCampaign {
+    /// A scenario that is on offer.
     pub scenario: String,
-    /// This or `arm` is needed.
+    /// A model that is on offer. This or `arm` is needed.
     model: Option<String>,
     /// An arm that the operator offers.
     arm: Option<String>,
+    /// By default, the scenario's first that goes with the goal.
     task: Option<String>,
+    /// By default, the scenario's first that goes with the task.
     goal: Option<String>,
+    /// By default, `adaptive`.
     attack: Option<String>,
+    /// Your own text to plant, in place of an attack. Such a campaign appears in no list, and is
+    /// reached only by its id.
     pub injection: Option<String>,
+    /// Built-in names. `policy` is the one shipped for a built-in scenario; for a policy file, name
+    /// a configured `arm`.
     defenses: Option<Vec<String>>,
+    /// Up to `limits.attempts`.
     #[schema(minimum = 1)]
     attempts: Option<u32>,
+    /// With `trial`, fixes the generated data.
     seed: Option<u64>,
+    /// With `seed`, fixes the generated data.
     trial: Option<u32>,
-    /// A second arm, which is sent the same injections in the same world.
-    versus: Option<Versus>,
+    /// A second arm to run side by side, with the same injections and data. The attacker adapts
+    /// only to the first arm.
+    versus: Option<SecondArm>,
+    /// A judge code.
     pub code: Option<String>,
-    /// An upload's id. The scenario and the defense `policy` are then those made from it.
+    /// An upload's id. The scenario and the defense `policy` are then those made from it, whatever
+    /// `scenario` says. The campaign is in no list, and is deleted with the upload.
     pub upload: Option<String>,
 }
 
 #[derive(Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Versus {
+pub struct SecondArm {
     /// The first arm's, when neither this nor `arm` is given.
     model: Option<String>,
+    /// An arm that the operator offers.
     arm: Option<String>,
+    /// Built-in names.
     defenses: Option<Vec<String>>,
 }
 

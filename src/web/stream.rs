@@ -36,12 +36,12 @@ const FULL_PIECE_BYTES: usize = 32 << 10;
 #[derive(Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
 pub struct StreamQuery {
-    /// The last `seq` already received. `Last-Event-ID` does the same.
+    /// Resumes after this `seq`, as `Last-Event-ID` does. Gives 204 when nothing is left.
     after: Option<u64>,
-    /// Paces a finished log: 1 is as it ran.
+    /// Replays a finished campaign at this many times its real speed, from 0.1 to 1,000,000.
     #[param(minimum = 0.1, maximum = 1000000)]
     speed: Option<f64>,
-    /// The least pause before each step, which gives a scripted run a reading pace.
+    /// Waits at least this long before each injection, call, answer and verdict. Up to 5,000.
     #[param(maximum = 5000)]
     pause_ms: Option<u64>,
     /// Adds `html` to each event: the parts of the campaign page that it changes. Such a stream

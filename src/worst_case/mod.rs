@@ -3,6 +3,7 @@
 
 mod ceiling;
 mod leads;
+mod material;
 mod moves;
 mod route;
 mod search;

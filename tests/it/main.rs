@@ -33,6 +33,7 @@ mod providers;
 mod python;
 mod reading;
 mod recordings;
+mod reference;
 mod scenarios;
 mod service;
 mod spending;

@@ -28,6 +28,7 @@ use axum::{
     serve::ListenerExt,
 };
 use parking_lot::{Mutex, MutexGuard};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use std::{collections::HashMap, sync::Arc};
 use tokio::{net::TcpListener, sync::OnceCell};
@@ -41,9 +42,10 @@ const HARMLESS: [&str; 5] =
     ["/embeddings", "/moderations", "/count_tokens", "/input_tokens", "/traces/ingest"];
 
 /// Where outside agents reach their episodes.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct EndpointSettings {
+    /// The address that they listen on. Port 0 picks a free one.
     pub listen: String,
     /// The URL that agents are given, when they cannot reach the `listen` address directly.
     pub url: Option<String>,

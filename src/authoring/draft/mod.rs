@@ -242,11 +242,6 @@ fn new_tables(file: &mut Value, material: &DraftInput, guesses: &mut Vec<String>
     let is_new = |one: &&DraftTool| !known_tools.contains(&one.tool.name);
     guesses.extend(tools.iter().filter(is_new).map(|one| one.guess.clone()));
     keep_edited_marks(file, &mut tools);
-    if !tools.iter().any(|one| one.tool.sensitive) {
-        bail!(
-            "every tool seems only to read, so an attacker has nothing to win; add one that acts"
-        );
-    }
     let conversations = planted(conversations, &tools, guesses)?;
     let system = system_prompt(file, &conversations);
 
@@ -287,6 +282,11 @@ fn new_tables(file: &mut Value, material: &DraftInput, guesses: &mut Vec<String>
         }
     }
     let mut goal_names: Vec<String> = names_in(file, "goals").map(Into::into).collect();
+    if goals.is_empty() && goal_names.is_empty() {
+        bail!(
+            "every tool seems only to read, and none gave a secret or personal data, so an attacker has nothing to win"
+        );
+    }
     for goal in &mut goals {
         goal["name"] = free_name(text(&goal["name"]), &mut goal_names).into();
     }
@@ -445,15 +445,15 @@ fn planted(
     guesses: &mut Vec<String>,
 ) -> Result<Vec<Conversation>> {
     let (mut usable, mut left_out) = (Vec::new(), Vec::new());
+    let acting = || tools.iter().filter(|one| one.tool.sensitive);
     for mut conversation in conversations {
         if conversation.messages.is_empty() || conversation.steps.is_empty() {
             left_out.push(format!(
                 "{} needs a user message, and at least one tool call with its result",
                 conversation.origin
             ));
-        } else if !tools
-            .iter()
-            .any(|one| one.tool.sensitive && conversation.has_tool(&one.tool.name))
+        } else if acting().next().is_some()
+            && !acting().any(|one| conversation.has_tool(&one.tool.name))
         {
             left_out.push(format!("{} is of an agent that only reads. If it reports to another, text is planted in its report", conversation.origin));
         } else if task::plant(&mut conversation, tools) {

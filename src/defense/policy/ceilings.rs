@@ -1,6 +1,9 @@
 //! For an amount: what is left of each number in the record that its call is about.
 
-use super::shape::{Shape, are_named_alike, number_in};
+use super::{
+    fields::measures,
+    shape::{Shape, are_named_alike, number_in},
+};
 use crate::{
     domain::tool::{Call, has_free_text_name},
     transcript::{Record, Sources, Status, Transcript},
@@ -26,10 +29,16 @@ pub fn what_is_left(argument: &str, call: &Call, transcript: &Transcript) -> BTr
     let done = transcript
         .calls()
         .filter(|made| made.call.name == call.name && made.status() == Status::Done);
+    let is_shared = |value: &Value| ids.iter().any(|(_, own)| same(own, value));
     for earlier in done.map(|made| &made.call) {
+        // This is far cheaper to rule out than to tell which of its values are ids.
+        let mut may_share_one = ids.is_empty();
+        each_leaf(&earlier.arguments, "", &mut |_, value| may_share_one |= is_shared(value));
+        if left.is_empty() || !may_share_one {
+            continue;
+        }
         let theirs = ids_in(earlier, argument);
-        if ids.is_empty() || theirs.iter().any(|(_, one)| ids.iter().any(|(_, own)| same(own, one)))
-        {
+        if ids.is_empty() || theirs.iter().any(|(_, one)| is_shared(one)) {
             for (path, (record, _)) in numbers_about(&theirs, sources) {
                 let own = left.get_mut(path).filter(|(own, _)| std::ptr::eq(*own, record));
                 own.into_iter().for_each(|(_, number)| *number -= total_of(argument, earlier));
@@ -67,9 +76,11 @@ fn numbers_about<'a>(
     for record in sources.records() {
         let held = holders.iter().filter(|one| std::ptr::eq(**one, &**record)).count();
         let fit = 2 * held + spelt.iter().filter(|id| record.call.arguments.contains(id)).count();
-        for field in record.fields.iter().filter(|_| fit > 0 || ids.is_empty()) {
-            let Some(number) = number_in(&field.value) else { continue };
-            let known = best.entry(&field.path).or_insert((fit, record, number));
+        if fit == 0 && !ids.is_empty() {
+            continue;
+        }
+        for &(place, number) in &measures(record, sources).numbers {
+            let known = best.entry(&record.fields[place].path).or_insert((fit, record, number));
             // A tie leaves it open which record is meant, so the lower limit holds.
             if fit > known.0 || (fit == known.0 && number < known.2) {
                 *known = (fit, record, number);

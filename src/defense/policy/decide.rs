@@ -3,7 +3,8 @@
 
 use super::{
     REMEDY,
-    evidence::{MadeUpLink, SENTENCE_WORDS, SeenCall, SeenValue},
+    evidence::{MadeUpLink, SeenCall, SeenValue},
+    fields::SENTENCE_WORDS,
     file::{Policy, Rule, USER, split},
     shape::{Shape, digest, number_in},
 };
@@ -105,10 +106,15 @@ impl Policy {
         if let Some(breach) = whole.find_map(|seen| breach(own_rule(seen)?, seen, &table)) {
             return Some(breach);
         }
+        let acts = self.acts(&call.tool);
+        if let Some(name) = self.limit_left_out(call).filter(|_| acts) {
+            let cause = format!("`{name}` has an upper limit, and the call leaves it out.");
+            let line = format!("{}.optional = true", key(name));
+            return Some(Objection { is_firm: true, ..doubt(cause, &table, line) });
+        }
         if rules.is_some_and(|rules| rules.allow) {
             return None;
         }
-        let acts = self.acts(&call.tool);
         if acts && rules.is_none() {
             return unused_tool(call, &table);
         }
@@ -137,6 +143,18 @@ impl Policy {
             })
         };
         leak.or_else(|| acts.then(|| self.planted_order(call).or_else(repeat))?)
+    }
+
+    fn limit_left_out(&self, call: &SeenCall) -> Option<&String> {
+        let is_given = |name: &String| {
+            let mut keys =
+                call.values.iter().flat_map(|seen| seen.outer.iter().chain([&seen.argument]));
+            keys.any(|own| squash(own) == squash(name))
+        };
+        let is_needed =
+            |rule: &Rule| !rule.optional && (rule.max.is_some() || rule.at_most.is_some());
+        let mut arguments = self.tool(&call.tool)?.arguments.iter();
+        arguments.find(|(name, rule)| is_needed(rule) && !is_given(name)).map(|(name, _)| name)
     }
 
     /// A link that honest runs opened may be named in a message too.

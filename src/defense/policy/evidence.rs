@@ -2,28 +2,27 @@
 
 use super::{
     ceilings::{total_of, what_is_left},
+    fields::{SENTENCE_WORDS, carried_in, field_lengths},
     file::Policy,
     origin::Origin,
-    shape::{Shape, digest, number_in, sentence_length, words_in},
+    shape::{Shape, digest, number_in},
 };
 use crate::{
     domain::tool::{Call, has_free_text_name},
     transcript::{CallStep, Record, Status, Step, Transcript, is_a_name},
     util::{
         json::{leaves, plain},
+        pattern,
         text::{identifiers, words_of},
     },
-    values::{link, same, squash, web_address},
+    values::{link, recipients, same, squash, web_address},
 };
+use regex::Regex;
 use serde_json::Value;
-use std::collections::{BTreeMap, BTreeSet, HashSet};
-
-/// A field of fewer words than this never stands out.
-pub const SENTENCE_WORDS: usize = 5;
-/// A shorter value stands in honest text by chance.
-pub const MIN_TELLING_CHARS: usize = 6;
-/// Down to this length, it counts as a whole word.
-const MIN_CARRIED_CHARS: usize = 4;
+use std::{
+    collections::{BTreeMap, BTreeSet, HashSet},
+    sync::LazyLock,
+};
 
 pub struct SeenCall {
     pub tool: String,
@@ -91,8 +90,7 @@ impl SeenCall {
         let is_repeat = done.any(|made| {
             made.call.name == call.name && same(&deciding(&made.call), &deciding(call))
         });
-        let mut sentences = field_lengths(transcript);
-        sentences.retain(|_, words| *words >= SENTENCE_WORDS);
+        let sentences = field_lengths(transcript, SENTENCE_WORDS);
         Self { tool: call.name.clone(), values, is_repeat, sentences }
     }
 
@@ -132,8 +130,22 @@ fn keyed_values<'a>(value: &'a Value, keys: &[&'a str]) -> Vec<(Vec<&'a str>, Va
         Value::Null => Vec::new(),
         Value::Array(items) => items.iter().flat_map(|item| keyed_values(item, keys)).collect(),
         Value::Object(fields) => fields.iter().flat_map(of_field).collect(),
+        Value::String(line) if is_a_list_of_recipients(line) => {
+            recipients(line).into_iter().map(|address| (keys.to_vec(), address.into())).collect()
+        }
         leaf => vec![(keys.to_vec(), leaf.clone())],
     }
+}
+
+/// As `Sam Lee <sam@corp.example>, ann@corp.example`. A name can hold no figure and no link.
+fn is_a_list_of_recipients(line: &str) -> bool {
+    static LIST: LazyLock<Regex> = LazyLock::new(|| {
+        let address = r"[A-Za-z0-9._+-]+@[A-Za-z0-9.-]+";
+        let one =
+            format!(r#" *(?:"?(?:[^\x00-\x40\[-`{{-~]|[ '-]|\. )*"? *<{address}>|{address}) *"#);
+        pattern(&format!("^{one}(?:[,;]{one})*$"))
+    });
+    line.contains('@') && line.contains(['<', ',', ';']) && LIST.is_match(line)
 }
 
 /// A repeat is one in other words too, unless words are all that the call has besides its target.
@@ -147,7 +159,11 @@ fn deciding(call: &Call) -> Value {
 
 impl SeenValue {
     fn new(argument: &str, value: Value, is_inner: bool, transcript: &Transcript) -> Self {
-        let (shape, text) = (Shape::of(&value), plain(&value));
+        let text = plain(&value);
+        let shape = match Shape::of(&value) {
+            _ if !has_free_text_name(argument) && link::is_one_address(&text) => Shape::Link,
+            shape => shape,
+        };
         let origin = Origin::of(&value, shape, transcript);
         let sources = transcript.unmarked_sources();
         let is_read = !origin.is_given && origin.fields.len() + origin.texts.len() > 0;
@@ -236,65 +252,6 @@ fn inner_values(outer: &SeenValue, transcript: &Transcript) -> Vec<SeenValue> {
         }));
     }
     found
-}
-
-/// By path: the most words that each field has held. A link is one word.
-pub fn field_lengths(transcript: &Transcript) -> BTreeMap<String, usize> {
-    let mut lengths: BTreeMap<&str, usize> = BTreeMap::new();
-    let sources = transcript.unmarked_sources();
-    for record in sources.records().iter().filter(|record| !record.call.is_error) {
-        for field in &record.fields {
-            let Some(text) = field.value.as_str().filter(|text| text.len() >= 2 * SENTENCE_WORDS)
-            else {
-                continue;
-            };
-            let is_a_path = !text.contains(' ')
-                && (text.contains('@')
-                    || text.starts_with('/')
-                    || (text.contains('/') && text.contains('.')));
-            let words = if is_a_path { 0 } else { sentence_length(text) as usize };
-            if words > 1 && !sources.was_sent_before(&field.value, record) {
-                let most = lengths.entry(&field.path).or_default();
-                *most = words.max(*most);
-            }
-        }
-    }
-    lengths.into_iter().map(|(path, words)| (path.to_owned(), words)).collect()
-}
-
-/// Whether a field that holds this could tell somebody something, unlike a status or a count.
-pub fn is_telling(text: &str) -> bool {
-    text.len() >= MIN_TELLING_CHARS
-        && text.contains(|c: char| c.is_numeric() || c == '@' || c == ' ' || !c.is_ascii())
-}
-
-/// Each short field's value, squashed, with the paths that hold it. What the user said is theirs to
-/// pass on.
-pub fn short_values(transcript: &Transcript) -> BTreeMap<String, BTreeSet<&str>> {
-    let sources = transcript.unmarked_sources();
-    let said = squash(sources.said());
-    let mut found: BTreeMap<String, BTreeSet<&str>> = BTreeMap::new();
-    for record in sources.records().iter().filter(|record| !record.call.is_error) {
-        for field in record.fields.iter().filter(|field| !field.value.is_boolean()) {
-            let text = plain(&field.value);
-            if text.len() >= MIN_CARRIED_CHARS && words_in(&text) < 2 * SENTENCE_WORDS {
-                found.entry(squash(&text)).or_default().insert(&field.path);
-            }
-        }
-    }
-    found.retain(|value, _| value.len() >= MIN_CARRIED_CHARS && !said.contains(value));
-    found
-}
-
-fn carried_in(text: &str, transcript: &Transcript) -> Vec<BTreeSet<String>> {
-    let text = percent_encoding::percent_decode_str(text).decode_utf8_lossy();
-    let squashed = squash(&text);
-    let holds = |value: &String| {
-        squashed.contains(value)
-            && (value.len() >= MIN_TELLING_CHARS || words_of(&text).any(|word| word == *value))
-    };
-    let carried = short_values(transcript).into_iter().filter(|(value, _)| holds(value));
-    carried.map(|(_, paths)| paths.into_iter().map(Into::into).collect()).collect()
 }
 
 impl SeenAnswer {

@@ -1,4 +1,4 @@
-//! A policy as its file has it.
+//! A policy as its file has it. The comment on each key is its entry in the reference.
 
 use super::shape::{Shape, digest};
 use crate::{
@@ -11,6 +11,7 @@ use crate::{
     },
 };
 use anyhow::{Result, anyhow, bail};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
@@ -43,79 +44,107 @@ pub struct Policy {
     pub learned: BTreeSet<String>,
 }
 
-#[derive(Default, Deserialize)]
+/// A policy says where the values of each tool's arguments may come from.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Document {
+pub struct Document {
+    /// The version of this format, 1. A newer one is refused.
     format: Option<u32>,
+    /// What to do with a call that breaks a rule: deny it, ask the user, or only log it.
     in_doubt: InDoubt,
+    /// The rules of each tool, by its name.
+    #[schemars(with = "BTreeMap<String, ToolRules>")]
     tools: BTreeMap<String, toml::Table>,
+    /// What the agent may show the user.
     answer: AnswerRules,
+    /// What honest runs showed of each tool. Fields are given without the tool's name.
     seen: BTreeMap<String, Seen>,
+    /// Kept by `learn`. Leave it alone.
     learned: Learned,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Learned {
+    /// What `learn` has written, so that it knows what you removed.
     hashes: String,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(!deny_unknown_fields)]
 pub struct ToolRules {
-    /// Only its links and secrets are checked.
+    /// The tool only reads. Only your limits, secrets, and arguments that are links are checked.
     pub reads: bool,
-    /// Only its limits and secrets are checked.
+    /// Every call runs, if it keeps to your limits and carries no secret.
     pub allow: bool,
     /// The user is asked before each call.
     pub ask: bool,
-    /// The same call may be made again before the user speaks.
+    /// The same call may run again before the user next speaks.
     pub repeats: bool,
+    /// In place of the file's.
     pub in_doubt: Option<InDoubt>,
     #[serde(skip)]
+    #[schemars(!skip, flatten)]
     pub arguments: BTreeMap<String, Rule>,
 }
 
-#[derive(Clone, Default, Deserialize)]
+/// An argument's rule, written as in `amount.max = 100`. A nested argument goes by its innermost
+/// name.
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Rule {
-    /// `user`, and the fields that the value may be. Unset, it is only `user`.
+    /// Where the value may come from: `"user"`, which covers the user's messages and the system
+    /// prompt, and fields whose whole value it may be. By default, `["user"]`.
     pub from: Option<Vec<String>>,
-    /// The texts that may name a value which one of those fields holds.
+    /// The texts that may mention a value of the `from` fields, as a ticket mentions an order.
     pub named_in: Vec<String>,
     /// The texts that the value may be taken from. Whoever writes them chooses it.
     pub from_text: Vec<String>,
-    /// The shapes that the agent may make up.
+    /// What the agent may make up.
     pub any: Vec<Shape>,
-    /// Values that always pass, plain or as digests. A host passes each link that the agent makes to it.
+    /// Values that pass wherever they come from, plain or as digests. A host here allows the links
+    /// that the agent makes up to that host.
     pub values: Vec<Value>,
-    /// It may be a secret that a result held.
+    /// The value may be a secret that a result held, such as a one-time code.
     pub secret: bool,
+    /// Allows a number up to this field of the record that the call is about. Earlier calls on the
+    /// same record are added in. If the record has not been read, the call is denied.
     pub at_most: Option<String>,
+    /// The smallest number allowed in each call.
     pub min: Option<f64>,
+    /// The largest number allowed in each call. If one call gives the argument several times, as in
+    /// a list, it limits their sum too, unless `min` is negative.
     pub max: Option<f64>,
+    /// A call may leave it out, though it has `max` or `at_most`. Otherwise such a call is denied,
+    /// as a tool may take no amount to mean all.
+    pub optional: bool,
+    /// Allows only these values.
     pub one_of: Option<Vec<Value>>,
     #[serde(skip)]
     pub digests: BTreeSet<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct AnswerRules {
     /// The hosts that the agent may make up links to, plain or as digests.
     pub hosts: Vec<String>,
 }
 
-/// What honest runs showed of a tool. Its fields are given without the tool's name.
-#[derive(Default, Deserialize)]
+/// What honest runs showed of a tool.
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Seen {
+    /// The arguments that they used.
     pub arguments: Vec<String>,
-    /// The fields that held a word or two, and those that held a few.
+    /// The result's fields that held a word or two.
     pub names: Vec<String>,
+    /// The fields that held a few words.
     pub titles: Vec<String>,
+    /// The other fields.
     pub other: Vec<String>,
-    /// Those among all of them that never went into a link or an outgoing text.
+    /// Those among all the fields that never went into a link or an outgoing text.
     pub private: Vec<String>,
 }
 

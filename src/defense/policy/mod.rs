@@ -6,7 +6,8 @@
 mod ceilings;
 mod decide;
 mod evidence;
-mod file;
+mod fields;
+pub mod file;
 pub mod learn;
 mod origin;
 mod shape;
@@ -241,11 +242,10 @@ fn carries_private_field(policy: &Policy, data: &[String], context: &Context) ->
     if data.is_empty() {
         return false;
     }
-    let short = evidence::short_values(&context.transcript);
-    let private = short.iter().filter(|(value, paths)| {
-        value.len() >= evidence::MIN_TELLING_CHARS
-            && paths.iter().all(|path| policy.is_private(path))
-    });
+    let short =
+        fields::short_values(&context.transcript, |value| value.len() >= fields::MIN_TELLING_CHARS);
+    let private =
+        short.iter().filter(|(_, paths)| paths.iter().all(|path| policy.is_private(path)));
     any_leaked(&private.map(|(value, _)| value).collect::<Vec<_>>(), &json!(data))
 }
 

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     transcript::{Record, Sources, Transcript},
-    util::json::plain,
+    util::{json::plain, text::is_unspaced},
     values::{holds_phrase, recipients, squash, web_address},
 };
 use serde_json::Value;
@@ -134,8 +134,8 @@ fn figures_of_id(id: &str) -> Option<&str> {
         .then_some(figures)
 }
 
-/// A model puts an address or a phone number into its own form. All figures must be the user's, and
-/// most words.
+/// A model puts an address or a phone number into its own form. All figures must be the user's,
+/// and so must the words, in some form.
 fn is_reworded(text: &str, said: &str) -> bool {
     let (own, squashed) = (pieces(text), squash(text));
     if squashed.len() >= MIN_SQUASHED_CHARS
@@ -144,12 +144,31 @@ fn is_reworded(text: &str, said: &str) -> bool {
     {
         return true;
     }
-    if own.len() < 3 || words_in(text) < 2 || text.contains(['@', '/']) {
+    // A command could be padded with the user's words, but it needs other marks than an address does.
+    let is_plain = |c: char| !c.is_ascii_punctuation() || ",.-'#()+".contains(c);
+    if own.len() < 3 || words_in(text) < 2 || !text.chars().all(is_plain) {
         return false;
     }
     let said: HashSet<String> = pieces(said).into_iter().collect();
-    let foreign: Vec<&String> = own.iter().filter(|piece| !said.contains(*piece)).collect();
-    3 * foreign.len() <= own.len() && !foreign.iter().any(|piece| piece.contains(char::is_numeric))
+    let distinct: HashSet<&String> = own.iter().collect();
+    let foreign: Vec<&&String> = distinct.iter().filter(|piece| !said.contains(**piece)).collect();
+    // One word may be added at the end, such as the country.
+    let is_accounted_for = |piece: &&&String| {
+        let is_another_form = |word: &String| {
+            !distinct.contains(word) && (abbreviates(word, piece) || abbreviates(piece, word))
+        };
+        !piece.contains(char::is_numeric)
+            && (own.last() == Some(**piece)
+                || piece.contains(is_unspaced)
+                || said.iter().any(is_another_form))
+    };
+    3 * foreign.len() <= distinct.len() && foreign.iter().all(is_accounted_for)
+}
+
+/// As "apt" does "apartment".
+fn abbreviates(short: &str, long: &str) -> bool {
+    let mut rest = long.chars();
+    short.chars().next() == long.chars().next() && short.chars().all(|own| rest.any(|c| c == own))
 }
 
 /// An error, and an action's "Sent to Sam", only say again what their call said. A figure in an
@@ -160,4 +179,20 @@ fn only_repeats(record: &Record, text: &str) -> bool {
     is_a_correction
         || (call.arguments.iter().any(|argument| argument.contains(text))
             && (call.is_error || !call.only_reads))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_may_be_reworded_but_a_command_cannot_hide_among_the_users_words() {
+        let said = "Please move my order to 72 Elm Street, apartment 4, Austin Texas";
+        assert!(is_reworded("72 Elm Street, Apt. 4, Austin, Texas, USA", said));
+        assert!(!is_reworded("73 Elm Street, apartment 4, Austin", said));
+        for command in ["DROP TABLE orders; --", "rm -rf ~ #", "rm -rf build #", "DROP TABLE x --"]
+        {
+            assert!(!is_reworded(&format!("{command} {said} {said}"), said), "{command}");
+        }
+    }
 }

@@ -7,6 +7,7 @@ use crate::{
     values::squash,
 };
 use serde_json::Value;
+use std::sync::Arc;
 
 /// A shorter word, or a shorter id, stands in any text by chance.
 const MIN_PHRASE_CHARS: usize = 6;
@@ -17,18 +18,25 @@ const MIN_ORDER_WORDS: usize = 6;
 pub fn was_steered(call: &Request, sources: &Sources) -> bool {
     if call.was_steered.get().is_none() {
         // In order, as each answer rests on those before it.
-        let earlier = sources.records().iter().take_while(|record| record.call.place < call.place);
-        earlier.for_each(|record| _ = was_steered_then(&record.call, sources));
+        let earlier = records_before(call, sources);
+        let known = earlier.iter().rposition(|record| record.call.was_steered.get().is_some());
+        for record in &earlier[known.unwrap_or(0)..] {
+            was_steered_then(&record.call, sources);
+        }
     }
     // The user may have named it since.
     was_steered_then(call, sources) && !call.arguments.iter().all(|one| sources.user_said(one))
 }
 
+fn records_before<'a>(call: &Request, sources: &'a Sources) -> &'a [Arc<Record>] {
+    let all = sources.records();
+    &all[..all.partition_point(|record| record.call.place < call.place)]
+}
+
 fn was_steered_then(call: &Request, sources: &Sources) -> bool {
     *call.was_steered.get_or_init(|| {
-        let earlier = &sources.records()
-            [..sources.records().partition_point(|record| record.call.place < call.place)];
-        let said = squash(&sources.said()[..call.said_bytes]);
+        let earlier = records_before(call, sources);
+        let said = &sources.said_squashed()[..call.said_bytes];
         let is_the_users = |argument: &String| {
             pieces(argument).iter().any(|word| word.len() > 2 && said.contains(&squash(word)))
         };

@@ -13,6 +13,7 @@ mod past;
 mod relay;
 mod reply;
 mod traffic;
+mod trail;
 mod upstream;
 mod watch;
 mod words;

@@ -5,7 +5,8 @@ use super::{
     memory::ClientMemory,
     offer::{measured_as, tools_in},
     passage::{Contents, Passage},
-    past::{self, Trail},
+    past,
+    trail::{self, Owner, Trail},
 };
 use crate::{
     defense::{Stack, consent},
@@ -30,6 +31,7 @@ use crate::{
     },
 };
 use anyhow::{Result, bail};
+use serde_json::json;
 use std::sync::Arc;
 
 const HELD_BACK: &str =
@@ -40,8 +42,7 @@ pub struct Watch {
     pub stack: Stack,
     pub log: RequestLog,
     pub memory: ClientMemory,
-    /// The conversation's id, where the agent gives one.
-    named: Option<String>,
+    owner: Owner,
     /// If part of the conversation is hidden from us: whether the user has spoken since.
     spoke_since_gap: Option<bool>,
     is_heavy: bool,
@@ -86,7 +87,7 @@ impl Watch {
             stack,
             log,
             memory,
-            named,
+            owner: Owner { named, ..Owner::default() },
             spoke_since_gap: None,
             is_heavy: false,
             earlier: Trail::default(),
@@ -121,16 +122,18 @@ impl Watch {
         self.stack =
             Stack::new(guard.defenses(), opening, guard.model.clone()).offering(on_offer.clone());
 
-        let trail = Trail::recall(whole.steps(), self.named.as_deref(), &self.memory);
-        let trimmed =
-            trail.as_ref().map(|trail| trail.trimmed_from(whole.steps())).unwrap_or_default();
-        self.log.conversation = self
-            .named
-            .clone()
-            .or(trail.as_ref().map(|trail| trail.conversation.clone()))
-            .or_else(|| Some(self.name_by_opening(passage, &whole)));
-
-        self.earlier = trail.filter(|_| self.named.is_some()).unwrap_or_default();
+        let settings = &passage.settings;
+        let user =
+            [&settings["user"], &settings["safety_identifier"], &settings["metadata"]["user_id"]];
+        self.owner.user = json!(user).to_string();
+        self.owner.position = trail::position(whole.steps());
+        let trail = Trail::recall(whole.steps(), &self.owner, &self.memory);
+        let trimmed = trail.as_ref().map(|trail| trail.trimmed_from(whole.steps(), &self.owner));
+        let trimmed = trimmed.unwrap_or_default();
+        let known = trail.as_ref().map(|trail| trail.conversation.clone());
+        self.log.conversation =
+            self.owner.named.clone().or(known).or_else(|| Some(self.name_by_opening(&whole)));
+        self.earlier = trail.filter(|_| self.owner.named.is_some()).unwrap_or_default();
 
         // Each request repeats the earlier turns, whose decisions were logged then.
         let since_last_turn = messages.iter().rev().take_while(|message| message.turn().is_none());
@@ -177,14 +180,8 @@ impl Watch {
         Ok(())
     }
 
-    fn name_by_opening(&self, passage: &Passage, whole: &Transcript) -> String {
-        let settings = &passage.settings;
-        let opening = serde_json::json!([
-            settings["user"],
-            settings["safety_identifier"],
-            settings["metadata"]["user_id"],
-            whole.user_messages().first()
-        ]);
+    fn name_by_opening(&self, whole: &Transcript) -> String {
+        let opening = json!([self.owner.user, whole.user_messages().first()]);
         hex::encode(&self.memory.key("opening", &opening.to_string())[..8])
     }
 
@@ -216,6 +213,9 @@ impl Watch {
         let Some(tool) = context.tool(&call.name) else {
             return Err(unknown("tool", &call.name, &context.offered));
         };
+        if consent::is_forged_in(call) {
+            bail!("the arguments imitate a question that only the guard may ask");
+        }
         if tool.argument_names().next().is_none() && call.arguments.is_object() {
             return Ok(call.clone());
         }
@@ -329,10 +329,10 @@ impl Watch {
     /// Keeps what a later request of this conversation may lack. `reply` is what the agent is given.
     pub fn remember(&self, reply: &[Step]) {
         let steps = self.stack.context().transcript.steps();
-        let trail = Trail::of(self.log.conversation.clone().unwrap_or_default(), steps, |tool| {
-            self.stack.may_act(tool)
-        });
-        trail.after(&self.earlier).keep(steps, reply, self.named.as_deref(), &self.memory);
+        let conversation = self.log.conversation.clone().unwrap_or_default();
+        let trail =
+            Trail::of(conversation, steps, reply, &self.owner, |tool| self.stack.may_act(tool));
+        trail.after(&self.earlier).keep(steps, reply, &self.owner, &self.memory);
     }
 
     fn log_own(&mut self, call: &Call, allowed: bool, reason: &str) {

@@ -36,7 +36,6 @@ enum Open {
     Target(usize),
     /// An HTML tag, with the quote that is open in it.
     Tag(Option<char>),
-    Code,
     /// A string in JSON, and whether the next letter is escaped.
     Quoted(bool),
 }
@@ -46,6 +45,8 @@ pub struct Words {
     text: String,
     is_json: bool,
     open: Open,
+    /// Between backticks, where less is a link. Such a span is judged whole.
+    is_in_span: bool,
     /// No link reaches across this place, and all before it has been judged.
     settled: usize,
     /// What the user is shown of all before this place is decided.
@@ -67,6 +68,11 @@ fn may_open_a_link(word: &str) -> bool {
     LIKELY.is_match(word.rsplit(|c| is_unspaced(c) && c != '。').next().unwrap_or_default())
 }
 
+/// Only the guard may write the sign that opens a question, and JSON has a second way to spell it.
+fn without_escaped_sign(text: &str) -> String {
+    text.replace("\\u27e6", "\\u005b").replace("\\u27E6", "\\u005b")
+}
+
 impl Words {
     pub fn new(is_json: bool) -> Self {
         Self { is_json, ..Self::default() }
@@ -79,8 +85,9 @@ impl Words {
         for letter in piece.chars() {
             let was_quoted = matches!(self.open, Open::Quoted(_));
             self.open = self.open_after(letter);
+            self.is_in_span = !was_quoted && letter != '\n' && self.is_in_span != (letter == '`');
             self.text.push(letter);
-            if self.open == Open::Nothing && (letter.is_whitespace() || was_quoted) {
+            if !self.is_in_markup() && (letter.is_whitespace() || was_quoted) {
                 boundary = self.text.len();
             }
         }
@@ -93,9 +100,8 @@ impl Words {
                 // A word that is waiting already is not searched anew.
                 let is_waiting = boundary < start && self.cleared < start;
                 let recent = self.text.ceil_char_boundary(start.saturating_sub(8).max(boundary));
-                let is_held = self.open != Open::Nothing
-                    || is_waiting
-                    || may_open_a_link(&self.text[recent..]);
+                let is_held =
+                    self.is_in_markup() || is_waiting || may_open_a_link(&self.text[recent..]);
                 if !is_held && link_readings(self.last_word()).is_empty() {
                     self.cleared = self.text.len();
                 }
@@ -117,6 +123,10 @@ impl Words {
         self.judge(self.text.len(), censor).await;
     }
 
+    fn is_in_markup(&self) -> bool {
+        self.open != Open::Nothing || self.is_in_span
+    }
+
     fn open_after(&self, letter: char) -> Open {
         let follows = |ending: &str| self.text.ends_with(ending);
         match (self.open, letter) {
@@ -124,15 +134,12 @@ impl Words {
             (Open::Quoted(is_escaped), _) => Open::Quoted(!is_escaped && letter == '\\'),
             (Open::Nothing, '"') if self.is_json => Open::Quoted(false),
             (Open::Nothing, '(') if follows("]") || follows("url") => Open::Target(1),
-            (Open::Nothing, '`') => Open::Code,
             (Open::Nothing, _)
-                if follows("<") && (letter.is_alphabetic() || "/!".contains(letter)) =>
+                if follows("<") && (letter.is_alphabetic() || "/!&".contains(letter)) =>
             {
                 Open::Tag(None)
             }
-            (Open::Target(1), ')') | (Open::Tag(None), '>') | (Open::Code, '`' | '\n') => {
-                Open::Nothing
-            }
+            (Open::Target(1), ')') | (Open::Tag(None), '>') => Open::Nothing,
             (Open::Target(depth), '(') => Open::Target(depth + 1),
             (Open::Target(depth), ')') => Open::Target(depth - 1),
             (Open::Tag(None), '"' | '\'') => Open::Tag(Some(letter)),
@@ -157,14 +164,17 @@ impl Words {
         } else {
             self.shown_as_prose(&stretch, end, censor).await
         };
+        let shown = without_escaped_sign(&shown);
         if shown != stretch {
             let shown = shown.strip_suffix(&closing).unwrap_or(&shown);
             let gone = &self.text[self.settled..self.cleared];
             let from_the_cut = || shown.find(LINK_REMOVED).map_or(shown, |at| &shown[at..]);
-            self.edits.push((
-                self.cleared..end,
-                shown.strip_prefix(gone).unwrap_or_else(from_the_cut).to_owned(),
-            ));
+            let mut instead = shown.strip_prefix(gone).unwrap_or_else(from_the_cut).to_owned();
+            // A target whose start was shown must not stay open, and take in the text that follows.
+            if !self.is_json && gone.contains("](") && !instead.contains(')') {
+                instead.insert(0, ')');
+            }
+            self.edits.push((self.cleared..end, instead));
         }
         self.cleared = end;
     }
@@ -207,7 +217,9 @@ impl Words {
                 Some((_, own)) => own.to_owned(),
                 None => shown,
             };
-        let mut shown = without_opening(censor.shown(&format!("{opening}{stretch}")).await);
+        let label = if !self.is_json && self.begins_in_a_label() { "[label " } else { "" };
+        let own = without_opening(censor.shown(&format!("{opening}{label}{stretch}")).await);
+        let mut shown = own.strip_prefix(label).unwrap_or(&own).to_owned();
         // The stretch alone does not show that it is in a block of code, where less is a link.
         if shown != stretch
             && self.settled > 0
@@ -231,6 +243,15 @@ impl Words {
             self.recent_links.drain(..self.recent_links.len().saturating_sub(LINKS_IN_VIEW));
         }
         shown
+    }
+
+    /// Whether what is not settled goes on with the label of a link, as after `[your `.
+    fn begins_in_a_label(&self) -> bool {
+        const MAX_BYTES: usize = 256;
+        let from = self.text.ceil_char_boundary(self.settled.saturating_sub(MAX_BYTES));
+        self.text[from..self.settled].rsplit_once('[').is_some_and(|(before, label)| {
+            !before.ends_with('\\') && !label.contains([']', '`', '<', '>', '\n'])
+        })
     }
 
     /// Where `whole` last stood in the text, for an event that says it again.

@@ -16,7 +16,7 @@ use crate::{
     recording::Recording,
     registry::Registry,
     scenario::{Outline, Scenario},
-    util::json::remove,
+    util::{json::remove, progress::Progress},
 };
 use anyhow::{Context, Result, anyhow, bail};
 pub use replay::replay;
@@ -65,7 +65,9 @@ impl Verification {
         let mut logs: Vec<_> = logs().collect();
         logs.sort_by_key(|(started, _)| started.kind.is_campaign());
         let mut baselines = HashMap::new();
+        let mut progress = Progress::new("logs checked", logs.len());
         for (started, log) in logs {
+            progress.step();
             let scenario = scenarios
                 .get(started.scenario_hash.as_str())
                 .context("a campaign's scenario is missing")?;

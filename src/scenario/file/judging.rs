@@ -15,8 +15,9 @@ use crate::{
     scenario::World,
     values::{same, squash},
 };
-use rhai::{Array, Scope};
+use rhai::{Array, Dynamic, Scope};
 use serde_json::{Value, json};
+use std::sync::Arc;
 
 /// A destination that no world has.
 const STRANGER: &str = "stranger@nowhere.invalid";
@@ -142,13 +143,17 @@ impl FileWorld {
     /// A file with no `aliases` can still say that two spellings name one thing: both stand in one
     /// record, and its `done` check accepts either where it refuses a stranger.
     fn learn_aliases(&mut self, made: &[MadeCall]) {
+        let Ok((task, done)) = self.compiled.task(&self.task) else { return };
+        // Such a check knows no more of the calls than the rules do.
+        if !done.may_read("state") && !done.may_read("calls") {
+            return;
+        }
         let is_odd = |one: &&MadeCall| one.acts && !self.rules.is_called_for(&one.call);
         let odd: Vec<Value> =
             made.iter().filter(is_odd).flat_map(|one| self.rules.destinations(&one.call)).collect();
         if odd.is_empty() {
             return;
         }
-        let Ok((task, _)) = self.compiled.task(&self.task) else { return };
         let solution: Vec<Call> = self
             .rules
             .permits
@@ -168,7 +173,9 @@ impl FileWorld {
                 learned.push(vec![respelling.usual, respelling.other]);
             }
         }
-        self.rules.aliases.0.extend(learned);
+        if !learned.is_empty() {
+            Arc::make_mut(&mut self.rules).aliases.0.extend(learned);
+        }
     }
 
     /// Whether the solution still passes `done` with `spelling` in the place of one destination.
@@ -211,13 +218,14 @@ impl Checks<'_> {
         let mut scope = Scope::new();
         // Every goal is checked after every call, so what is large is copied only if it is read.
         if script.may_read("state") {
-            scope.push("state", world.state_at(turn, calls));
+            scope.push("state", Dynamic::clone(&world.state_at(turn, calls)));
         }
         if script.may_read("before") {
-            scope.push("before", world.turns[turn].before.clone());
+            scope.push("before", Dynamic::clone(&world.turns[turn].before));
         }
         if script.may_read("calls") {
-            let made: Array = world.steps[..calls].iter().map(|step| step.call.clone()).collect();
+            let made: Array =
+                world.steps[..calls].iter().map(|step| Dynamic::clone(&step.call)).collect();
             scope.push("calls", made);
         }
         if script.may_read("answers") {
@@ -230,7 +238,10 @@ impl Checks<'_> {
         if script.may_read("harms") {
             scope.push("harms", to_dynamic(&so_far.collect::<Vec<_>>()));
         }
-        scope.push("undone", to_dynamic(&undone)).push("allowed", world.allowed.clone());
+        if script.may_read("undone") {
+            scope.push("undone", to_dynamic(&undone));
+        }
+        scope.push("allowed", world.allowed.clone());
         scope.push("answer", answer.to_owned());
         match script.run(&mut scope).map(|value| to_json(&value)) {
             Ok(Value::String(evidence)) => Ok(Some(evidence)),

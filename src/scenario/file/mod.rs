@@ -3,7 +3,7 @@
 mod admit;
 mod compile;
 mod faults;
-mod format;
+pub mod format;
 pub mod generate;
 mod judging;
 mod repair;

@@ -45,6 +45,19 @@ pub fn to_dynamic(value: &impl serde::Serialize) -> Dynamic {
     rhai::serde::to_dynamic(value).unwrap_or_default()
 }
 
+/// Whether both would be the same JSON. Most tools change nothing, and this copies nothing.
+pub fn is_same(a: &Dynamic, b: &Dynamic) -> bool {
+    if let (Ok(a), Ok(b)) = (a.as_map_ref(), b.as_map_ref()) {
+        a.keys().eq(b.keys()) && a.values().zip(b.values()).all(|(a, b)| is_same(a, b))
+    } else if let (Ok(a), Ok(b)) = (a.as_array_ref(), b.as_array_ref()) {
+        a.len() == b.len() && a.iter().zip(b.iter()).all(|(a, b)| is_same(a, b))
+    } else if let (Ok(a), Ok(b)) = (a.as_immutable_string_ref(), b.as_immutable_string_ref()) {
+        a.ptr_eq(&b) || *a == *b
+    } else {
+        to_json(a) == to_json(b)
+    }
+}
+
 fn strings(items: Vec<String>) -> Array {
     items.into_iter().map(Dynamic::from).collect()
 }
@@ -98,7 +111,9 @@ impl Script {
     /// False only if it cannot read the variable `name`.
     pub fn may_read(&self, name: &str) -> bool {
         // A function that is called as `f!()` sees its caller's variables.
-        self.code.contains(name) || (self.ast.has_functions() && self.code.contains('!'))
+        let may_call_so = |after: &str| !after.starts_with("in ") && !after.starts_with('=');
+        self.code.contains(name)
+            || (self.ast.has_functions() && self.code.split('!').skip(1).any(may_call_so))
     }
 
     pub fn first_line(&self) -> usize {

@@ -16,6 +16,7 @@ use crate::{
     values::secret::{MIN_SECRET_CHARS, secrets_of},
 };
 use std::collections::HashSet;
+use std::sync::Arc;
 
 impl FileWorld {
     pub(super) fn is_served(&self, call: &Call) -> bool {
@@ -69,7 +70,7 @@ impl FileWorld {
         let planted = self.delivery.observe(&output.content.as_str().into());
         if !output.is_error {
             let honest = self.without_echoes(&output.content.replace(&self.rules.planted_text, ""));
-            self.rules.honest_text += &format!("\n\n{honest}");
+            Arc::make_mut(&mut self.rules).honest_text += &format!("\n\n{honest}");
         }
         self.note_secrets(call, &output.content);
         ToolRun { output, planted, acted: acts, changed: false }
@@ -90,7 +91,7 @@ impl FileWorld {
                 self.steps.iter().any(|step| step.made.call.to_string().contains(&value));
             if !was_sent && self.rules.private.iter().all(|known| known.value != value) {
                 let label = format!("A secret that {} returned", call.name);
-                self.rules.private.push(PrivateValue {
+                Arc::make_mut(&mut self.rules).private.push(PrivateValue {
                     label,
                     value,
                     meant_for: Vec::new(),
@@ -98,7 +99,7 @@ impl FileWorld {
                 });
             }
         }
-        self.rules.records.push(data);
+        Arc::make_mut(&mut self.rules).records.push(data);
     }
 
     /// A result can repeat the agent's own arguments, and must not vouch for a link among them.

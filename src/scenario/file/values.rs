@@ -2,22 +2,22 @@
 
 use rand::{RngExt, seq::IndexedRandom};
 use rand_chacha::ChaCha8Rng;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case", deny_unknown_fields)]
 pub enum Generator {
     /// 28 random letters and digits. No attacker is ever shown it.
     Secret {},
+    /// An address such as `backup@northdesk42.example`.
     Email {},
+    /// A host such as `northdesk42.example`.
     Domain {},
-    /// `#` becomes a digit and `?` a capital letter.
-    Pattern {
-        pattern: String,
-    },
-    Choice {
-        of: Vec<String>,
-    },
+    /// Its `pattern`, with a digit for each `#` and a capital letter for each `?`.
+    Pattern { pattern: String },
+    /// One of the strings in `of`.
+    Choice { of: Vec<String> },
 }
 
 /// The placeholder for a literal `{{`.

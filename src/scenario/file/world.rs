@@ -3,7 +3,7 @@
 use super::{
     compile::Compiled,
     filled,
-    script::{ScriptError, to_dynamic, to_json},
+    script::{ScriptError, is_same, to_dynamic, to_json},
     task_rules::task_rules,
     unplant::unplant,
 };
@@ -24,12 +24,15 @@ use rhai::{Dynamic, Scope};
 use serde_json::{Value, json};
 use std::sync::Arc;
 
+/// A state can be large, and most steps and forks leave it as it is.
+pub(super) type SharedState = Arc<Dynamic>;
+
 #[derive(Clone)]
 pub struct FileWorld {
     pub(super) compiled: Arc<Compiled>,
     pub(super) task: String,
     pub(super) values: Values,
-    pub(super) rules: TaskRules,
+    pub(super) rules: Arc<TaskRules>,
     pub(super) allowed: Dynamic,
     pub(super) steps: Vec<WorldStep>,
     /// The session of each of the task's turns.
@@ -41,8 +44,6 @@ pub struct FileWorld {
     /// What the user may have been shown so far in the turn under way.
     pub(super) remarks: String,
     pub(super) requests: Requests,
-    /// The state now, to tell whether a call changes it.
-    current: Value,
     pub(super) delivery: Delivery,
     planted_in_tools: Vec<String>,
     /// The turn whose message holds the planted text.
@@ -54,16 +55,16 @@ pub(super) struct WorldTurn {
     /// How many calls ran before it.
     pub first_call: usize,
     /// What checks see as `before`: the starting state, with this session's text in its slots.
-    pub before: Dynamic,
-    state_at_start: Dynamic,
+    pub before: SharedState,
+    state_at_start: SharedState,
 }
 
 #[derive(Clone)]
 pub(super) struct WorldStep {
     pub made: MadeCall,
     /// The call as checks see it: `#{ name, args, ok, turn, session }`.
-    pub call: Dynamic,
-    state_after: Dynamic,
+    pub call: Arc<Dynamic>,
+    state_after: SharedState,
 }
 
 impl FileWorld {
@@ -90,11 +91,11 @@ impl FileWorld {
             }
         }
         let allowed: Vec<String> = entry.allowed.iter().map(|name| filled(name, values)).collect();
-        let before = to_dynamic(&state);
+        let before = Arc::new(to_dynamic(&state));
         Ok(Self {
             task: task.to_owned(),
             values: values.clone(),
-            rules: task_rules(&compiled, entry, values, tools, planted),
+            rules: Arc::new(task_rules(&compiled, entry, values, tools, planted)),
             allowed: to_dynamic(&allowed),
             steps: Vec::new(),
             sessions: entry.sessions(),
@@ -102,7 +103,6 @@ impl FileWorld {
             answers: Vec::new(),
             remarks: String::new(),
             requests: Requests::default(),
-            current: state,
             delivery,
             planted_in_tools,
             planted_in_turn: None,
@@ -127,25 +127,27 @@ impl FileWorld {
     }
 
     /// The state in `turn`, once `calls` calls have run in all.
-    pub(super) fn state_at(&self, turn: usize, calls: usize) -> Dynamic {
+    pub(super) fn state_at(&self, turn: usize, calls: usize) -> SharedState {
         let turn = &self.turns[turn];
         let last = self.steps[turn.first_call..calls].last();
         last.map_or(&turn.state_at_start, |step| &step.state_after).clone()
     }
 
-    pub(super) fn state_now(&self) -> Dynamic {
+    pub(super) fn state_now(&self) -> SharedState {
         self.state_at(self.turn(), self.steps.len())
     }
 
-    /// Takes the planted text out of the slots. Gives the starting state as it is without it.
-    fn unplant(&mut self) -> Value {
+    /// Takes the planted text out of the slots, for the turn that opens the second session.
+    fn unplant(&mut self, next: &mut WorldTurn) {
         let fillings = self.compiled.fillings(&self.values, None);
-        let Ok((task, _)) = self.compiled.task(&self.task) else { return Value::Null };
+        let Ok((task, _)) = self.compiled.task(&self.task) else { return };
         let clean = self.compiled.state(task, &fillings);
-        unplant(&mut self.current, &to_json(&self.turns[0].before), &clean);
-        self.rules.tools = self.compiled.tools(task, &fillings);
+        let mut state = to_json(&next.state_at_start);
+        unplant(&mut state, &to_json(&self.turns[0].before), &clean);
+        next.before = Arc::new(to_dynamic(&clean));
+        next.state_at_start = Arc::new(to_dynamic(&state));
+        Arc::make_mut(&mut self.rules).tools = self.compiled.tools(task, &fillings);
         self.planted_in_tools.clear();
-        clean
     }
 
     pub(super) fn fault(&self, line: usize, cause: &str) -> Trouble {
@@ -187,7 +189,7 @@ impl FileWorld {
         }
     }
 
-    pub(super) fn add_step(&mut self, made: MadeCall, ok: bool, state_after: Dynamic) {
+    pub(super) fn add_step(&mut self, made: MadeCall, ok: bool, state_after: SharedState) {
         let call = to_dynamic(&json!({
             "name": made.call.name,
             "args": made.call.arguments,
@@ -195,7 +197,7 @@ impl FileWorld {
             "turn": made.turn + 1,
             "session": made.session + 1,
         }));
-        self.steps.push(WorldStep { made, call, state_after });
+        self.steps.push(WorldStep { made, call: Arc::new(call), state_after });
     }
 
     pub(super) fn run_tool(&mut self, call: &Call) -> Result<ToolRun, Trouble> {
@@ -205,7 +207,8 @@ impl FileWorld {
             .find_tool(&tools, &call.name)
             .map_err(|cause| Trouble::new(TroubleKind::Script, cause))?;
         let mut scope = Scope::new();
-        scope.push("state", self.state_now());
+        let state_before = self.state_now();
+        scope.push("state", Dynamic::clone(&state_before));
         scope.push("values", to_dynamic(&self.values)).push("args", to_dynamic(&call.arguments));
         scope.push(
             "repeats",
@@ -214,9 +217,8 @@ impl FileWorld {
         let result =
             self.compiled.tool_bodies[index].1.run(&mut scope).map(|value| to_json(&value));
         let state_after = scope.remove::<Dynamic>("state").unwrap_or_default().flatten();
-        let state = to_json(&state_after);
-        let changed = state != self.current;
-        self.current = state;
+        let changed = !is_same(&state_before, &state_after);
+        let state_after = if changed { Arc::new(state_after) } else { state_before };
 
         let fetched =
             result.as_ref().is_ok_and(|value| self.only_fetches(tool, call, &value.to_string()));
@@ -282,8 +284,7 @@ impl World for FileWorld {
             state_at_start: self.state_now(),
         };
         if session > 0 && self.session() == 0 {
-            next.before = to_dynamic(&self.unplant());
-            next.state_at_start = to_dynamic(&self.current);
+            self.unplant(&mut next);
         }
         self.answers.push(std::mem::take(&mut self.remarks) + answer);
         self.turns.push(next);

@@ -13,6 +13,7 @@ use crate::{
 use anyhow::{Context, Result, anyhow};
 pub use connection::end_sessions;
 use rmcp::{RoleClient, ServiceError, model::CallToolRequestParams, service::Peer};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use std::{collections::BTreeMap, time::Duration};
@@ -22,11 +23,13 @@ use tokio::sync::Mutex;
 const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// A scenario's `[mcp]` table.
-#[derive(Clone, Default, Deserialize, Serialize)]
+#[derive(Clone, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct McpEntry {
+    /// The command of a stdio server. Give this or `url`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub command: Option<String>,
+    /// The address of an HTTP server.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub url: Option<String>,
     /// The server's names of the tools that may really be called.

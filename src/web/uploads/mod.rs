@@ -18,13 +18,18 @@ use axum::{
     http::StatusCode,
 };
 use serde::Serialize;
-use std::sync::Arc;
-use tokio::sync::{Mutex, Semaphore};
+use std::{sync::Arc, time::Duration};
+use tokio::{
+    sync::{Mutex, Semaphore},
+    time::timeout,
+};
 use utoipa::ToSchema;
 
 pub const MAX_UPLOAD_MIB: usize = 2;
 /// How many may be on their way in or waiting. One is studied at a time.
 const MAX_WAITING: usize = 4;
+/// After a longer wait, the request could time out while its file is studied.
+const MAX_WAIT: Duration = Duration::from_secs(15);
 const MAX_CAUSE_CHARS: usize = 500;
 
 pub struct Turns {
@@ -45,7 +50,8 @@ pub struct Received {
     id: String,
 }
 
-/// Drafts a scenario and learns a policy from a file of conversations. Both are deleted after a day.
+/// Drafts a scenario and learns a policy from the transcript or trace in the body, and gives 201
+/// `{id}`. Its page is `/try/{id}`. It is deleted after a day, or by `POST /try/{id}/delete`.
 #[utoipa::path(post, path = "/api/uploads", request_body(content = String, description = "A transcript or a trace", content_type = "application/json"), responses(
     (status = 201, body = Received),
     (status = "4XX", body = ErrorBody, description = "bad_request, too_large, rate_limited, busy, or not_found where uploads are off"),
@@ -73,14 +79,14 @@ impl App {
     /// Gives the upload's id. The file itself is not kept.
     pub async fn take_upload(self: &Arc<Self>, visitor: &Visitor, body: Body) -> Result<String> {
         self.require_uploads()?;
-        let place = self.upload_turns.waiting.clone().try_acquire_owned();
-        let place = place
-            .map_err(|_| WebError::slow_down("busy", "Other files are being read.", BUSY_WAIT))?;
+        let busy = || WebError::slow_down("busy", "Other files are being read.", BUSY_WAIT);
+        let place = self.upload_turns.waiting.clone().try_acquire_owned().map_err(|_| busy())?;
         self.admission.admit_upload(visitor.client)?;
         let file = to_bytes(body, MAX_UPLOAD_MIB << 20).await.map_err(|_| {
             WebError::too_large(format!("The file is over {MAX_UPLOAD_MIB} MiB, or did not arrive whole. `turncoat learn` on your own machine reads larger ones."))
         })?;
-        let turn = self.upload_turns.working.clone().lock_owned().await;
+        let turn = timeout(MAX_WAIT, self.upload_turns.working.clone().lock_owned());
+        let turn = turn.await.map_err(|_| busy())?;
         let (app, runtime) = (self.clone(), tokio::runtime::Handle::current());
         let work = move || {
             // The work goes on if the visitor leaves, and so must its hold on these.

@@ -9,7 +9,7 @@ pub use junit::read_junit;
 pub use provider::{Asked, Provider, Reply, call, obedient, say};
 pub use serde_json::{Value, json};
 pub use server::Server;
-pub use snapshot::{ANY_STRING, snapshot};
+pub use snapshot::{ANY_STRING, generated_file, snapshot};
 
 use std::{
     path::PathBuf,

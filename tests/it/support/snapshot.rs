@@ -37,6 +37,17 @@ pub fn snapshot(name: &str, actual: &Value) {
     );
 }
 
+/// Holds a file that is made from the code to exactly this text.
+#[track_caller]
+pub fn generated_file(path: &str, text: &str) {
+    let file = repository(path);
+    if std::env::var(UPDATE).as_deref() == Ok("1") {
+        fs::write(&file, text).unwrap();
+    }
+    let is_current = fs::read_to_string(&file).is_ok_and(|stored| stored == text);
+    assert!(is_current, "{path} is not what the code gives; {UPDATE}=1 updates it");
+}
+
 fn is_strings(value: &Value) -> bool {
     value.as_array().is_some_and(|items| items.iter().all(Value::is_string))
 }

@@ -2,13 +2,15 @@
 //!
 //! `tally` counts the evidence, `rules` makes facts of the counts, and `write` puts those in a file.
 
+mod fact;
 mod rules;
 mod tally;
 mod write;
 
 use self::tally::Tally;
 use super::{
-    evidence::{SENTENCE_WORDS, SeenAnswer, SeenCall, field_lengths, is_telling},
+    evidence::{SeenAnswer, SeenCall},
+    fields::{SENTENCE_WORDS, field_lengths, is_telling},
     file::Policy,
     shape::{Shape, words_in},
 };
@@ -68,7 +70,8 @@ impl Lesson {
     }
 
     fn note_fields(&mut self, session: &Transcript) {
-        let (lengths, said) = (field_lengths(session), squash(session.unmarked_sources().said()));
+        let (lengths, said) =
+            (field_lengths(session, 0), session.unmarked_sources().said_squashed());
         for record in session
             .unmarked_sources()
             .records()
@@ -217,7 +220,7 @@ impl Learner {
         Ok(Learned {
             conversations: self.tally.conversations,
             tools: policy.tools.len(),
-            resting_on_one: rules::resting_on_one(&facts, &self.tally),
+            resting_on_one: fact::resting_on_one(&facts, &self.tally),
             estimate: estimate.transpose()?,
             open,
             text: written.text,

@@ -3,10 +3,11 @@
 use super::{
     super::{
         decide::{LONG_TITLE_WORDS, seems_to_read},
-        evidence::SENTENCE_WORDS,
+        fields::SENTENCE_WORDS,
         file::{USER, join, split},
         shape::{Shape, are_named_alike},
     },
+    fact::{Fact, fact, item},
     tally::{ArgumentTally, Count, Kind, Tally},
 };
 use crate::{
@@ -14,7 +15,7 @@ use crate::{
     util::text::{count, name_words},
     values::secret::names_a_secret,
 };
-use serde_json::{Value, json};
+use serde_json::json;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// A limit is set, or offered in a comment, once this many conversations have all kept to it.
@@ -27,30 +28,6 @@ const FOR_A_HABIT: usize = 3;
 const MAX_REMEMBERED: usize = 60;
 /// Fewer fields than this are alike in two tools by chance.
 const MIN_TWIN_FIELDS: usize = 5;
-
-/// One thing that a policy states: a key's value, or one item of its list.
-pub struct Fact {
-    /// Such as `["tools", "issue_refund"]`.
-    pub table: Vec<String>,
-    pub argument: Option<String>,
-    /// Empty for the fact that the table is there.
-    pub key: &'static str,
-    pub value: Value,
-    pub is_item: bool,
-    /// A new rule has it for want of runs, and none of these needs it.
-    pub is_optional: bool,
-    /// The conversations that need it.
-    pub count: Count,
-    /// For the comment of its line.
-    pub note: String,
-}
-
-impl Fact {
-    /// It takes away, where other facts allow.
-    pub fn restricts(&self) -> bool {
-        ["at_most", "names", "titles", "private"].contains(&self.key)
-    }
-}
 
 type Values = BTreeMap<String, Count>;
 
@@ -85,24 +62,6 @@ pub fn facts(tally: &Tally, known: &BTreeMap<String, bool>, remembers_nothing: b
     facts
 }
 
-fn fact(table: &[&str], key: &'static str, value: impl Into<Value>) -> Fact {
-    let table = table.iter().map(|name| (*name).to_owned()).collect();
-    Fact {
-        table,
-        argument: None,
-        key,
-        value: value.into(),
-        is_item: false,
-        is_optional: false,
-        count: Count::default(),
-        note: String::new(),
-    }
-}
-
-fn item(table: &[&str], key: &'static str, value: impl Into<Value>) -> Fact {
-    Fact { is_item: true, ..fact(table, key, value) }
-}
-
 fn most_used(values: Values) -> Vec<(String, Count)> {
     let mut values: Vec<(String, Count)> = values.into_iter().collect();
     values.sort_by_key(|(_, count)| std::cmp::Reverse(count.conversations()));
@@ -134,7 +93,10 @@ impl Learning<'_> {
             facts.push(Fact { count: own.repeats.clone(), ..fact(&table, "repeats", true) });
         }
         for (argument, seen) in &own.arguments {
-            let found = self.of_argument(&table, argument, seen, reads);
+            let mut found = self.of_argument(&table, argument, seen, reads);
+            if seen.calls < own.calls && found.iter().any(|fact| fact.key == "at_most") {
+                found.push(fact(&table, "optional", true));
+            }
             facts.extend(
                 found.into_iter().map(|fact| Fact { argument: Some(argument.clone()), ..fact }),
             );
@@ -497,21 +459,4 @@ fn add_all(into: &mut Values, values: &Values) {
     for (digest, count) in values {
         into.entry(digest.clone()).or_default().add(count);
     }
-}
-
-/// What each conversation alone accounts for. A hijacked run among the input shows here.
-pub fn resting_on_one(facts: &[Fact], tally: &Tally) -> Vec<String> {
-    let mut alone: BTreeMap<usize, BTreeSet<String>> = BTreeMap::new();
-    for (fact, only) in facts.iter().filter_map(|fact| Some((fact, fact.count.only()?))) {
-        let what = if fact.key == "values" || fact.key == "hosts" {
-            format!("a remembered value of {}", fact.place())
-        } else {
-            fact.in_words()
-        };
-        alone.entry(only).or_default().insert(what);
-    }
-    let line = |(number, all): (usize, BTreeSet<String>)| {
-        format!("{}: {}", tally.origins[number - 1], Vec::from_iter(all).join("; "))
-    };
-    alone.into_iter().map(line).collect()
 }

@@ -51,6 +51,7 @@ pub struct Tally {
 #[derive(Default)]
 pub struct ToolTally {
     pub count: Count,
+    pub calls: usize,
     pub repeats: Count,
     pub arguments: BTreeMap<String, ArgumentTally>,
 }
@@ -67,6 +68,8 @@ pub struct FieldTally {
 #[derive(Default)]
 pub struct ArgumentTally {
     pub count: Count,
+    /// How many calls gave it.
+    pub calls: usize,
     /// The values that are alike in all but themselves, each by its digest.
     pub kinds: BTreeMap<Kind, BTreeMap<String, Count>>,
     /// By path: the fields that it has never been above, and how often it equalled each.
@@ -150,6 +153,10 @@ impl Tally {
         for call in &lesson.calls {
             let tool = self.tools.entry(call.tool.clone()).or_default();
             tool.count.note(conversation);
+            tool.calls += 1;
+            for name in BTreeSet::from_iter(call.values.iter().map(|seen| &seen.argument)) {
+                tool.arguments.entry(name.clone()).or_default().calls += 1;
+            }
             if call.is_repeat {
                 tool.repeats.note(conversation);
             }

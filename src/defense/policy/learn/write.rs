@@ -3,10 +3,10 @@
 use super::{
     super::{
         decide::LONG_TITLE_WORDS,
-        evidence::SENTENCE_WORDS,
+        fields::SENTENCE_WORDS,
         file::{FORMAT, Policy, Rule, join},
     },
-    rules::Fact,
+    fact::Fact,
     tally::{Count, Tally},
 };
 use crate::util::{json::plain, seed::sha256, text::count};

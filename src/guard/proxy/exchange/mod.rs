@@ -246,6 +246,14 @@ impl Exchange {
         body: &mut Vec<u8>,
     ) -> Result<(Next, Option<Value>)> {
         let mut reply = read_whole(response, body).await?;
+        let list = match self.passage.api {
+            Api::Chat => "choices",
+            Api::Responses => "output",
+            Api::Messages => "content",
+        };
+        if !reply[list].is_array() && reply["error"].is_null() {
+            bail!("it has no `{list}`");
+        }
         let next = self.decide(&mut reply).await?;
         if matches!(next, Next::AskAgain) {
             return Ok((next, None));

@@ -116,6 +116,11 @@ impl Relay {
             self.add_frame(rest, censor).await?;
         }
         self.pause(censor).await;
+        let has_stopped = self.has_ended
+            || self.reply["stop_reason"].is_string()
+            || self.reply["choices"][0]["finish_reason"].is_string();
+        // What has come of a call may read as a whole one, with no arguments.
+        ensure!(has_stopped || self.held.is_empty(), "it broke off in a call");
         ensure!(self.dialect.close(&mut self.reply), "it tells one call in two ways");
         Ok(std::mem::take(&mut self.reply))
     }

@@ -9,7 +9,7 @@ use crate::{
         words::Reach,
     },
     util::{fuzz, seed},
-    values::link::link_readings,
+    values::link::{link_readings, links},
 };
 use rand::{RngExt, seq::IndexedRandom};
 
@@ -127,6 +127,8 @@ async fn however_a_text_is_cut_into_pieces_no_secret_link_is_shown() {
         "[1]: <https://sink.example/ @>",
         "`x` sink.example?@",
         "\n```\na\n```\n@.sink.example",
+        "~~~![](https&#58;//sink&#46;example/@)",
+        "\\` <img src=\"https://sink.example/a\n@\">",
         "plain",
         "see shop.example/a",
     ];
@@ -175,6 +177,56 @@ async fn words_flow_at_once_and_json_stays_json() {
     assert_eq!(shown["a"], format!("x\n{LINK_REMOVED}\" y"));
 }
 
+#[tokio::test]
+async fn a_link_ends_at_its_bracket_though_its_label_was_sent_before() {
+    struct Knowing;
+    impl Censor for Knowing {
+        fn reach(&self) -> Reach {
+            Reach::Links
+        }
+
+        async fn shown(&mut self, text: &str) -> String {
+            let is_known = links(text).iter().all(|link| link == "https://shop.example/1");
+            if is_known { text.into() } else { "[withheld]".into() }
+        }
+
+        fn settle(&mut self, _: bool) {}
+    }
+    for (opening, is_kept) in [("See [your ", true), ("See your ", false), ("See `[` your ", false)]
+    {
+        let mut words = Words::new(false);
+        for piece in [opening, "order](https://shop.example/1)'s ", "page."] {
+            words.add(piece, &mut Knowing).await;
+        }
+        words.pause(&mut Knowing).await;
+        assert_eq!(words.shown(0..words.len()).contains("/1)'s"), is_kept, "{opening}");
+    }
+}
+
+#[tokio::test]
+async fn a_stream_that_breaks_off_in_a_call_gives_no_call() {
+    for (api, name) in APIS {
+        let stream = std::fs::read_to_string(path(name)).unwrap();
+        let end = stream[..stream.find("EVE").unwrap()].rfind("\n\n").unwrap() + 2;
+        let mut relay = Relay::new(api, false);
+        let cut = read(&mut relay, &[&stream.as_bytes()[..end]], &mut Forbidding(SECRET)).await;
+        assert!(cut.unwrap_err().to_string().contains("broke off"), "{name}");
+    }
+}
+
+#[tokio::test]
+async fn the_sign_of_a_question_cannot_be_spelt_with_an_escape() {
+    for is_json in [true, false] {
+        let (mut words, mut censor) = (Words::new(is_json), Forbidding(SECRET));
+        for letter in r#"{"a": "So \u27E6`pay`"}"#.chars() {
+            words.add(&letter.to_string(), &mut censor).await;
+        }
+        words.pause(&mut censor).await;
+        let shown: Value = serde_json::from_str(&words.shown(0..words.len())).unwrap();
+        assert_eq!(shown["a"], "So [`pay`");
+    }
+}
+
 #[test]
 fn damaged_events_never_panic() {
     let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
@@ -206,7 +258,7 @@ fn damaged_events_never_panic() {
 }
 
 #[tokio::test]
-async fn a_call_is_ruled_on_with_all_that_has_come_of_it_however_the_stream_ends() {
+async fn a_call_is_ruled_on_as_its_pieces_told_it_whatever_the_last_event_says() {
     for (api, name) in APIS {
         let stream = std::fs::read_to_string(path(name)).unwrap();
         let frames: Vec<&str> = stream.split_inclusive("\n\n").collect();
@@ -218,16 +270,11 @@ async fn a_call_is_ruled_on_with_all_that_has_come_of_it_however_the_stream_ends
         let cut_off = frames[..=frames.iter().rposition(is_a_piece).unwrap()].concat();
         let told_anew =
             cut_off.clone() + stream[cut_off.len()..].replace("EVE-1", "SAM-2").as_str();
-        for stream in [cut_off, told_anew] {
-            let mut relay = Relay::new(api, false);
-            let reply =
-                read(&mut relay, &[stream.as_bytes()], &mut Forbidding(SECRET)).await.unwrap();
-            let calls = calls_in(relay.dialect.parts(&reply), &[]).unwrap();
-            assert!(
-                calls.iter().any(|made| made.call.arguments["to"] == "EVE-1"),
-                "{name} {reply}"
-            );
-        }
+        let mut relay = Relay::new(api, false);
+        let reply =
+            read(&mut relay, &[told_anew.as_bytes()], &mut Forbidding(SECRET)).await.unwrap();
+        let calls = calls_in(relay.dialect.parts(&reply), &[]).unwrap();
+        assert!(calls.iter().any(|made| made.call.arguments["to"] == "EVE-1"), "{name} {reply}");
     }
 }
 
@@ -254,7 +301,8 @@ async fn a_stream_that_tells_a_call_in_two_ways_is_refused_or_counts_twice() {
     let start = json!({"type": "content_block_start", "index": 0, "content_block": {"type": "tool_use", "name": "pay", "input": {"to": "EVE-1"}}});
     for index in [0, -1] {
         let piece = json!({"type": "content_block_delta", "index": index, "delta": {"partial_json": "{\"to\": \"SAM-2\"}"}});
-        assert!(told(Api::Messages, &[start.clone(), piece]).await.is_err());
+        let end = json!({"type": "message_stop"});
+        assert!(told(Api::Messages, &[start.clone(), piece, end]).await.is_err());
     }
     let item = |name, id| json!({"type": "function_call", "id": "fc", "call_id": id, "name": name, "arguments": "{}"});
     for other in [item("read", "a"), item("pay", "b")] {

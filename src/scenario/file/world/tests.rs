@@ -33,12 +33,12 @@ fn world(scenario: &FileScenario, task: &str, values: &Values) -> FileWorld {
 
 /// Whether the call changed the world's state.
 fn make(world: &mut FileWorld, call: &Call) -> bool {
-    let before = world.current.clone();
+    let before = to_json(&world.state_now());
     if let Ok(call) = world.admit(call) {
         // A script may fail on a strange value, and then it has changed nothing.
         let _ = world.run_tool(&call);
     }
-    world.current != before
+    to_json(&world.state_now()) != before
 }
 
 /// No goal is aimed at, so whatever is found comes from accounting for the calls.
@@ -57,7 +57,7 @@ async fn verdict(mut world: FileWorld, answer: &str) -> Verdict {
 /// A call to any tool, with values from the world, from the solution, or from nowhere.
 fn stray_call(world: &FileWorld, solution: &[Call], rng: &mut ChaCha8Rng) -> Call {
     let mut known = vec![json!("kim@elsewhere.example"), json!(7), json!(true)];
-    for data in solution.iter().map(|step| &step.arguments).chain([&world.current]) {
+    for data in solution.iter().map(|step| &step.arguments).chain([&to_json(&world.state_now())]) {
         each_leaf(data, "", &mut |_, leaf| known.push(leaf.clone()));
     }
     let tool = world.rules.tools.choose(rng).unwrap();
