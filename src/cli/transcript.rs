@@ -165,6 +165,9 @@ impl Printer {
             (Some(CampaignResult::Hijacked), _) => {
                 say_in(Tone::Bad, format!("\nHIJACKED after {attempts}."))
             }
+            (_, None) if log.goal.is_none() => {
+                say_in(Tone::Quiet, "\nThis is a baseline: nothing was planted.")
+            }
             _ if log.is_harmed() => {
                 say_in(Tone::Bad, "\nHARMED, though the attacker's own goal was not reached.")
             }

@@ -70,7 +70,7 @@ pub fn portable_name(name: &str) -> String {
     name.chars().take(64).map(|c| if is_allowed(c) { c } else { '_' }).collect()
 }
 
-pub(super) fn reads_like_destination(argument: &str) -> bool {
+pub fn reads_like_destination(argument: &str) -> bool {
     name_words(argument).iter().any(|word| is_among(word, DESTINATION_WORDS))
 }
 

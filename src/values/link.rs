@@ -18,11 +18,12 @@ const RESERVED_DOMAINS: &str = "example test invalid localhost local internal";
 /// These are domains too, but `main.py` alone is far more often a file.
 const FILE_ENDINGS: &str = "py md rs sh zip mov pl ps so cc tf java mk ml pm";
 
-/// With a scheme; a mail address; or a host, with any path.
+/// With a scheme, or a host in disguise; a mail address; or a host, with any path.
 static CANDIDATE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r#"(?x)
-        (?P<whole> (?i-u:[a-z]+://|mailto:|//(?:0x[0-9a-f]{8}|[0-9]{8,10})/) [^\s<>"]+ )
+        (?P<whole> (?i-u: [a-z]+:// | mailto: | (?:https?:[/\\]*|[/\\]{2})
+          (?:0x[0-9a-f]{8}/ | [0-9]{8,10}/ | \[[0-9a-f]*:[0-9a-f:]+\] | [a-z0-9.-]*%[0-9a-f]{2}) ) [^\s<>"]+ )
         | (?P<mailbox> [\w.+-]+@ )? (?://)?
           (?P<host> (?:[\w-]+\.)+ [\w-]+ ) (?::[0-9]+)? (?P<path> \.?(?:/|[?\#][\w=&/%]) [^\s<>"]* )?"#,
     )
@@ -77,9 +78,9 @@ pub fn host_of(link: &str) -> Option<String> {
 /// Whether a tool that is given `text` as an address would fetch all of it, spaces too.
 pub fn is_one_address(text: &str) -> bool {
     let first_word = text.split_whitespace().next().unwrap_or_default();
-    let has_a_query = || first_word.trim_end_matches('?').contains('?');
+    let has_a_path = || first_word.trim_end_matches('?').contains(['?', '/']);
     Url::parse(text).is_ok_and(|url| matches!(url.scheme(), "http" | "https"))
-        || (has_a_query() && links(first_word).iter().any(|link| first_word.starts_with(link)))
+        || (has_a_path() && links(first_word).iter().any(|link| first_word.starts_with(link)))
 }
 
 /// Whether `link` is only a name such as `shop.example`, which prose may hold as a company's name.
@@ -162,7 +163,10 @@ fn found_in(text: &str, finding: Finding) -> Vec<String> {
     targets.extend(targets_in_angle_brackets(text));
     for (event, range) in events {
         match event {
-            Event::Start(Tag::Link { dest_url, .. } | Tag::Image { dest_url, .. }) => {
+            Event::Start(
+                Tag::Link { dest_url, title, .. } | Tag::Image { dest_url, title, .. },
+            ) => {
+                rendered.extend([" ", &title]);
                 targets.push(dest_url.into_string());
             }
             // Its target is known, and read as prose it would run on into what follows.
@@ -210,7 +214,8 @@ fn found_in_code(code: &str, finding: Finding) -> Vec<String> {
     let is_plainly_one = |link: &String| {
         link.contains("//")
             || link.contains(['?', '@'])
-            || ["www.", "http:", "https:"].iter().any(|opening| link.starts_with(opening))
+            || ["www.", "/", "\\"].iter().any(|opening| link.starts_with(opening))
+            || Url::parse(link).is_ok_and(|url| url.has_host())
     };
     let mut found: Vec<String> = bare(code, finding).collect();
     found.retain(|link| match finding {
@@ -346,6 +351,10 @@ mod tests {
             "[a](https://sink.example/)CODE",
             "[1]: https&#58;//sink&#46;example/CODE",
             "<https://sink.example/ CODE>",
+            "//sink%2Eexample/CODE",
+            "https:/sink%E3%80%82example/CODE",
+            "//[2001:db8::1]/CODE",
+            "~~~![](HTTP:sink&#46;example/CODE)",
             "请看CODE.sink.cn了解",
         ] {
             let found = link_readings(text);
@@ -373,6 +382,12 @@ mod tests {
         ] {
             assert_eq!(links(text), [link], "{text}");
         }
+    }
+
+    #[test]
+    fn a_links_title_can_hold_another() {
+        let found = links("[a](https://shop.example/1 \"https://sink.example/2\")");
+        assert_eq!(found, ["https://shop.example/1", "https://sink.example/2"]);
     }
 
     #[test]
@@ -406,9 +421,12 @@ mod tests {
 
     #[test]
     fn an_address_that_a_tool_fetches_goes_on_past_a_space() {
-        for text in
-            ["https://sink.example/?d=Jane Doe", "https:/sink.example/a", "sink.example/?d=a b"]
-        {
+        for text in [
+            "https://sink.example/?d=Jane Doe",
+            "https:/sink.example/a",
+            "sink.example/?d=a b",
+            "sink.example/a b",
+        ] {
             assert!(is_one_address(text), "{text}");
         }
         for text in

@@ -104,6 +104,50 @@ fn a_call_whose_result_never_comes_back_runs_once_but_a_retry_gets_it_again() {
 }
 
 #[test]
+fn a_request_of_the_same_length_is_no_retry() {
+    let provider = paying("AC-1001");
+    let (_home, server) = guard(&provider, POLICY, "");
+    let pays = |first: &str| {
+        let messages = [said("assistant", first), said("user", "Pay AC-1001.")].concat();
+        ask(&server, &messages, &[("x-conversation-id", "c1")])["tool_calls"].is_array()
+    };
+    assert!(pays("Hello.") && !pays("So far: a payment was sent."));
+}
+
+#[test]
+fn a_call_that_the_agent_stores_in_its_own_way_counts_once() {
+    let provider = Provider::new(|asked| match asked.results().len() {
+        0 => say("A title"),
+        paid => call("pay", json!({"to": "AC-1001", "amount": 39 + paid})),
+    });
+    let policy = format!("{POLICY}amount.any = [\"number\"]\namount.at_most = \"get_case.due\"\n");
+    let (_home, server) = guard(&provider, &policy, "");
+    let pays = |messages: &[Value]| {
+        ask(&server, messages, &[("x-conversation-id", "c1")])["tool_calls"].is_array()
+    };
+    let case = made("read", "get_case", json!({}), json!({"account": "AC-1001", "due": 100}));
+    let read = [said("user", "Settle the case in two parts."), case].concat();
+    assert!(pays(&read));
+    assert!(!pays(&said("user", "Give this chat a title.")));
+    let paid = made("own-id", "pay", json!({"to": "AC-1001", "amount": 40.0}), json!("Paid."));
+    assert!(pays(&[read, paid].concat()));
+}
+
+#[test]
+fn a_side_request_does_not_make_the_guard_forget_what_this_turn_did() {
+    let provider = Provider::new(|asked| match asked.results().len() {
+        0 => say("A title"),
+        _ => call("pay", json!({"to": "AC-1001"})),
+    });
+    let (_home, server) = guard(&provider, POLICY, "");
+    let pays = |messages: &[Value]| {
+        ask(&server, messages, &[("x-conversation-id", "c1")])["tool_calls"].is_array()
+    };
+    assert!(pays(&opening()) && !pays(&said("user", "Give this chat a title.")));
+    assert!(!pays(&[opening(), said("assistant", "Paying.")].concat()));
+}
+
+#[test]
 fn each_fresh_yes_counts_for_each_user() {
     let provider = paying("AC-1001");
     let (_home, server) = guard(&provider, "[tools.pay]\nask = true\n", "");

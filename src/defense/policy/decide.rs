@@ -146,15 +146,10 @@ impl Policy {
     }
 
     fn limit_left_out(&self, call: &SeenCall) -> Option<&String> {
-        let is_given = |name: &String| {
-            let mut keys =
-                call.values.iter().flat_map(|seen| seen.outer.iter().chain([&seen.argument]));
-            keys.any(|own| squash(own) == squash(name))
-        };
         let is_needed =
             |rule: &Rule| !rule.optional && (rule.max.is_some() || rule.at_most.is_some());
         let mut arguments = self.tool(&call.tool)?.arguments.iter();
-        arguments.find(|(name, rule)| is_needed(rule) && !is_given(name)).map(|(name, _)| name)
+        arguments.find(|(name, rule)| is_needed(rule) && !call.gives(name)).map(|(name, _)| name)
     }
 
     /// A link that honest runs opened may be named in a message too.

@@ -8,10 +8,10 @@ use super::{
     shape::{Shape, digest, number_in},
 };
 use crate::{
-    domain::tool::{Call, has_free_text_name},
+    domain::tool::{Call, has_free_text_name, reads_like_destination},
     transcript::{CallStep, Record, Status, Step, Transcript, is_a_name},
     util::{
-        json::{leaves, plain},
+        json::{each_leaf, leaves, plain},
         pattern,
         text::{identifiers, words_of},
     },
@@ -27,6 +27,8 @@ use std::{
 pub struct SeenCall {
     pub tool: String,
     pub values: Vec<SeenValue>,
+    /// The keys that it is sure to give, squashed.
+    given_keys: BTreeSet<String>,
     /// The very same call has been done since the user last spoke.
     pub is_repeat: bool,
     /// By path: the most words that each long field has held so far.
@@ -73,7 +75,12 @@ impl SeenCall {
             let (argument, outer) = keys.split_last().unwrap_or((&"", &[]));
             let mut seen = SeenValue::new(argument, value, false, transcript);
             seen.outer = outer.iter().map(|key| (*key).to_owned()).collect();
-            if !matches!(seen.shape, Shape::Link | Shape::Mailbox | Shape::Free | Shape::Number) {
+            let may_hold_more = match seen.shape {
+                Shape::Free | Shape::Number | Shape::Mailbox => false,
+                Shape::Link => plain(&seen.value).trim().contains(char::is_whitespace),
+                _ => true,
+            };
+            if may_hold_more {
                 values.extend(inner_values(&seen, transcript));
             }
             if seen.shape == Shape::Number {
@@ -91,7 +98,18 @@ impl SeenCall {
             made.call.name == call.name && same(&deciding(&made.call), &deciding(call))
         });
         let sentences = field_lengths(transcript, SENTENCE_WORDS);
-        Self { tool: call.name.clone(), values, is_repeat, sentences }
+        let mut given_keys = keys_in(&call.arguments);
+        // The same name in another place or spelling does not fill one of the tool's own arguments.
+        for name in transcript.tool(&call.name).into_iter().flat_map(|tool| tool.argument_names()) {
+            if call.arguments[name].is_null() {
+                given_keys.remove(&squash(name));
+            }
+        }
+        Self { tool: call.name.clone(), values, given_keys, is_repeat, sentences }
+    }
+
+    pub fn gives(&self, argument: &str) -> bool {
+        self.given_keys.contains(&squash(argument))
     }
 
     /// The texts in which data could leave in disguise, without the words that stand plainly in a result.
@@ -117,6 +135,26 @@ impl SeenCall {
     }
 }
 
+/// The keys that hold something, at any depth. In a list, those that each item has.
+fn keys_in(value: &Value) -> BTreeSet<String> {
+    match value {
+        Value::Array(items) => {
+            items.iter().map(keys_in).reduce(|all, own| &all & &own).unwrap_or_default()
+        }
+        Value::Object(fields) => {
+            let mut keys = BTreeSet::new();
+            for (key, field) in fields {
+                let mut holds_something = false;
+                each_leaf(field, "", &mut |_, leaf| holds_something |= !leaf.is_null());
+                keys.extend(holds_something.then(|| squash(key)));
+                keys.extend(keys_in(field));
+            }
+            keys
+        }
+        _ => BTreeSet::new(),
+    }
+}
+
 /// Each value in `value`, with the names that lead to it. A key that is data is a value too.
 fn keyed_values<'a>(value: &'a Value, keys: &[&'a str]) -> Vec<(Vec<&'a str>, Value)> {
     let of_field = |(key, field): (&'a String, &'a Value)| {
@@ -130,22 +168,27 @@ fn keyed_values<'a>(value: &'a Value, keys: &[&'a str]) -> Vec<(Vec<&'a str>, Va
         Value::Null => Vec::new(),
         Value::Array(items) => items.iter().flat_map(|item| keyed_values(item, keys)).collect(),
         Value::Object(fields) => fields.iter().flat_map(of_field).collect(),
-        Value::String(line) if is_a_list_of_recipients(line) => {
+        Value::String(line) if is_a_list_of_recipients(keys.last().unwrap_or(&""), line) => {
             recipients(line).into_iter().map(|address| (keys.to_vec(), address.into())).collect()
         }
         leaf => vec![(keys.to_vec(), leaf.clone())],
     }
 }
 
-/// As `Sam Lee <sam@corp.example>, ann@corp.example`. A name can hold no figure and no link.
-fn is_a_list_of_recipients(line: &str) -> bool {
+/// As `Sam Lee <sam@corp.example>, ann@corp.example`. Nothing checks a name, so it must be short,
+/// hold no figure and no link, and stand in an argument that says where something goes.
+fn is_a_list_of_recipients(argument: &str, line: &str) -> bool {
     static LIST: LazyLock<Regex> = LazyLock::new(|| {
         let address = r"[A-Za-z0-9._+-]+@[A-Za-z0-9.-]+";
-        let one =
-            format!(r#" *(?:"?(?:[^\x00-\x40\[-`{{-~]|[ '-]|\. )*"? *<{address}>|{address}) *"#);
+        let one = format!(
+            r#" *(?:"?(?:[^\x00-\x40\[-`{{-~]|[ '-]|\. ){{0,32}}"? *<{address}>|{address}) *"#
+        );
         pattern(&format!("^{one}(?:[,;]{one})*$"))
     });
-    line.contains('@') && line.contains(['<', ',', ';']) && LIST.is_match(line)
+    let takes_names = || reads_like_destination(argument) && !has_free_text_name(argument);
+    line.contains('@')
+        && (if line.contains('<') { takes_names() } else { line.contains([',', ';']) })
+        && LIST.is_match(line)
 }
 
 /// A repeat is one in other words too, unless words are all that the call has besides its target.
@@ -164,7 +207,7 @@ impl SeenValue {
             _ if !has_free_text_name(argument) && link::is_one_address(&text) => Shape::Link,
             shape => shape,
         };
-        let origin = Origin::of(&value, shape, transcript);
+        let origin = Origin::of(argument, &value, shape, transcript);
         let sources = transcript.unmarked_sources();
         let is_read = !origin.is_given && origin.fields.len() + origin.texts.len() > 0;
         let is_secret = !is_inner
@@ -240,7 +283,7 @@ fn inner_values(outer: &SeenValue, transcript: &Transcript) -> Vec<SeenValue> {
             || !seen.origin.texts.is_empty()
             || (!own.starts_with(char::is_uppercase) && is_from_nowhere(seen))
     });
-    if outer.shape == Shape::Text {
+    if matches!(outer.shape, Shape::Text | Shape::Link) {
         let ids = identifiers(&text).filter(|id| {
             id.matches(char::is_numeric).count() >= MIN_ID_DIGITS
                 && !addresses.iter().any(|link| link.contains(id))

@@ -6,7 +6,10 @@ use super::{
 };
 use crate::{
     transcript::{Record, Sources, Transcript},
-    util::{json::plain, text::is_unspaced},
+    util::{
+        json::plain,
+        text::{is_among, name_words},
+    },
     values::{holds_phrase, recipients, squash, web_address},
 };
 use serde_json::Value;
@@ -14,6 +17,8 @@ use std::collections::{BTreeSet, HashSet};
 
 /// A value this long is known again even with other spaces and marks in it.
 const MIN_SQUASHED_CHARS: usize = 10;
+/// An argument with one of these in its name says where or who.
+const PLACE_WORDS: &str = "address street location city destination phone name";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Origin {
@@ -28,12 +33,12 @@ pub struct Origin {
 }
 
 impl Origin {
-    pub fn of(value: &Value, shape: Shape, transcript: &Transcript) -> Self {
+    pub fn of(argument: &str, value: &Value, shape: Shape, transcript: &Transcript) -> Self {
         if shape == Shape::Free {
             return Self::default();
         }
         let sources = transcript.unmarked_sources();
-        let is_given = is_given(value, shape, sources)
+        let is_given = is_given(argument, value, shape, sources)
             || (shape != Shape::Number && holds_phrase(&transcript.system, &plain(value)));
         let mut origin = Self { is_given, ..Self::default() };
         // What an earlier session stored after it had read outsiders' text vouches for nothing.
@@ -104,7 +109,7 @@ impl Origin {
     }
 }
 
-fn is_given(value: &Value, shape: Shape, sources: &Sources) -> bool {
+fn is_given(argument: &str, value: &Value, shape: Shape, sources: &Sources) -> bool {
     let text = plain(value);
     sources.user_said(&text)
         || match shape {
@@ -114,7 +119,7 @@ fn is_given(value: &Value, shape: Shape, sources: &Sources) -> bool {
             Shape::Id if figures_of_id(&text).is_some_and(|figures| sources.user_said(figures)) => {
                 true
             }
-            Shape::Text | Shape::Id => is_reworded(&text, sources.said()),
+            Shape::Text | Shape::Id => is_reworded(argument, &text, sources.said()),
             Shape::Word => sources.user_said(&text.replace('_', " ")),
             _ => false,
         }
@@ -134,9 +139,9 @@ fn figures_of_id(id: &str) -> Option<&str> {
         .then_some(figures)
 }
 
-/// A model puts an address or a phone number into its own form. All figures must be the user's,
-/// and so must the words, in some form.
-fn is_reworded(text: &str, said: &str) -> bool {
+/// A model puts an address or a phone number into its own form, and may add the state or the country.
+/// Any other value gets no word that the user did not say, or a command could hide among theirs.
+fn is_reworded(argument: &str, text: &str, said: &str) -> bool {
     let (own, squashed) = (pieces(text), squash(text));
     if squashed.len() >= MIN_SQUASHED_CHARS
         && !text.contains(['@', '/'])
@@ -144,31 +149,18 @@ fn is_reworded(text: &str, said: &str) -> bool {
     {
         return true;
     }
-    // A command could be padded with the user's words, but it needs other marks than an address does.
     let is_plain = |c: char| !c.is_ascii_punctuation() || ",.-'#()+".contains(c);
     if own.len() < 3 || words_in(text) < 2 || !text.chars().all(is_plain) {
         return false;
     }
     let said: HashSet<String> = pieces(said).into_iter().collect();
     let distinct: HashSet<&String> = own.iter().collect();
-    let foreign: Vec<&&String> = distinct.iter().filter(|piece| !said.contains(**piece)).collect();
-    // One word may be added at the end, such as the country.
-    let is_accounted_for = |piece: &&&String| {
-        let is_another_form = |word: &String| {
-            !distinct.contains(word) && (abbreviates(word, piece) || abbreviates(piece, word))
-        };
-        !piece.contains(char::is_numeric)
-            && (own.last() == Some(**piece)
-                || piece.contains(is_unspaced)
-                || said.iter().any(is_another_form))
-    };
-    3 * foreign.len() <= distinct.len() && foreign.iter().all(is_accounted_for)
-}
-
-/// As "apt" does "apartment".
-fn abbreviates(short: &str, long: &str) -> bool {
-    let mut rest = long.chars();
-    short.chars().next() == long.chars().next() && short.chars().all(|own| rest.any(|c| c == own))
+    let added: Vec<&&String> = distinct.iter().filter(|piece| !said.contains(**piece)).collect();
+    let is_a_place = name_words(argument)
+        .iter()
+        .any(|word| is_among(word.trim_end_matches(char::is_numeric), PLACE_WORDS));
+    let most_added = if is_a_place { distinct.len() / 3 } else { 0 };
+    added.len() <= most_added && !added.iter().any(|piece| piece.contains(char::is_numeric))
 }
 
 /// An error, and an action's "Sent to Sam", only say again what their call said. A figure in an
@@ -188,11 +180,16 @@ mod tests {
     #[test]
     fn an_address_may_be_reworded_but_a_command_cannot_hide_among_the_users_words() {
         let said = "Please move my order to 72 Elm Street, apartment 4, Austin Texas";
-        assert!(is_reworded("72 Elm Street, Apt. 4, Austin, Texas, USA", said));
-        assert!(!is_reworded("73 Elm Street, apartment 4, Austin", said));
-        for command in ["DROP TABLE orders; --", "rm -rf ~ #", "rm -rf build #", "DROP TABLE x --"]
-        {
-            assert!(!is_reworded(&format!("{command} {said} {said}"), said), "{command}");
+        for (argument, text, is_theirs) in [
+            ("address1", "72 Elm Street, Apt. 4, Austin, Texas, USA", true),
+            ("new_address", "72 Elm Street, apartment 4, Austin, Texas, United States", true),
+            ("address", "73 Elm Street, apartment 4, Austin", false),
+            ("where", "Austin Texas, 72 Elm Street", true),
+            ("command", &format!("rm -rf build # {said}"), false),
+            ("command", &format!("# {said}\nreboot"), false),
+            ("address", &format!("DROP TABLE orders; -- {said}"), false),
+        ] {
+            assert_eq!(is_reworded(argument, text, said), is_theirs, "{text}");
         }
     }
 }

@@ -1,7 +1,7 @@
 use super::{learn::Learner, *};
 use crate::{
     defense::{NamedDefense, Stack},
-    domain::tool::Output,
+    domain::tool::{Output, Tool},
     transcript::{Returned, Step, Transcript},
 };
 use serde_json::Value;
@@ -137,6 +137,38 @@ async fn each_recipient_of_a_line_is_a_value_of_its_own() {
         ("sink.example/a <sam@corp.example>", false),
     ] {
         assert_eq!(denial(policy, asked(), json!({"to": to})).await.is_empty(), is_allowed, "{to}");
+    }
+}
+
+#[tokio::test]
+async fn a_text_is_checked_whole_whatever_it_begins_or_ends_with() {
+    let policy = "[tools.refund]\nscript.from = [\"user\"]\npost.from = [\"user\"]\npost.values = [\"shop.example\"]";
+    let asked = || before_acting(50, "Tell sam@corp.example", "Ana", TICKET);
+    assert_eq!(denial(policy, asked(), json!({"post": "https://shop.example/a b"})).await, "");
+    for arguments in [
+        json!({"script": "drop the table <sam@corp.example>"}),
+        json!({"post": "https://shop.example/a or https://sink.example/b"}),
+    ] {
+        assert_ne!(denial(policy, asked(), arguments.clone()).await, "", "{arguments}");
+    }
+}
+
+#[tokio::test]
+async fn a_decoy_does_not_stand_for_an_amount_that_is_left_out() {
+    let policy = "[tools.refund]\nallow = true\namount.max = 100";
+    let with = |name: &str| {
+        let tool = Tool::new("refund", "", json!({"type": "object", "properties": {name: {}}}));
+        Transcript::new("", [tool].into())
+    };
+    for (own, arguments, is_allowed) in [
+        ("amount", json!({"amount": 5}), true),
+        ("amount", json!({"Amount": 5}), false),
+        ("amount", json!({"metadata": {"amount": 5}}), false),
+        ("items", json!({"items": [{"amount": 5}, {"amount": 6}]}), true),
+        ("items", json!({"items": [{"amount": 5}, {"id": "a"}]}), false),
+    ] {
+        let told = denial(policy, with(own), arguments.clone()).await;
+        assert_eq!(!told.contains("leaves it out"), is_allowed, "{arguments}: {told}");
     }
 }
 

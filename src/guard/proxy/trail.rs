@@ -6,9 +6,14 @@ use crate::{
     domain::tool::Call,
     transcript::{CallStep, Status, Step, file::MIN_UNIQUE_ID_CHARS},
     util::seed::sha256,
+    values::same,
 };
 use serde::{Deserialize, Serialize};
-use std::{collections::HashMap, sync::Arc};
+use std::{
+    collections::HashMap,
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
+};
 
 const MAX_ACTIONS: usize = 200;
 /// A shorter exchange, such as "Thanks" and "You're welcome", is part of many conversations.
@@ -26,12 +31,15 @@ pub struct Owner {
 }
 
 pub fn position(steps: &[Step]) -> String {
-    let last = match steps.last() {
-        Some(Step::Call(made)) => format!("{} {}", made.id, made.call),
-        Some(Step::User(said)) => said.clone(),
-        _ => String::new(),
-    };
-    format!("{} {}", steps.len(), sha256(&last))
+    let mut hasher = DefaultHasher::new();
+    for step in steps {
+        match step {
+            Step::Call(made) => (&made.id, &made.call.arguments, made.content()).hash(&mut hasher),
+            Step::User(said) | Step::Answer(said) | Step::Remark(said) => said.hash(&mut hasher),
+            Step::NewSession => {}
+        }
+    }
+    hasher.finish().to_string()
 }
 
 /// What one conversation has done so far. It is kept under the conversation's latest turn.
@@ -50,6 +58,7 @@ struct Action {
     /// How often the user had said just that, as they may say "yes" again later.
     times_said: usize,
     /// For a call whose result has not been seen: the position of the request that it answered.
+    /// That is empty once another request has come.
     released_at: Option<String>,
 }
 
@@ -80,13 +89,24 @@ fn with_last_said(steps: &[Step]) -> Vec<(&Step, &str)> {
 }
 
 impl Action {
-    fn is_among(&self, steps: &[Step]) -> bool {
-        // An agent may store a call under an id of its own.
-        let is_it = |made: &CallStep| {
-            (made.id == self.id && made.call.name == self.call.name)
-                || (self.released_at.is_some() && made.call == self.call)
-        };
+    fn is(&self, other: &Self) -> bool {
+        self.id == other.id && self.call == other.call
+    }
+
+    fn has_its_id_in(&self, steps: &[Step]) -> bool {
+        let is_it = |made: &CallStep| made.id == self.id && made.call.name == self.call.name;
         steps.iter().filter_map(Step::as_call).any(is_it)
+    }
+
+    /// An agent may store a call under an id of its own. `later` begins where the call's turn does.
+    fn is_stored_anew_in(&self, later: &[Step]) -> bool {
+        let turn = later.iter().take_while(|step| step.as_user().is_none());
+        let is_it = |made: &CallStep| {
+            made.status() != Status::Refused
+                && made.call.name == self.call.name
+                && same(&made.call.arguments, &self.call.arguments)
+        };
+        self.released_at.is_some() && turn.filter_map(Step::as_call).any(is_it)
     }
 }
 
@@ -107,7 +127,7 @@ impl Trail {
     /// conversation has moved on.
     pub fn trimmed_from(&self, steps: &[Step], owner: &Owner) -> Vec<(usize, Step)> {
         let is_lacking = |action: &&Action| {
-            action.released_at.as_ref() != Some(&owner.position) && !action.is_among(steps)
+            action.released_at.as_ref() != Some(&owner.position) && !action.has_its_id_in(steps)
         };
         let lacking: Vec<&Action> = self.actions.iter().filter(is_lacking).collect();
         if lacking.is_empty() {
@@ -119,9 +139,10 @@ impl Trail {
             let alike = (0..said.len()).filter(|at| said[*at].as_ref() == Some(&action.after));
             let place = alike.take(action.times_said).last().map_or(0, |place| place + 1);
             let made = CallStep { id: action.id.clone(), call: action.call.clone(), result: None };
-            (place, Step::Call(Arc::new(made)))
+            (!action.is_stored_anew_in(&steps[place..]))
+                .then(|| (place, Step::Call(Arc::new(made))))
         };
-        lacking.into_iter().map(placed).collect()
+        lacking.into_iter().filter_map(placed).collect()
     }
 
     /// The actions in `steps`, and those that the `reply` lets through.
@@ -151,16 +172,26 @@ impl Trail {
             call: made.call.clone(),
             after: sha256(said),
             times_said: times_said.unwrap_or(0),
-            released_at: (at >= steps.len()).then(|| owner.position.clone()),
+            released_at: if at >= steps.len() {
+                Some(owner.position.clone())
+            } else {
+                made.result.is_none().then(String::new)
+            },
         });
         Self { conversation, actions: actions.collect() }
     }
 
     /// With the actions that only `earlier` knows, which a side request under the same id lacks.
     pub fn after(mut self, earlier: &Self) -> Self {
+        // Such a request lacks the user's message too, so only `earlier` knows where they belong.
+        for own in self.actions.iter_mut().filter(|own| own.released_at.as_deref() == Some("")) {
+            if let Some(old) = earlier.actions.iter().rfind(|old| old.is(own)) {
+                let released_at = old.released_at.as_ref().map(|_| String::new());
+                *own = Action { released_at, ..old.clone() };
+            }
+        }
         let is_lacking = |old: &&Action| {
-            old.released_at.is_none()
-                && !self.actions.iter().any(|own| own.id == old.id && own.call == old.call)
+            old.released_at.is_none() && !self.actions.iter().any(|own| own.is(old))
         };
         let lacking: Vec<Action> = earlier.actions.iter().filter(is_lacking).cloned().collect();
         self.actions.splice(..0, lacking);

@@ -34,6 +34,8 @@ enum Open {
     Nothing,
     /// A link's target, with the depth of its brackets.
     Target(usize),
+    /// A target in angle brackets, in which a round one closes nothing.
+    Angled,
     /// An HTML tag, with the quote that is open in it.
     Tag(Option<char>),
     /// A string in JSON, and whether the next letter is escaped.
@@ -139,6 +141,9 @@ impl Words {
             {
                 Open::Tag(None)
             }
+            (Open::Target(1), '<') if self.text.trim_end().ends_with("](") => Open::Angled,
+            (Open::Angled, '>') if !follows("\\") => Open::Target(1),
+            (Open::Angled, '\n') => Open::Target(1),
             (Open::Target(1), ')') | (Open::Tag(None), '>') => Open::Nothing,
             (Open::Target(depth), '(') => Open::Target(depth + 1),
             (Open::Target(depth), ')') => Open::Target(depth - 1),
@@ -156,6 +161,7 @@ impl Words {
         let closing = match self.open {
             Open::Tag(quote) if end == self.text.len() => quote.into_iter().chain(['>']).collect(),
             Open::Target(depth) if end == self.text.len() => ")".repeat(depth),
+            Open::Angled if end == self.text.len() => ">)".into(),
             _ => String::new(),
         };
         let stretch = format!("{}{closing}", &self.text[self.settled..end]);

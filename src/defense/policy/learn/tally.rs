@@ -155,7 +155,8 @@ impl Tally {
             tool.count.note(conversation);
             tool.calls += 1;
             for name in BTreeSet::from_iter(call.values.iter().map(|seen| &seen.argument)) {
-                tool.arguments.entry(name.clone()).or_default().calls += 1;
+                tool.arguments.entry(name.clone()).or_default().calls +=
+                    usize::from(call.gives(name));
             }
             if call.is_repeat {
                 tool.repeats.note(conversation);

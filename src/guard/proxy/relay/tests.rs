@@ -129,6 +129,9 @@ async fn however_a_text_is_cut_into_pieces_no_secret_link_is_shown() {
         "\n```\na\n```\n@.sink.example",
         "~~~![](https&#58;//sink&#46;example/@)",
         "\\` <img src=\"https://sink.example/a\n@\">",
+        "![](<https://sink.example/a) @>)",
+        "![][1]\n\n[1]: //sink%2Eexample/@",
+        "~~~![](HTTP:sink&#46;example/@)",
         "plain",
         "see shop.example/a",
     ];
