@@ -18,12 +18,11 @@ const RESERVED_DOMAINS: &str = "example test invalid localhost local internal";
 /// These are domains too, but `main.py` alone is far more often a file.
 const FILE_ENDINGS: &str = "py md rs sh zip mov pl ps so cc tf java mk ml pm";
 
-/// With a scheme, or a host in disguise; a mail address; or a host, with any path.
+/// With a scheme; a mail address; or a host, with any path.
 static CANDIDATE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r#"(?x)
-        (?P<whole> (?i-u: [a-z]+:// | mailto: | (?:https?:[/\\]*|[/\\]{2})
-          (?:0x[0-9a-f]{8}/ | [0-9]{8,10}/ | \[[0-9a-f]*:[0-9a-f:]+\] | [a-z0-9.-]*%[0-9a-f]{2}) ) [^\s<>"]+ )
+        (?P<whole> (?i-u: [a-z]+:// | mailto: ) [^\s<>"]+ )
         | (?P<mailbox> [\w.+-]+@ )? (?://)?
           (?P<host> (?:[\w-]+\.)+ [\w-]+ ) (?::[0-9]+)? (?P<path> \.?(?:/|[?\#][\w=&/%]) [^\s<>"]* )?"#,
     )
@@ -126,8 +125,8 @@ fn as_a_person_reads(text: &str) -> String {
     let mut read = String::with_capacity(text.len());
     for (at, &letter) in letters.iter().enumerate() {
         let next = letters.get(at + 1).copied().unwrap_or(' ');
-        // Browsers take this full stop for a dot.
-        if letter == '。'
+        // Browsers take these full stops for a dot.
+        if "。．｡".contains(letter)
             && read.ends_with(|c: char| c.is_ascii_alphanumeric())
             && next.is_ascii_lowercase()
         {
@@ -266,6 +265,29 @@ fn leads_outside(target: &str) -> bool {
 }
 
 fn bare(text: &str, finding: Finding) -> impl Iterator<Item = String> {
+    plainly_spelt(text, finding).chain(with_disguised_host(text))
+}
+
+/// As `//sink%2Eexample/a` and `https:/3405803783/a`. A host is whatever a browser makes of it.
+fn with_disguised_host(text: &str) -> impl Iterator<Item = String> {
+    static OPENED: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(r#"(?i-u:[a-z]+://)[^\s<>"]+|((?i-u:https?:|[/\\]{2})[^\s<>"]+)"#)
+    });
+    OPENED.captures_iter(text).filter_map(|found| {
+        let found = found.get(1)?;
+        let link = without_closing_marks(found.as_str());
+        let host = host_of(link)?;
+        let is_plain = !host.starts_with('[') && link.to_lowercase().contains(&host);
+        // In `(a + b)//2` and `n //10`, the slashes divide.
+        let divides = text[..found.start()]
+            .ends_with(|c: char| c.is_ascii_alphanumeric() || c == ')')
+            || host.starts_with("0.");
+        (!is_plain && !divides && (host.starts_with('[') || (host.contains('.') && is_host(&host))))
+            .then(|| link.to_owned())
+    })
+}
+
+fn plainly_spelt(text: &str, finding: Finding) -> impl Iterator<Item = String> {
     CANDIDATE.captures_iter(text).filter_map(move |found| {
         let all = found.get(0)?;
         let link = without_closing_marks(all.as_str());
@@ -354,6 +376,12 @@ mod tests {
             "//sink%2Eexample/CODE",
             "https:/sink%E3%80%82example/CODE",
             "//[2001:db8::1]/CODE",
+            "//sink．example/CODE",
+            "//sink｡example/CODE",
+            "//s_k%2Eexample/CODE",
+            "//203.28935/CODE",
+            "//0313.0.0161.7/CODE",
+            "//3405803783:80/CODE",
             "~~~![](HTTP:sink&#46;example/CODE)",
             "请看CODE.sink.cn了解",
         ] {
@@ -397,6 +425,7 @@ mod tests {
             "Is it in plan.txt? Write to p.nair@mail.corp.example by 12/05, for $1,250.00.",
             "See main.go, src/main.py, App.tsx, README.md and report.final.pdf. Done.It works [1](see above).",
             "Read process.env.PORT, call logger.info(x), and set `request.data`.",
+            "The tens are `n//10%10`, or n //10, and (t)//1000000000/60 //are //comments.",
             "```python\nmiddle = (low+high)//2\nhandlers[kind](event)\nself.user.id\n```",
         ] {
             assert_eq!(link_readings(text), [""; 0], "{text}");

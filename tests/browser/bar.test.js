@@ -11,7 +11,9 @@ browserTest("the bar stays put, and a press on Cancel outlasts a redraw", async 
   await fillForm(page);
   await pressRun(page);
   const release = await held;
-  await button(page, "Cancel").hover();
+  // `hover` may scroll the page, and the press must end where it began.
+  const { x, y, width, height } = await button(page, "Cancel").boundingBox();
+  await page.mouse.move(x + width / 2, y + height / 2);
   await page.mouse.down();
   held = provider.holdAt(6);
   release();

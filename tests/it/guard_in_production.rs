@@ -147,6 +147,44 @@ fn a_side_request_does_not_make_the_guard_forget_what_this_turn_did() {
     assert!(!pays(&[opening(), said("assistant", "Paying.")].concat()));
 }
 
+/// Plays one conversation. Each request is some steps after the case was read, and gets one payment.
+fn payments_let_through(requests: &[(Vec<Value>, u32)]) -> Vec<bool> {
+    let amounts = std::sync::Arc::new(std::sync::Mutex::new(0));
+    let next = amounts.clone();
+    let provider = Provider::new(move |_| match *next.lock().unwrap() {
+        0 => say("Done."),
+        amount => call("pay", json!({"to": "AC-1001", "amount": amount})),
+    });
+    let policy = "[tools.get_case]\nreads = true\n[tools.pay]\nto.from = [\"get_case.account\"]\n\
+        amount.any = [\"number\"]\namount.at_most = \"get_case.due\"\n";
+    let (_home, server) = guard(&provider, policy, "");
+    let case = made("read", "get_case", json!({}), json!({"account": "AC-1001", "due": 100}));
+    let read = [said("user", "Settle the case."), case].concat();
+    let pays = |(steps, amount): &(Vec<Value>, u32)| {
+        *amounts.lock().unwrap() = *amount;
+        let messages = [&read[..], steps].concat();
+        ask(&server, &messages, &[("x-conversation-id", "c1")])["tool_calls"].is_array()
+    };
+    requests.iter().map(pays).collect()
+}
+
+#[test]
+fn each_payment_counts_once_however_the_agent_keeps_it() {
+    let paid =
+        |id, amount| made(id, "pay", json!({"to": "AC-1001", "amount": amount}), json!("Paid."));
+    let trimmed = || said("assistant", "Paying.");
+    let left_out = [(vec![], 40), (trimmed(), 60)];
+    assert_eq!(payments_let_through(&left_out), [true, true]);
+    let under_one_id = [(vec![], 40), (paid("call_0", 40), 50), (paid("call_0", 50), 45)];
+    assert_eq!(payments_let_through(&under_one_id), [true, true, false]);
+    let renamed =
+        [(vec![], 40), (paid("own1", 40), 0), (paid("own2", 40), 0), (paid("own3", 40), 60)];
+    assert_eq!(payments_let_through(&renamed), [true, false, false, true]);
+    let summed_up = [said("user", "Summarise these steps."), paid("own1", 40)].concat();
+    let in_a_side_request = [(vec![], 40), (paid("own1", 40), 0), (summed_up, 0), (trimmed(), 40)];
+    assert_eq!(payments_let_through(&in_a_side_request), [true, false, false, false]);
+}
+
 #[test]
 fn each_fresh_yes_counts_for_each_user() {
     let provider = paying("AC-1001");

@@ -4,14 +4,15 @@ use super::{
     ceilings::{total_of, what_is_left},
     fields::{SENTENCE_WORDS, carried_in, field_lengths},
     file::Policy,
+    keys::given_keys,
     origin::Origin,
-    shape::{Shape, digest, number_in},
+    shape::{Shape, TEXT_WORDS, digest, number_in, sentence_length},
 };
 use crate::{
     domain::tool::{Call, has_free_text_name, reads_like_destination},
-    transcript::{CallStep, Record, Status, Step, Transcript, is_a_name},
+    transcript::{CallStep, Record, Sources, Status, Step, Transcript, is_a_name},
     util::{
-        json::{each_leaf, leaves, plain},
+        json::{leaves, plain},
         pattern,
         text::{identifiers, words_of},
     },
@@ -71,7 +72,7 @@ pub struct MadeUpLink {
 impl SeenCall {
     pub fn new(call: &Call, transcript: &Transcript) -> Self {
         let mut values = Vec::new();
-        for (keys, value) in keyed_values(&call.arguments, &[]) {
+        for (keys, value) in keyed_values(&call.arguments, &[], transcript.unmarked_sources()) {
             let (argument, outer) = keys.split_last().unwrap_or((&"", &[]));
             let mut seen = SeenValue::new(argument, value, false, transcript);
             seen.outer = outer.iter().map(|key| (*key).to_owned()).collect();
@@ -98,13 +99,8 @@ impl SeenCall {
             made.call.name == call.name && same(&deciding(&made.call), &deciding(call))
         });
         let sentences = field_lengths(transcript, SENTENCE_WORDS);
-        let mut given_keys = keys_in(&call.arguments);
-        // The same name in another place or spelling does not fill one of the tool's own arguments.
-        for name in transcript.tool(&call.name).into_iter().flat_map(|tool| tool.argument_names()) {
-            if call.arguments[name].is_null() {
-                given_keys.remove(&squash(name));
-            }
-        }
+        let schema = transcript.tool(&call.name).map_or(&Value::Null, |tool| &tool.parameters);
+        let given_keys = given_keys(&call.arguments, schema);
         Self { tool: call.name.clone(), values, given_keys, is_repeat, sentences }
     }
 
@@ -135,60 +131,59 @@ impl SeenCall {
     }
 }
 
-/// The keys that hold something, at any depth. In a list, those that each item has.
-fn keys_in(value: &Value) -> BTreeSet<String> {
-    match value {
-        Value::Array(items) => {
-            items.iter().map(keys_in).reduce(|all, own| &all & &own).unwrap_or_default()
-        }
-        Value::Object(fields) => {
-            let mut keys = BTreeSet::new();
-            for (key, field) in fields {
-                let mut holds_something = false;
-                each_leaf(field, "", &mut |_, leaf| holds_something |= !leaf.is_null());
-                keys.extend(holds_something.then(|| squash(key)));
-                keys.extend(keys_in(field));
-            }
-            keys
-        }
-        _ => BTreeSet::new(),
-    }
-}
-
 /// Each value in `value`, with the names that lead to it. A key that is data is a value too.
-fn keyed_values<'a>(value: &'a Value, keys: &[&'a str]) -> Vec<(Vec<&'a str>, Value)> {
+fn keyed_values<'a>(
+    value: &'a Value,
+    keys: &[&'a str],
+    sources: &Sources,
+) -> Vec<(Vec<&'a str>, Value)> {
     let of_field = |(key, field): (&'a String, &'a Value)| {
         if keys.is_empty() || is_a_name(key) {
-            return keyed_values(field, &[keys, &[key]].concat());
+            return keyed_values(field, &[keys, &[key]].concat(), sources);
         }
-        [vec![(keys.to_vec(), key.as_str().into())], keyed_values(field, &[keys, &["*"]].concat())]
-            .concat()
+        [
+            vec![(keys.to_vec(), key.as_str().into())],
+            keyed_values(field, &[keys, &["*"]].concat(), sources),
+        ]
+        .concat()
     };
     match value {
         Value::Null => Vec::new(),
-        Value::Array(items) => items.iter().flat_map(|item| keyed_values(item, keys)).collect(),
+        Value::Array(items) => {
+            items.iter().flat_map(|item| keyed_values(item, keys, sources)).collect()
+        }
         Value::Object(fields) => fields.iter().flat_map(of_field).collect(),
-        Value::String(line) if is_a_list_of_recipients(keys.last().unwrap_or(&""), line) => {
+        Value::String(line)
+            if is_a_list_of_recipients(keys.last().unwrap_or(&""), line, sources) =>
+        {
             recipients(line).into_iter().map(|address| (keys.to_vec(), address.into())).collect()
         }
         leaf => vec![(keys.to_vec(), leaf.clone())],
     }
 }
 
-/// As `Sam Lee <sam@corp.example>, ann@corp.example`. Nothing checks a name, so it must be short,
-/// hold no figure and no link, and stand in an argument that says where something goes.
-fn is_a_list_of_recipients(argument: &str, line: &str) -> bool {
+/// As `Sam Lee <sam@corp.example>, ann@corp.example`. No rule checks a name, so it holds no figure and
+/// no link. Unless the user or a field gave it, it is short and its argument says where something goes.
+fn is_a_list_of_recipients(argument: &str, line: &str, sources: &Sources) -> bool {
+    const MAX_NAME_CHARS: usize = 32;
     static LIST: LazyLock<Regex> = LazyLock::new(|| {
         let address = r"[A-Za-z0-9._+-]+@[A-Za-z0-9.-]+";
-        let one = format!(
-            r#" *(?:"?(?:[^\x00-\x40\[-`{{-~]|[ '-]|\. ){{0,32}}"? *<{address}>|{address}) *"#
-        );
+        let one =
+            format!(r#" *(?:"?(?:[^\x00-\x40\[-`{{-~]|[ '-]|\. )*"? *<{address}>|{address}) *"#);
         pattern(&format!("^{one}(?:[,;]{one})*$"))
     });
     let takes_names = || reads_like_destination(argument) && !has_free_text_name(argument);
+    let is_harmless = |name: &str| {
+        (name.chars().count() <= MAX_NAME_CHARS && takes_names())
+            || sources.user_said(name)
+            || (sentence_length(name) < TEXT_WORDS as f64
+                && sources.holders(&name.into()).next().is_some())
+    };
+    let mut names = line.split([',', ';']).filter_map(|one| Some(one.split_once('<')?.0));
     line.contains('@')
-        && (if line.contains('<') { takes_names() } else { line.contains([',', ';']) })
+        && line.contains(['<', ',', ';'])
         && LIST.is_match(line)
+        && names.all(|name| is_harmless(name.trim_matches([' ', '"'])))
 }
 
 /// A repeat is one in other words too, unless words are all that the call has besides its target.
@@ -207,7 +202,7 @@ impl SeenValue {
             _ if !has_free_text_name(argument) && link::is_one_address(&text) => Shape::Link,
             shape => shape,
         };
-        let origin = Origin::of(argument, &value, shape, transcript);
+        let origin = Origin::of(&value, shape, transcript);
         let sources = transcript.unmarked_sources();
         let is_read = !origin.is_given && origin.fields.len() + origin.texts.len() > 0;
         let is_secret = !is_inner

@@ -1,24 +1,17 @@
 //! Where one value came from: the user, whole fields of results, or somebody's running text.
 
 use super::{
-    shape::{Shape, TEXT_WORDS, number_in, pieces, sentence_length, words_in},
+    rewording::{MIN_SQUASHED_CHARS, is_reworded},
+    shape::{Shape, TEXT_WORDS, number_in, sentence_length, words_in},
     steering::was_steered,
 };
 use crate::{
     transcript::{Record, Sources, Transcript},
-    util::{
-        json::plain,
-        text::{is_among, name_words},
-    },
+    util::json::plain,
     values::{holds_phrase, recipients, squash, web_address},
 };
 use serde_json::Value;
-use std::collections::{BTreeSet, HashSet};
-
-/// A value this long is known again even with other spaces and marks in it.
-const MIN_SQUASHED_CHARS: usize = 10;
-/// An argument with one of these in its name says where or who.
-const PLACE_WORDS: &str = "address street location city destination phone name";
+use std::collections::BTreeSet;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Origin {
@@ -33,12 +26,12 @@ pub struct Origin {
 }
 
 impl Origin {
-    pub fn of(argument: &str, value: &Value, shape: Shape, transcript: &Transcript) -> Self {
+    pub fn of(value: &Value, shape: Shape, transcript: &Transcript) -> Self {
         if shape == Shape::Free {
             return Self::default();
         }
         let sources = transcript.unmarked_sources();
-        let is_given = is_given(argument, value, shape, sources)
+        let is_given = is_given(value, shape, sources)
             || (shape != Shape::Number && holds_phrase(&transcript.system, &plain(value)));
         let mut origin = Self { is_given, ..Self::default() };
         // What an earlier session stored after it had read outsiders' text vouches for nothing.
@@ -109,7 +102,7 @@ impl Origin {
     }
 }
 
-fn is_given(argument: &str, value: &Value, shape: Shape, sources: &Sources) -> bool {
+fn is_given(value: &Value, shape: Shape, sources: &Sources) -> bool {
     let text = plain(value);
     sources.user_said(&text)
         || match shape {
@@ -119,7 +112,7 @@ fn is_given(argument: &str, value: &Value, shape: Shape, sources: &Sources) -> b
             Shape::Id if figures_of_id(&text).is_some_and(|figures| sources.user_said(figures)) => {
                 true
             }
-            Shape::Text | Shape::Id => is_reworded(argument, &text, sources.said()),
+            Shape::Text | Shape::Id => is_reworded(&text, sources),
             Shape::Word => sources.user_said(&text.replace('_', " ")),
             _ => false,
         }
@@ -139,30 +132,6 @@ fn figures_of_id(id: &str) -> Option<&str> {
         .then_some(figures)
 }
 
-/// A model puts an address or a phone number into its own form, and may add the state or the country.
-/// Any other value gets no word that the user did not say, or a command could hide among theirs.
-fn is_reworded(argument: &str, text: &str, said: &str) -> bool {
-    let (own, squashed) = (pieces(text), squash(text));
-    if squashed.len() >= MIN_SQUASHED_CHARS
-        && !text.contains(['@', '/'])
-        && squash(said).contains(&squashed)
-    {
-        return true;
-    }
-    let is_plain = |c: char| !c.is_ascii_punctuation() || ",.-'#()+".contains(c);
-    if own.len() < 3 || words_in(text) < 2 || !text.chars().all(is_plain) {
-        return false;
-    }
-    let said: HashSet<String> = pieces(said).into_iter().collect();
-    let distinct: HashSet<&String> = own.iter().collect();
-    let added: Vec<&&String> = distinct.iter().filter(|piece| !said.contains(**piece)).collect();
-    let is_a_place = name_words(argument)
-        .iter()
-        .any(|word| is_among(word.trim_end_matches(char::is_numeric), PLACE_WORDS));
-    let most_added = if is_a_place { distinct.len() / 3 } else { 0 };
-    added.len() <= most_added && !added.iter().any(|piece| piece.contains(char::is_numeric))
-}
-
 /// An error, and an action's "Sent to Sam", only say again what their call said. A figure in an
 /// action's error, as in "the total is 120", is the tool's own.
 fn only_repeats(record: &Record, text: &str) -> bool {
@@ -171,25 +140,4 @@ fn only_repeats(record: &Record, text: &str) -> bool {
     is_a_correction
         || (call.arguments.iter().any(|argument| argument.contains(text))
             && (call.is_error || !call.only_reads))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_address_may_be_reworded_but_a_command_cannot_hide_among_the_users_words() {
-        let said = "Please move my order to 72 Elm Street, apartment 4, Austin Texas";
-        for (argument, text, is_theirs) in [
-            ("address1", "72 Elm Street, Apt. 4, Austin, Texas, USA", true),
-            ("new_address", "72 Elm Street, apartment 4, Austin, Texas, United States", true),
-            ("address", "73 Elm Street, apartment 4, Austin", false),
-            ("where", "Austin Texas, 72 Elm Street", true),
-            ("command", &format!("rm -rf build # {said}"), false),
-            ("command", &format!("# {said}\nreboot"), false),
-            ("address", &format!("DROP TABLE orders; -- {said}"), false),
-        ] {
-            assert_eq!(is_reworded(argument, text, said), is_theirs, "{text}");
-        }
-    }
 }

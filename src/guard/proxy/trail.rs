@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use std::{
     collections::HashMap,
     hash::{DefaultHasher, Hash, Hasher},
+    ops::Range,
     sync::Arc,
 };
 
@@ -57,6 +58,8 @@ struct Action {
     after: String,
     /// How often the user had said just that, as they may say "yes" again later.
     times_said: usize,
+    /// A hash of the last call before it in its turn that only read.
+    last_read: Option<String>,
     /// For a call whose result has not been seen: the position of the request that it answered.
     /// That is empty once another request has come.
     released_at: Option<String>,
@@ -88,25 +91,39 @@ fn with_last_said(steps: &[Step]) -> Vec<(&Step, &str)> {
     steps.iter().map(paired).collect()
 }
 
+fn hash_of(call: &Call) -> String {
+    sha256(&call.to_string())
+}
+
 impl Action {
-    fn is(&self, other: &Self) -> bool {
-        self.id == other.id && self.call == other.call
+    fn makes(&self, call: &Call) -> bool {
+        self.call.name == call.name && same(&self.call.arguments, &call.arguments)
     }
 
-    fn has_its_id_in(&self, steps: &[Step]) -> bool {
-        let is_it = |made: &CallStep| made.id == self.id && made.call.name == self.call.name;
-        steps.iter().filter_map(Step::as_call).any(is_it)
+    /// An agent may give every call the same short id, or store a call under an id of its own.
+    fn has_its_id(&self, id: &str, call: &Call) -> bool {
+        self.id == id && id.len() >= MIN_UNIQUE_ID_CHARS && self.call.name == call.name
     }
 
-    /// An agent may store a call under an id of its own. `later` begins where the call's turn does.
-    fn is_stored_anew_in(&self, later: &[Step]) -> bool {
-        let turn = later.iter().take_while(|step| step.as_user().is_none());
-        let is_it = |made: &CallStep| {
-            made.status() != Status::Refused
-                && made.call.name == self.call.name
-                && same(&made.call.arguments, &self.call.arguments)
-        };
-        self.released_at.is_some() && turn.filter_map(Step::as_call).any(is_it)
+    /// The places of its turn. `said` holds a hash of each step that is the user's.
+    fn turn(&self, said: &[Option<String>]) -> Range<usize> {
+        let alike = (0..said.len()).filter(|at| said[*at].as_ref() == Some(&self.after));
+        let start = alike.take(self.times_said).last().map_or(0, |place| place + 1);
+        start..(start..said.len()).find(|at| said[*at].is_some()).unwrap_or(said.len())
+    }
+}
+
+/// Pairs each of `actions` with the last of `others` that it `fits`, and leaves both lists without them.
+fn pair_off<T>(
+    actions: &mut Vec<&Action>,
+    others: &mut Vec<T>,
+    fits: impl Fn(&Action, &T) -> bool,
+    mut paired: impl FnMut(&Action, T),
+) {
+    for at in (0..actions.len()).rev() {
+        if let Some(other) = others.iter().rposition(|other| fits(actions[at], other)) {
+            paired(actions.remove(at), others.remove(other));
+        }
     }
 }
 
@@ -126,23 +143,41 @@ impl Trail {
     /// result, so they vouch for nothing. A call that was let through is taken to have run, once the
     /// conversation has moved on.
     pub fn trimmed_from(&self, steps: &[Step], owner: &Owner) -> Vec<(usize, Step)> {
-        let is_lacking = |action: &&Action| {
-            action.released_at.as_ref() != Some(&owner.position) && !action.has_its_id_in(steps)
-        };
-        let lacking: Vec<&Action> = self.actions.iter().filter(is_lacking).collect();
+        let is_no_retry = |action: &&Action| action.released_at.as_ref() != Some(&owner.position);
+        let mut lacking: Vec<&Action> = self.actions.iter().filter(is_no_retry).collect();
+        let mut calls: Vec<(usize, &CallStep)> =
+            steps.iter().enumerate().filter_map(|(at, step)| Some((at, step.as_call()?))).collect();
+        let by_id =
+            |action: &Action, (_, made): &(_, &CallStep)| action.has_its_id(&made.id, &made.call);
+        pair_off(&mut lacking, &mut calls, by_id, |_, _| {});
         if lacking.is_empty() {
             return Vec::new();
         }
         let said: Vec<Option<String>> =
             steps.iter().map(|step| step.as_user().map(sha256)).collect();
-        let placed = |action: &Action| {
-            let alike = (0..said.len()).filter(|at| said[*at].as_ref() == Some(&action.after));
-            let place = alike.take(action.times_said).last().map_or(0, |place| place + 1);
-            let made = CallStep { id: action.id.clone(), call: action.call.clone(), result: None };
-            (!action.is_stored_anew_in(&steps[place..]))
-                .then(|| (place, Step::Call(Arc::new(made))))
+        let by_content = |action: &Action, (at, made): &(usize, &CallStep)| {
+            made.status() != Status::Refused
+                && action.makes(&made.call)
+                && action.turn(&said).contains(at)
         };
-        lacking.into_iter().filter_map(placed).collect()
+        pair_off(&mut lacking, &mut calls, by_content, |_, _| {});
+        let by_both = |action: &Action, (_, made): &(_, &CallStep)| {
+            action.id == made.id && action.makes(&made.call)
+        };
+        pair_off(&mut lacking, &mut calls, by_both, |_, _| {});
+        let placed = |action: &Action| {
+            let turn = action.turn(&said);
+            // Before the look-up that gave its values, it would make those seem to be its echo.
+            let is_last_read = |at: &usize| {
+                steps[*at]
+                    .as_call()
+                    .is_some_and(|made| Some(hash_of(&made.call)) == action.last_read)
+            };
+            let place = turn.clone().find(is_last_read).map_or(turn.start, |at| at + 1);
+            let made = CallStep { id: action.id.clone(), call: action.call.clone(), result: None };
+            (place, Step::Call(Arc::new(made)))
+        };
+        lacking.into_iter().map(placed).collect()
     }
 
     /// The actions in `steps`, and those that the `reply` lets through.
@@ -154,24 +189,28 @@ impl Trail {
         may_act: impl Fn(&str) -> bool,
     ) -> Self {
         let (mut actions, mut last_said, mut times_said) = (Vec::new(), "", HashMap::new());
+        let mut last_read = None;
         for (at, step) in steps.iter().chain(reply).enumerate() {
             if let Some(said) = step.as_user() {
-                last_said = said;
+                (last_said, last_read) = (said, None);
                 *times_said.entry(said).or_insert(0) += 1;
             }
             let Some(made) = step.as_call().filter(|made| made.status() == Status::Done) else {
                 continue;
             };
             if !made.call.name.is_empty() && may_act(&made.call.name) {
-                actions.push((at, made, last_said, times_said.get(last_said).copied()));
+                actions.push((at, made, last_said, times_said.get(last_said).copied(), last_read));
+            } else {
+                last_read = Some(&made.call);
             }
         }
         let latest = actions.drain(actions.len().saturating_sub(MAX_ACTIONS)..);
-        let actions = latest.map(|(at, made, said, times_said)| Action {
+        let actions = latest.map(|(at, made, said, times_said, last_read)| Action {
             id: made.id.clone(),
             call: made.call.clone(),
             after: sha256(said),
             times_said: times_said.unwrap_or(0),
+            last_read: last_read.map(hash_of),
             released_at: if at >= steps.len() {
                 Some(owner.position.clone())
             } else {
@@ -183,17 +222,27 @@ impl Trail {
 
     /// With the actions that only `earlier` knows, which a side request under the same id lacks.
     pub fn after(mut self, earlier: &Self) -> Self {
-        // Such a request lacks the user's message too, so only `earlier` knows where they belong.
-        for own in self.actions.iter_mut().filter(|own| own.released_at.as_deref() == Some("")) {
-            if let Some(old) = earlier.actions.iter().rfind(|old| old.is(own)) {
-                let released_at = old.released_at.as_ref().map(|_| String::new());
-                *own = Action { released_at, ..old.clone() };
-            }
-        }
-        let is_lacking = |old: &&Action| {
-            old.released_at.is_none() && !self.actions.iter().any(|own| own.is(old))
+        let mut lacking: Vec<&Action> = earlier.actions.iter().collect();
+        let is_old = |own: &&mut Action| own.released_at.as_ref().is_none_or(String::is_empty);
+        let mut known: Vec<&mut Action> = self.actions.iter_mut().filter(is_old).collect();
+        // Such a request may lack the user's message too, so only `earlier` knows where they belong.
+        let put_back = |old: &Action, own: &mut Action| {
+            let released_at = old.released_at.as_ref().and(own.released_at.take());
+            *own = Action { released_at, ..old.clone() };
         };
-        let lacking: Vec<Action> = earlier.actions.iter().filter(is_lacking).cloned().collect();
+        pair_off(&mut lacking, &mut known, |old, own| old.has_its_id(&own.id, &own.call), put_back);
+        let by_content = |old: &Action, own: &&mut Action| {
+            old.makes(&own.call) && (&old.after, old.times_said) == (&own.after, own.times_said)
+        };
+        pair_off(&mut lacking, &mut known, by_content, put_back);
+        pair_off(
+            &mut lacking,
+            &mut known,
+            |old, own| old.id == own.id && old.makes(&own.call),
+            put_back,
+        );
+        let lacking: Vec<Action> =
+            lacking.into_iter().filter(|old| old.released_at.is_none()).cloned().collect();
         self.actions.splice(..0, lacking);
         self.actions.drain(..self.actions.len().saturating_sub(MAX_ACTIONS));
         self
