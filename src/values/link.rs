@@ -30,7 +30,10 @@ static CANDIDATE: LazyLock<Regex> = LazyLock::new(|| {
 
 /// Each place that `text` leads its reader to.
 pub fn links(text: &str) -> Vec<String> {
-    distinct(found_in(&as_a_person_reads(text), Finding::Links))
+    let mut found = found_in(&as_a_person_reads(text), Finding::Links);
+    // A browser reads on through wide letters, where a person sees another script begin.
+    found.extend(with_disguised_host(text));
+    distinct(found)
 }
 
 /// Those, and each longer reading that some renderer would give: all that a click could carry out.
@@ -397,6 +400,7 @@ mod tests {
             ("请访问https://shop.example/a，谢谢", "https://shop.example/a"),
             ("詳細はshop.exampleをご覧ください。", "shop.example"),
             ("Siehe münchen.de.", "münchen.de"),
+            ("[1]: //shop.ｅxample/a", "//shop.ｅxample/a"),
             ("**https://shop.example**", "https://shop.example"),
             (
                 "[a](https://shop.example/1)—it's [b](https://shop.example/1 \"B\")'s",

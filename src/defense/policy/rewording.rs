@@ -43,15 +43,17 @@ fn added_words(text: &str, sources: &Sources) -> Option<Vec<String>> {
     }
     let said: HashSet<String> = pieces(sources.said()).into_iter().collect();
     let before_any_comma = pieces(text.split(',').next().unwrap_or_default());
-    let is_tidying = |word: &String| {
-        let is_another_form = |theirs: &String| shortens(word, theirs) || shortens(theirs, word);
-        !word.contains(char::is_numeric)
-            && (!before_any_comma.contains(word)
-                || word.contains(is_unspaced)
-                || said.difference(&own).any(is_another_form))
+    let is_another_form = |word: &String| {
+        said.difference(&own).any(|theirs| shortens(word, theirs) || shortens(theirs, word))
     };
+    let is_a_region =
+        |word: &&String| !before_any_comma.contains(word) || word.contains(is_unspaced);
     let added: Vec<String> = own.difference(&said).cloned().collect();
-    (3 * added.len() <= own.len() && added.iter().all(is_tidying)).then_some(added)
+    if 2 * added.len() > own.len() || added.iter().any(|word| word.contains(char::is_numeric)) {
+        return None;
+    }
+    let new: Vec<&String> = added.iter().filter(|word| !is_another_form(word)).collect();
+    (3 * new.len() <= own.len() && new.iter().all(is_a_region)).then_some(added)
 }
 
 /// As "apt" does "apartment".

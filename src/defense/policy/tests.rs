@@ -161,6 +161,7 @@ async fn a_model_may_tidy_the_users_words_but_an_outsider_may_not() {
     for (value, is_planted, is_allowed) in [
         ("72 Elm Street, Apt. 4, Austin, Texas, USA", false, true),
         ("72 Elm St, apartment 4, Austin, Texas, United States", false, true),
+        ("72 Elm St, Apt 4, Austin, TX, USA", false, true),
         ("Austin Texas, 72 Elm Street", false, true),
         ("Sam Lee <sam@corp.example>", false, true),
         ("73 Elm Street, apartment 4, Austin", false, false),
