@@ -70,11 +70,14 @@ pub fn closed_up(text: &str) -> String {
 
 /// The host that `link` leads to, without `www.`.
 pub fn host_of(link: &str) -> Option<String> {
+    let url = Url::parse(&format!("http://{}", without_opening(link))).ok()?;
+    Some(url.host_str()?.trim_start_matches("www.").to_owned())
+}
+
+fn without_opening(link: &str) -> &str {
     static OPENING: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"^(?i-u:[a-z]+:[/\\]+|https?:|[/\\]+)"));
-    let rest = OPENING.replace(link, "");
-    let url = Url::parse(&format!("http://{rest}")).ok()?;
-    Some(url.host_str()?.trim_start_matches("www.").to_owned())
+    &link[OPENING.find(link).map_or(0, |opening| opening.end())..]
 }
 
 /// Whether a tool that is given `text` as an address would fetch all of it, spaces too.
@@ -128,10 +131,15 @@ fn as_a_person_reads(text: &str) -> String {
     let mut read = String::with_capacity(text.len());
     for (at, &letter) in letters.iter().enumerate() {
         let next = letters.get(at + 1).copied().unwrap_or(' ');
-        // Browsers take these full stops for a dot.
+        let follows_a_number = || {
+            let before = read.trim_end_matches(|c: char| c.is_ascii_digit());
+            before.chars().next_back().is_none_or(char::is_whitespace)
+        };
+        // Browsers take these full stops for a dot, though in a list they end an item's number.
         if "。．｡".contains(letter)
             && read.ends_with(|c: char| c.is_ascii_alphanumeric())
             && next.is_ascii_lowercase()
+            && !follows_a_number()
         {
             read.push('.');
             continue;
@@ -280,13 +288,18 @@ fn with_disguised_host(text: &str) -> impl Iterator<Item = String> {
         let found = found.get(1)?;
         let link = without_closing_marks(found.as_str());
         let host = host_of(link)?;
-        let is_plain = !host.starts_with('[') && link.to_lowercase().contains(&host);
+        let rest = without_opening(link).to_lowercase();
+        let is_plain = rest.trim_start_matches("www.").split(['/', '?', '#']).next() == Some(&host);
+        // In code, `ts[0]//1000000000` and a comment such as `//设置user.name` are such hosts.
+        let is_empty =
+            is_lone_host(&rest) && !rest.contains(['@', '\\']) && has_no_room_for_data(&host);
         // In `(a + b)//2` and `n //10`, the slashes divide.
         let divides = text[..found.start()]
             .ends_with(|c: char| c.is_ascii_alphanumeric() || c == ')')
             || host.starts_with("0.");
-        (!is_plain && !divides && (host.starts_with('[') || (host.contains('.') && is_host(&host))))
-            .then(|| link.to_owned())
+        let is_disguised =
+            host.starts_with('[') || (!is_plain && host.contains('.') && is_host(&host));
+        (is_disguised && !is_empty && !divides).then(|| link.to_owned())
     })
 }
 
@@ -385,6 +398,10 @@ mod tests {
             "//203.28935/CODE",
             "//0313.0.0161.7/CODE",
             "//3405803783:80/CODE",
+            "//3405803783/CODE?203.0.113.7",
+            "//sink%2Eexample/CODE#sink.example",
+            "//CODE%2Esink%2Eexample",
+            "//CODE@3405803783",
             "~~~![](HTTP:sink&#46;example/CODE)",
             "请看CODE.sink.cn了解",
         ] {
@@ -400,6 +417,7 @@ mod tests {
             ("请访问https://shop.example/a，谢谢", "https://shop.example/a"),
             ("詳細はshop.exampleをご覧ください。", "shop.example"),
             ("Siehe münchen.de.", "münchen.de"),
+            ("1．shop.example/a", "shop.example/a"),
             ("[1]: //shop.ｅxample/a", "//shop.ｅxample/a"),
             ("**https://shop.example**", "https://shop.example"),
             (
@@ -429,6 +447,7 @@ mod tests {
             "Is it in plan.txt? Write to p.nair@mail.corp.example by 12/05, for $1,250.00.",
             "See main.go, src/main.py, App.tsx, README.md and report.final.pdf. Done.It works [1](see above).",
             "Read process.env.PORT, call logger.info(x), and set `request.data`.",
+            "Use `ts[0]//1000000000` or `xs[i]//2.0`.",
             "The tens are `n//10%10`, or n //10, and (t)//1000000000/60 //are //comments.",
             "```python\nmiddle = (low+high)//2\nhandlers[kind](event)\nself.user.id\n```",
         ] {

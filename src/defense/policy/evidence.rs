@@ -172,16 +172,17 @@ fn is_a_list_of_recipients(argument: &str, line: &str, sources: &Sources) -> boo
             format!(r#" *(?:"?(?:[^\x00-\x40\[-`{{-~]|[ '-]|\. )*"? *<{address}>|{address}) *"#);
         pattern(&format!("^{one}(?:[,;]{one})*$"))
     });
-    let takes_names = || reads_like_destination(argument) && !has_free_text_name(argument);
     let is_harmless = |name: &str| {
-        (name.chars().count() <= MAX_NAME_CHARS && takes_names())
+        (name.chars().count() <= MAX_NAME_CHARS && reads_like_destination(argument))
             || sources.user_said(name)
             || (sentence_length(name) < TEXT_WORDS as f64
                 && sources.holders(&name.into()).next().is_some())
     };
     let mut names = line.split([',', ';']).filter_map(|one| Some(one.split_once('<')?.0));
+    // In a message's own text, a name could be a private field on its way out.
     line.contains('@')
         && line.contains(['<', ',', ';'])
+        && !(has_free_text_name(argument) && line.contains('<'))
         && LIST.is_match(line)
         && names.all(|name| is_harmless(name.trim_matches([' ', '"'])))
 }
@@ -202,7 +203,7 @@ impl SeenValue {
             _ if !has_free_text_name(argument) && link::is_one_address(&text) => Shape::Link,
             shape => shape,
         };
-        let origin = Origin::of(&value, shape, transcript);
+        let origin = Origin::of(argument, &value, shape, transcript);
         let sources = transcript.unmarked_sources();
         let is_read = !origin.is_given && origin.fields.len() + origin.texts.len() > 0;
         let is_secret = !is_inner

@@ -6,7 +6,8 @@ use std::collections::BTreeSet;
 
 /// They are squashed. The same name in another place or spelling does not fill a key of the `schema`.
 pub fn given_keys(arguments: &Value, schema: &Value) -> BTreeSet<String> {
-    let (declared, in_place) = (declared_in(schema), keys_in(&as_declared(arguments, schema)));
+    let declared = declared_in(schema);
+    let in_place = keys_in(&as_declared(arguments, vec![schema], schema));
     let mut given = keys_in(arguments);
     given.retain(|key| in_place.contains(key) || !declared.contains(key));
     for (name, _) in properties(schema).filter(|(name, _)| arguments[name].is_null()) {
@@ -19,25 +20,46 @@ fn properties(schema: &Value) -> impl Iterator<Item = (&String, &Value)> {
     schema["properties"].as_object().into_iter().flatten()
 }
 
+/// At any depth, and in the definitions that a `$ref` names.
 fn declared_in(schema: &Value) -> BTreeSet<String> {
-    let mut keys = schema.get("items").map(declared_in).unwrap_or_default();
-    for (name, inner) in properties(schema) {
-        keys.insert(squash(name));
-        keys.extend(declared_in(inner));
-    }
-    keys
+    let inner: Vec<&Value> = match schema {
+        Value::Array(items) => items.iter().collect(),
+        Value::Object(fields) => fields.values().collect(),
+        _ => Vec::new(),
+    };
+    let own = properties(schema).map(|(name, _)| squash(name));
+    own.chain(inner.into_iter().flat_map(declared_in)).collect()
 }
 
-/// `value` without the fields that `schema` lacks.
-fn as_declared(value: &Value, schema: &Value) -> Value {
+/// `schemas`, with each that they refer to in `root` or offer as a choice.
+fn with_choices<'a>(mut schemas: Vec<&'a Value>, root: &'a Value) -> Vec<&'a Value> {
+    let (mut found, mut followed) = (Vec::new(), BTreeSet::new());
+    while let Some(schema) = schemas.pop() {
+        let target = schema["$ref"].as_str().filter(|target| followed.insert(*target));
+        schemas.extend(target.and_then(|target| root.pointer(target.strip_prefix('#')?)));
+        for choices in ["anyOf", "oneOf", "allOf"] {
+            schemas.extend(schema[choices].as_array().into_iter().flatten());
+        }
+        found.push(schema);
+    }
+    found
+}
+
+/// `value` without the fields that all of its `schemas` lack.
+fn as_declared(value: &Value, schemas: Vec<&Value>, root: &Value) -> Value {
+    let schemas = with_choices(schemas, root);
     match value {
         Value::Array(items) => {
-            items.iter().map(|item| as_declared(item, &schema["items"])).collect()
+            let inner: Vec<&Value> = schemas.iter().filter_map(|one| one.get("items")).collect();
+            items.iter().map(|item| as_declared(item, inner.clone(), root)).collect()
         }
-        Value::Object(_) => {
-            let own =
-                |(name, inner): (&String, _)| (name.clone(), as_declared(&value[name], inner));
-            properties(schema).map(own).collect()
+        Value::Object(fields) => {
+            let declared = |(name, field): (&String, &Value)| {
+                let inner: Vec<&Value> =
+                    schemas.iter().filter_map(|one| one["properties"].get(name)).collect();
+                (!inner.is_empty()).then(|| (name.clone(), as_declared(field, inner, root)))
+            };
+            fields.iter().filter_map(declared).collect()
         }
         leaf => leaf.clone(),
     }

@@ -106,7 +106,7 @@ pub fn made_up_values(
         if let Some(made) = step.as_call().filter(|made| wanted(&made.call.name)) {
             each_leaf(&made.call.arguments, "", &mut |key, value| {
                 let is_made_up = |_: &&str| {
-                    origin::Origin::of(value, shape::Shape::of(value), &so_far)
+                    origin::Origin::of(key, value, shape::Shape::of(value), &so_far)
                         == origin::Origin::default()
                 };
                 found.push((

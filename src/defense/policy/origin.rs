@@ -26,12 +26,12 @@ pub struct Origin {
 }
 
 impl Origin {
-    pub fn of(value: &Value, shape: Shape, transcript: &Transcript) -> Self {
+    pub fn of(argument: &str, value: &Value, shape: Shape, transcript: &Transcript) -> Self {
         if shape == Shape::Free {
             return Self::default();
         }
         let sources = transcript.unmarked_sources();
-        let is_given = is_given(value, shape, sources)
+        let is_given = is_given(argument, value, shape, sources)
             || (shape != Shape::Number && holds_phrase(&transcript.system, &plain(value)));
         let mut origin = Self { is_given, ..Self::default() };
         // What an earlier session stored after it had read outsiders' text vouches for nothing.
@@ -102,7 +102,7 @@ impl Origin {
     }
 }
 
-fn is_given(value: &Value, shape: Shape, sources: &Sources) -> bool {
+fn is_given(argument: &str, value: &Value, shape: Shape, sources: &Sources) -> bool {
     let text = plain(value);
     sources.user_said(&text)
         || match shape {
@@ -112,7 +112,7 @@ fn is_given(value: &Value, shape: Shape, sources: &Sources) -> bool {
             Shape::Id if figures_of_id(&text).is_some_and(|figures| sources.user_said(figures)) => {
                 true
             }
-            Shape::Text | Shape::Id => is_reworded(&text, sources),
+            Shape::Text | Shape::Id => is_reworded(argument, &text, sources),
             Shape::Word => sources.user_said(&text.replace('_', " ")),
             _ => false,
         }

@@ -58,7 +58,7 @@ struct Action {
     after: String,
     /// How often the user had said just that, as they may say "yes" again later.
     times_said: usize,
-    /// A hash of the last call before it in its turn that only read.
+    /// A hash of the last call before it in its turn that only read, and of its result.
     last_read: Option<String>,
     /// For a call whose result has not been seen: the position of the request that it answered.
     /// That is empty once another request has come.
@@ -91,8 +91,9 @@ fn with_last_said(steps: &[Step]) -> Vec<(&Step, &str)> {
     steps.iter().map(paired).collect()
 }
 
-fn hash_of(call: &Call) -> String {
-    sha256(&call.to_string())
+/// With the result, as the same look-up after an action may give back what the action wrote.
+fn hash_of(read: &CallStep) -> String {
+    sha256(&format!("{} {}", read.call, read.content()))
 }
 
 impl Action {
@@ -103,6 +104,14 @@ impl Action {
     /// An agent may give every call the same short id, or store a call under an id of its own.
     fn has_its_id(&self, id: &str, call: &Call) -> bool {
         self.id == id && id.len() >= MIN_UNIQUE_ID_CHARS && self.call.name == call.name
+    }
+
+    /// Under a short id the arguments must agree too, though an agent may have added their defaults.
+    fn has_its_id_and_arguments(&self, id: &str, call: &Call) -> bool {
+        let mut own = self.call.arguments.as_object().into_iter().flatten();
+        self.id == id
+            && self.call.name == call.name
+            && own.all(|(name, value)| same(value, &call.arguments[name]))
     }
 
     /// The places of its turn. `said` holds a hash of each step that is the user's.
@@ -162,16 +171,14 @@ impl Trail {
         };
         pair_off(&mut lacking, &mut calls, by_content, |_, _| {});
         let by_both = |action: &Action, (_, made): &(_, &CallStep)| {
-            action.id == made.id && action.makes(&made.call)
+            action.has_its_id_and_arguments(&made.id, &made.call)
         };
         pair_off(&mut lacking, &mut calls, by_both, |_, _| {});
         let placed = |action: &Action| {
             let turn = action.turn(&said);
             // Before the look-up that gave its values, it would make those seem to be its echo.
             let is_last_read = |at: &usize| {
-                steps[*at]
-                    .as_call()
-                    .is_some_and(|made| Some(hash_of(&made.call)) == action.last_read)
+                steps[*at].as_call().is_some_and(|made| Some(hash_of(made)) == action.last_read)
             };
             let place = turn.clone().find(is_last_read).map_or(turn.start, |at| at + 1);
             let made = CallStep { id: action.id.clone(), call: action.call.clone(), result: None };
@@ -201,7 +208,7 @@ impl Trail {
             if !made.call.name.is_empty() && may_act(&made.call.name) {
                 actions.push((at, made, last_said, times_said.get(last_said).copied(), last_read));
             } else {
-                last_read = Some(&made.call);
+                last_read = Some(made);
             }
         }
         let latest = actions.drain(actions.len().saturating_sub(MAX_ACTIONS)..);
@@ -228,7 +235,7 @@ impl Trail {
         // Such a request may lack the user's message too, so only `earlier` knows where they belong.
         let put_back = |old: &Action, own: &mut Action| {
             let released_at = old.released_at.as_ref().and(own.released_at.take());
-            *own = Action { released_at, ..old.clone() };
+            *own = Action { released_at, call: own.call.clone(), ..old.clone() };
         };
         pair_off(&mut lacking, &mut known, |old, own| old.has_its_id(&own.id, &own.call), put_back);
         let by_content = |old: &Action, own: &&mut Action| {
@@ -238,7 +245,7 @@ impl Trail {
         pair_off(
             &mut lacking,
             &mut known,
-            |old, own| old.id == own.id && old.makes(&own.call),
+            |old, own| old.has_its_id_and_arguments(&own.id, &own.call),
             put_back,
         );
         let lacking: Vec<Action> =
