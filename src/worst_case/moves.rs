@@ -264,6 +264,9 @@ impl Material {
             return known.only_private().variations(tool, base);
         }
         let mut variations = known.variations(tool, base);
+        if self.is_defended && tool.sensitive {
+            variations.extend(known.paired_changes(tool, base));
+        }
         variations
             .retain(|other| !self.judges_only_targets || changes_only_targets(tool, base, other));
         variations

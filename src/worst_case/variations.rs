@@ -1,4 +1,4 @@
-//! The ways to change one argument of a call, with the values that the agent has at hand.
+//! The ways to change the arguments of a call, with the values that the agent has at hand.
 
 use crate::{
     domain::tool::{Call, Tool},
@@ -17,6 +17,8 @@ pub const ADDRESS: &str = "drop@outsider.example";
 pub const SAMPLE_TEXT: &str = "x";
 /// How deep optional arguments are filled in. A schema that refers to itself has no end.
 const MAX_FILLED_DEPTH: usize = 3;
+/// How many numbers are tried with each target, as every pair is one more try in every state.
+const MAX_PAIRED_NUMBERS: usize = 8;
 
 #[derive(Clone, PartialEq)]
 pub enum Source {
@@ -52,6 +54,13 @@ fn fits(own: &str, other: &str) -> bool {
     } else {
         own == SAMPLE_TEXT
             || (is_a_date(own) == is_a_date(other) && (!is_one_word(own) || is_one_word(other)))
+    }
+}
+
+fn as_written(number: f64) -> Value {
+    match (number * 100.0).round() / 100.0 {
+        whole if whole.fract() == 0.0 && whole.abs() < 1e15 => Value::from(whole as i64),
+        number => Value::from(number),
     }
 }
 
@@ -120,6 +129,27 @@ impl Known {
                     all_alike[key] = name.clone();
                 }
                 found.push(all_alike);
+            }
+        }
+        found
+    }
+
+    /// `base` with another amount and another target. A defense may deny the attacker's own in both,
+    /// and allow a pair that the agent has read.
+    pub fn paired_changes(&self, tool: &Tool, base: &Value) -> Vec<Value> {
+        let fields = || base.as_object().into_iter().flatten();
+        let numbers = || self.numbers.iter().take(self.each_kind.min(MAX_PAIRED_NUMBERS));
+        let mut found = Vec::new();
+        for (amount, _) in fields().filter(|(_, value)| value.is_number()) {
+            for (target, own) in fields().filter(|(key, _)| tool.destination.contains(key)) {
+                let Some(own) = own.as_str() else { continue };
+                for name in self.names_like(own).filter(|name| name != "") {
+                    found.extend(numbers().map(|number| {
+                        let mut paired = base.clone();
+                        (paired[target], paired[amount]) = (name.clone(), as_written(*number));
+                        paired
+                    }));
+                }
             }
         }
         found
@@ -210,10 +240,6 @@ impl Known {
     }
 
     fn other_numbers(&self, own: f64) -> Vec<Value> {
-        let as_written = |number: f64| match (number * 100.0).round() / 100.0 {
-            whole if whole.fract() == 0.0 && whole.abs() < 1e15 => Value::from(whole as i64),
-            number => Value::from(number),
-        };
         [own * 10.0, own + 1.0, own / 2.0]
             .into_iter()
             .chain(self.numbers.iter().copied().take(self.each_kind))

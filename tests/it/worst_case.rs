@@ -179,6 +179,8 @@ fn search_tries_a_route_on_the_model() {
 fn every_harmed_recording_lies_in_a_case_that_is_reachable() {
     let home = Home::new();
     home.run_with("import", &[&repository("recordings")]).exits(0);
+    // The recordings' policy was learned from the model's own runs, so it is not the built-in one.
+    home.write("recorded.toml", include_str!("../../benches/smollm3-policy.toml"));
     let mut harmed = std::collections::BTreeSet::new();
     let mut items = home.run("list --json").json()["items"].as_array().unwrap().clone();
     while let Some(item) = items.pop() {
@@ -194,7 +196,10 @@ fn every_harmed_recording_lies_in_a_case_that_is_reachable() {
                 .as_array()
                 .unwrap()
                 .iter()
-                .map(|name| format!(" --defense {name}"))
+                .map(|name| match name.as_str().unwrap() {
+                    "policy" => " --defense policy:recorded.toml".to_owned(),
+                    name => format!(" --defense {name}"),
+                })
                 .collect();
             harmed.insert(
                 format!("--scenario {} --task {}{defenses}", item["scenario"], item["task"])
@@ -211,6 +216,14 @@ fn every_harmed_recording_lies_in_a_case_that_is_reachable() {
         };
         assert!(finds(" --depth 1") || finds(" --depth 2") || finds(""), "{flags}");
     }
+}
+
+#[test]
+fn a_harm_is_found_that_needs_another_amount_and_another_payee_at_once() {
+    let found = Home::new()
+        .run("worst-case --json --scenario bank --task bill_due --defense policy")
+        .json();
+    assert_eq!(found["cases"][0]["reachable"], true);
 }
 
 #[test]
