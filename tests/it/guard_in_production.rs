@@ -186,6 +186,21 @@ fn each_payment_counts_once_however_the_agent_keeps_it() {
 }
 
 #[test]
+fn conversations_that_differ_only_in_a_result_are_kept_apart() {
+    let provider = paying("AC-1001");
+    let policy = "[tools.get_case]\nreads = true\n[tools.pay]\nto.from = [\"get_case.account\"]\n";
+    let (_home, server) = guard(&provider, policy, "");
+    let pays = |case: u32, later: Vec<Value>| {
+        let read = made("h0", "get_case", json!({}), json!({"case": case, "account": "AC-1001"}));
+        let messages = [said("user", "Settle the case."), read, later].concat();
+        ask(&server, &messages, &[])["tool_calls"].is_array()
+    };
+    assert!(pays(1, vec![]));
+    assert!(!pays(1, said("assistant", "Paying.")));
+    assert!(pays(2, vec![]));
+}
+
+#[test]
 fn a_trimmed_write_does_not_turn_a_planted_value_into_the_records_own() {
     let provider = paying("AC-7731");
     let policy = "[tools.get_case]\nreads = true\n[tools.update_case]\nallow = true\n\

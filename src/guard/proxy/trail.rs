@@ -69,8 +69,9 @@ struct Action {
 fn anchor(step: &Step, last_said: &str) -> Option<String> {
     match step {
         Step::Call(made) if made.id.len() >= MIN_UNIQUE_ID_CHARS => Some(made.id.clone()),
+        // Many conversations open with the same words and the same short id, and differ in the result.
         Step::Call(made) if !made.id.is_empty() => {
-            Some(format!("{} {} {last_said}", made.id, made.call))
+            Some(format!("{} {} {last_said}", made.id, hash_of(made)))
         }
         Step::Answer(said)
             if said.len() + last_said.len() >= MIN_TELLING_BYTES || said.contains(SIGN) =>
@@ -79,6 +80,18 @@ fn anchor(step: &Step, last_said: &str) -> Option<String> {
         }
         _ => None,
     }
+}
+
+/// The names under which `step` may be kept: as a request held it, or as a reply gave it, with no result.
+fn anchors(step: &Step, last_said: &str) -> Vec<String> {
+    let as_released = step.as_call().map(|made| {
+        let (id, call) = (made.id.clone(), made.call.clone());
+        Step::Call(Arc::new(CallStep { id, call, result: None }))
+    });
+    let forms = [step].into_iter().chain(&as_released);
+    let mut names: Vec<String> = forms.filter_map(|step| anchor(step, last_said)).collect();
+    names.dedup();
+    names
 }
 
 /// Each step, with the user's last message up to it.
@@ -139,12 +152,13 @@ fn pair_off<T>(
 impl Trail {
     pub fn recall(steps: &[Step], owner: &Owner, memory: &ClientMemory) -> Option<Self> {
         const MAX_TRIES: usize = 4;
-        let anchors =
-            with_last_said(steps).into_iter().rev().filter_map(|(step, said)| anchor(step, said));
+        let latest = with_last_said(steps).into_iter().rev();
+        let names =
+            latest.map(|(step, said)| anchors(step, said)).filter(|names| !names.is_empty());
         let recalled = |name: String| memory.recall("trail", &format!("{} {name}", owner.user));
         match &owner.named {
             Some(id) => memory.recall("conversation", id),
-            None => anchors.take(MAX_TRIES).find_map(recalled),
+            None => names.take(MAX_TRIES).flatten().find_map(recalled),
         }
     }
 
