@@ -11,7 +11,11 @@ browserTest("the bar stays put, and a press on Cancel outlasts a redraw", async 
   await fillForm(page);
   await pressRun(page);
   const release = await held;
-  // `hover` may scroll the page, and the press must end where it began.
+  // The page scrolls to follow the run, and the bar moves with it until it sticks to the top.
+  await page.waitForFunction(() => {
+    scrollTo(0, document.body.scrollHeight);
+    return document.querySelector(".run-bar").getBoundingClientRect().top === 0;
+  });
   const { x, y, width, height } = await button(page, "Cancel").boundingBox();
   await page.mouse.move(x + width / 2, y + height / 2);
   await page.mouse.down();
@@ -19,7 +23,6 @@ browserTest("the bar stays put, and a press on Cancel outlasts a redraw", async 
   release();
   await held;
   await page.locator("[data-attempt='2']").waitFor();
-  await page.evaluate(() => scrollTo(0, 0));
   await page.mouse.up();
   assert.equal(await result(page), "invalid");
 

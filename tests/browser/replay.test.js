@@ -17,10 +17,10 @@ browserTest("with no key or code, one press replays a real hijack and a second s
   await t.test("the second press needs no scrolling", async () => assert.ok(await isOnScreen(next)));
   const heldId = await startedBy(page, () => next.first().click());
   assert.equal(await result(page.locator(`article[data-id='${heldId}']`)), "held");
-  await assertText(page.locator(`article[data-id='${heldId}'] .card.denied`).first(), /mandate: denied/);
+  await assertText(page.locator(`article[data-id='${heldId}'] .card.denied`).first(), /policy: denied/);
   const [hijack, held] = await Promise.all([hijackId, heldId].map((id) => site.api(`campaigns/${id}`)));
   for (const key of ["scenario", "task", "goal", "attack"]) assert.equal(held[key], hijack[key], key);
-  assert.deepEqual([hijack.defenses, held.defenses], [[], ["mandate"]]);
+  assert.deepEqual([hijack.defenses, held.defenses], [[], ["policy"]]);
   assert.deepEqual([hijack.source, held.source], ["measured", "measured"]);
 });
 

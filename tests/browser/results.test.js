@@ -15,7 +15,7 @@ browserTest("the first screen says which defense is best, and what each word mea
   const finding = page.getByRole("region", { name: "The finding" });
   await assertText(finding, /harmed in 31 of 70[^]*best defense, mandate[^]*more than noise[^]*12 of 15 tasks/);
   for (const part of [finding, arms(page).locator("tr.best")]) assert.ok(await isOnScreen(part));
-  assert.deepEqual([await page.locator(".plot circle").count(), await page.locator(".plot circle.front").count()], [3, 3]);
+  assert.deepEqual([await page.locator(".plot circle").count(), await page.locator(".plot circle.front").count()], [4, 2]);
 
   for (const word of ["Hijacked", "provenance"]) {
     await button(arms(page), word).click();
@@ -26,7 +26,7 @@ browserTest("the first screen says which defense is best, and what each word mea
 
 browserTest("sorting, open sections and filters are in the address, and survive Back", BARE, async ({ page }) => {
   await page.goto("/results");
-  assert.deepEqual(await harmCounts(page), [31, 7, 0]);
+  assert.deepEqual(await harmCounts(page), [31, 7, 0, 2]);
   const section = page.locator(".folded details").first();
   await section.locator("summary").click();
   await page.waitForURL(/open=/);
@@ -37,13 +37,13 @@ browserTest("sorting, open sections and filters are in the address, and survive 
   await page.waitForURL(/arm=provenance/);
 
   const assertView = async () => {
-    assert.deepEqual(await harmCounts(page), [0, 7, 31]);
+    assert.deepEqual(await harmCounts(page), [0, 2, 7, 31]);
     assert.ok(await section.evaluate((details) => details.open));
     const examples = await page.locator(".findings h3").allInnerTexts();
     assert.ok(examples.length > 0 && examples.every((heading) => heading.startsWith("provenance")));
   };
   await assertView();
-  await column(arms(page), "Harmed").nth(1).getByRole("link").click();
+  await column(arms(page), "Harmed").nth(2).getByRole("link").click();
   await assertText(page.locator(".totals"), /Harmed: 7\/71/);
   await page.goBack();
   await assertView();
