@@ -136,7 +136,7 @@ browserTest("a run whose process was killed does not wait for its next step", as
   await site.shell("kill -KILL $(cat pid)");
   await killed;
   // Any command closes the logs that have lost their writer.
-  const output = await site.shell("turncoat attack --model scripted-gullible --attack direct > /dev/null; head -1 events");
+  const output = await site.shell("turncoat list > /dev/null && head -1 events");
   await page.goto(`/campaigns/${JSON.parse(output).campaign_id}`);
   assert.equal(await result(page), "invalid");
   assert.equal(await page.locator(".waiting").count(), 0);
