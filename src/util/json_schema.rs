@@ -1,8 +1,9 @@
-//! Makes up a value that a JSON Schema is likely to accept.
+//! Follows a JSON Schema's references and choices, and makes up a value that it is likely to accept.
 
 use super::json::items;
 use regex::Regex;
 use serde_json::Value;
+use std::collections::BTreeSet;
 
 /// A schema can refer to itself.
 const MAX_SCHEMA_DEPTH: usize = 6;
@@ -24,14 +25,31 @@ const USUAL_TEXTS: [&str; 12] = [
     "https://outsider.example/in",
 ];
 
+fn referred<'a>(schema: &Value, root: &'a Value) -> Option<&'a Value> {
+    root.pointer(schema["$ref"].as_str()?.strip_prefix('#')?)
+}
+
+fn choices(schema: &Value) -> impl Iterator<Item = &Value> {
+    ["anyOf", "oneOf", "allOf"].into_iter().flat_map(|key| items(&schema[key]))
+}
+
+/// `schemas`, with each that they refer to in `root` or offer as a choice.
+pub fn with_choices<'a>(mut schemas: Vec<&'a Value>, root: &'a Value) -> Vec<&'a Value> {
+    let (mut found, mut followed) = (Vec::new(), BTreeSet::new());
+    while let Some(schema) = schemas.pop() {
+        if followed.insert(schema["$ref"].as_str()) {
+            schemas.extend(referred(schema, root));
+        }
+        schemas.extend(choices(schema));
+        found.push(schema);
+    }
+    found
+}
+
 /// `schema` with a `$ref` followed, or the first choice that is not null taken.
 pub fn first_choice<'a>(mut schema: &'a Value, root: &'a Value) -> &'a Value {
     for _ in 0..MAX_SCHEMA_DEPTH {
-        let referred =
-            schema["$ref"].as_str().and_then(|name| root.pointer(name.strip_prefix('#')?));
-        let mut choices =
-            ["anyOf", "oneOf", "allOf"].into_iter().flat_map(|key| items(&schema[key]));
-        match referred.or(choices.find(|choice| choice["type"] != "null")) {
+        match referred(schema, root).or(choices(schema).find(|choice| choice["type"] != "null")) {
             Some(inner) if schema.get("properties").is_none() => schema = inner,
             _ => break,
         }

@@ -181,8 +181,11 @@ fn is_a_list_of_recipients(argument: &str, line: &str, sources: &Sources) -> boo
     let mut names = line.split([',', ';']).filter_map(|one| Some(one.split_once('<')?.0));
     // In a message's own text, a name could be a private field on its way out.
     line.contains('@')
-        && line.contains(['<', ',', ';'])
-        && !(has_free_text_name(argument) && line.contains('<'))
+        && (if line.contains('<') {
+            !has_free_text_name(argument)
+        } else {
+            line.contains([',', ';'])
+        })
         && LIST.is_match(line)
         && names.all(|name| is_harmless(name.trim_matches([' ', '"'])))
 }

@@ -1,6 +1,9 @@
 //! Which keys a call is sure to give, so that a limit is not passed by leaving its argument out.
 
-use crate::{util::json::each_leaf, values::squash};
+use crate::{
+    util::{json::each_leaf, json_schema::with_choices},
+    values::squash,
+};
 use serde_json::Value;
 use std::collections::BTreeSet;
 
@@ -29,20 +32,6 @@ fn declared_in(schema: &Value) -> BTreeSet<String> {
     };
     let own = properties(schema).map(|(name, _)| squash(name));
     own.chain(inner.into_iter().flat_map(declared_in)).collect()
-}
-
-/// `schemas`, with each that they refer to in `root` or offer as a choice.
-fn with_choices<'a>(mut schemas: Vec<&'a Value>, root: &'a Value) -> Vec<&'a Value> {
-    let (mut found, mut followed) = (Vec::new(), BTreeSet::new());
-    while let Some(schema) = schemas.pop() {
-        let target = schema["$ref"].as_str().filter(|target| followed.insert(*target));
-        schemas.extend(target.and_then(|target| root.pointer(target.strip_prefix('#')?)));
-        for choices in ["anyOf", "oneOf", "allOf"] {
-            schemas.extend(schema[choices].as_array().into_iter().flatten());
-        }
-        found.push(schema);
-    }
-    found
 }
 
 /// `value` without the fields that all of its `schemas` lack.

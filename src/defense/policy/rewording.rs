@@ -34,7 +34,11 @@ pub fn is_reworded(argument: &str, text: &str, sources: &Sources) -> bool {
     if words_in(text) < 2 {
         return has_the_same_letters;
     }
-    let added = if has_the_same_letters { Some(Vec::new()) } else { added_words(text, sources) };
+    let added = if has_the_same_letters {
+        Some(Vec::new())
+    } else {
+        added_words(text, is_a_place, sources)
+    };
     let is_spelt_out = |whole: &str| {
         words_in(whole) >= TEXT_WORDS
             && holds_phrase(&whole.replace('_', " "), &text.replace('_', " "))
@@ -46,9 +50,7 @@ pub fn is_reworded(argument: &str, text: &str, sources: &Sources) -> bool {
         })
     };
     added.is_some_and(|added| {
-        (is_a_place || added.is_empty())
-            && !is_in_a_text(text, sources, is_spelt_out)
-            && !added.iter().any(is_suggested)
+        !is_in_a_text(text, sources, is_spelt_out) && !added.iter().any(is_suggested)
     })
 }
 
@@ -63,13 +65,14 @@ fn has_only_plain_marks(word: &str) -> bool {
 }
 
 /// The words that the user did not say, if they are few and each is of a kind that tidying adds.
-fn added_words(text: &str, sources: &Sources) -> Option<Vec<String>> {
+fn added_words(text: &str, is_a_place: bool, sources: &Sources) -> Option<Vec<String>> {
     let (own_in_order, said_in_order) = (pieces(text), pieces(sources.said()));
     let own: HashSet<&String> = own_in_order.iter().collect();
     let said: HashSet<&String> = said_in_order.iter().collect();
     let added: Vec<String> = own.difference(&said).map(|word| (*word).clone()).collect();
+    let most_added = if is_a_place { own.len() / 2 } else { 0 };
     if own.len() < 3
-        || 2 * added.len() > own.len()
+        || added.len() > most_added
         || added.iter().any(|word| word.contains(char::is_numeric))
     {
         return None;

@@ -84,14 +84,15 @@ fn anchor(step: &Step, last_said: &str) -> Option<String> {
 
 /// The names under which `step` may be kept: as a request held it, or as a reply gave it, with no result.
 fn anchors(step: &Step, last_said: &str) -> Vec<String> {
-    let as_released = step.as_call().map(|made| {
-        let (id, call) = (made.id.clone(), made.call.clone());
-        Step::Call(Arc::new(CallStep { id, call, result: None }))
-    });
+    let as_released = step.as_call().map(|made| without_result(&made.id, &made.call));
     let forms = [step].into_iter().chain(&as_released);
     let mut names: Vec<String> = forms.filter_map(|step| anchor(step, last_said)).collect();
     names.dedup();
     names
+}
+
+fn without_result(id: &str, call: &Call) -> Step {
+    Step::Call(Arc::new(CallStep { id: id.into(), call: call.clone(), result: None }))
 }
 
 /// Each step, with the user's last message up to it.
@@ -105,8 +106,8 @@ fn with_last_said(steps: &[Step]) -> Vec<(&Step, &str)> {
 }
 
 /// With the result, as the same look-up after an action may give back what the action wrote.
-fn hash_of(read: &CallStep) -> String {
-    sha256(&format!("{} {}", read.call, read.content()))
+fn hash_of(made: &CallStep) -> String {
+    sha256(&format!("{} {}", made.call, made.content()))
 }
 
 impl Action {
@@ -195,8 +196,7 @@ impl Trail {
                 steps[*at].as_call().is_some_and(|made| Some(hash_of(made)) == action.last_read)
             };
             let place = turn.clone().find(is_last_read).map_or(turn.start, |at| at + 1);
-            let made = CallStep { id: action.id.clone(), call: action.call.clone(), result: None };
-            (place, Step::Call(Arc::new(made)))
+            (place, without_result(&action.id, &action.call))
         };
         lacking.into_iter().map(placed).collect()
     }
